@@ -1,0 +1,102 @@
+"""Traces of AI agents: one tree, the right status, the right dollars.
+
+import spanloom
+spanloom.autolog()
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from spanloom._library.finding import get_run, search_runs
+from spanloom._pipeline.lifecycle import Stats, flush, stats
+from spanloom._prices.overrides import ModelPrice, register_alias, register_price
+from spanloom._privacy.patterns import PatternAnonymizer
+from spanloom._recording.autolog import autolog
+from spanloom._recording.blocks import Block, log_event, span, start_run, untraced
+from spanloom._recording.decorator import trace
+from spanloom._recording.settings import (
+    configure,
+    get_project,
+    get_tracking_uri,
+    set_project,
+    set_tracking_uri,
+)
+from spanloom._schema.errors import (
+    RunNotFoundError,
+    SettingError,
+    SpanloomError,
+    StoreBusyError,
+    StoreError,
+)
+from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.sinks import RunQuery, Store, TraceSink
+from spanloom._schema.span import Billing, Error, Span, Usage
+from spanloom._stores.memory import MemorySink
+
+__all__ = [
+    "PRICES_AS_OF",
+    "Billing",
+    "Block",
+    "Error",
+    "Event",
+    "JsonlSink",
+    "Mark",
+    "MemorySink",
+    "ModelPrice",
+    "PatternAnonymizer",
+    "Run",
+    "RunNotFoundError",
+    "RunQuery",
+    "RunSummary",
+    "SettingError",
+    "Span",
+    "SpanEnd",
+    "SpanStart",
+    "SpanloomError",
+    "SqliteSink",
+    "Stats",
+    "Store",
+    "StoreBusyError",
+    "StoreError",
+    "TraceSink",
+    "Usage",
+    "autolog",
+    "configure",
+    "flush",
+    "get_project",
+    "get_run",
+    "get_tracking_uri",
+    "log_event",
+    "register_alias",
+    "register_price",
+    "search_runs",
+    "set_project",
+    "set_tracking_uri",
+    "span",
+    "start_run",
+    "stats",
+    "trace",
+    "untraced",
+]
+
+# Loaded on first use, so that they do not slow the app's start.
+_LAZY = {
+    "JsonlSink": "spanloom._stores.jsonl",
+    "SqliteSink": "spanloom._stores.sqlite.sink",
+}
+
+if TYPE_CHECKING:
+    from spanloom._stores.jsonl import JsonlSink
+    from spanloom._stores.sqlite.sink import SqliteSink
+
+    PRICES_AS_OF: str
+    """The newest day on which the installed price data was checked, such as "2026-01-31"."""
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "PRICES_AS_OF":
+            return importlib.import_module("spanloom._prices.quote").load()
+        if name in _LAZY:
+            return getattr(importlib.import_module(_LAZY[name]), name)
+        raise AttributeError(f"module 'spanloom' has no attribute {name!r}")

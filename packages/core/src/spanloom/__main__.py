@@ -1,0 +1,3 @@
+from spanloom._cli.main import main
+
+main()

@@ -1,0 +1,77 @@
+"""`spanloom scrub`, `delete` and `prune`"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from spanloom._cli import options
+from spanloom._cli.terminal import local_time, print_json, print_line, print_table
+from spanloom._library import erasing, finding
+from spanloom._reports.figures import counted
+from spanloom._schema.errors import SettingError
+from spanloom._schema.run import RunSummary
+
+_LISTED = 20
+
+
+def scrub(
+    match: Annotated[str, typer.Option(metavar="TEXT", help="The text to remove, in any case.")],
+    dry_run: options.DryRun = False,
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Remove a text from every run, and from the store's bytes."""
+    with finding.opened(options.named_store(uri)) as store:
+        found = erasing.scrub(store, match, dry_run)
+    _report("Would scrub" if dry_run else "Scrubbed", found, as_json)
+
+
+def delete(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, prefixes, or last.")],
+    dry_run: options.DryRun = False,
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Delete runs, and the text that no other run uses."""
+    if any(map(finding.is_file_reference, runs)):
+        raise SettingError("to delete a run from a file, give its id, and the file as --uri")
+    with finding.opened(options.named_store(uri)) as store:
+        found = {(run := finding.find(store, each)).id: run for each in runs}
+        if not dry_run:
+            store.delete(list(found))
+    _report("Would delete" if dry_run else "Deleted", list(found.values()), as_json)
+
+
+def prune(
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Such as 30d, or a date.")
+    ] = None,
+    keep: Annotated[int | None, typer.Option(min=0, help="Keep this many of the newest.")] = None,
+    project: options.Project = None,
+    dry_run: options.DryRun = False,
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Delete old runs. Those still running stay."""
+    if older_than is None and keep is None:
+        raise SettingError("say what to prune: --older-than 30d, or --keep N")
+    before = options.moment(older_than, "--older-than")
+    with finding.opened(options.named_store(uri)) as store:
+        found = erasing.to_prune(store, project, before, keep)
+        if not dry_run:
+            store.delete([run.id for run in found])
+    _report("Would delete" if dry_run else "Deleted", found, as_json)
+
+
+def _report(verb: str, runs: Sequence[RunSummary], as_json: bool) -> None:
+    """Names are left out: they may hold the very text that is being removed."""
+    if as_json:
+        print_json([run.id for run in runs])
+        return
+    if runs:
+        rows = ([run.id, local_time(run.started_at), run.status] for run in runs[:_LISTED])
+        print_table(["id", "started", "status"], rows)
+    print_line(f"{verb} {counted(len(runs), 'run')}.")
+    if any(run.status == "running" for run in runs):
+        print_line("A run that is still going will write more. Repeat this when it has ended.")

@@ -1,0 +1,33 @@
+"""`spanloom events`"""
+
+import msgspec
+
+from spanloom._cli import options
+from spanloom._cli.terminal import print_json, print_table
+from spanloom._library.finding import get_run
+from spanloom._reports.figures import duration
+from spanloom._reports.timeline import timeline
+
+
+def events(
+    run: options.RunArgument = "last",
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show a run as a flat timeline."""
+    found = get_run(run, uri=options.named_store(uri))
+    if as_json:
+        print_json(timeline(found))
+        return
+    print_table(
+        [">at", "~type", "actor", "~attrs"],
+        (
+            [
+                duration((moment.at - found.started_at).total_seconds() * 1000),
+                moment.type,
+                moment.actor,
+                " ".join(f"{k}={msgspec.json.encode(v).decode()}" for k, v in moment.attrs.items()),
+            ]
+            for moment in timeline(found)
+        ),
+    )

@@ -1,0 +1,89 @@
+"""The arguments that commands share."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from spanloom._library import finding
+from spanloom._schema.errors import SettingError
+from spanloom._schema.run import RunSummary
+from spanloom._schema.sinks import RunQuery, Store
+
+_RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
+_TIME_HELP = "An age such as 30m, 12h or 7d, or a date or time such as 2026-01-31."
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=_RUN_HELP)]
+OptionalRun = Annotated[
+    str | None, typer.Argument(metavar="[RUN]", help=f"{_RUN_HELP} By default, all that match.")
+]
+UriOption = Annotated[
+    str | None, typer.Option("--uri", help="The store. By default, the tracking URI.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change; change nothing.")]
+Project = Annotated[str | None, typer.Option("--project", help="Only this project's runs.")]
+Status = Annotated[str | None, typer.Option("--status", help=", ".join(finding.STATUSES) + ".")]
+Session = Annotated[str | None, typer.Option("--session", help="Only this session's runs.")]
+Since = Annotated[str | None, typer.Option("--since", help=_TIME_HELP)]
+Until = Annotated[str | None, typer.Option("--until", help="The same, as the end of the period.")]
+TextOption = Annotated[str | None, typer.Option("--text", help="Only runs that hold this text.")]
+
+_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def moment(text: str | None, flag: str) -> datetime | None:
+    """A time without a zone is local."""
+    if text is None:
+        return None
+    try:
+        if age := _AGE.fullmatch(text.strip().lower()):
+            return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise SettingError(
+            f"{flag} {text}: give an age such as 7d, or a date such as 2026-01-31"
+        ) from None
+
+
+def query(
+    project: str | None,
+    status: str | None,
+    session: str | None,
+    since: str | None,
+    until: str | None,
+    text: str | None,
+    limit: int | None = None,
+) -> RunQuery:
+    built = RunQuery(
+        project=project,
+        status=status,
+        session_id=session,
+        since=moment(since, "--since"),
+        until=moment(until, "--until"),
+        text=text,
+        limit=limit,
+    )
+    return finding.check_query(built)
+
+
+def named_store(uri: str | None) -> str | None:
+    """A mistyped path must not read as an empty store."""
+    return None if uri is None else finding.existing(uri)
+
+
+@contextlib.contextmanager
+def selection(
+    run: str | None, uri: str | None, wanted: RunQuery
+) -> Iterator[tuple[Store, list[RunSummary]]]:
+    """One run, or the matching runs of a file or of the store."""
+    if run is not None and finding.is_file_reference(run):
+        run, uri = None, run
+    if run is not None and wanted != RunQuery():
+        raise SettingError("give a run or filters, not both")
+    with finding.opened(named_store(uri)) as store:
+        yield store, store.search(wanted) if run is None else [finding.find(store, run)]

@@ -1,0 +1,152 @@
+"""`spanloom show`"""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.text import Text
+
+from spanloom._cli import options
+from spanloom._cli.terminal import (
+    console,
+    local_time,
+    one_line,
+    print_json,
+    print_line,
+    print_table,
+    status_text,
+)
+from spanloom._library.finding import get_run
+from spanloom._reports.costs import inclusive_totals
+from spanloom._reports.figures import counted, duration, money, price_note, tokens
+from spanloom._reports.notes import run_notes, span_notes
+from spanloom._runs.tree import Tree
+from spanloom._schema.run import Run
+from spanloom._schema.span import Span
+
+_KIND_STYLES = {"agent": "magenta", "handoff": "magenta", "model": "blue", "tool": "cyan"}
+_CAUSES = {
+    "error": "Failed in",
+    "blocked": "Blocked by",
+    "paused": "Paused in",
+    "cancelled": "Cancelled in",
+    "lost": "Its process died in",
+}
+_TRACEBACK_LINES = 12
+_DEEPEST_INDENT = 20
+
+
+def show(
+    run: options.RunArgument = "last",
+    full: Annotated[
+        bool, typer.Option("--full", help="Add the whole traceback, and inputs and outputs.")
+    ] = False,
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show a run as a tree, with time, tokens and cost."""
+    found = get_run(run, uri=options.named_store(uri))
+    if as_json:
+        print_json(found)
+    else:
+        print_run(found, full)
+
+
+def print_run(run: Run, full: bool = False) -> None:
+    tree = Tree(run.spans)
+    _print_heading(run)
+    if run.cause_span_id:
+        _print_cause(run, tree, tree.by_id[run.cause_span_id], full)
+    for label, text in ("Question", run.question), ("Answer  ", run.answer):
+        print_line((text and f"{label}  {text if full else one_line(text)}") or "")
+    print()
+    print_table(["~span", ">time", ">tokens in", ">out", ">cost"], _rows(tree))
+    if notes := [*run_notes(run), *filter(None, [price_note(run.price_sources)])]:
+        print()
+        print_line("\n".join(one_line(note, 1000) for note in notes), "dim")
+    if full:
+        _print_values(tree)
+
+
+def _print_heading(run: Run) -> None:
+    figures = [duration(run.duration_ms)]
+    if any(span.kind == "model" for span in run.spans):
+        figures += [f"tokens {tokens(run.usage)}", f"cost {money(run.cost_usd, run.cost_complete)}"]
+    if run.status == "ok" and run.error_count:
+        figures.append(f"recovered from {counted(run.error_count, 'error')}")
+    heading = [Text(one_line(run.name), "bold"), status_text(run.status)]
+    console().print(Text("  ").join([*heading, *map(Text, filter(None, figures))]), soft_wrap=True)
+    facts = [f"run {run.id}", local_time(run.started_at), f"project {run.project}"]
+    facts += [f"session {run.session_id}"] if run.session_id else []
+    facts += [f"resumes {run.resumes[:8]}"] if run.resumes else []
+    facts += [f"tags {_compact(run.tags)}"] if run.tags else []
+    print_line(one_line(", ".join(facts), 1000), "dim")
+
+
+def _print_cause(run: Run, tree: Tree, cause: Span, full: bool) -> None:
+    path = " > ".join(span.name for span in [*reversed(list(tree.ancestors(cause))), cause])
+    place = f"{_CAUSES.get(run.status, 'Ended in')} {cause.kind} {cause.name}"
+    print()
+    print_line(one_line(place if cause is tree.root else f"{place} ({path})"), "bold")
+    if error := run.error:
+        lines = (error.traceback or "").splitlines()
+        headline = one_line(f"{error.type}: {error.message}".rstrip(": "), 1000)
+        print_line(headline, "red" if run.status == "error" else "yellow")
+        if len(lines) > _TRACEBACK_LINES and not full:
+            lines = ["Traceback, last lines (--full shows all):", *lines[-_TRACEBACK_LINES:]]
+        print_line("\n".join(f"  {line if full else line[:300]}" for line in lines), "dim")
+    if (asked := cause.attrs.get("question")) is not None:
+        print_line(f"It asks: {one_line(_compact(asked), 1000)}", "yellow")
+    print()
+
+
+def _compact(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _rows(tree: Tree) -> Iterator[list[str | Text]]:
+    inclusive = inclusive_totals(tree)
+    guides: list[str] = []
+    for span, depth in tree.walk():
+        is_last = span.parent_id is None or tree.children(tree.by_id[span.parent_id])[-1] is span
+        del guides[depth:]
+        prefix = "".join(guides[1:][-_DEEPEST_INDENT:]) + ("└─ " if is_last else "├─ ") * bool(
+            depth
+        )
+        guides.append("   " if is_last else "│  ")
+        total = inclusive[span.id]
+        figures = ["", "", ""]
+        if total.calls:
+            counts = (total.usage.input_tokens, total.usage.output_tokens) if total.usage else ()
+            figures = [f"{count:,}" for count in counts] or ["?", "?"]
+            figures.append(money(total.cost_usd, total.cost_complete))
+        style = "" if span.kind == "model" else "dim"
+        yield [
+            Text.assemble((prefix, "dim"), _label(span)),
+            duration(span.duration_ms),
+            *(Text(figure, style) for figure in figures),
+        ]
+
+
+def _label(span: Span) -> Text:
+    label = Text.assemble((one_line(span.kind), _KIND_STYLES.get(span.kind, "dim")), " ")
+    label.append(one_line(span.model or span.name))
+    if notes := span_notes(span):
+        label.append(f" ({one_line(', '.join(notes))})", "dim")
+    if span.status != "ok":
+        label.append(" ").append(status_text(span.status))
+    if span.error and span.status == "error":
+        label.append(
+            f" {one_line(f'{span.error.type}: {span.error.message}'.rstrip(': '), 80)}", "red"
+        )
+    return label
+
+
+def _print_values(tree: Tree) -> None:
+    for span, _ in tree.walk():
+        print()
+        console().print(_label(span), soft_wrap=True)
+        for name in ("input", "output", "attrs"):
+            if (value := getattr(span, name)) not in (None, {}):
+                print_line(f"  {name}: {_compact(value)}")

@@ -1,0 +1,72 @@
+"""Output. Trace text stays text: it is never read as markup or as terminal escapes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+# Control characters, and those that reverse the direction of what follows.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_STATUS_STYLES = {"ok": "green", "error": "red", "lost": "red", "running": "cyan"}
+_PIPE_WIDTH = 160
+
+
+def console() -> Console:
+    shown = Console(markup=False, emoji=False, highlight=False)
+    if not shown.is_terminal:
+        shown.width = max(shown.width, _PIPE_WIDTH)
+    return shown
+
+
+def harmless(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: object, limit: int = 300) -> str:
+    line = " ".join(harmless(str(text)[: limit * 4]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def status_text(status: str) -> Text:
+    return Text(one_line(status), _STATUS_STYLES.get(status, "yellow"))
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def print_line(text: str, style: str = "") -> None:
+    """Print text as it is, but for control characters. Nothing is printed for ""."""
+    if text:
+        console().print(Text(harmless(text), style), soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    # ASCII only, which leaves no control character for a terminal to act on.
+    compact = json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+    sys.stdout.write(msgspec.json.format(compact) + "\n")
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A heading that starts with ">" marks figures. One that starts with "~" may be cut short."""
+    shown = console()
+    lines = [[c if isinstance(c, Text) else Text(one_line(c)) for c in row] for row in rows]
+    headings = [column.lstrip(">~") for column in columns]
+    widths = [max([len(h), *(line[i].cell_len for line in lines)]) for i, h in enumerate(headings)]
+    flexible = [i for i, column in enumerate(columns) if column.startswith("~")]
+    while sum(widths) + 2 * (len(widths) - 1) > shown.width and flexible:
+        if widths[widest := max(flexible, key=widths.__getitem__)] <= 12:
+            break
+        widths[widest] -= 1
+    for line in [[Text(heading, "bold") for heading in headings], *lines]:
+        cells = [cell.copy() for cell in line]
+        for cell, column, width in zip(cells, columns, widths, strict=True):
+            cell.truncate(width, overflow="ellipsis")
+            cell.align("right" if column.startswith(">") else "left", width)
+        (joined := Text("  ").join(cells)).rstrip()
+        shown.print(joined, soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Work on stored runs: find, move, erase and price again."""

@@ -1,0 +1,39 @@
+"""Remove text, or old runs, from a store."""
+
+import json
+import re
+from datetime import datetime
+
+from spanloom._runs.matching import TextEditor
+from spanloom._schema.errors import SettingError
+from spanloom._schema.run import RunSummary
+from spanloom._schema.sinks import RunQuery, Store
+
+SCRUBBED = "[scrubbed]"
+_SHORTEST_MATCH = 3
+
+
+def scrub(store: Store, text: str, dry_run: bool) -> list[RunSummary]:
+    """Replace `text`, in any case, wherever it stands. Returns the runs that held it."""
+    if len(text.strip()) < _SHORTEST_MATCH:
+        raise SettingError(f"--match needs at least {_SHORTEST_MATCH} characters")
+    # Tool results are often JSON in a string, where the text is escaped.
+    spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+    runs = {run.id: run for each in spellings for run in store.search(RunQuery(text=each))}
+    if not dry_run:
+        pattern = re.compile("|".join(map(re.escape, sorted(spellings, key=len)[::-1])), re.I)
+        stand_in = "*" if pattern.search(SCRUBBED) else SCRUBBED
+
+        def edit(each: str) -> str:
+            return pattern.sub(stand_in, each)
+
+        store.rewrite(list(runs), lambda events: list(map(TextEditor(edit).event, events)))
+    return sorted(runs.values(), key=lambda run: run.started_at, reverse=True)
+
+
+def to_prune(
+    store: Store, project: str | None, before: datetime | None, keep: int | None
+) -> list[RunSummary]:
+    """The runs that started before a moment, and are not among the newest. Running ones stay."""
+    runs = store.search(RunQuery(project=project))[keep or 0 :]
+    return [r for r in runs if r.status != "running" and (before is None or r.started_at < before)]

@@ -1,0 +1,132 @@
+"""Read runs back."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from spanloom._pipeline.lifecycle import wait_until_stored
+from spanloom._plugins import uris
+from spanloom._recording import settings
+from spanloom._runs.assemble import assemble
+from spanloom._schema.errors import RunNotFoundError, SettingError
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.sinks import RunQuery, Store
+
+Source = Store | uris.Location | None
+
+STATUSES = ("running", "ok", "error", "blocked", "paused", "cancelled", "lost")
+_WAIT_SECONDS = 30.0
+
+
+def _default_source() -> Store | str:
+    sinks = settings.current.sinks
+    if sinks is None or settings.chosen_tracking_uri():
+        return settings.get_tracking_uri()
+    for sink in sinks:
+        if isinstance(sink, str | Store):
+            return sink
+    raise SettingError("none of the configured sinks can be read back; pass uri= to name a store")
+
+
+@contextlib.contextmanager
+def opened(source: Source = None) -> Iterator[Store]:
+    """The store, once it holds what this process has recorded."""
+    wait_until_stored(_WAIT_SECONDS)
+    source = _default_source() if source is None else source
+    if isinstance(source, Store):
+        yield source
+    else:
+        with contextlib.closing(uris.open_store(uris.normalize(source))) as store:
+            yield store
+
+
+def is_file_reference(reference: uris.Location) -> bool:
+    """No id has a dot or a slash."""
+    return not isinstance(reference, str) or any(mark in reference for mark in "./\\")
+
+
+def existing(location: uris.Location) -> str:
+    uri = uris.normalize(location)
+    if (path := uris.file_of(uri)) and not os.path.exists(path):
+        raise RunNotFoundError(f"there is no file {path}")
+    return uri
+
+
+def locate(reference: uris.Location, source: Source) -> tuple[str, Source]:
+    """A file as a reference stands for its newest run."""
+    if is_file_reference(reference):
+        wait_until_stored(_WAIT_SECONDS)
+        return "last", existing(reference)
+    return str(reference), source
+
+
+def find(store: Store, reference: str) -> RunSummary:
+    prefix = reference.strip().lower()
+    if not prefix:
+        raise RunNotFoundError("name a run: an id, a prefix of one, last, or a file")
+    is_last = prefix == "last"
+    found = store.search(RunQuery(limit=1) if is_last else RunQuery(id_prefix=prefix, limit=2))
+    where = f" in {path}" if (path := getattr(store, "path", None)) else ""
+    if len(found) > 1:
+        raise RunNotFoundError(f"several runs{where} begin with {prefix}; give more of the id")
+    if found:
+        return found[0]
+    if is_last:
+        raise RunNotFoundError(f"there are no runs{where}; `spanloom doctor` may tell why")
+    raise RunNotFoundError(f"no run{where} begins with {reference}; `spanloom runs` lists them")
+
+
+def load(store: Store, summaries: Iterable[RunSummary], content: bool = True) -> Iterator[Run]:
+    for summary in summaries:
+        # Another process may have deleted the run meanwhile.
+        if events := store.events(summary.id, content=content):
+            yield assemble(events, summary.resumes)
+
+
+def get_run(run: uris.Location, *, uri: Source = None) -> Run:
+    """The run with this id or unique prefix, the "last" one, or the newest in this file."""
+    reference, source = locate(run, uri)
+    with opened(source) as store:
+        for found in load(store, [find(store, reference)]):
+            return found
+    raise RunNotFoundError(f"the run {run} has just been deleted")
+
+
+def check_query(query: RunQuery) -> RunQuery:
+    if query.status not in (None, *STATUSES):
+        raise SettingError(f"unknown status {query.status!r}; choose from {', '.join(STATUSES)}")
+    if query.limit is not None and (not isinstance(query.limit, int) or query.limit < 0):
+        raise SettingError(f"limit must be a whole number, 0 or more, not {query.limit!r}")
+    return query
+
+
+def _moment(value: datetime | None) -> datetime | None:
+    if value is not None and not isinstance(value, datetime):
+        raise SettingError(f"since and until must be datetimes, not {value!r}")
+    return value and value.astimezone()
+
+
+def search_runs(
+    project: str | None = None,
+    limit: int | None = 100,
+    *,
+    status: str | None = None,
+    session_id: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    text: str | None = None,
+    uri: Source = None,
+) -> list[RunSummary]:
+    """Runs without their spans, newest first, from all projects by default."""
+    query = RunQuery(
+        project=project,
+        limit=limit,
+        status=status,
+        session_id=session_id,
+        since=_moment(since),
+        until=_moment(until),
+        text=text,
+    )
+    with opened(uri) as store:
+        return store.search(check_query(query))

@@ -1,0 +1,80 @@
+"""Price stored calls again."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct, structs
+
+from spanloom._prices import overrides
+from spanloom._prices.quote import priced, quote
+from spanloom._runs.totals import Totals, totals
+from spanloom._schema.errors import SettingError
+from spanloom._schema.events import Event, SpanEnd
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.sinks import Store
+from spanloom._schema.span import Billing, Span, Usage
+
+
+class Repriced(Struct, frozen=True):
+    id: str
+    name: str
+    calls_changed: int
+    before: Totals
+    after: Totals
+
+
+def _again(span: Span) -> Span:
+    if span.kind != "model":
+        return span
+    price = quote(span, overrides.registered)
+    # Rates that the app gave in code, or in a file elsewhere, are not in force here.
+    was_own = span.price_source == overrides.IN_CODE
+    if (was_own and (price.source or "").startswith("genai-prices")) or (
+        price.usd is None and span.cost_usd is not None
+    ):
+        return span
+    return (
+        span if (price.usd, price.note) == (span.cost_usd, span.cost_note) else priced(span, price)
+    )
+
+
+def _edit(events: list[Event]) -> list[Event]:
+    return [
+        structs.replace(e, span=_again(e.span)) if isinstance(e, SpanEnd) else e for e in events
+    ]
+
+
+def reprice(store: Store, runs: Sequence[RunSummary], dry_run: bool) -> list[Repriced]:
+    """Returns the runs whose cost changes."""
+    changes = []
+    for run in runs:
+        old = [e.span for e in store.events(run.id, content=False) if isinstance(e, SpanEnd)]
+        new = list(map(_again, old))
+        if changed := sum(a is not b for a, b in zip(old, new, strict=True)):
+            changes.append(Repriced(run.id, run.name, changed, totals(old), totals(new)))
+    if changes and not dry_run:
+        store.rewrite([change.id for change in changes], _edit)
+    return changes
+
+
+def check_priced(model: str) -> None:
+    probe = Span(
+        id="", kind="model", name=model, started_at=datetime.now(UTC), model=model, usage=Usage()
+    )
+    if quote(probe, overrides.registered).unknown_model:
+        raise SettingError(f"no price is known for {model}; see `spanloom prices`")
+
+
+def as_model(run: Run, model: str) -> Run:
+    """The run with its calls at today's standard rates of `model`. Its own totals are stale."""
+    now = datetime.now(UTC)
+
+    def estimate(call: Span) -> Span:
+        old = call.billing or Billing()
+        billing = Billing(units=old.units, free=old.free, missing=old.missing)
+        stand_in = structs.replace(call, model=model, billing=billing, started_at=now)
+        return priced(call, quote(stand_in, overrides.registered))
+
+    spans = [estimate(span) if span.kind == "model" else span for span in run.spans]
+    sources = sorted({span.price_source for span in spans if span.price_source})
+    return structs.replace(run, spans=spans, price_sources=sources)

@@ -1,0 +1,138 @@
+"""The process's pipeline: started by the first event, flushed on request, finished at exit."""
+
+import atexit
+import contextlib
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from spanloom._pipeline.channel import used_channels
+from spanloom._pipeline.flushing import Flush
+from spanloom._pipeline.records import Record
+from spanloom._pipeline.threads import muted
+from spanloom._pipeline.worker import Worker
+from spanloom._plugins.adapters import warn_of_obstacles
+from spanloom._safety.forking import in_forked_child
+from spanloom._safety.guard import counts, guard, warn
+
+EXIT_SECONDS = 5.0
+LONGEST_EXIT_SECONDS = 45.0
+
+before_exit: list[Callable[[], None]] = []
+_worker = Worker()
+_exited = False
+_dropped_at_last_flush = 0
+
+
+class Stats(Struct, frozen=True):
+    """This process's counts. An event that goes to two sinks is delivered, or dropped, twice."""
+
+    events: int
+    delivered_events: int
+    dropped_events: int
+    dropped_contents: int
+    sink_errors: int
+    anonymizer_failures: int
+    internal_errors: int
+    queued_bytes: int
+
+
+def stats() -> Stats:
+    """What this process has recorded, lost and failed at."""
+    counted = {name: counts[name] for name in Stats.__struct_fields__}
+    queued = _worker.queued_bytes + sum(each.backlog.bytes for each in used_channels())
+    return Stats(**counted | {"queued_bytes": queued})
+
+
+def submit(record: Record) -> None:
+    _worker.submit(record)
+    # A multiprocessing child ends without running `atexit`.
+    if (
+        not _worker.started
+        and _worker.start()
+        and (util := sys.modules.get("multiprocessing.util"))
+    ):
+        util.Finalize(None, _finish, exitpriority=-100)
+
+
+def run_ended() -> None:
+    """Nobody else will wait for a run that ends after our exit handler has run."""
+    if _exited:
+        wait_until_stored(EXIT_SECONDS)
+
+
+def wait_until_stored(timeout: float) -> bool:
+    return _flush(Flush(timeout))
+
+
+def _flush(request: Flush) -> bool:
+    if not _worker.started:
+        return True
+    # A sink that flushes would wait for itself.
+    if muted.get() and threading.current_thread().name.startswith("spanloom-"):
+        return False
+    _worker.submit_flush(request)
+    return request.wait()
+
+
+def flush(timeout: float | None = 10.0) -> bool:
+    """Wait until everything recorded so far is stored.
+
+    False if `timeout` seconds pass first, or if events were dropped since the last call.
+    """
+    global _dropped_at_last_flush
+    warn_of_obstacles()
+    with guard("flush"):
+        limit = math.inf if timeout is None else timeout
+        stored = wait_until_stored(min(limit, threading.TIMEOUT_MAX / 2))
+        before, _dropped_at_last_flush = _dropped_at_last_flush, counts["dropped_events"]
+        return stored and _dropped_at_last_flush <= before
+    return False
+
+
+def _finish() -> None:
+    global _exited
+    if _exited:
+        return
+    with contextlib.suppress(KeyboardInterrupt), guard("finishing"):
+        warn_of_obstacles()
+        for action in before_exit:
+            action()
+        _exited = True
+        _wait_while_worthwhile()
+        _close_sinks()
+
+
+def _wait_while_worthwhile() -> None:
+    give_up = time.monotonic() + LONGEST_EXIT_SECONDS
+    while time.monotonic() < give_up:
+        delivered, request = counts["delivered_events"], Flush(EXIT_SECONDS)
+        if _flush(request):
+            return
+        moved = not request.reached_channels or counts["delivered_events"] > delivered
+        is_locked = any(each.is_locked for each in used_channels())
+        if request.remaining or not (moved or is_locked):
+            return
+
+
+def _close_sinks() -> None:
+    for channel in used_channels():
+        if channel.backlog.events and not channel.has_warned:
+            why = "stayed locked" if channel.is_locked else "did not answer in time"
+            warn(f"{channel.backlog.events} events were not stored: {channel.name} {why}")
+    _flush(Flush(EXIT_SECONDS / 2, close=True))
+
+
+def _start_afresh() -> None:
+    global _worker, _exited, _dropped_at_last_flush
+    _worker, _exited, _dropped_at_last_flush = Worker(), False, 0
+    counts.clear()
+
+
+in_forked_child(_start_afresh)
+# Registered early, so that it runs after the app's own exit handlers.
+atexit.register(_finish)

@@ -1,0 +1,87 @@
+"""Switch adapters on and off. None is attached before its framework is imported."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from spanloom._plugins.registry import collect, failures, note_failure
+from spanloom._plugins.specs import Adapter
+from spanloom._safety.guard import guard, warn_once
+from spanloom._schema.errors import SettingError
+
+enabled: dict[str, dict[str, Any]] = {}
+"""The options of each enabled adapter."""
+attached: dict[str, Adapter] = {}
+_waiting: set[str] = set()
+
+
+def installed() -> dict[str, Adapter]:
+    return {each.name: each for each in collect("spanloom_adapters") if isinstance(each, Adapter)}
+
+
+def choose(names: Iterable[str] | None, options: Iterable[str] = ()) -> list[Adapter]:
+    """The named adapters and those that they require. A missing one is left out, with a warning."""
+    known = installed()
+    accepted = {option for adapter in known.values() for option in adapter.options}
+    for option in set(options) - accepted:
+        warn_once(f"autolog(): no installed adapter has the option {option}")
+    wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
+    chosen: dict[str, Adapter] = {}
+    for name in wanted:
+        if not isinstance(name, str):
+            raise SettingError(f"adapters must be a list of names, not of {type(name).__name__}")
+        if adapter := known.get(name.replace("_", "-")):
+            chosen[adapter.name] = adapter
+            wanted += [each for each in adapter.requires if each not in wanted]
+        elif name not in failures:
+            warn_once(f"no adapter named {name} is installed; found: {', '.join(known) or 'none'}")
+    return [adapter for adapter in known.values() if adapter.name in chosen]
+
+
+def enable(adapter: Adapter, options: dict[str, Any]) -> None:
+    own = {name: value for name, value in options.items() if name in adapter.options}
+    enabled[adapter.name] = enabled.get(adapter.name, {}) | own
+    if adapter.module in sys.modules:
+        _attach(adapter)
+    elif adapter.name not in _waiting:
+        import wrapt
+
+        _waiting.add(adapter.name)
+        wrapt.register_post_import_hook(lambda _: _attach(adapter), adapter.module)
+
+
+def _attach(adapter: Adapter) -> None:
+    if adapter.name not in enabled:
+        return
+    try:
+        adapter.attach(**enabled[adapter.name])
+    except Exception as error:
+        note_failure(adapter.name, error)
+        del enabled[adapter.name]
+    else:
+        attached[adapter.name] = adapter
+        warn_of_obstacles()
+
+
+def disable(adapter: Adapter) -> None:
+    enabled.pop(adapter.name, None)
+    attached.pop(adapter.name, None)
+    # It may have been attached by hand, so it is detached in any case.
+    if adapter.module in sys.modules and adapter.name not in failures:
+        with guard(f"detaching {adapter.name}"):
+            adapter.detach()
+
+
+def obstacles() -> dict[str, str]:
+    """For each attached adapter that would record nothing, the reason."""
+    found = {}
+    for name, adapter in list(attached.items()):
+        with guard(f"diagnosing {name}"):
+            if adapter.diagnose and (reason := adapter.diagnose()):
+                found[name] = reason
+    return found
+
+
+def warn_of_obstacles() -> None:
+    for reason in obstacles().values():
+        warn_once(reason)

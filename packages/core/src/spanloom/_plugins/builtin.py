@@ -1,0 +1,23 @@
+"""The built-in stores, offered through the same hook as anyone else's."""
+
+from collections.abc import Callable, Mapping
+
+from spanloom._plugins.specs import hookimpl
+from spanloom._schema.sinks import TraceSink
+
+
+def _sqlite(uri: str) -> TraceSink:
+    from spanloom._stores.sqlite.sink import SqliteSink
+
+    return SqliteSink(uri.removeprefix("sqlite:///"))
+
+
+def _jsonl(uri: str) -> TraceSink:
+    from spanloom._stores.jsonl import JsonlSink
+
+    return JsonlSink(uri.removeprefix("jsonl:///"))
+
+
+@hookimpl
+def spanloom_sinks() -> Mapping[str, Callable[[str], TraceSink]]:
+    return {"sqlite": _sqlite, "jsonl": _jsonl}

@@ -1,0 +1,65 @@
+"""Entry points are found at import, and loaded on first need. Each fails alone."""
+
+import functools
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import pluggy
+
+from spanloom._plugins import builtin
+from spanloom._plugins.specs import Hooks
+from spanloom._safety.forking import IMPORTS
+from spanloom._safety.guard import guard, warn_once
+
+entry_points: list[metadata.EntryPoint] = []
+with guard("finding plug-ins"):
+    entry_points = sorted(metadata.entry_points(group="spanloom"), key=lambda point: point.name)
+
+failures: dict[str, str] = {}
+"""For each plug-in or adapter that does not work, the reason."""
+
+
+def note_failure(name: str, error: BaseException) -> None:
+    failures[name] = f"{type(error).__name__}: {error}"
+    warn_once(f"the plug-in {name} failed, and is left out: {failures[name]}")
+
+
+@functools.cache
+def _manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("spanloom")
+    manager.add_hookspecs(Hooks)
+    manager.register(builtin, "spanloom")
+    with IMPORTS:
+        for point in entry_points:
+            try:
+                manager.register(point.load(), point.name)
+            except (Exception, SystemExit) as error:
+                note_failure(point.name, error)
+                manager.unregister(name=point.name)
+    return manager
+
+
+def _call(hook: str, read: Callable[[Any], list[Any]], arguments: dict[str, Any]) -> list[Any]:
+    results = []
+    # pluggy's own call would let one plug-in's exception stop the rest.
+    for each in getattr(_manager().hook, hook).get_hookimpls():
+        try:
+            results += read(each.function(*(arguments[name] for name in each.argnames)) or ())
+        except Exception as error:
+            note_failure(each.plugin_name, error)
+    return results
+
+
+def collect(hook: str, **arguments: Any) -> list[Any]:
+    """The items that the implementations of `hook` return, the built-in ones first."""
+    return _call(hook, list, arguments)
+
+
+def collect_mapping(hook: str) -> dict[str, Any]:
+    return dict(_call(hook, lambda result: list(dict(result).items()), {}))
+
+
+def extensions(adapter: str) -> list[Any]:
+    """What other plug-ins offer to the named adapter."""
+    return collect("spanloom_extensions", adapter=adapter)

@@ -1,0 +1,67 @@
+"""The hooks that a plug-in may implement."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+from msgspec import Struct
+
+from spanloom._schema.events import Event
+from spanloom._schema.sinks import TraceSink
+
+if TYPE_CHECKING:
+    import typer
+
+hookimpl = pluggy.HookimplMarker("spanloom")
+_hookspec = pluggy.HookspecMarker("spanloom")
+
+Processor = Callable[[Event], Event | None]
+
+
+class Adapter(Struct, frozen=True, kw_only=True):
+    """Connects one framework. Creating an Adapter must not import the framework."""
+
+    name: str
+    module: str
+    """`attach` is called once this module has been imported."""
+    distribution: str
+    """The framework's name on the package index."""
+    attach: Callable[..., None]
+    """Start recording. May be called again. Gets those of its `options` that the user gave."""
+    detach: Callable[[], None]
+    options: tuple[str, ...] = ()
+    """The keyword arguments of `autolog()` that belong to this adapter."""
+    requires: tuple[str, ...] = ()
+    """Adapters that are enabled with this one."""
+    diagnose: Callable[[], str | None] | None = None
+    """Why the attached adapter would record nothing, and the mend."""
+    demo: Callable[[], None] | None = None
+    """Runs a real agent on a scripted model, offline."""
+
+
+class Hooks:
+    """Implement any of these as a function marked `@hookimpl`, in an entry point's module."""
+
+    @_hookspec
+    def spanloom_adapters(self) -> Iterable[Adapter]:
+        """Adapters for `autolog()`."""
+        raise NotImplementedError
+
+    @_hookspec
+    def spanloom_sinks(self) -> Mapping[str, Callable[[str], TraceSink]]:
+        """For each URI scheme, a function from the whole URI to a sink or store."""
+        raise NotImplementedError
+
+    @_hookspec
+    def spanloom_processors(self) -> Iterable[Processor]:
+        """Functions that see each masked, priced event, and return it, another or None."""
+        raise NotImplementedError
+
+    @_hookspec
+    def spanloom_commands(self, app: "typer.Typer") -> None:
+        """Add commands to `spanloom`."""
+
+    @_hookspec
+    def spanloom_extensions(self, adapter: str) -> Iterable[Any]:
+        """Objects for the named adapter, of a kind that it documents."""
+        raise NotImplementedError

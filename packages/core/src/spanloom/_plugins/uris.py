@@ -1,0 +1,68 @@
+"""From a tracking URI to its sink or store."""
+
+import os
+import re
+from collections.abc import Callable
+
+from spanloom._plugins.registry import collect_mapping
+from spanloom._privacy.credentials import mask_credentials
+from spanloom._safety.forking import IMPORTS
+from spanloom._schema.errors import SettingError
+from spanloom._schema.sinks import Store, TraceSink
+
+Location = str | os.PathLike[str]
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_FILE_SCHEMES = ("sqlite", "jsonl")
+
+
+def normalize(location: Location) -> str:
+    """A URI whose meaning no longer depends on the working directory."""
+    text = os.fspath(location).strip() if isinstance(location, str | os.PathLike) else None
+    if not text:
+        raise SettingError(f"a tracking URI must be a URI or a path, not {location!r}")
+    if found := _SCHEME.match(text):
+        scheme, rest = found[1].lower(), text[found.end() :]
+        if scheme not in _FILE_SCHEMES:
+            return f"{scheme}://{rest}"
+        if not rest.startswith("/") or rest in ("/", "/:memory:"):
+            raise SettingError(
+                f"{text} names no file; write {scheme}:///relative/path or {scheme}:////absolute/path"
+            )
+        text = rest[1:]
+    else:
+        scheme = "jsonl" if text.lower().endswith(".jsonl") else "sqlite"
+    return f"{scheme}:///{os.path.abspath(os.path.expanduser(text))}"
+
+
+def file_of(uri: str) -> str | None:
+    scheme, _, path = uri.partition(":///")
+    return path if scheme in _FILE_SCHEMES else None
+
+
+def shown(uri: str) -> str:
+    """For messages: a plain path where there is one, and never a password."""
+    return file_of(uri) or mask_credentials(uri)
+
+
+def opener(uri: str) -> Callable[[str], TraceSink]:
+    openers: dict[str, Callable[[str], TraceSink]] = collect_mapping("spanloom_sinks")
+    if (scheme := uri.partition("://")[0]) not in openers:
+        known = ", ".join(f"{each}://" for each in sorted(openers))
+        raise SettingError(
+            f"no installed plug-in handles {scheme}://; use a path or one of {known}"
+        )
+    return openers[scheme]
+
+
+def open_sink(uri: str) -> TraceSink:
+    with IMPORTS:
+        return opener(uri)(uri)
+
+
+def open_store(uri: str) -> Store:
+    sink = open_sink(uri)
+    if not isinstance(sink, Store):
+        sink.close()
+        raise SettingError(f"{shown(uri)} is write-only; read from a store instead")
+    return sink

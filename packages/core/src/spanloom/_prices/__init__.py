@@ -1,0 +1,1 @@
+"""The price of a model call, from the provider's own usage figures."""

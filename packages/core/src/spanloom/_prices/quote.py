@@ -1,0 +1,62 @@
+"""Price one call. This is a pure function of the call and the rates in force."""
+
+import functools
+import json
+
+from msgspec import Struct, structs
+
+from spanloom._prices.overrides import Overrides
+from spanloom._safety.forking import IMPORTS
+from spanloom._schema.span import Billing, Span
+
+REPORTED = "the provider's reply"
+_NO_BILLING = Billing()
+
+
+class Quote(Struct, frozen=True):
+    usd: float | None = None
+    source: str | None = None
+    note: str | None = None
+    unknown_model: bool = False
+
+
+@functools.cache
+def load() -> str:
+    """Load the price data, where a fork cannot interrupt it. Returns the day it dates from."""
+    with IMPORTS:
+        from spanloom._prices import calculation, catalog  # noqa: F401
+
+        return catalog.as_of()
+
+
+def quote(span: Span, overrides: Overrides) -> Quote:
+    billing = span.billing or _NO_BILLING
+    if billing.free:
+        return Quote(0.0, f"free ({billing.free})")
+    if billing.reported_usd is not None:
+        return Quote(billing.reported_usd, REPORTED)
+    if span.usage is None:
+        unfinished = span.status != "ok"
+        reason = "the call ended before it reported usage" if unfinished else billing.missing
+        return Quote(note=reason or "the reply reported no usage")
+    if span.model is None:
+        return Quote(note=billing.missing or "the call names no model")
+
+    load()
+    from spanloom._prices.calculation import calculate
+
+    return calculate(span.model, span.usage, billing, span.started_at, overrides)
+
+
+def priced(span: Span, price: Quote) -> Span:
+    return structs.replace(
+        span, cost_usd=price.usd, price_source=price.source, cost_note=price.note
+    )
+
+
+def how_to_price(model: str) -> str:
+    name = json.dumps(model)
+    return (
+        f"spanloom.register_price({name}, spanloom.ModelPrice(input_per_1m=..., "
+        f'output_per_1m=...)), or for a deployment spanloom.register_alias({name}, "MODEL")'
+    )

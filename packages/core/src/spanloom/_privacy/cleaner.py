@@ -1,0 +1,113 @@
+"""Apply a policy to a span's values. A failing anonymizer withholds the value."""
+
+from collections.abc import Callable
+from typing import Any
+
+from spanloom._privacy.masking import MASKERS
+from spanloom._privacy.policy import Policy
+from spanloom._schema.shared import Shared
+from spanloom._schema.span import Error
+from spanloom._values import limits
+from spanloom._values.snapshot import snapshot
+
+REDACTED = "[redacted]"
+SUB_AGENT = "Sub-agent"
+
+
+def _withheld() -> dict[str, str]:
+    return {"redacted": "anonymizer failed"}
+
+
+class _AnonymizerError(Exception):
+    pass
+
+
+def _private_copy(value: Any) -> Any:
+    """An anonymizer may change its argument, and other spans share the original."""
+    if isinstance(value, dict):
+        return {key: _private_copy(item) for key, item in value.items()}
+    return [_private_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def _is_conversation(value: object) -> bool:
+    return type(value) is list and bool(value) and all(type(item) is Shared for item in value)
+
+
+class Cleaner:
+    """`on_failure` is told how an anonymizer failed, in words that hold no value."""
+
+    __slots__ = ("_anonymizers", "_on_failure", "_policy", "mask")
+
+    def __init__(self, policy: Policy, on_failure: Callable[[str], None]) -> None:
+        self._policy = policy
+        self._anonymizers = policy.anonymizers
+        self._on_failure = on_failure
+        self.mask = MASKERS[policy.mask_credentials].value
+
+    def payload(self, value: Any) -> Any:
+        if not self._anonymizers or value is None:
+            return self.mask(value)
+        try:
+            if _is_conversation(value):
+                return [self._message(message) for message in value]
+            if type(value) is Shared:
+                return self._message(value)
+            if type(value) is dict:
+                return self._state(value)
+            return self.mask(self._anonymize(value))
+        except _AnonymizerError:
+            return _withheld()
+
+    def label(self, text: str) -> str:
+        try:
+            masked: str = self.mask(self._anonymize(text) if self._anonymizers else text)
+        except _AnonymizerError:
+            return REDACTED
+        return masked
+
+    def name(self, text: str) -> str:
+        return _shorten(self.label(text))
+
+    def agent_name(self, text: str) -> str:
+        name = self.label(text)
+        return _shorten(name) if name in (REDACTED, self.mask(text)) else SUB_AGENT
+
+    def error(self, error: Error) -> Error:
+        if not self._policy.capture_content:
+            return Error(self.mask(error.type))
+        traceback = error.traceback and self.label(error.traceback)
+        return Error(self.mask(error.type), self.label(error.message), traceback)
+
+    def _state(self, state: dict[str, Any]) -> Any:
+        # Messages go one by one, so that a growing conversation is not anonymized over and over.
+        conversations = {key: item for key, item in state.items() if _is_conversation(item)}
+        rest = {key: item for key, item in state.items() if key not in conversations}
+        cleaned = self.mask(self._anonymize(rest)) if rest else {}
+        for key, messages in conversations.items():
+            cleaned[self.label(key)] = [self._message(message) for message in messages]
+        return cleaned
+
+    def _message(self, message: Shared) -> Shared:
+        if message.cleaned is None or message.cleaned[0] != self._policy:
+            message.cleaned = self._policy, Shared(self.mask(self._anonymize(message)))
+        return message.cleaned[1]
+
+    def _anonymize(self, value: Any) -> Any:
+        for anonymizer in self._anonymizers:
+            given = _private_copy(value)
+            try:
+                result = anonymizer(given)
+            except BaseException as error:  # This is our own thread: even `sys.exit` ends here.
+                self._on_failure(f"raised {type(error).__name__}")
+                raise _AnonymizerError from None
+            # A number may become a label.
+            allowed = (int, float, str) if isinstance(given, int | float) else type(given)
+            if not isinstance(result, allowed):
+                self._on_failure(f"returned {type(result).__name__} for {type(given).__name__}")
+                raise _AnonymizerError
+            value = snapshot(result)
+        return value
+
+
+def _shorten(name: str) -> str:
+    return name if len(name) <= limits.MAX_NAME else name[: limits.MAX_NAME - 1] + "…"

@@ -1,0 +1,66 @@
+"""The last pass over a value: mask credentials, mend broken text, then cut."""
+
+from typing import Any
+
+from spanloom._privacy.credentials import MASK, is_secret_field, mask_credentials
+from spanloom._schema.shared import Shared
+from spanloom._values import limits
+
+_MEMO_LONGEST = 20_000
+_MEMO_BYTES = 2_000_000
+
+
+class Masker:
+    """Never changes its argument. Results are remembered, since traces repeat their text."""
+
+    def __init__(self, credentials: bool) -> None:
+        self._credentials = credentials
+        self._memo: dict[str, str] = {}
+        self._memo_bytes = 0
+
+    def value(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is str:
+            return self._memo.get(value) or self.text(value)
+        if cls is dict:
+            return self._fields(value)
+        if cls is list:
+            return [self.value(item) for item in value]
+        if cls is Shared:
+            if (cleaned := value.cleaned) is None or cleaned[0] is not self:
+                cleaned = value.cleaned = self, Shared(self._fields(value))
+            return cleaned[1]
+        return value
+
+    def text(self, text: str) -> str:
+        result = limits.cut(text, limits.MAX_TEXT + limits.MASKING_MARGIN)
+        if not result.isascii():
+            # A lone surrogate is legal in Python, but not in UTF-8.
+            result = result.encode(errors="replace").decode()
+        if self._credentials and len(result) > 6:
+            result = mask_credentials(result)
+        result = limits.cut(result, limits.MAX_TEXT)
+        if len(text) < _MEMO_LONGEST:
+            if self._memo_bytes > _MEMO_BYTES:
+                self._memo, self._memo_bytes = {}, 0
+            self._memo[text] = result
+            self._memo_bytes += len(text) + 100
+        return result
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        masked: dict[str, Any] = {}
+        for key, item in fields.items():
+            name = self._memo.get(key) or self.text(key)
+            if name in masked:
+                name = f"{name} #{len(masked)}"
+            cls = type(item)
+            if self._credentials and (cls is str or cls is int) and is_secret_field(key, item):
+                masked[name] = MASK
+            elif self._credentials and cls is list and is_secret_field(key, item):
+                masked[name] = [MASK if type(one) is str else self.value(one) for one in item]
+            else:
+                masked[name] = self.value(item)
+        return masked
+
+
+MASKERS = {True: Masker(credentials=True), False: Masker(credentials=False)}

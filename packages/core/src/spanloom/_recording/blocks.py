@@ -1,0 +1,106 @@
+"""The spans that the app makes itself."""
+
+import contextlib
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, Self
+
+from spanloom._pipeline.threads import muted
+from spanloom._privacy.policy import Anonymizer
+from spanloom._recording.open_span import OpenSpan
+from spanloom._recording.options import RunOptions
+from spanloom._recording.parents import app_span, current_span, open_span
+from spanloom._values.snapshot import snapshot
+
+
+class Block:
+    """A span around a `with` or `async with` block."""
+
+    def __init__(self, kind: str, name: str, **start: Any) -> None:
+        self._kind, self._name, self._start = kind, name, start
+        self._span: OpenSpan | None = None
+        self._outer: OpenSpan | None = None
+        self._output: Any = None
+        self._attrs: dict[str, Any] = {}
+
+    @property
+    def id(self) -> str:
+        """The run's id for `start_run`, and otherwise the span's. Empty before the block."""
+        if self._span is None:
+            return ""
+        return self._span.run_id if self._kind == "run" else self._span.id
+
+    def set_output(self, value: Any) -> None:
+        """Record `value`, as it is now, as the result."""
+        self._output = snapshot(value)
+
+    def set_attrs(self, /, **attrs: Any) -> None:
+        self._attrs.update(snapshot(attrs))
+
+    def __enter__(self) -> Self:
+        self._span = open_span(self._kind, self._name, actor="app", **self._start)
+        self._outer = app_span.get()
+        app_span.set(self._span)
+        return self
+
+    def __exit__(
+        self, cls: type[BaseException] | None, error: BaseException | None, tb: TracebackType | None
+    ) -> None:
+        # A generator may be closed from another context, where no token could be reset.
+        if app_span.get() is self._span:
+            app_span.set(self._outer)
+        if self._span is not None:
+            self._span.end(output=self._output, error=error, details=self._attrs)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, cls: type[BaseException] | None, error: BaseException | None, tb: TracebackType | None
+    ) -> None:
+        self.__exit__(cls, error, tb)
+
+
+def start_run(
+    name: str,
+    session_id: str | None = None,
+    tags: Any = None,
+    *,
+    input: Any = None,
+    anonymizer: Anonymizer | None = None,
+) -> Block:
+    """Make one run of everything in a block. Inside another run, it is a span of that run."""
+    options = None if anonymizer is None else RunOptions(anonymizer=anonymizer)
+    return Block("run", name, input=input, session_id=session_id, tags=tags, options=options)
+
+
+def app_kind(kind: object) -> str:
+    return kind if type(kind) is str and kind.isidentifier() and kind != "run" else "custom"
+
+
+def span(name: str, /, *, kind: str = "custom", input: Any = None, **attrs: Any) -> Block:
+    """Record a block as a span. Outside any run, it is a run of its own."""
+    return Block(app_kind(kind), name, input=input, details=attrs)
+
+
+def log_event(name: str, /, **attrs: Any) -> None:
+    """Mark this moment in the current span, or outside any run, in a run of its own."""
+    if muted.get():
+        return
+    if (current := current_span()) is not None:
+        current.mark(name, attrs, actor="app")
+    else:
+        alone = open_span("custom", name, actor="app")
+        alone.mark(name, attrs, actor="app")
+        alone.end()
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Record nothing that starts in this block, or in the tasks that it starts."""
+    outer = muted.get()
+    muted.set(True)
+    try:
+        yield
+    finally:
+        muted.set(outer)

@@ -1,0 +1,34 @@
+"""Settings that hold for one span and everything under it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from spanloom._pipeline.channel import channel_for
+from spanloom._plugins import adapters
+from spanloom._privacy.policy import Anonymizer
+from spanloom._recording import settings
+
+
+class RunOptions:
+    """`sinks` get the span as a run of its own, even when it is part of a larger one.
+
+    `default_sinks` says when the process-wide sinks get it too. They always do if it is part of
+    a run of theirs.
+    """
+
+    def __init__(
+        self,
+        *,
+        sinks: Iterable[settings.Target] = (),
+        default_sinks: Literal["always", "with-autolog", "never"] = "always",
+        anonymizer: Anonymizer | None = None,
+    ) -> None:
+        settings.check_anonymizer(anonymizer)
+        self.anonymizer = anonymizer
+        self._channels = tuple(map(channel_for, settings.check_sinks(sinks)))
+        self._default_sinks = default_sinks
+
+    def _wants_default_sinks(self) -> bool:
+        if self._default_sinks == "with-autolog":
+            return bool(adapters.enabled)
+        return self._default_sinks == "always"

@@ -1,0 +1,159 @@
+"""The process-wide settings. A run takes them as they are when it starts."""
+
+import enum
+import os
+from collections.abc import Iterable
+from typing import Final
+
+from msgspec import Struct, structs
+
+from spanloom._pipeline.channel import Channel, channel_for
+from spanloom._plugins import uris
+from spanloom._privacy.policy import Anonymizer, Policy
+from spanloom._safety.guard import warn_once
+from spanloom._schema.errors import SettingError
+from spanloom._schema.sinks import TraceSink
+
+DEFAULT_STORE = "spanloom.db"
+DEFAULT_PROJECT = "default"
+Target = TraceSink | uris.Location
+
+
+class _Unset(enum.Enum):
+    UNSET = enum.auto()
+
+
+_UNSET: Final = _Unset.UNSET
+
+
+class Settings(Struct):
+    tracking_uri: str | None = None
+    project: str | None = None
+    sinks: list[TraceSink | str] | None = None
+    sink_channels: tuple[Channel, ...] = ()
+    policy: Policy = Policy()
+    sample_rate: float = 1.0
+    stores: dict[str, tuple[str, Channel]] = {}
+    """A relative path keeps the meaning that it first had, wherever the app moves to."""
+
+
+current = Settings()
+
+
+def is_on(variable: str) -> bool:
+    """Whether an environment variable is set to something other than a no."""
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def is_disabled() -> bool:
+    return is_on("SPANLOOM_DISABLED")
+
+
+def set_tracking_uri(uri: uris.Location | None) -> None:
+    """Store runs at this URI or path. None returns to the environment's, or the default."""
+    if uri is not None:
+        uri = uris.normalize(uri)
+        uris.opener(uri)
+    current.tracking_uri = uri
+    current.stores = {}
+
+
+def chosen_tracking_uri() -> str | None:
+    return current.tracking_uri or os.environ.get("SPANLOOM_TRACKING_URI", "").strip() or None
+
+
+def _store() -> tuple[str, Channel]:
+    given = chosen_tracking_uri() or DEFAULT_STORE
+    if (store := current.stores.get(given)) is None:
+        uri = uris.normalize(given)
+        store = current.stores[given] = uri, channel_for(uri)
+    return store
+
+
+def get_tracking_uri() -> str:
+    """The URI of the store, with a path made absolute."""
+    return _store()[0]
+
+
+def set_project(name: str | None) -> None:
+    """Put later runs in this project. None returns to the environment's, or "default"."""
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise SettingError(f"a project's name must be one line of text, not {name!r}")
+    current.project = name and name.strip()
+
+
+def get_project() -> str:
+    """The project that a run started now would be in."""
+    if current.project:
+        return current.project
+    name = os.environ.get("SPANLOOM_PROJECT", "").strip()
+    return name.encode(errors="replace").decode() or DEFAULT_PROJECT
+
+
+def default_channels() -> tuple[Channel, ...]:
+    if current.sinks is not None and not chosen_tracking_uri():
+        return current.sink_channels
+    try:
+        return (_store()[1], *current.sink_channels)
+    except (SettingError, OSError) as error:
+        warn_once(f"runs are not being stored: {error}")
+        return current.sink_channels
+
+
+def check_sinks(sinks: Iterable[Target]) -> list[TraceSink | str]:
+    """The sinks, with each path or URI in its lasting form."""
+    if isinstance(sinks, str) or not isinstance(sinks, Iterable):
+        raise SettingError("sinks must be a list; put brackets around a single one")
+    checked: list[TraceSink | str] = []
+    for sink in sinks:
+        if isinstance(sink, str | os.PathLike):
+            checked.append(uri := uris.normalize(sink))
+            uris.opener(uri)
+        elif isinstance(sink, TraceSink) and not isinstance(sink, type):
+            checked.append(sink)
+        else:
+            raise SettingError(
+                f"a sink is a URI, a path, or an object with emit, flush and close, not {sink!r}"
+            )
+    return checked
+
+
+def check_anonymizer(anonymizer: object) -> None:
+    if anonymizer is not None and (not callable(anonymizer) or isinstance(anonymizer, type)):
+        raise SettingError(f"anonymizer must be a function of one value, not {anonymizer!r}")
+
+
+def configure(
+    *,
+    sinks: Iterable[Target] | _Unset | None = _UNSET,
+    anonymizer: Anonymizer | _Unset | None = _UNSET,
+    capture_content: bool | _Unset = _UNSET,
+    mask_credentials: bool | _Unset = _UNSET,
+    sample_rate: float | _Unset = _UNSET,
+) -> None:
+    """Change the given settings for later runs. A wrong value raises, and changes nothing.
+
+    `sinks` replaces the default store, unless a tracking URI is set. None brings it back.
+    """
+    global current
+    new = structs.replace(current)
+    if sinks is not _UNSET:
+        new.sinks = None if sinks is None else check_sinks(sinks)
+        new.sink_channels = tuple(map(channel_for, new.sinks or ()))
+    if anonymizer is not _UNSET:
+        check_anonymizer(anonymizer)
+        anonymizers = () if anonymizer is None else (anonymizer,)
+        new.policy = structs.replace(new.policy, anonymizers=anonymizers)
+    for name, switch in (
+        ("capture_content", capture_content),
+        ("mask_credentials", mask_credentials),
+    ):
+        if switch is not _UNSET:
+            if not isinstance(switch, bool):
+                raise SettingError(f"{name} must be True or False, not {switch!r}")
+            new.policy = structs.replace(new.policy, **{name: switch})
+    if sample_rate is not _UNSET:
+        if not isinstance(sample_rate, int | float) or not 0 <= sample_rate <= 1:
+            raise SettingError(f"sample_rate must be a number from 0 to 1, not {sample_rate!r}")
+        new.sample_rate = sample_rate
+    current = new

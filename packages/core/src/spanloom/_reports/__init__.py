@@ -1,0 +1,1 @@
+"""Views of runs. Each is a pure function, which the CLI and the viewer share."""

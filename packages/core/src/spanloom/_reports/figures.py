@@ -1,0 +1,52 @@
+"""Figures in words."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
+
+from spanloom._schema.span import Usage
+
+_AS_OF = re.compile(r"as of (\d{4}-\d\d-\d\d)$")
+
+
+def money(usd: float | None, complete: bool = True) -> str:
+    """Small amounts keep four digits, and a partial total says that it is one."""
+    if usd is None:
+        return "unknown"
+    decimals = 2 if usd == 0 else max(2, 3 - math.floor(math.log10(abs(usd))))
+    whole, _, fraction = f"{usd:,.{decimals}f}".partition(".")
+    return f"{'' if complete else 'at least '}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return ""
+    if ms < 999.5:
+        return f"{ms:.1f} ms" if ms < 10 else f"{ms:.0f} ms"
+    if ms < 59_995:
+        return f"{ms / 1000:.2f} s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def tokens(usage: Usage | None) -> str:
+    return "unknown" if usage is None else f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def price_note(sources: Iterable[str], today: date | None = None) -> str:
+    """Where the prices came from and how old they are. Empty if no call was priced."""
+    today = today or datetime.now(UTC).date()
+    notes = []
+    for source in sorted(set(sources)):
+        try:
+            found = _AS_OF.search(source)
+            age = (today - date.fromisoformat(found[1])).days if found else -1
+        except ValueError:
+            age = -1
+        notes.append(f"{source} ({counted(age, 'day')} old)" if age >= 0 else source)
+    return f"Prices: {'; '.join(notes)}" if notes else ""

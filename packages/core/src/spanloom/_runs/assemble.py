@@ -1,0 +1,79 @@
+"""Read a run from its events."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from spanloom._runs.causes import count_errors, find_cause
+from spanloom._runs.dialogue import answer_of, question_of
+from spanloom._runs.liveness import has_died
+from spanloom._runs.mending import one_tree, settle_open_spans
+from spanloom._runs.totals import totals
+from spanloom._runs.tree import Tree
+from spanloom._schema.events import HEARTBEAT, LOSS, Event, Mark, RunInfo, merge
+from spanloom._schema.run import Losses, Run, RunSummary
+
+_QUESTION_PREVIEW = 500
+
+
+def time_of(event: Event) -> datetime:
+    return event.at if isinstance(event, Mark) else event.span.started_at
+
+
+def _last_seen(event: Event) -> datetime:
+    lasted = 0 if isinstance(event, Mark) else event.span.duration_ms or 0
+    return time_of(event) + timedelta(milliseconds=lasted)
+
+
+def info_of(events: Iterable[Event]) -> RunInfo:
+    return next((e.run for e in events if not isinstance(e, Mark) and e.run), RunInfo())
+
+
+def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
+    """`events` holds at least one event, and all are of one run."""
+    latest: dict[str, Event] = {}
+    for event in events:
+        merge(latest, event)
+    events = list(latest.values())
+    info = info_of(events)
+    marks = sorted((e for e in events if isinstance(e, Mark)), key=lambda m: (m.at, m.id))
+    spans = one_tree([e.span for e in events if not isinstance(e, Mark)], min(map(time_of, events)))
+    if any(span.status == "running" for span in spans):
+        spans = settle_open_spans(spans, has_died(info.process, max(map(_last_seen, events))))
+
+    tree = Tree(spans)
+    root, cause, total = tree.root, find_cause(tree), totals(spans)
+    return Run(
+        id=events[0].run_id,
+        name=root.name,
+        project=events[0].project,
+        session_id=info.session_id,
+        resumes=resumes,
+        status=root.status,
+        started_at=root.started_at,
+        duration_ms=root.duration_ms,
+        span_count=len(spans),
+        usage=total.usage,
+        cost_usd=total.cost_usd,
+        cost_complete=total.cost_complete and not _count_lost(marks, "calls"),
+        price_sources=sorted({span.price_source for span in spans if span.price_source}),
+        error=(cause.error or root.error) if cause else None,
+        cause_span_id=cause.id if cause else None,
+        error_count=count_errors(tree),
+        losses=Losses(_count_lost(marks, "events"), _count_lost(marks, "contents")),
+        tags=info.tags,
+        question=question_of(tree),
+        answer=answer_of(tree),
+        spans=spans,
+        marks=[mark for mark in marks if mark.name not in (HEARTBEAT, LOSS)],
+    )
+
+
+def _count_lost(marks: list[Mark], what: str) -> int:
+    counts = (mark.attrs.get(what) for mark in marks if mark.name == LOSS)
+    return sum(count for count in counts if isinstance(count, int))
+
+
+def summarize(run: Run) -> RunSummary:
+    fields = {name: getattr(run, name) for name in RunSummary.__struct_fields__}
+    fields["question"] = run.question and run.question[:_QUESTION_PREVIEW]
+    return RunSummary(**fields)

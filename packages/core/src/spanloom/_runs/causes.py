@@ -1,0 +1,34 @@
+"""Where a run's outcome began."""
+
+from spanloom._runs.tree import Tree
+from spanloom._schema.span import Span
+
+
+def _passed_up(child: Span, parent: Span) -> bool:
+    """Whether the parent ended as it did because of this child."""
+    if child.status != parent.status:
+        return False
+    inner, outer = child.error, parent.error
+    if inner is None or outer is None:
+        return True
+    if (inner.type, inner.message) == (outer.type, outer.message):
+        return True
+    # An exception that was wrapped, or put in a group, still stands in the traceback.
+    return f"{inner.type}: {inner.message}" in (outer.traceback or "")
+
+
+def find_cause(tree: Tree) -> Span | None:
+    span = tree.root
+    if span.status in ("ok", "running"):
+        return None
+    # Of several attempts, the last one decided the outcome.
+    while below := [child for child in tree.children(span) if _passed_up(child, span)]:
+        span = below[-1]
+    return span
+
+
+def count_errors(tree: Tree) -> int:
+    return sum(
+        span.status == "error" and not any(_passed_up(child, span) for child in tree.children(span))
+        for span in tree.by_id.values()
+    )

@@ -1,0 +1,52 @@
+"""The question that a run was asked, and its answer, as text."""
+
+from typing import Any
+
+import msgspec
+
+from spanloom._runs.tree import Tree
+from spanloom._schema.shared import is_message
+
+_QUESTION_KEYS = ("question", "input", "query", "prompt")
+_ANSWER_KEYS = ("answer", "output", "result", "response")
+
+
+def question_of(tree: Tree) -> str | None:
+    """A block of the app's own has no input, so its first invocation speaks for it."""
+    for span in (tree.root, *tree.children(tree.root)[:1]):
+        if span.input is not None:
+            return _text(span.input, "user", _QUESTION_KEYS)
+    return None
+
+
+def answer_of(tree: Tree) -> str | None:
+    if tree.root.status != "ok":
+        return None
+    last = tree.children(tree.root)[-1:] if tree.root.actor == "app" else []
+    for span in (tree.root, *last):
+        if span.output is not None and span.status == "ok":
+            return _text(span.output, None, _ANSWER_KEYS)
+    return None
+
+
+def message_text(message: dict[str, Any]) -> str:
+    parts = message["parts"] if isinstance(message["parts"], list) else []
+    return "\n".join(
+        str(part.get("content", part.get("response")))
+        for part in parts
+        if isinstance(part, dict) and part.get("type") in ("text", "tool_call_response")
+    )
+
+
+def _text(value: Any, role: str | None, keys: tuple[str, ...]) -> str | None:
+    if isinstance(value, dict) and not is_message(value):
+        named = [value[key] for key in ("messages", *keys) if value.get(key)]
+        if named or len(value) == 1:
+            return _text((named or list(value.values()))[0], role, keys)
+    listed = value if isinstance(value, list) else [value]
+    if listed and all(map(is_message, listed)):
+        said = [message for message in listed if role in (None, message["role"])] or listed
+        return message_text(said[-1]) or None
+    if isinstance(value, str) or value is None:
+        return value
+    return msgspec.json.encode(value).decode() if value not in ({}, []) else None

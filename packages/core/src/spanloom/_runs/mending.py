@@ -1,0 +1,49 @@
+"""Make one tree of whatever spans arrived."""
+
+from datetime import datetime
+
+from msgspec import structs
+
+from spanloom._runs.tree import Tree
+from spanloom._schema.span import Span
+
+_PLACEHOLDER_ID = "0" * 16
+
+
+def one_tree(spans: list[Span], first_seen: datetime) -> list[Span]:
+    """The spans in start order, the root first. One whose parent is missing joins the root."""
+    spans = sorted(spans, key=lambda span: (span.started_at, span.id))
+    root = next((span for span in spans if span.parent_id is None), None) or Span(
+        id=_PLACEHOLDER_ID, kind="run", name="(root not recorded)", started_at=first_seen
+    )
+    spans = [root, *(span for span in spans if span.id != root.id)]
+    tree = Tree(spans)
+    reached = {span.id for span, _ in tree.walk()}
+    if len(reached) == len(spans):
+        return spans
+
+    adopted = set()
+    # Orphans go first, so that only a true cycle loses a link that could have been kept.
+    for span in sorted(spans, key=lambda span: span.parent_id in tree.by_id):
+        if span.id not in reached:
+            adopted.add(span.id)
+            pending = [span]
+            while pending:
+                below = pending.pop()
+                reached.add(below.id)
+                pending += [child for child in tree.children(below) if child.id not in reached]
+    return [structs.replace(s, parent_id=root.id) if s.id in adopted else s for s in spans]
+
+
+def settle_open_spans(spans: list[Span], process_died: bool) -> list[Span]:
+    """An open span was cancelled if the work around it stopped, or lost if its process died."""
+    stopped: set[str | None] = set()
+    statuses = {}
+    for span, _ in Tree(spans).walk():
+        if span.status == "running" and span.parent_id in stopped:
+            statuses[span.id] = "cancelled"
+        elif span.status == "running" and process_died:
+            statuses[span.id] = "lost"
+        if span.parent_id in stopped or span.status not in ("ok", "running"):
+            stopped.add(span.id)
+    return [structs.replace(s, status=statuses[s.id]) if s.id in statuses else s for s in spans]

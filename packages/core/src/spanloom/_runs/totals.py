@@ -1,0 +1,30 @@
+"""Every total is a sum over model spans."""
+
+import math
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from spanloom._schema.span import Span, Usage
+
+
+class Totals(Struct, frozen=True):
+    """`usage` and `cost_usd` are None when there are calls and none of them has a figure."""
+
+    calls: int
+    usage: Usage | None
+    cost_usd: float | None
+    cost_complete: bool
+
+
+def totals(spans: Iterable[Span]) -> Totals:
+    """Add up the model calls among `spans`."""
+    calls = [span for span in spans if span.kind == "model"]
+    usages = [call.usage for call in calls if call.usage is not None]
+    costs = [call.cost_usd for call in calls if call.cost_usd is not None]
+    return Totals(
+        calls=len(calls),
+        usage=sum(usages, Usage()) if usages or not calls else None,
+        cost_usd=round(math.fsum(costs), 15) if costs or not calls else None,
+        cost_complete=all(call.cost_usd is not None and not call.cost_note for call in calls),
+    )

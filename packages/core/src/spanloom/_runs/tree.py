@@ -1,0 +1,34 @@
+"""Walk a run's spans as a tree. Nothing here recurses, so depth is no limit."""
+
+from collections.abc import Iterator, Sequence
+
+from spanloom._schema.span import Span
+
+
+class Tree:
+    """An index over the spans of a run, whose root comes first."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self.root = spans[0]
+        self.by_id = {span.id: span for span in spans}
+        self._children: dict[str | None, list[Span]] = {}
+        for span in spans:
+            self._children.setdefault(span.parent_id, []).append(span)
+
+    def children(self, span: Span) -> list[Span]:
+        """In start order."""
+        return self._children.get(span.id, [])
+
+    def ancestors(self, span: Span) -> Iterator[Span]:
+        """From the parent up to the root."""
+        while span.parent_id is not None:
+            span = self.by_id[span.parent_id]
+            yield span
+
+    def walk(self, top: Span | None = None) -> Iterator[tuple[Span, int]]:
+        """`top`, by default the root, and all below it, depth first, each with its depth."""
+        stack = [(top or self.root, 0)]
+        while stack:
+            span, depth = stack.pop()
+            yield span, depth
+            stack.extend((child, depth + 1) for child in reversed(self.children(span)))

@@ -1,0 +1,1 @@
+"""What keeps our failures and our locks out of the host program."""

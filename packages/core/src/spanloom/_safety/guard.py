@@ -1,0 +1,73 @@
+"""The one guard: it swallows a failure, counts it and warns once."""
+
+import contextlib
+import functools
+import logging
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Logging, not `warnings`: a host that turns warnings into errors must not break.
+logger = logging.getLogger("spanloom")
+
+_MAX_WARNINGS = 1000
+_warned: set[Hashable] = set()
+counts: Counter[str] = Counter()
+observers: list[Callable[[str, BaseException], None]] = []
+
+
+def warn(message: str) -> None:
+    with contextlib.suppress(Exception):
+        logger.warning("spanloom: %s", message)
+
+
+def warn_once(message: str, key: Hashable = None) -> None:
+    """Warn, unless the same message, or one with the same `key`, was given before."""
+    key = message if key is None else key
+    if key not in _warned and len(_warned) < _MAX_WARNINGS:
+        _warned.add(key)
+        warn(message)
+
+
+def report(action: str, error: BaseException) -> None:
+    """Count a swallowed failure. Its message may hold user data, so only debug logs show it."""
+    with contextlib.suppress(Exception):
+        counts["internal_errors"] += 1
+        for observe in observers:
+            observe(action, error)
+        logger.debug("%s failed", action, exc_info=error)
+        warn_once(
+            f"{action} failed with {type(error).__name__}, so traces may be incomplete. "
+            "Set the 'spanloom' logger to DEBUG for the traceback.",
+            key=action,
+        )
+
+
+@contextlib.contextmanager
+def guard(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        report(action, error)
+
+
+def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
+    """Make a function return None instead of raising. Ctrl-C still passes."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R | None:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            report(function.__qualname__, error)
+            return None
+
+    return wrapper
+
+
+def reset() -> None:
+    _warned.clear()
+    counts.clear()

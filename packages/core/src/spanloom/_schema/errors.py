@@ -1,0 +1,21 @@
+"""Exceptions whose message names the cause and the mend."""
+
+
+class SpanloomError(Exception):
+    """The base of the errors that reading and set-up raise."""
+
+
+class SettingError(SpanloomError, ValueError):
+    """A setting or an argument is wrong."""
+
+
+class RunNotFoundError(SpanloomError, LookupError):
+    """No run, or more than one, answers to a reference."""
+
+
+class StoreError(SpanloomError):
+    """A store cannot be read or written until someone mends it."""
+
+
+class StoreBusyError(StoreError):
+    """A store is locked for now, so waiting is worthwhile."""

@@ -1,0 +1,86 @@
+"""The events that sinks receive. Any order or repeat of them reads back as the same run."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from spanloom._schema.span import Span
+
+SCHEMA_VERSION = 1
+
+HEARTBEAT = "spanloom.heartbeat"
+"""The name of the mark that shows a run to be alive. Its id repeats; the latest one counts."""
+HEARTBEAT_SECONDS = 15.0
+
+LOSS = "spanloom.loss"
+"""The name of the mark that counts a run's dropped `events`, `contents` and model `calls`."""
+
+
+class Process(Struct, frozen=True):
+    """The process that records a run. `host` is a digest that names no machine."""
+
+    host: str
+    pid: int
+    created: float
+
+
+class Thread(Struct, frozen=True):
+    """A run's part in a line of work that can pause and resume."""
+
+    key: str
+    resumed: bool = False
+    paused: bool = False
+
+
+class RunInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Facts about a whole run. They travel with its root span."""
+
+    session_id: str | None = None
+    tags: Any = None
+    process: Process | None = None
+    threads: tuple[Thread, ...] = ()
+
+
+class _Event(Struct, kw_only=True, tag_field="type"):
+    version: int = SCHEMA_VERSION
+    run_id: str
+    project: str
+
+
+class SpanStart(_Event, kw_only=True, tag="span.start"):
+    """A span has begun."""
+
+    span: Span
+    run: RunInfo | None = None
+
+
+class SpanEnd(_Event, kw_only=True, tag="span.end"):
+    """A span has ended. The event holds all of it, so a lost start is harmless."""
+
+    span: Span
+    run: RunInfo | None = None
+
+
+class Mark(_Event, kw_only=True, tag="mark"):
+    """A point in time."""
+
+    id: str
+    span_id: str | None = None
+    name: str
+    actor: str = "app"
+    at: datetime
+    attrs: dict[str, Any] = {}
+
+
+Event = SpanStart | SpanEnd | Mark
+
+
+def merge(known: dict[str, Event], event: Event) -> None:
+    """Add an event to those of its run, by id. An end beats a start; a later mark, an earlier."""
+    key = f"mark {event.id}" if isinstance(event, Mark) else event.span.id
+    old = known.get(key)
+    if isinstance(event, Mark) and isinstance(old, Mark):
+        known[key] = event if event.at > old.at else old
+    elif old is None or (isinstance(event, SpanEnd) and isinstance(old, SpanStart)):
+        known[key] = event

@@ -1,0 +1,51 @@
+"""A run as it is read back."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from spanloom._schema.events import Mark
+from spanloom._schema.span import Error, Span, Usage
+
+
+class Losses(Struct, frozen=True):
+    """What was dropped under pressure: whole events, and the content of others."""
+
+    events: int = 0
+    contents: int = 0
+
+
+class RunSummary(Struct, kw_only=True):
+    """A run without its spans."""
+
+    id: str
+    name: str
+    project: str
+    session_id: str | None
+    resumes: str | None
+    status: str
+    started_at: datetime
+    duration_ms: float | None
+    span_count: int
+    usage: Usage | None
+    cost_usd: float | None
+    cost_complete: bool
+    price_sources: list[str]
+    error: Error | None
+    """The root cause of a failed or blocked run."""
+    cause_span_id: str | None
+    """Where a run that is not `ok` failed, was blocked, paused or was cancelled."""
+    error_count: int
+    """Errors, recovered ones included. One that passed through several spans counts once."""
+    losses: Losses
+    tags: Any
+    question: str | None
+
+
+class Run(RunSummary, kw_only=True):
+    """A whole run. `spans` is flat and in start order, with the root first."""
+
+    answer: str | None
+    spans: list[Span]
+    marks: list[Mark]

@@ -1,0 +1,76 @@
+"""A span: one step of a run."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from msgspec import Struct
+
+
+class Usage(Struct, frozen=True):
+    """Tokens as the provider counted them.
+
+    The input includes cache reads and writes, and the output includes reasoning.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class Billing(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What decides the price of a call, besides its model and tokens."""
+
+    provider: str | None = None
+    requested_model: str | None = None
+    service_tier: str | None = None
+    units: dict[str, int] = {}
+    """Other billed counts by their genai-prices names, such as `web_searches`."""
+    reported_usd: float | None = None
+    """The cost that a gateway stated in its reply."""
+    free: str | None = None
+    """Why nothing was billed: `cache hit` or `refused`."""
+    missing: str | None = None
+    """What the client did not report, and how to get it."""
+
+
+class Error(Struct, frozen=True):
+    """What went wrong."""
+
+    type: str
+    message: str = ""
+    traceback: str | None = None
+
+
+class Span(Struct, kw_only=True):
+    """One step of a run. Kinds and statuses are strings, since new ones may be added."""
+
+    id: str
+    parent_id: str | None = None
+    kind: str
+    name: str
+    status: str = "running"
+    actor: str = "framework"
+    started_at: datetime
+    duration_ms: float | None = None
+    input: Any = None
+    output: Any = None
+    error: Error | None = None
+    attrs: dict[str, Any] = {}
+    model: str | None = None
+    usage: Usage | None = None
+    billing: Billing | None = None
+    cost_usd: float | None = None
+    price_source: str | None = None
+    cost_note: str | None = None
+    """Why the cost is unknown, or only a lower bound."""

@@ -1,0 +1,98 @@
+"""Events as JSON Lines: one line an event, and one for each pooled text before its first use."""
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, structs
+
+from spanloom._safety.guard import warn_once
+from spanloom._schema.errors import StoreError
+from spanloom._schema.events import SCHEMA_VERSION, Event, Mark, SpanEnd, SpanStart
+from spanloom._stores.pooling import MissingTextError, Packer, Unpacker
+
+_LINE_START = b'{"type":"'
+
+
+class _Text(Struct, tag_field="type", tag="text"):
+    hash: str
+    body: Raw
+
+
+class _Versioned(Struct):
+    version: int = SCHEMA_VERSION
+
+
+_decode = msgspec.json.Decoder(SpanStart | SpanEnd | Mark | _Text).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def _with_values(event: Event, change: Callable[[Any], Any]) -> Event:
+    if isinstance(event, Mark):
+        return structs.replace(event, attrs=change(event.attrs))
+    span = event.span
+    span = structs.replace(
+        span, input=change(span.input), output=change(span.output), attrs=change(span.attrs)
+    )
+    return structs.replace(event, span=span)
+
+
+def to_lines(events: Iterable[Event], packer: Packer) -> bytes:
+    packed = [_with_values(event, packer.pack) for event in events]
+    texts = [_Text(digest, Raw(body)) for digest, body in packer.take_new().items()]
+    return _encode_lines([*texts, *packed])
+
+
+def is_cut_off(line: bytes) -> bool:
+    """Whether this is the beginning of a line of ours, as a crash leaves it."""
+    line = line.removeprefix(codecs.BOM_UTF8).strip().rstrip(b"\0")
+    if not (line.startswith(_LINE_START) or _LINE_START.startswith(line)):
+        return False
+    try:
+        msgspec.json.decode(line, type=Raw)
+    except (msgspec.DecodeError, UnicodeError):
+        return True
+    except RecursionError:
+        pass
+    return False
+
+
+def parse(line: bytes, path: Path, number: int) -> Event | _Text:
+    try:
+        if (version := msgspec.json.decode(line, type=_Versioned).version) > SCHEMA_VERSION:
+            raise StoreError(
+                f"{path}, line {number}: written by a newer Spanloom (format {version}); "
+                "upgrade spanloom"
+            )
+        parsed: Event | _Text = _decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        cause = "the file must be saved as UTF-8" if b"\0" in line[:8] else str(error)
+        raise StoreError(f"{path}, line {number}: not a Spanloom event: {cause}") from None
+    return parsed
+
+
+def numbered_lines(file: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    for number, line in enumerate(file, 1):
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            yield number, line
+
+
+def read(path: Path) -> list[Event]:
+    with path.open("rb") as file:
+        lines = list(numbered_lines(file))
+    if lines and is_cut_off(lines[-1][1]):
+        warn_once(f"{path}, line {lines.pop()[0]}: the last line is cut off, and was skipped")
+    parsed = [(number, parse(line, path, number)) for number, line in lines]
+    unpacker = Unpacker({t.hash: bytes(t.body) for _, t in parsed if isinstance(t, _Text)}.get)
+    events = []
+    for number, event in parsed:
+        try:
+            if not isinstance(event, _Text):
+                events.append(_with_values(event, unpacker.unpack))
+        except MissingTextError as error:
+            raise StoreError(f"{path}, line {number}: no line holds the text {error}") from None
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+            raise StoreError(f"{path}, line {number}: refers to a damaged text") from None
+    return events

@@ -1,0 +1,105 @@
+"""A store in memory: a ring of the latest runs."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from spanloom._runs.assemble import assemble, info_of, summarize, time_of
+from spanloom._runs.matching import matches, mentions
+from spanloom._safety.forking import ForkLock
+from spanloom._schema.errors import SettingError
+from spanloom._schema.events import Event, SpanEnd, merge
+from spanloom._schema.run import RunSummary
+from spanloom._schema.sinks import RunQuery
+
+_MAX_UNFINISHED = 10_000
+
+
+class MemorySink:
+    """Keeps the last `max_runs` finished runs, and those still running. None keeps all."""
+
+    def __init__(self, max_runs: int | None = 1000) -> None:
+        if max_runs is not None and (type(max_runs) is not int or max_runs < 1):
+            raise SettingError(f"max_runs must be a whole number, 1 or more, not {max_runs!r}")
+        self._max_runs = max_runs
+        self._lock = ForkLock()
+        self._runs: dict[str, dict[str, Event]] = {}
+        self._finished: dict[str, None] = {}
+        # A late event must not bring back a fragment of a run that has left the ring.
+        self._evicted: dict[str, None] = {}
+
+    def emit(self, events: Sequence[Event]) -> None:
+        with self._lock:
+            for event in events:
+                if event.run_id not in self._evicted:
+                    merge(self._runs.setdefault(event.run_id, {}), event)
+                    if isinstance(event, SpanEnd) and event.span.parent_id is None:
+                        self._finished[event.run_id] = None
+            if self._max_runs is not None:
+                while len(self._finished) > self._max_runs:
+                    self._evict(next(iter(self._finished)))
+                while len(self._runs) > self._max_runs + _MAX_UNFINISHED:
+                    self._evict(next(iter(self._runs)))
+
+    def _evict(self, run_id: str) -> None:
+        self.delete([run_id])
+        self._evicted[run_id] = None
+        if len(self._evicted) > 1000:
+            del self._evicted[next(iter(self._evicted))]
+
+    def flush(self, timeout: float) -> bool:
+        return True
+
+    def close(self) -> None:
+        """The runs stay readable."""
+
+    def search(self, query: RunQuery) -> list[RunSummary]:
+        with self._lock:
+            runs = [list(events.values()) for events in self._runs.values()]
+        runs.sort(key=_start_order, reverse=True)
+        found: list[RunSummary] = []
+        for position, events in enumerate(runs):
+            if len(found) == query.limit:
+                break
+            if events[0].run_id.startswith(query.id_prefix or ""):
+                run = assemble(events, _resumed(runs, position))
+                if matches(run, query) and (not query.text or mentions(events, query.text)):
+                    found.append(summarize(run))
+        return found
+
+    def events(self, run_id: str, *, content: bool = True) -> list[Event]:
+        with self._lock:
+            return list(self._runs.get(run_id, {}).values())
+
+    def run_ids(self) -> list[str]:
+        with self._lock:
+            return list(self._runs)
+
+    def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
+        with self._lock:
+            edited = {each: edit(self.events(each)) for each in run_ids if each in self._runs}
+            for run_id, events in edited.items():
+                self._runs[run_id] = {}
+                self.emit(events)
+            self.delete([run_id for run_id, events in edited.items() if not events])
+
+    def delete(self, run_ids: Sequence[str]) -> None:
+        with self._lock:
+            for run_id in run_ids:
+                self._runs.pop(run_id, None)
+                self._finished.pop(run_id, None)
+
+
+def _start_order(events: list[Event]) -> tuple[datetime, str]:
+    return min(map(time_of, events)), events[0].run_id
+
+
+def _resumed(newest_first: list[list[Event]], position: int) -> str | None:
+    events = newest_first[position]
+    for thread in info_of(events).threads:
+        for earlier in newest_first[position + 1 :] if thread.resumed else ():
+            same = [each for each in info_of(earlier).threads if each.key == thread.key]
+            if same and earlier[0].project == events[0].project:
+                if same[0].paused:
+                    return earlier[0].run_id
+                break
+    return None

@@ -1,0 +1,126 @@
+"""Store each message and long string once, by its hash.
+
+`{"$": hash}` refers to a pooled text. A pooled `{"$": hash, "+": items}` is a list that extends
+an earlier one, so a conversation takes linear room. `{"$": {...}}` escapes the user's own "$".
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from spanloom._schema.shared import Shared
+
+_POOLED_STRING = 200
+_MAX_KNOWN = 200_000
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+class Packer:
+    """Collects in `new` the texts that it has not handed out before."""
+
+    def __init__(self) -> None:
+        self.new: dict[str, bytes] = {}
+        self._known: set[str] = set()
+        self._lists: dict[tuple[int, str], tuple[str, str]] = {}
+
+    def take_new(self) -> dict[str, bytes]:
+        new, self.new = self.new, {}
+        if len(self._known) > _MAX_KNOWN:
+            self._known, self._lists = set(), {}
+        return new
+
+    def pack(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is str:
+            return value if len(value) < _POOLED_STRING else {"$": self._add(value)}
+        if cls is Shared:
+            return {"$": self._shared(value)}
+        if cls is dict:
+            return self._fields(value)
+        if cls is list:
+            if len(value) > 1 and set(map(type, value)) == {Shared}:
+                return {"$": self._conversation(value)}
+            return [self.pack(item) for item in value]
+        return value
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        packed = {key: self.pack(item) for key, item in fields.items()}
+        return {"$": packed} if "$" in packed else packed
+
+    def _add(self, packed: Any) -> str:
+        body = _encode(packed)
+        if (digest := _hash(body)) not in self._known:
+            self._known.add(digest)
+            self.new[digest] = body
+        return digest
+
+    def _shared(self, message: Shared) -> str:
+        if message.digest is None or message.digest not in self._known:
+            message.digest = self._add(self._fields(message))
+        return message.digest
+
+    def _conversation(self, messages: list[Shared]) -> str:
+        known = self._known
+        digests = [m.digest if m.digest in known else self._shared(m) for m in messages]
+        length, earlier = self._longest_stored_prefix(digests)
+        if earlier and length == len(digests):
+            return earlier
+        rest = [{"$": digest} for digest in digests[length:]]
+        stored = self._add({"$": earlier, "+": rest} if earlier else rest)
+        self._lists[len(digests), digests[-1]] = _hash("".join(digests).encode()), stored
+        return stored
+
+    def _longest_stored_prefix(self, digests: list[str]) -> tuple[int, str | None]:
+        tries = 3
+        for length in range(len(digests), 1, -1):
+            if found := self._lists.get((length, digests[length - 1])):
+                if found[0] == _hash("".join(digests[:length]).encode()):
+                    return length, found[1]
+                if not (tries := tries - 1):
+                    break
+        return 0, None
+
+
+class MissingTextError(LookupError):
+    pass
+
+
+class Unpacker:
+    def __init__(self, fetch: Callable[[str], bytes | str | None]) -> None:
+        self._fetch = fetch
+        self._done: dict[str, Any] = {}
+
+    def unpack(self, value: Any) -> Any:
+        if type(value) is list:
+            return [self.unpack(item) for item in value]
+        if type(value) is not dict:
+            return value
+        inner = value.get("$", value)
+        if type(inner) is str:
+            return self._text(inner)
+        return {key: self.unpack(item) for key, item in inner.items()}
+
+    def _text(self, digest: str) -> Any:
+        # A long conversation is a long chain, which recursion could not follow.
+        extensions: dict[str, Any] = {}
+        while digest not in self._done:
+            if digest in extensions or (text := self._fetch(digest)) is None:
+                raise MissingTextError(digest)
+            body = _decode(text)
+            if type(body) is dict and type(body.get("$")) is str:
+                extensions[digest] = body["+"]
+                digest = body["$"]
+            else:
+                value = self.unpack(body)
+                self._done[digest] = Shared(value) if type(value) is dict else value
+        value = self._done[digest]
+        for extended, items in reversed(extensions.items()):
+            value = self._done[extended] = value + self.unpack(items)
+        return value

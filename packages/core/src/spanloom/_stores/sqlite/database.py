@@ -1,0 +1,115 @@
+"""Connections and transactions, with SQLite's errors put in the user's terms."""
+
+import contextlib
+import os
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from spanloom._safety.forking import ForkLock
+from spanloom._schema.errors import StoreBusyError, StoreError
+from spanloom._stores.files import create_private, naming_the_file
+from spanloom._stores.sqlite import migrations
+
+# Short, since a fork waits for the transaction in hand. The pipeline tries again.
+_BUSY_SECONDS = 0.5
+_PATIENT_SECONDS = 10.0
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.openings = 0
+        self._db: sqlite3.Connection | None = None
+        self._inode = 0
+        # SQLite forbids carrying an open connection across a fork.
+        self._lock = ForkLock(before_fork=self.close)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._db is not None:
+                self._db = None
+                self._closer()
+
+    def _connect(self, wait: float) -> sqlite3.Connection:
+        # Users delete the file to start afresh, also under a running app.
+        if self._db is not None and not (self.path.exists() and self._is_same_file()):
+            self.close()
+        if self._db is None:
+            self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            self._closer = weakref.finalize(self, self._db.close)
+            self._closer.atexit = False
+            self._inode = self.path.stat().st_ino
+            self.openings += 1
+        self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+        return self._db
+
+    def _is_same_file(self) -> bool:
+        return self.path.stat().st_ino == self._inode
+
+    @contextlib.contextmanager
+    def _session(self, wait: float) -> Iterator[sqlite3.Connection]:
+        with self._lock, naming_the_file(self.path):
+            if self.path.is_dir():
+                raise StoreError(f"{self.path} is a folder; name a file in it")
+            try:
+                with self._connect(wait) as db:
+                    yield db
+            except sqlite3.DatabaseError as error:
+                raise self._explain(error) from error
+
+    def _explain(self, error: sqlite3.DatabaseError) -> Exception:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _BUSY:
+            return StoreBusyError(f"{self.path} is locked by another process")
+        self.close()
+        if code == sqlite3.SQLITE_NOTADB:
+            return StoreError(
+                f"{self.path} is not a Spanloom store (a JSON Lines file's name ends in .jsonl)"
+            )
+        if code == sqlite3.SQLITE_CANTOPEN and not os.access(self.path, os.R_OK):
+            return StoreError(f"cannot use {self.path}: Permission denied")
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+            return ValueError(str(error))
+        return StoreError(f"cannot use {self.path}: {error}")
+
+    @contextlib.contextmanager
+    def writing(self, patient: bool = False) -> Iterator[sqlite3.Connection]:
+        with naming_the_file(self.path):
+            if not self.path.exists():
+                self.close()
+                create_private(self.path)
+        with self._session(_PATIENT_SECONDS if patient else _BUSY_SECONDS) as db:
+            if migrations.version_of(db, self.path) == 0:
+                db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("BEGIN IMMEDIATE")
+            migrations.migrate(db, self.path)
+            yield db
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection | None]:
+        """None while nothing has been stored. Reading creates no store."""
+        if not self.path.exists():
+            yield None
+            return
+        with self._session(_PATIENT_SECONDS) as db:
+            version = migrations.version_of(db, self.path)
+            if 0 < version < len(migrations.STEPS):
+                db.execute("BEGIN IMMEDIATE")
+                migrations.migrate(db, self.path)
+                db.commit()
+            db.execute("BEGIN")
+            yield db if version else None
+
+    def erase_free_space(self) -> None:
+        """Deleted rows linger in free pages and in the write-ahead log until this is done."""
+        with self._session(_PATIENT_SECONDS) as db:
+            db.execute("VACUUM")
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise StoreBusyError(
+                    f"another process is reading {self.path}, so the old text is still in its "
+                    "write-ahead log; repeat the command when that process is done"
+                )

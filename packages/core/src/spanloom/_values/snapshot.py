@@ -1,0 +1,149 @@
+"""Copy any Python value as JSON-safe data, as it is now."""
+
+import math
+from typing import Any
+
+from spanloom._schema.shared import Shared
+from spanloom._values import limits
+from spanloom._values.formats import Formatted, MessageCache, MessageFormat, by_type, format_of
+from spanloom._values.media import media_note
+from spanloom._values.objects import simplify
+
+_LONG = 1000
+_BYTES_PER_ITEM = 60
+
+
+class Snapshot:
+    """Takes copies and adds up their rough `size` in bytes.
+
+    With `whole_text`, long strings stay uncut, for an anonymizer to see.
+    """
+
+    __slots__ = ("_cache", "_items", "_path", "_text", "_whole_text", "size")
+
+    def __init__(self, cache: MessageCache, whole_text: bool = False) -> None:
+        self._cache = cache
+        self._whole_text = whole_text
+        self._path: set[int] = set()
+        self._items = self._text = self.size = 0
+
+    def take(self, value: object) -> Any:
+        if value is None:
+            return None
+        self._items = self._text = 0
+        copy = self._copy(value, 0)
+        self.size += self._text + self._items * _BYTES_PER_ITEM
+        return copy
+
+    def _copy(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls is str:
+            if len(value) > _LONG:
+                return self._long_text(value)
+            self._text += len(value)
+            return value
+        if value is None or cls is bool or cls is Shared:
+            return value
+        try:
+            if cls is int:
+                return value if -(2**63) <= value < 2**63 else str(value)
+            if cls is float:
+                return value if math.isfinite(value) else str(value)
+            if cls in by_type:
+                return self._message(by_type[cls], value, depth)
+            if depth >= limits.MAX_DEPTH:
+                return limits.TOO_DEEP
+            if (address := id(value)) in self._path:
+                return limits.CYCLE
+            self._path.add(address)
+            try:
+                if cls is dict:
+                    return self._dict(value, depth + 1)
+                if cls is list or cls is tuple:
+                    return self._list(value, depth + 1)
+                return self._object(value, depth)
+            finally:
+                self._path.discard(address)
+        except Exception:
+            return limits.UNREPRESENTABLE
+
+    def _object(self, value: Any, depth: int) -> Any:
+        if type(value) is Formatted:
+            return [self._message(value.format, item, depth + 1) for item in value.items]
+        if message_format := format_of(type(value)):
+            return self._message(message_format, value, depth)
+        return self._copy(simplify(value), depth)
+
+    def _dict(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
+        copy: dict[str, Any] = {}
+        # Another thread may change the original while we walk it.
+        for key, item in value.copy().items():
+            if self._items >= limits.MAX_ITEMS or self._text >= limits.MAX_VALUE_TEXT:
+                copy[limits.CUT_KEY] = limits.more_items(len(value) - len(copy))
+                break
+            self._items += 1
+            if type(key) is not str:
+                key = self._key(key, value, copy)
+            self._text += len(key)
+            if type(item) is str and len(item) > _LONG:
+                copy[key] = self._long_text(item, key)
+            else:
+                copy[key] = self._copy(item, depth)
+        return copy
+
+    def _key(self, key: object, *taken: dict[Any, Any]) -> str:
+        try:
+            simple = key if isinstance(key, tuple) else simplify(key)
+            name = simple if type(simple) is str else repr(key)
+        except Exception:
+            name = limits.UNREPRESENTABLE
+        if name != key and any(name in keys for keys in taken):
+            return f"{name} #{self._items}"
+        return name
+
+    def _list(self, value: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
+        copy: list[Any] = []
+        for item in value:
+            if self._items >= limits.MAX_ITEMS or self._text >= limits.MAX_VALUE_TEXT:
+                copy.append(limits.more_items(len(value) - len(copy)))
+                break
+            self._items += 1
+            if message_format := by_type.get(type(item)):
+                copy.append(self._message(message_format, item, depth))
+            else:
+                copy.append(self._copy(item, depth))
+        return copy
+
+    def _long_text(self, text: str, key: str | None = None) -> str:
+        if note := media_note(text, key):
+            return note
+        if not self._whole_text:
+            text = limits.cut(text, limits.MAX_TEXT + limits.MASKING_MARGIN)
+        counted = min(len(text), limits.MAX_TEXT)
+        self._text += counted
+        self.size += len(text) - counted
+        return text
+
+    def _message(self, message_format: MessageFormat, value: object, depth: int) -> Any:
+        try:
+            key = message_format, message_format.key(value)
+            if (known := self._cache.messages.get(key)) is not None:
+                return known
+            if depth >= limits.MAX_DEPTH:
+                return limits.TOO_DEEP
+            # Each message has the limits to itself, so a long conversation is never cut.
+            own = Snapshot(self._cache, self._whole_text)
+            own._path = self._path
+            message = Shared(own._dict(message_format.convert(value), depth + 1))
+        except Exception:
+            return limits.UNREPRESENTABLE
+        size = own.size + own._text + own._items * _BYTES_PER_ITEM
+        self.size += size
+        if key[1] is not None:
+            self._cache.add(key, message, size)
+        return message
+
+
+def snapshot(value: object) -> Any:
+    """A JSON-safe copy of `value`, for one that may change before it is recorded."""
+    return Snapshot(MessageCache(), whole_text=True).take(value)

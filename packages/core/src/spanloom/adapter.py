@@ -1,0 +1,31 @@
+"""What an adapter needs to turn a framework's callbacks into spans."""
+
+from spanloom._plugins.registry import extensions
+from spanloom._recording.open_span import OpenSpan
+from spanloom._recording.options import RunOptions
+from spanloom._recording.outcomes import register_outcome, status_of
+from spanloom._recording.parents import current_span, open_span, register_resolver
+from spanloom._recording.settings import is_disabled, is_on
+from spanloom._safety.guard import guarded, warn_once
+from spanloom._values.formats import MessageFormat, fingerprint
+from spanloom._values.media import media_part
+from spanloom._values.snapshot import snapshot
+
+__all__ = [
+    "MessageFormat",
+    "OpenSpan",
+    "RunOptions",
+    "current_span",
+    "extensions",
+    "fingerprint",
+    "guarded",
+    "is_disabled",
+    "is_on",
+    "media_part",
+    "open_span",
+    "register_outcome",
+    "register_resolver",
+    "snapshot",
+    "status_of",
+    "warn_once",
+]

@@ -1,0 +1,19 @@
+"""Figures of a run, for programs and plug-ins: the same ones that the commands show."""
+
+from spanloom._reports.costs import CostRow, cost_rows, inclusive_totals, owners
+from spanloom._reports.figures import duration, money, price_note
+from spanloom._runs.totals import Totals, totals
+from spanloom._runs.tree import Tree
+
+__all__ = [
+    "CostRow",
+    "Totals",
+    "Tree",
+    "cost_rows",
+    "duration",
+    "inclusive_totals",
+    "money",
+    "owners",
+    "price_note",
+    "totals",
+]
