@@ -1,0 +1,58 @@
+"""`nox` runs every check. `nox -s tests -- -k NAME` passes arguments on to pytest."""
+
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+# For each adapter: the folders to install beside the core, and its name to `autolog()`.
+ADAPTERS = {
+    "openai-agents": ["openai-agents"],
+    "langchain": ["langchain"],
+    "langgraph": ["langchain", "langgraph-cost"],
+}
+
+
+def sync(session: nox.Session, *groups: str) -> None:
+    session.run_install(
+        *("uv", "sync", "--locked", "--quiet", "--compile-bytecode", "--no-default-groups"),
+        *(f"--group={group}" for group in groups),
+        f"--python={session.virtualenv.location}",
+        env={"UV_PROJECT_ENVIRONMENT": session.virtualenv.location},
+    )
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, types, and the direction of imports."""
+    sync(session, "lint", "dev")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    sync(session, "test")
+    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
+
+
+@nox.session(venv_backend="none")
+def wheels(session: nox.Session) -> None:
+    """Install the core with each adapter alone, outside the checkout, and trace a run."""
+    check = Path("tests/installed/check_adapter.py").absolute()
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "wheels")
+        for package in sorted(Path("packages").iterdir()):
+            session.run("uv", "build", "-q", "--wheel", package, "-o", built / package.name)
+        for adapter, packages in ADAPTERS.items():
+            (home := Path(folder, adapter)).mkdir()
+            files = [next((built / each).glob("*.whl")) for each in ("core", *packages)]
+            with session.chdir(home):
+                session.run("uv", "venv", "-q", "env")
+                session.run("uv", "pip", "install", "-q", "--python=env", *files)
+                session.run("uv", "run", "--no-project", "--python=env", check, adapter)

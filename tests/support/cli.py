@@ -1,0 +1,28 @@
+"""Run the `spanloom` command in this process."""
+
+import contextlib
+import io
+import json
+from dataclasses import dataclass
+
+from spanloom._cli.main import run
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+def cli(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = run([str(argument) for argument in arguments])
+    return Result(status, out.getvalue(), err.getvalue())
+
+
+def cli_json(*arguments):
+    result = cli(*arguments, "--json")
+    assert result.status == 0, result.err
+    return json.loads(result.out)

@@ -1,0 +1,31 @@
+"""Run a program in a Python process of its own, in the test's folder."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+TESTS = str(Path(__file__).parent.parent)
+
+
+def command(source, name="program.py"):
+    Path(name).write_text(textwrap.dedent(source))
+    return [sys.executable, name]
+
+
+def environment(**extra):
+    paths = [extra.pop("PYTHONPATH", ""), TESTS]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
+
+
+def run_program(source, *arguments, check=True, **env):
+    done = subprocess.run(
+        [*command(source), *map(str, arguments)],
+        env=environment(**env),
+        capture_output=True,
+        text=True,
+        timeout=150,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
