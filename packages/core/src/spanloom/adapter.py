@@ -1,6 +1,7 @@
 """What an adapter needs to turn a framework's callbacks into spans."""
 
 from spanloom._plugins.registry import extensions
+from spanloom._prices.refusals import was_refused
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import register_outcome, status_of
@@ -28,4 +29,5 @@ __all__ = [
     "snapshot",
     "status_of",
     "warn_once",
+    "was_refused",
 ]

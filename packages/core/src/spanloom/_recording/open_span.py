@@ -235,12 +235,14 @@ class OpenSpan:
         model: str | None = None,
         usage: Usage | None = None,
         billing: Billing | None = None,
+        duration_ms: float | None = None,
     ) -> None:
         """End the span; a second call does nothing. The status follows from `error` if not given.
 
         `name`, `input` and `model` replace those of the start; `attrs` and `details` add to them.
+        `duration_ms` is for a span whose outcome became clear only after its end.
         """
-        duration_ms = self.elapsed_ms
+        duration_ms = self.elapsed_ms if duration_ms is None else duration_ms
         self.ended = True
         if self.parent is None:
             self._state.ended = True
