@@ -1,6 +1,14 @@
 """What a plug-in's command needs in order to behave like the built-in ones."""
 
-from spanloom._cli.options import JsonOption, RunArgument, UriOption
+from spanloom._cli.options import JsonOption, RunArgument, UriOption, read_runs
 from spanloom._cli.terminal import print_json, print_line, print_table
 
-__all__ = ["JsonOption", "RunArgument", "UriOption", "print_json", "print_line", "print_table"]
+__all__ = [
+    "JsonOption",
+    "RunArgument",
+    "UriOption",
+    "print_json",
+    "print_line",
+    "print_table",
+    "read_runs",
+]

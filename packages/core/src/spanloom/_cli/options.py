@@ -10,7 +10,7 @@ import typer
 
 from spanloom._library import finding
 from spanloom._schema.errors import SettingError
-from spanloom._schema.run import RunSummary
+from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store
 
 _RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
@@ -87,3 +87,9 @@ def selection(
         raise SettingError("give a run or filters, not both")
     with finding.opened(named_store(uri)) as store:
         yield store, store.search(wanted) if run is None else [finding.find(store, run)]
+
+
+def read_runs(run: str, uri: str | None) -> list[Run]:
+    """The run that a RUN argument names, or all the runs of a file, newest first."""
+    with selection(run, uri, RunQuery()) as (store, found):
+        return list(finding.load(store, found))

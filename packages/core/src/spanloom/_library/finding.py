@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from spanloom._pipeline.channel import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import uris
 from spanloom._recording import settings
@@ -32,12 +33,13 @@ def _default_source() -> Store | str:
 @contextlib.contextmanager
 def opened(source: Source = None) -> Iterator[Store]:
     """The store, once it holds what this process has recorded."""
-    wait_until_stored(_WAIT_SECONDS)
     source = _default_source() if source is None else source
-    if isinstance(source, Store):
-        yield source
+    target = source if isinstance(source, Store) else uris.normalize(source)
+    wait_until_stored(_WAIT_SECONDS, only=[channel_for(target)])
+    if isinstance(target, Store):
+        yield target
     else:
-        with contextlib.closing(uris.open_store(uris.normalize(source))) as store:
+        with contextlib.closing(uris.open_store(target)) as store:
             yield store
 
 
@@ -48,6 +50,7 @@ def is_file_reference(reference: uris.Location) -> bool:
 
 def existing(location: uris.Location) -> str:
     uri = uris.normalize(location)
+    wait_until_stored(_WAIT_SECONDS, only=[channel_for(uri)])
     if (path := uris.file_of(uri)) and not os.path.exists(path):
         raise RunNotFoundError(f"there is no file {path}")
     return uri
@@ -56,7 +59,6 @@ def existing(location: uris.Location) -> str:
 def locate(reference: uris.Location, source: Source) -> tuple[str, Source]:
     """A file as a reference stands for its newest run."""
     if is_file_reference(reference):
-        wait_until_stored(_WAIT_SECONDS)
         return "last", existing(reference)
     return str(reference), source
 

@@ -2,11 +2,16 @@
 
 import queue
 import time
+from collections.abc import Container
 
 
 class Flush:
-    def __init__(self, timeout: float, close: bool = False) -> None:
+    def __init__(
+        self, timeout: float, close: bool = False, only: Container[object] | None = None
+    ) -> None:
         self.close = close
+        self.only = only
+        """The channels to wait for. None stands for all."""
         self._deadline = time.monotonic() + timeout
         # A SimpleQueue is safe in a signal handler, where apps like to flush.
         self._answers: queue.SimpleQueue[int | bool] = queue.SimpleQueue()

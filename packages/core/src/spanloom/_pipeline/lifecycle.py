@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from msgspec import Struct
 
@@ -65,8 +65,8 @@ def run_ended() -> None:
         wait_until_stored(EXIT_SECONDS)
 
 
-def wait_until_stored(timeout: float) -> bool:
-    return _flush(Flush(timeout))
+def wait_until_stored(timeout: float, only: Container[object] | None = None) -> bool:
+    return _flush(Flush(timeout, only=only))
 
 
 def _flush(request: Flush) -> bool:

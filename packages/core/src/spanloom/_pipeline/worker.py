@@ -164,6 +164,7 @@ class Worker:
     def _pass_on(self, flush: Flush) -> None:
         # A sink that is still stuck at exit cannot be closed.
         channels = [each for each in used_channels() if not (flush.close and each.backlog.events)]
+        channels = [each for each in channels if flush.only is None or each in flush.only]
         flush.expect(len(channels))
         for channel in channels:
             channel.add_flush(flush)

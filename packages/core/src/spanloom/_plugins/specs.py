@@ -26,9 +26,9 @@ class Adapter(Struct, frozen=True, kw_only=True):
     """`attach` is called once this module has been imported."""
     distribution: str
     """The framework's name on the package index."""
-    attach: Callable[..., None]
+    attach: Callable[..., None] = lambda: None
     """Start recording. May be called again. Gets those of its `options` that the user gave."""
-    detach: Callable[[], None]
+    detach: Callable[[], None] = lambda: None
     options: tuple[str, ...] = ()
     """The keyword arguments of `autolog()` that belong to this adapter."""
     requires: tuple[str, ...] = ()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from spanloom._pipeline.channel import channel_for
+from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import adapters
 from spanloom._privacy.policy import Anonymizer
 from spanloom._recording import settings
@@ -27,6 +28,10 @@ class RunOptions:
         self.anonymizer = anonymizer
         self._channels = tuple(map(channel_for, settings.check_sinks(sinks)))
         self._default_sinks = default_sinks
+
+    def flush(self, timeout: float) -> bool:
+        """Wait for these `sinks` alone."""
+        return wait_until_stored(timeout, only=self._channels)
 
     def _wants_default_sinks(self) -> bool:
         if self._default_sinks == "with-autolog":
