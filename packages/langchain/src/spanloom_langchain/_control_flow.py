@@ -1,0 +1,27 @@
+"""LangGraph's exceptions that are no failures. They are known by name: it may not be installed."""
+
+from typing import Any
+
+_STATUSES = {
+    "GraphInterrupt": "paused",
+    "GraphDrained": "cancelled",
+    "NodeCancelledError": "cancelled",
+    "GraphBubbleUp": "ok",
+}
+
+
+def outcome(error: BaseException) -> str | None:
+    for cls in type(error).__mro__:
+        if cls.__name__ in _STATUSES and cls.__module__.startswith("langgraph"):
+            return _STATUSES[cls.__name__]
+    return None
+
+
+def question_of(interrupt: BaseException) -> Any:
+    pending = interrupt.args[0] if interrupt.args else ()
+    asked = [getattr(each, "value", each) for each in pending]
+    return asked[0] if len(asked) == 1 else asked or None
+
+
+def continues_thread(graph_input: object) -> bool:
+    return graph_input is None or type(graph_input).__name__ == "Command"

@@ -1,0 +1,299 @@
+"""The one callback handler."""
+
+import functools
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.outputs import LLMResult
+
+from spanloom import Error, TraceSink
+from spanloom.adapter import (
+    RunOptions,
+    extensions,
+    guarded,
+    open_span,
+    register_outcome,
+    register_resolver,
+    snapshot,
+    status_of,
+)
+from spanloom_langchain import _control_flow, _roles
+from spanloom_langchain._billing import Request, bill_of, bill_of_failure
+from spanloom_langchain._messages import TOOL_SCHEMAS, parts_of, text_message, with_messages
+from spanloom_langchain._runs import ChainRun, current_span, runs
+
+__all__ = ["ChainRun", "SpanloomCallbackHandler"]
+
+_FIRST_TOKEN = "time_to_first_token_ms"
+_FRAMEWORK_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_", "thread_id", "versions")
+_FRAMEWORK_TAGS = ("seq:", "graph:", "map:", "langsmith:", "branch:", "condition:")
+_NOT_SETTINGS = ("tools", "_type", "model", "model_name", "stream")
+
+register_resolver(current_span)
+register_outcome(_control_flow.outcome)
+_anonymizing: "weakref.WeakSet[SpanloomCallbackHandler]" = weakref.WeakSet()
+
+
+@functools.cache
+def _extensions() -> list[Callable[[ChainRun], None]]:
+    return list(map(guarded, extensions("langchain")))
+
+
+class SpanloomCallbackHandler(BaseCallbackHandler):
+    """Records the invocations that it is passed to, sync or async, any number at once.
+
+    `orchestrator` names the main agent. `sinks` replaces the process-wide sinks, and
+    `anonymizer` runs before the process-wide one.
+    """
+
+    run_inline = True
+
+    def __init__(
+        self,
+        *,
+        orchestrator: str | None = None,
+        anonymizer: Callable[[Any], Any] | None = None,
+        sinks: Iterable[TraceSink | str | os.PathLike[str]] | None = None,
+        show_plumbing: bool = False,
+        options: RunOptions | None = None,
+    ) -> None:
+        self._orchestrator = orchestrator
+        self._show_plumbing = show_plumbing
+        self._starts_runs = True
+        self._options: RunOptions | None = options or RunOptions(
+            sinks=() if sinks is None else sinks,
+            default_sinks="always" if sinks is None else "never",
+            anonymizer=anonymizer,
+        )
+        if anonymizer is not None:
+            _anonymizing.add(self)
+
+    def __deepcopy__(self, memo: object) -> "SpanloomCallbackHandler":
+        return self
+
+    def _begin(self, kind: str, serialized: Any, run_id: UUID, given: Any) -> ChainRun | None:
+        """None if there is nothing more to do for this start."""
+        if (known := runs.get(run_id)) is not None and not known._ended:
+            self._join(known)
+            return None
+        parent = ChainRun.find(given.get("parent_run_id"))
+        if parent is None and not self._starts_runs:
+            return None
+        name = given.get("name") or (serialized or {}).get("name") or kind
+        run = ChainRun(
+            kind, str(name), parent, given.get("tags") or [], given.get("metadata") or {}
+        )
+        run._handlers = (self,)
+        runs[run_id] = run
+        return run
+
+    def _join(self, run: ChainRun) -> None:
+        """Another handler has recorded this start already."""
+        run._handlers += (self,)
+        if self._options is None or not run.is_first_for(self):
+            return
+        if run._span is None:
+            self._open(run, None)
+        else:
+            run._span.apply(self._options)
+        if self._orchestrator and run.attrs.get("main"):
+            run.name = run._agent = self._orchestrator
+
+    def _open(self, run: ChainRun, given: Any, details: Any = None, model: Any = None) -> None:
+        is_own_root = self._options is not None and run.is_first_for(self)
+        if run.hidden and not (self._show_plumbing or is_own_root):
+            return
+        tags = None
+        if run.parent is None:
+            tags = [tag for tag in run.tags if not tag.startswith(_FRAMEWORK_TAGS)] or None
+        if own := _own_metadata(run):
+            details = (details or {}) | {"metadata": own}
+        # A handler further on may yet bring an anonymizer, so the start goes without content.
+        if _anonymizing and self not in _anonymizing:
+            run._held_input, given, details = (snapshot(given), snapshot(details)), None, None
+        run._span = run._anchor = open_span(
+            run.kind,
+            run.name,
+            parent=run._anchor,
+            input=given,
+            attrs=run.attrs,
+            details=details,
+            model=model,
+            session_id=None if run.kind == "node" else run.metadata.get("thread_id"),
+            tags=tags,
+            options=self._options,
+        )
+        if run.kind == "agent" or run._agent is None:
+            run._agent = run.name
+
+    def _close(self, run_id: UUID, **outcome: Any) -> None:
+        if (run := runs.get(run_id)) is None or run._ended:
+            return
+        run._ended = True
+        if isinstance(error := outcome.get("error"), BaseException):
+            run.paused = status_of(error) == "paused"
+            if run.paused:
+                outcome["details"] = {"question": _control_flow.question_of(error)}
+        elif run.paused and "langgraph_node" in run.metadata:
+            # Within a graph a pause travels as an exception, so the app's code has caught it.
+            run.paused = False
+        elif run.paused:
+            outcome["status"] = "paused"
+        if run.parent and (run.paused or _roles.is_top_graph(run)):
+            run.parent.paused = run.paused
+        if run._span is not None:
+            if run._held_input:
+                outcome["input"] = outcome.get("input") or run._held_input[0]
+                outcome["details"] = (run._held_input[1] or {}) | outcome.get("details", {})
+            run._span.end(name=run.name, attrs=run.end_attrs, **outcome)
+        run._request = run._held_input = None
+
+    @guarded
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **given: Any) -> None:
+        if run := self._begin("chain", serialized, run_id, given):
+            _roles.classify_chain(run, self._orchestrator)
+            for extend in _extensions():
+                extend(run)
+            self._open(run, inputs if run.kind == "node" or run.hidden else with_messages(inputs))
+            if run._span is not None and _roles.is_top_graph(run):
+                thread = run.metadata.get("thread_id", run_id)
+                resumed = _control_flow.continues_thread(inputs)
+                run._span.join_thread(f"langgraph {thread}", resumed=resumed)
+
+    @guarded
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **given: Any) -> None:
+        # A streamed chain knows its input only at the end.
+        self._close(run_id, output=outputs, input=given.get("inputs"))
+
+    @guarded
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
+        self._close(run_id, error=error, input=given.get("inputs"))
+
+    @guarded
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **given: Any
+    ) -> None:
+        if run := self._begin("model", serialized, run_id, given):
+            self._open_model(run, messages[0], messages[0], given)
+
+    @guarded
+    def on_llm_start(
+        self, serialized: Any, prompts: list[str], *, run_id: UUID, **given: Any
+    ) -> None:
+        if run := self._begin("model", serialized, run_id, given):
+            self._open_model(run, [text_message("user", each) for each in prompts], [], given)
+
+    def _open_model(self, run: ChainRun, shown: Any, sent: list[BaseMessage], given: Any) -> None:
+        settings = given.get("invocation_params") or {}
+        model = run.metadata.get("ls_model_name")
+        model = model if isinstance(model, str) and model else None
+        run.name = model or run.name
+        provider = run.metadata.get("ls_provider")
+        run._request = Request(provider, model, settings, sent, given.get("batch_size") or 1)
+        details: dict[str, Any] = {
+            "settings": {
+                k: v for k, v in settings.items() if v is not None and k not in _NOT_SETTINGS
+            }
+        }
+        if isinstance(tools := settings.get("tools"), list | tuple):
+            details["tools"] = TOOL_SCHEMAS.wrap(tools)
+        self._open(run, shown, details, model)
+
+    @guarded
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **given: Any) -> None:
+        run = runs.get(run_id)
+        if run and run._span and _FIRST_TOKEN not in run.end_attrs:
+            run.end_attrs[_FIRST_TOKEN] = run._span.elapsed_ms
+
+    @guarded
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **given: Any) -> None:
+        if (run := runs.get(run_id)) and run._request:
+            if reason := _finish_reason(response):
+                run.end_attrs["finish_reason"] = reason
+            bill = guarded(bill_of)(run._request, response)
+            self._close(run_id, output=_replies(response), **(bill._asdict() if bill else {}))
+
+    @guarded
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
+        if (run := runs.get(run_id)) and run._request:
+            streamed = _FIRST_TOKEN in run.end_attrs
+            partial = _replies(given["response"]) if streamed and "response" in given else None
+            bill = bill_of_failure(run._request, error, streamed)
+            self._close(run_id, error=error, output=partial, **bill._asdict())
+
+    @guarded
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **given: Any) -> None:
+        if run := self._begin("tool", serialized, run_id, given):
+            arguments = input_str if given.get("inputs") is None else given["inputs"]
+            if call_id := given.get("tool_call_id"):
+                run.attrs["call_id"] = call_id
+            _roles.classify_tool(run, arguments)
+            self._open(run, arguments)
+
+    @guarded
+    def on_tool_end(self, output: Any, *, run_id: UUID, **given: Any) -> None:
+        if not isinstance(output, ToolMessage):
+            self._close(run_id, output=output)
+            return
+        self._close(
+            run_id,
+            output=output.content if isinstance(output.content, str) else parts_of(output.content),
+            error=Error("ToolError", str(output.text)) if output.status == "error" else None,
+            details={} if output.artifact is None else {"artifact": output.artifact},
+        )
+
+    @guarded
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
+        self._close(run_id, error=error)
+
+    @guarded
+    def on_retriever_start(
+        self, serialized: Any, query: str, *, run_id: UUID, **given: Any
+    ) -> None:
+        if run := self._begin("retriever", serialized, run_id, given):
+            self._open(run, query)
+
+    @guarded
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **given: Any) -> None:
+        self._close(run_id, output=documents)
+
+    @guarded
+    def on_retriever_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
+        self._close(run_id, error=error)
+
+    @guarded
+    def on_custom_event(self, name: str, data: Any, *, run_id: UUID, **given: Any) -> None:
+        if (run := runs.get(run_id)) and run._anchor and run._handlers[0] is self:
+            run._anchor.mark(name, data if isinstance(data, dict) else {"data": data}, actor="app")
+
+
+def _own_metadata(run: ChainRun) -> dict[str, Any]:
+    """What the app added at this run, and not what it inherits."""
+    inherited = run.parent.metadata if run.parent else {}
+    return {
+        key: run.metadata[key]
+        for key in run.metadata.keys() - inherited.keys()
+        if not str(key).startswith(_FRAMEWORK_METADATA)
+    }
+
+
+def _replies(result: LLMResult) -> list[Any]:
+    return [
+        getattr(each, "message", None) or text_message("assistant", each.text)
+        for generations in result.generations
+        for each in generations
+    ]
+
+
+def _finish_reason(result: LLMResult) -> Any:
+    for first in result.generations[0][:1] if result.generations else ():
+        reply = getattr(getattr(first, "message", None), "response_metadata", {})
+        return reply.get("normalized_finish_reason") or (first.generation_info or {}).get(
+            "finish_reason"
+        )
+    return None

@@ -1,0 +1,64 @@
+"""What is known of LangChain's runs, shared by all handlers so that none is recorded twice."""
+
+import weakref
+from typing import Any
+from uuid import UUID
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from spanloom.adapter import OpenSpan
+
+
+class ChainRun:
+    """A LangChain run that is starting.
+
+    An extension is a function of one of these. It may change `kind`, `name`, `attrs` and
+    `hidden`, add to `end_attrs` until the run ends, and keep what it likes in `memo`.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        parent: "ChainRun | None",
+        tags: list[str],
+        metadata: dict[str, Any],
+    ) -> None:
+        self.kind = kind
+        self.name = name
+        self.parent = parent
+        self.tags = tags
+        self.metadata = metadata
+        self.hidden = False
+        self.attrs: dict[str, Any] = {}
+        self.end_attrs: dict[str, Any] = {}
+        self.memo: dict[Any, Any] = {}
+        self.paused = False
+        """Set this to end the run as paused, although LangChain reports a normal end."""
+        self._span: OpenSpan | None = None
+        self._anchor: OpenSpan | None = parent._anchor if parent else None
+        self._agent: str | None = parent._agent if parent else None
+        self._request: Any = None
+        self._held_input: Any = None
+        self._ended = False
+        self._handlers: tuple[object, ...] = ()
+
+    @staticmethod
+    def find(run_id: UUID | None) -> "ChainRun | None":
+        """The run with this id of LangChain's, if a handler has seen it."""
+        return runs.get(run_id) if run_id else None
+
+    def is_first_for(self, handler: object) -> bool:
+        """Whether this run, and not one above it, is where an explicit handler was passed."""
+        return self.parent is None or handler not in self.parent._handlers
+
+
+# LangChain holds a run's id for as long as the run can report anything, and no longer.
+runs: "weakref.WeakKeyDictionary[UUID, ChainRun]" = weakref.WeakKeyDictionary()
+
+
+def current_span() -> OpenSpan | None:
+    config = var_child_runnable_config.get()
+    run_id = config and getattr(config.get("callbacks"), "parent_run_id", None)
+    run = runs.get(run_id) if run_id else None
+    return run._anchor if run else None

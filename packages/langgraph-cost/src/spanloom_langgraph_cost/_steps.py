@@ -1,0 +1,111 @@
+"""A run as a table of node executions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spanloom import Run, Span
+from spanloom.reports import Tree, owners, totals
+
+
+@dataclass(frozen=True)
+class Step:
+    """One execution of a node. A figure that is not known is None.
+
+    Tokens and `cost` count the node's own model calls, so the steps add up to the run.
+    `inclusive_cost` adds those of the nodes inside it.
+    """
+
+    node: str
+    step: int | None
+    attempt: int
+    status: str
+    latency_ms: float | None
+    calls: int
+    tokens_in: int | None
+    tokens_out: int | None
+    cost: float | None
+    cost_complete: bool
+    inclusive_cost: float | None
+    inclusive_cost_complete: bool
+    span_id: str
+
+
+@dataclass(frozen=True)
+class NodeTotal:
+    """All executions of one node. `latency_ms` is the time during which any of them ran."""
+
+    node: str
+    executions: int
+    latency_ms: float | None
+    calls: int
+    tokens_in: int | None
+    tokens_out: int | None
+    cost: float | None
+    cost_complete: bool
+    inclusive_cost: float | None
+    inclusive_cost_complete: bool
+
+
+class Trace:
+    """A run, with its `steps` in start order and its `nodes` dearest first."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        tree = Tree(run.spans)
+        paths = owners(tree, "node")
+        own: defaultdict[str, list[Span]] = defaultdict(list)
+        within: defaultdict[str, list[Span]] = defaultdict(list)
+        for call in (span for span in run.spans if span.kind == "model"):
+            for depth, node in enumerate(s for s in tree.ancestors(call) if s.kind == "node"):
+                within[node.id].append(call)
+                if depth == 0:
+                    own[node.id].append(call)
+
+        def figures(executions: Sequence[Span]) -> dict[str, Any]:
+            direct = totals(call for each in executions for call in own[each.id])
+            inclusive = totals(call for each in executions for call in within[each.id])
+            return {
+                "node": paths[executions[0].id] or "",
+                "latency_ms": _busy_ms(executions),
+                "calls": direct.calls,
+                "tokens_in": direct.usage.input_tokens if direct.usage else None,
+                "tokens_out": direct.usage.output_tokens if direct.usage else None,
+                "cost": direct.cost_usd,
+                "cost_complete": direct.cost_complete,
+                "inclusive_cost": inclusive.cost_usd,
+                "inclusive_cost_complete": inclusive.cost_complete,
+            }
+
+        self.steps: list[Step] = []
+        by_path: defaultdict[str | None, list[Span]] = defaultdict(list)
+        for span in (span for span in run.spans if span.kind == "node"):
+            by_path[paths[span.id]].append(span)
+            self.steps.append(
+                Step(
+                    step=span.attrs.get("step"),
+                    attempt=span.attrs.get("attempt", 1),
+                    status=span.status,
+                    span_id=span.id,
+                    **figures([span]),
+                )
+            )
+        self.nodes = sorted(
+            (NodeTotal(executions=len(spans), **figures(spans)) for spans in by_path.values()),
+            key=lambda total: -(total.cost or 0),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Trace of run {self.run.id}: {self.run.status}, {len(self.steps)} steps>"
+
+
+def _busy_ms(in_start_order: Sequence[Span]) -> float | None:
+    busy = reached = 0.0
+    for span in in_start_order:
+        if span.duration_ms is None:
+            return None
+        start = (span.started_at - in_start_order[0].started_at).total_seconds() * 1000
+        busy += max(start + span.duration_ms - max(start, reached), 0)
+        reached = max(reached, start + span.duration_ms)
+    return round(busy, 3)

@@ -1,0 +1,43 @@
+"""The entry point. Nothing here imports the SDK before the app does."""
+
+from spanloom.hooks import Adapter, hookimpl
+
+
+def _attach(keep_openai_exporter: bool | None = None) -> None:
+    from spanloom_openai_agents._registration import attach
+
+    attach(keep_openai_exporter)
+
+
+def _detach() -> None:
+    from spanloom_openai_agents._registration import processor
+
+    processor.starts_runs = False
+
+
+def _diagnose() -> str | None:
+    from spanloom_openai_agents._registration import diagnose
+
+    return diagnose()
+
+
+def _demo() -> None:
+    from spanloom_openai_agents._demo import run
+
+    run()
+
+
+@hookimpl
+def spanloom_adapters() -> list[Adapter]:
+    return [
+        Adapter(
+            name="openai-agents",
+            module="agents",
+            distribution="openai-agents",
+            attach=_attach,
+            detach=_detach,
+            options=("keep_openai_exporter",),
+            diagnose=_diagnose,
+            demo=_demo,
+        )
+    ]

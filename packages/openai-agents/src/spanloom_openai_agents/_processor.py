@@ -1,0 +1,122 @@
+"""Translate the SDK's traces and spans."""
+
+import weakref
+from typing import Any
+
+from agents.tracing import (
+    FunctionSpanData,
+    Span,
+    Trace,
+    TracingProcessor,
+    get_current_span,
+    get_current_trace,
+)
+
+import spanloom
+from spanloom.adapter import OpenSpan, guarded, open_span, register_outcome, register_resolver
+from spanloom_openai_agents._endings import end_root, end_step
+from spanloom_openai_agents._outcomes import tripwire_status
+from spanloom_openai_agents._state import Root, Step
+
+_KINDS = {
+    "agent": "agent",
+    "function": "tool",
+    "generation": "model",
+    "response": "model",
+    "transcription": "model",
+    "speech": "model",
+    "speech_group": "chain",
+    "handoff": "handoff",
+    "guardrail": "guardrail",
+}
+_FOLDED = ("task", "turn")
+_NAMES = {"mcp_tools": "list MCP tools", "response": "model call"}
+
+
+class Processor(TracingProcessor):
+    def __init__(self) -> None:
+        self.starts_runs = False
+        # A step lives as long as the SDK holds its span or trace, and is found by that one's id.
+        self._held: weakref.WeakKeyDictionary[object, Step] = weakref.WeakKeyDictionary()
+        self._by_id: weakref.WeakValueDictionary[str, Step] = weakref.WeakValueDictionary()
+        register_resolver(self._current_span)
+        register_outcome(tripwire_status)
+
+    def _current_span(self) -> OpenSpan | None:
+        for current in (get_current_span, get_current_trace):
+            if (found := current()) is not None and (step := self._held.get(found)):
+                return step.anchor
+        return None
+
+    def _open_root(self, trace: Trace, reattached: bool) -> Root:
+        metadata = getattr(trace, "metadata", None)
+        span = open_span(
+            "chain",
+            trace.name,
+            session_id=getattr(trace, "group_id", None),
+            details={"metadata": metadata} if metadata else None,
+        )
+        root = self._held[trace] = self._by_id[trace.trace_id] = Root(
+            span, trace.trace_id, reattached
+        )
+        return root
+
+    def _root_for(self, span: Span[Any]) -> Step | None:
+        # Two traces may share an id, so the current one is asked first.
+        trace = get_current_trace()
+        is_current = trace is not None and trace.trace_id == span.trace_id
+        root = self._held.get(trace) if is_current else self._by_id.get(span.trace_id)
+        if trace and is_current and self.starts_runs:
+            if root is None or (isinstance(root, Root) and root.reattached and root.ended):
+                return self._open_root(trace, reattached=True)
+        return root
+
+    @guarded
+    def on_trace_start(self, trace: Trace) -> None:
+        if self.starts_runs:
+            self._open_root(trace, reattached=False)
+
+    @guarded
+    def on_trace_end(self, trace: Trace) -> None:
+        if isinstance(root := self._held.get(trace), Root):
+            end_root(root)
+
+    @guarded
+    def on_span_start(self, span: Span[Any]) -> None:
+        parent = self._by_id.get(span.parent_id or "") or self._root_for(span)
+        if parent is None:
+            return
+        data = span.span_data
+        invocation = parent.invocation_for(data.type)
+        kind = _KINDS.get(data.type, "custom")
+        if kind == "model":
+            invocation.model_started()
+        elif kind == "tool" and not invocation.has_called_model:
+            invocation.resumed = True
+        opened = None
+        if data.type not in _FOLDED:
+            model = getattr(data, "model", None)
+            name = getattr(data, "name", None) or model or _NAMES.get(data.type, data.type)
+            opened = open_span(kind, name, parent=parent.anchor, model=model)
+        self._held[span] = self._by_id[span.span_id] = Step(data.type, parent, opened, invocation)
+
+    @guarded
+    def on_function_tool_call_id(self, span: Span[FunctionSpanData], call_id: str) -> None:
+        if step := self._held.get(span):
+            step.attrs["call_id"] = call_id
+
+    @guarded
+    def on_span_end(self, span: Span[Any]) -> None:
+        if (step := self._held.get(span)) is None:
+            return
+        end_step(step, span)
+        root = step.parent
+        if isinstance(root, Root) and root.reattached and not root.handing_off:
+            if step.type in ("task", "agent") or root.last is None:
+                end_root(root)
+
+    def shutdown(self) -> None:
+        """Spanloom finishes its own queue at exit."""
+
+    def force_flush(self) -> None:
+        spanloom.flush()

@@ -1,0 +1,126 @@
+"""What is remembered while the SDK's spans are open."""
+
+import sys
+from typing import Any
+
+from spanloom.adapter import OpenSpan
+from spanloom_openai_agents._messages import MESSAGES
+from spanloom_openai_agents._model_calls import ModelCall, field
+from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
+
+_MAY_BE_PAUSED = (
+    "The run ended on a tool, and may be waiting for approval: with "
+    "trace_include_sensitive_data off, the SDK does not say"
+)
+
+
+class Invocation:
+    """One call of the Runner."""
+
+    def __init__(self) -> None:
+        self.shows_content = False
+        self.has_called_model = False
+        self.resumed = False
+        self.question: Any = None
+        self.answer: Any = None
+        self.failure: Outcome | None = None
+        """What a streamed run's reader will be told."""
+        self.hint: str | None = None
+        self.asked: Any = None
+        """What a human has to approve."""
+        self._undecided: list[tuple[OpenSpan, dict[str, Any]]] = []
+
+    def model_started(self) -> None:
+        self._settle("ok")
+        self.has_called_model, self.hint, self.asked = True, None, None
+
+    def model_ended(self, call: ModelCall) -> None:
+        self.shows_content |= call.conversation is not None
+        if self.question is None and call.conversation:
+            said = [item for item in call.conversation if field(item, "role") == "user"]
+            self.question = MESSAGES.wrap(said[-1:])
+        self.answer = call.reply and MESSAGES.wrap(call.reply)
+        for item in call.reply or ():
+            if field(item, "type") == "mcp_approval_request":
+                self.asked = {"tool": field(item, "name"), "arguments": field(item, "arguments")}
+
+    def tool_ended(self, span: OpenSpan, ending: dict[str, Any], withheld: bool) -> None:
+        """A tool that waits for approval looks like one that returned None, until the run ends."""
+        if withheld or ending["output"] is not None:
+            self.answer, self.hint = ending["output"], _MAY_BE_PAUSED if withheld else None
+            span.end(**ending)
+        else:
+            self._undecided.append((span, ending | {"duration_ms": span.elapsed_ms}))
+
+    def conclude(self, outcome: Outcome) -> Outcome:
+        """The outcome of an agent, given how its span ended. A handoff has settled its tools."""
+        if outcome.status != "ok":
+            self._settle("ok")
+            return outcome
+        self._settle("paused")
+        return OK if self.asked is None else PAUSED
+
+    def handed_off(self) -> None:
+        self._settle("ok")
+
+    def _settle(self, status: str) -> None:
+        while self._undecided:
+            span, ending = self._undecided.pop()
+            if status == "paused":
+                self.asked = {"tool": span.name, "arguments": ending["input"]}
+                ending["details"] = {"question": self.asked}
+            span.end(**ending, status=status)
+
+
+class Step:
+    """One of the SDK's traces or spans. `span` is None for one that is folded away."""
+
+    def __init__(
+        self, type: str, parent: "Step | None", span: OpenSpan | None, invocation: Invocation
+    ) -> None:
+        self.type = type
+        self.parent = parent
+        self.span = span
+        self.anchor: OpenSpan | None = span or (parent.anchor if parent else None)
+        self.invocation = invocation
+        self.attrs: dict[str, Any] = {}
+        self.handing_off: Invocation | None = None
+        """Set between a handoff and the start of its target, which is this step's next child."""
+        # What began in an `except` block sees that block's exception at its end, too.
+        self._stale = sys.exception()
+
+    def escaping(self) -> BaseException | None:
+        """The exception that is on its way out through this step, if any."""
+        error, stale, self._stale = sys.exception(), self._stale, None
+        return None if error is stale else error
+
+    def invocation_for(self, child_type: str) -> Invocation:
+        """Without task spans, an invocation begins with an agent that nobody handed off to."""
+        if child_type == "agent" and self.handing_off:
+            invocation, self.handing_off = self.handing_off, None
+            return invocation
+        if child_type == "task" or (child_type == "agent" and self.type != "task"):
+            return self.begin_invocation()
+        return self.invocation
+
+    def begin_invocation(self) -> Invocation:
+        return Invocation()
+
+
+class Root(Step):
+    """A trace. A resumed one reports no start or end, so its invocation's stand in."""
+
+    def __init__(self, span: OpenSpan, trace_id: str, reattached: bool) -> None:
+        super().__init__("trace", None, span, Invocation())
+        self.trace_id = trace_id
+        self.reattached = reattached
+        self.ended = False
+        self.first: Invocation | None = None
+        self.last: Invocation | None = None
+        self.waiting = 0
+        """Invocations that paused, less those that resumed."""
+
+    def begin_invocation(self) -> Invocation:
+        self.last = Invocation()
+        self.first = self.first or self.last
+        return self.last
