@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from spanloom._pipeline.channel import channel_for
+from spanloom._pipeline.channels import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import uris
 from spanloom._recording import settings

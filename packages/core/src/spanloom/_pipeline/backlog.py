@@ -7,7 +7,7 @@ from msgspec import Struct
 from spanloom._schema.events import Event
 
 _BATCH_BYTES = 4_000_000
-_STRIKES = 3
+_STRIKES = 5
 
 
 class Batch(Struct, eq=False):
@@ -40,7 +40,9 @@ class Backlog:
     def holds_up_to(self, number: int) -> bool:
         return any(batch.number <= number for batch in self._batches)
 
-    def take(self) -> Batch:
+    def take(self) -> Batch | None:
+        if not self._batches:
+            return None
         batch = self._batches.popleft()
         size = sum(size for _, size in batch.items)
         while self._batches and size < _BATCH_BYTES:

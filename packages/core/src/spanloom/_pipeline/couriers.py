@@ -6,9 +6,10 @@ import time
 
 from spanloom._pipeline.channel import Channel
 from spanloom._pipeline.threads import start_thread
-from spanloom._safety.guard import guard
+from spanloom._safety.guard import guard, warn_once
 
 MAX_COURIERS = 8
+MAX_FAILING = 100
 
 
 class Couriers:
@@ -16,16 +17,18 @@ class Couriers:
         self._changed = threading.Condition()
         self._waiting: dict[Channel, None] = {}
         self._serving: set[Channel] = set()
+        self._failing: dict[Channel, None] = {}
         self._hired = 0
 
     def hire(self) -> None:
-        start_thread("spanloom-courier", self._serve)
-        self._hired += 1
+        with self._changed:
+            start_thread("spanloom-courier", self._serve)
+            self._hired += 1
 
     def call(self, channel: Channel) -> None:
         with self._changed:
             self._waiting[channel] = None
-            if self._hired < min(len(self._serving.union(self._waiting)), MAX_COURIERS):
+            if self._hired < MAX_COURIERS and self._hired < len(self._serving | {*self._waiting}):
                 # No thread can start once Python is exiting. Those that we have will do.
                 with contextlib.suppress(RuntimeError):
                     self.hire()
@@ -40,8 +43,21 @@ class Couriers:
             channel.deliver()
         with self._changed:
             self._serving.discard(channel)
-            if channel.has_work:
+            if has_work := channel.has_work:
                 self._waiting[channel] = None
+                self._changed.notify_all()
+            if has_work and channel.failure:
+                self._failing[channel] = None
+            else:
+                self._failing.pop(channel, None)
+            if len(self._failing) > MAX_FAILING:
+                self._give_up(next(iter(self._failing)))
+
+    def _give_up(self, channel: Channel) -> None:
+        """With a sink for each run, an outage would otherwise take memory without end."""
+        del self._failing[channel]
+        channel.abandon()
+        warn_once(f"over {MAX_FAILING} sinks are failing, so the events of the oldest are dropped")
 
     def _next(self) -> Channel:
         with self._changed:

@@ -10,14 +10,14 @@ from collections.abc import Callable, Container
 
 from msgspec import Struct
 
-from spanloom._pipeline.channel import used_channels
+from spanloom._pipeline.channels import used_channels
 from spanloom._pipeline.flushing import Flush
 from spanloom._pipeline.records import Record
-from spanloom._pipeline.threads import muted
 from spanloom._pipeline.worker import Worker
 from spanloom._plugins.adapters import warn_of_obstacles
 from spanloom._safety.forking import in_forked_child
 from spanloom._safety.guard import counts, guard, warn
+from spanloom._safety.muting import muted
 
 EXIT_SECONDS = 5.0
 LONGEST_EXIT_SECONDS = 45.0
@@ -50,13 +50,19 @@ def stats() -> Stats:
 
 def submit(record: Record) -> None:
     _worker.submit(record)
-    # A multiprocessing child ends without running `atexit`.
-    if (
-        not _worker.started
-        and _worker.start()
-        and (util := sys.modules.get("multiprocessing.util"))
-    ):
-        util.Finalize(None, _finish, exitpriority=-100)
+    if not _worker.started and _worker.start():
+        _finish_with_multiprocessing()
+
+
+def _finish_with_multiprocessing() -> None:
+    """Its children end without running `atexit`, and forget what they registered on import."""
+    if util := sys.modules.get("multiprocessing.util"):
+
+        def register(worker: Worker) -> None:
+            util.Finalize(None, _finish, exitpriority=-100)
+
+        register(_worker)
+        util.register_after_fork(_worker, register)
 
 
 def run_ended() -> None:
@@ -70,10 +76,11 @@ def wait_until_stored(timeout: float, only: Container[object] | None = None) -> 
 
 
 def _flush(request: Flush) -> bool:
-    if not _worker.started:
+    if not _worker.used:
         return True
     # A sink that flushes would wait for itself.
-    if muted.get() and threading.current_thread().name.startswith("spanloom-"):
+    is_ours = muted.get() and threading.current_thread().name.startswith("spanloom-")
+    if is_ours or sys.is_finalizing():
         return False
     _worker.submit_flush(request)
     return request.wait()
@@ -82,15 +89,16 @@ def _flush(request: Flush) -> bool:
 def flush(timeout: float | None = 10.0) -> bool:
     """Wait until everything recorded so far is stored.
 
-    False if `timeout` seconds pass first, or if events were dropped since the last call.
+    False if `timeout` seconds pass first, or if anything was dropped since the last call.
     """
     global _dropped_at_last_flush
     warn_of_obstacles()
     with guard("flush"):
         limit = math.inf if timeout is None else timeout
         stored = wait_until_stored(min(limit, threading.TIMEOUT_MAX / 2))
-        before, _dropped_at_last_flush = _dropped_at_last_flush, counts["dropped_events"]
-        return stored and _dropped_at_last_flush <= before
+        dropped = counts["dropped_events"] + counts["dropped_contents"]
+        before, _dropped_at_last_flush = _dropped_at_last_flush, dropped
+        return stored and dropped <= before
     return False
 
 
@@ -103,28 +111,34 @@ def _finish() -> None:
         for action in before_exit:
             action()
         _exited = True
-        _wait_while_worthwhile()
-        _close_sinks()
+        try:
+            _wait_while_worthwhile()
+        finally:
+            _warn_of_what_is_left()
+        _flush(Flush(EXIT_SECONDS / 2, close=True))
 
 
 def _wait_while_worthwhile() -> None:
     give_up = time.monotonic() + LONGEST_EXIT_SECONDS
     while time.monotonic() < give_up:
         delivered, request = counts["delivered_events"], Flush(EXIT_SECONDS)
-        if _flush(request):
+        if _flush(request) or request.remaining:
             return
-        moved = not request.reached_channels or counts["delivered_events"] > delivered
+        is_preparing = _worker.started and not request.reached_channels
         is_locked = any(each.is_locked for each in used_channels())
-        if request.remaining or not (moved or is_locked):
+        if not (is_preparing or is_locked or counts["delivered_events"] > delivered):
             return
 
 
-def _close_sinks() -> None:
+def _warn_of_what_is_left() -> None:
+    if _worker.queued_bytes > 0:
+        warn("the last events were not stored: the process ended before they were masked")
     for channel in used_channels():
-        if channel.backlog.events and not channel.has_warned:
-            why = "stayed locked" if channel.is_locked else "did not answer in time"
-            warn(f"{channel.backlog.events} events were not stored: {channel.name} {why}")
-    _flush(Flush(EXIT_SECONDS / 2, close=True))
+        # The user has been told of a store that needs mending.
+        if channel.unstored and not channel.needs_mending:
+            why = "kept failing" if channel.failure else "did not answer in time"
+            why = "stayed locked" if channel.is_locked else why
+            warn(f"{channel.unstored} events were not stored: {channel.name} {why}")
 
 
 def _start_afresh() -> None:

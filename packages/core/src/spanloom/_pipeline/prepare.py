@@ -12,6 +12,7 @@ from spanloom._plugins.registry import collect
 from spanloom._plugins.specs import Processor
 from spanloom._prices.quote import how_to_price, priced, quote
 from spanloom._privacy.cleaner import Cleaner
+from spanloom._privacy.policy import Policy
 from spanloom._runs.liveness import describe
 from spanloom._safety.guard import counts, guard, warn, warn_once
 from spanloom._schema.events import Event, Mark, RunInfo, SpanEnd, SpanStart, Thread
@@ -24,7 +25,7 @@ _AGENT_ATTRS = frozenset({"from", "to", "handoffs"})
 
 
 def prepare(record: Record) -> list[tuple[LiveRun, Event]]:
-    cleaner = Cleaner(record.scope.policy, functools.partial(_anonymizer_failed, record.runs[0]))
+    cleaner = _cleaner(record, record.scope.policy)
     events: list[tuple[LiveRun, Event]]
     if isinstance(record, MarkRecord):
         events = [(run, _mark(record, run, cleaner)) for run in record.runs]
@@ -33,10 +34,14 @@ def prepare(record: Record) -> list[tuple[LiveRun, Event]]:
         if span.kind == "model" and record.overrides is not None:
             span = _price(span, record)
         cls = SpanStart if record.overrides is None else SpanEnd
-        events = [(run, _span_event(cls, span, run, cleaner)) for run in record.runs]
+        events = [(run, _span_event(cls, span, run, record)) for run in record.runs]
     for processor in _processors():
         events = [(run, kept) for run, event in events if (kept := _process(processor, event))]
     return events
+
+
+def _cleaner(record: Record, policy: Policy) -> Cleaner:
+    return Cleaner(policy, functools.partial(_anonymizer_failed, record.runs[0]))
 
 
 def _anonymizer_failed(run: LiveRun, how: str) -> None:
@@ -59,8 +64,8 @@ def _clean(record: SpanRecord, cleaner: Cleaner) -> Span:
         attrs = cleaner.payload(record.details) | attrs
 
     known = scope.cleaned_input
-    if known is None or known[0] is not scope.policy or known[1] is not span.input:
-        known = scope.cleaned_input = scope.policy, span.input, cleaner.payload(span.input)
+    if known is None or known[0] is not cleaner.policy or known[1] is not span.input:
+        known = scope.cleaned_input = cleaner.policy, span.input, cleaner.payload(span.input)
     error = to_error(record.caught) if record.caught else span.error
     return structs.replace(
         span,
@@ -92,14 +97,17 @@ def _price(span: Span, record: SpanRecord) -> Span:
     return structs.replace(span, cost_note="the price could not be worked out")
 
 
-def _span_event(
-    cls: type[SpanStart | SpanEnd], span: Span, run: LiveRun, cleaner: Cleaner
-) -> Event:
+def _span_event(cls: type[SpanStart | SpanEnd], span: Span, run: LiveRun, record: Record) -> Event:
     if span.id != run.root_id:
         return cls(run_id=run.id, project=run.project, span=span)
+    # The app's thread sets these after the anonymizers, so they are read before them.
+    session_id, tags = run.session_id, run.tags
+    cleaner = _cleaner(
+        record, functools.reduce(Policy.adding, run.anonymizers, record.scope.policy)
+    )
     info = RunInfo(
-        session_id=run.session_id and cleaner.label(run.session_id),
-        tags=cleaner.payload(run.tags),
+        session_id=session_id and cleaner.label(session_id),
+        tags=cleaner.payload(tags),
         process=describe(os.getpid()),
         threads=tuple(
             # The key is only ever compared, and may be personal.

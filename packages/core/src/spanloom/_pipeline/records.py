@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from spanloom._pipeline.channel import Channel
 from spanloom._prices.overrides import Overrides
-from spanloom._privacy.policy import Policy
+from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._schema.events import Thread
 from spanloom._schema.span import Span
 from spanloom._values.exceptions import Caught
@@ -22,6 +22,8 @@ class LiveRun(Struct, eq=False, weakref=True):
     channels: tuple[Channel, ...]
     session_id: str | None = None
     tags: Any = None
+    anonymizers: tuple[Anonymizer, ...] = ()
+    """Those of the inner spans that gave the session or the tags, which travel with the root."""
     threads: dict[str, Thread] = {}
     open_spans: set[str] = field(default_factory=set)
     anonymizer_failed: bool = False

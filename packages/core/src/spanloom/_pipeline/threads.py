@@ -4,8 +4,7 @@ import contextvars
 import threading
 from collections.abc import Callable
 
-muted = contextvars.ContextVar("spanloom_muted", default=False)
-"""True where nothing is recorded. A sink or anonymizer that calls a model must not feed itself."""
+from spanloom._safety.muting import muted
 
 
 def start_thread(name: str, work: Callable[[], None]) -> None:

@@ -6,6 +6,7 @@ Nothing on the app's side takes a lock: it may be re-entered from a finalizer or
 import contextlib
 import itertools
 import queue
+import sys
 import time
 import weakref
 from collections import defaultdict, deque
@@ -14,7 +15,8 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from spanloom._pipeline import pressure
-from spanloom._pipeline.channel import Channel, used_channels
+from spanloom._pipeline.channel import Channel
+from spanloom._pipeline.channels import used_channels
 from spanloom._pipeline.couriers import Couriers
 from spanloom._pipeline.flushing import Flush
 from spanloom._pipeline.prepare import prepare
@@ -37,6 +39,7 @@ def _ended(record: Record) -> Span | None:
 
 class Worker:
     def __init__(self) -> None:
+        self.used = False
         self.started = False
         self._starts = itertools.count()
         self._queue: deque[Record | Flush] = deque()
@@ -50,7 +53,8 @@ class Worker:
 
     def start(self) -> bool:
         """True for the one call that starts the threads."""
-        if next(self._starts):
+        # A thread that is started while Python is being torn down never runs.
+        if sys.is_finalizing() or next(self._starts):
             return False
         try:
             start_thread("spanloom-worker", self._work)
@@ -58,10 +62,12 @@ class Worker:
             self._starts = itertools.count()
             raise
         self.started = True
-        self._couriers.hire()
+        with contextlib.suppress(RuntimeError):
+            self._couriers.hire()
         return True
 
     def submit(self, record: Record) -> None:
+        self.used = True
         if self.queued_bytes >= pressure.MAX_BYTES and not self._shed(record):
             return
         self.queued_bytes += record.size
@@ -114,8 +120,8 @@ class Worker:
                 self._send(outbox)
                 self._pass_on(item)
                 continue
-            self.queued_bytes -= item.size
             self._prepare(item, outbox)
+            self.queued_bytes -= item.size
             if time.monotonic() > send_by:
                 self._send(outbox)
                 send_by = time.monotonic() + _BATCH_SECONDS
@@ -163,7 +169,7 @@ class Worker:
 
     def _pass_on(self, flush: Flush) -> None:
         # A sink that is still stuck at exit cannot be closed.
-        channels = [each for each in used_channels() if not (flush.close and each.backlog.events)]
+        channels = [e for e in used_channels() if (not e.unstored if flush.close else e.has_work)]
         channels = [each for each in channels if flush.only is None or each in flush.only]
         flush.expect(len(channels))
         for channel in channels:

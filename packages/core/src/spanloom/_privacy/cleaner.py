@@ -36,10 +36,10 @@ def _is_conversation(value: object) -> bool:
 class Cleaner:
     """`on_failure` is told how an anonymizer failed, in words that hold no value."""
 
-    __slots__ = ("_anonymizers", "_on_failure", "_policy", "mask")
+    __slots__ = ("_anonymizers", "_on_failure", "mask", "policy")
 
     def __init__(self, policy: Policy, on_failure: Callable[[str], None]) -> None:
-        self._policy = policy
+        self.policy = policy
         self._anonymizers = policy.anonymizers
         self._on_failure = on_failure
         self.mask = MASKERS[policy.mask_credentials].value
@@ -73,23 +73,23 @@ class Cleaner:
         return _shorten(name) if name in (REDACTED, self.mask(text)) else SUB_AGENT
 
     def error(self, error: Error) -> Error:
-        if not self._policy.capture_content:
+        if not self.policy.capture_content:
             return Error(self.mask(error.type))
         traceback = error.traceback and self.label(error.traceback)
         return Error(self.mask(error.type), self.label(error.message), traceback)
 
     def _state(self, state: dict[str, Any]) -> Any:
         # Messages go one by one, so that a growing conversation is not anonymized over and over.
-        conversations = {key: item for key, item in state.items() if _is_conversation(item)}
-        rest = {key: item for key, item in state.items() if key not in conversations}
-        cleaned = self.mask(self._anonymize(rest)) if rest else {}
-        for key, messages in conversations.items():
-            cleaned[self.label(key)] = [self._message(message) for message in messages]
-        return cleaned
+        talks = {k: list(map(self._message, v)) for k, v in state.items() if _is_conversation(v)}
+        cleaned = self.mask(self._anonymize(state | {key: state[key][-1:] for key in talks}))
+        if all(cleaned.get(key) == messages[-1:] for key, messages in talks.items()):
+            return cleaned | talks
+        # This anonymizer goes by where a value stands, so it must see the whole.
+        return self.mask(self._anonymize(state))
 
     def _message(self, message: Shared) -> Shared:
-        if message.cleaned is None or message.cleaned[0] != self._policy:
-            message.cleaned = self._policy, Shared(self.mask(self._anonymize(message)))
+        if message.cleaned is None or message.cleaned[0] != self.policy:
+            message.cleaned = self.policy, Shared(self.mask(self._anonymize(message)))
         return message.cleaned[1]
 
     def _anonymize(self, value: Any) -> Any:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import Any, Self
 
-from spanloom._pipeline.threads import muted
 from spanloom._privacy.policy import Anonymizer
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
 from spanloom._recording.parents import app_span, current_span, open_span
+from spanloom._safety.muting import muted
 from spanloom._values.snapshot import snapshot
 
 
@@ -32,10 +32,12 @@ class Block:
 
     def set_output(self, value: Any) -> None:
         """Record `value`, as it is now, as the result."""
-        self._output = snapshot(value)
+        if self._span is None or self._span._keeps_content:
+            self._output = snapshot(value)
 
     def set_attrs(self, /, **attrs: Any) -> None:
-        self._attrs.update(snapshot(attrs))
+        if self._span is None or self._span._keeps_content:
+            self._attrs.update({name: snapshot(value) for name, value in attrs.items()})
 
     def __enter__(self) -> Self:
         self._span = open_span(self._kind, self._name, actor="app", **self._start)

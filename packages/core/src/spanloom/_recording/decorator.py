@@ -9,7 +9,6 @@ from spanloom._recording.blocks import app_kind
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.parents import app_span, open_span
 from spanloom._values import limits
-from spanloom._values.snapshot import snapshot
 
 F = TypeVar("F", bound=Callable[..., Any])
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], OpenSpan]
@@ -67,7 +66,7 @@ class _Current:
         self.yielded: list[Any] | None = None
         self._inner: OpenSpan | None = span
         self._outer: OpenSpan | None = None
-        self._omitted = 0
+        self._omitted = self._kept_bytes = 0
 
     def __enter__(self) -> None:
         self._outer = app_span.get()
@@ -81,9 +80,13 @@ class _Current:
             self.finish(error)
 
     def keep(self, item: Any) -> None:
+        if not self.span._keeps_content:
+            return
         self.yielded = self.yielded or []
-        if len(self.yielded) < _MAX_YIELDS:
-            self.yielded.append(snapshot(item))
+        if len(self.yielded) < _MAX_YIELDS and self._kept_bytes < limits.MAX_VALUE_TEXT:
+            copies = self.span._snapshot()
+            self.yielded.append(copies.take(item))
+            self._kept_bytes += copies.size
         else:
             self._omitted += 1
 

@@ -40,6 +40,7 @@ class OpenSpan:
         "__weakref__",
         "_applied",
         "_default_decided",
+        "_describes_run",
         "_details",
         "_input_size",
         "_order",
@@ -71,7 +72,7 @@ class OpenSpan:
         self._waiting: set[str] | None = None
         self._runs: tuple[LiveRun, ...] = ()
         self._applied: tuple[RunOptions, ...] = ()
-        self._default_decided = False
+        self._default_decided = self._describes_run = False
         if parent is None or muted:
             self._state = TraceState(muted or settings.is_disabled())
             self._scope = Scope(settings.current.policy)
@@ -85,6 +86,10 @@ class OpenSpan:
     @property
     def run_id(self) -> str:
         return self._runs[0].id if self._runs else self._state.first_run_id
+
+    @property
+    def _keeps_content(self) -> bool:
+        return bool(self._runs) and self._scope.policy.capture_content
 
     @property
     def elapsed_ms(self) -> float:
@@ -154,7 +159,7 @@ class OpenSpan:
         project = self._runs[0].project if self._runs else settings.get_project()
         run = LiveRun(run_id, self.id, project, channels)
         if self._runs:
-            run.session_id = self._runs[-1].session_id
+            run.session_id, run.anonymizers = self._runs[-1].session_id, self._runs[-1].anonymizers
             run.threads = {
                 k: each for k, each in self._runs[-1].threads.items() if k == self._thread
             }
@@ -165,15 +170,25 @@ class OpenSpan:
     def apply(self, options: RunOptions) -> None:
         """Add the options of a second handler that has seen the same start."""
         if not self._state.muted and not self.ended:
-            self._submit_start(self._adopt(options))
+            begun = self._adopt(options)
+            if self._describes_run:
+                self._lend_anonymizers()
+            self._submit_start(begun)
 
     @guarded
     def _describe_run(self, session_id: object, tags: Any) -> None:
         for run in self._runs:
             if run.session_id is None and session_id is not None:
+                self._lend_anonymizers()
                 run.session_id = as_name(session_id)
-            if run.tags is None and self._scope.policy.capture_content:
+            if run.tags is None and tags is not None and self._scope.policy.capture_content:
+                self._lend_anonymizers()
                 run.tags = self._snapshot().take(tags)
+
+    def _lend_anonymizers(self) -> None:
+        self._describes_run = True
+        for run in self._runs:
+            run.anonymizers += self._scope.policy.anonymizers
 
     @guarded
     def join_thread(self, key: str, *, resumed: bool = False) -> None:
@@ -246,7 +261,7 @@ class OpenSpan:
         self.ended = True
         if self.parent is None:
             self._state.ended = True
-        if self._span is None or unfinished.pop(self._order, None) is None:
+        if self._span is None or self._order not in unfinished:
             return
         if status is None and isinstance(error, BaseException):
             status = status_of(error)
@@ -256,6 +271,7 @@ class OpenSpan:
         if status == "paused" and self._thread is not None:
             self._pause_thread(self._thread)
         if not self._runs:
+            unfinished.pop(self._order, None)
             return
 
         span = structs.replace(self._span, status=status, duration_ms=duration_ms)
@@ -284,6 +300,9 @@ class OpenSpan:
         self._release(record)
 
     def _release(self, record: SpanRecord) -> None:
+        # Only now, so that a span whose `end` is cut short by Ctrl-C can still be ended.
+        if unfinished.pop(self._order, None) is None:
+            return
         for run in self._runs:
             run.open_spans.discard(self.id)
         lifecycle.submit(record)
@@ -295,5 +314,5 @@ class OpenSpan:
             lifecycle.run_ended()
 
     def __del__(self) -> None:
-        if not getattr(self, "ended", True) and unfinished:
+        if unfinished and getattr(self, "_order", None) in unfinished:
             self.end(status="cancelled")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from spanloom._pipeline.channel import channel_for
+from spanloom._pipeline.channels import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import adapters
 from spanloom._privacy.policy import Anonymizer

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom._pipeline import lifecycle
-from spanloom._pipeline.threads import muted
 from spanloom._recording.open_span import Fields, OpenSpan, unfinished
 from spanloom._recording.options import RunOptions
 from spanloom._safety.guard import report
+from spanloom._safety.muting import muted
 from spanloom._values.objects import as_name
 
 Resolver = Callable[[], OpenSpan | None]

@@ -7,7 +7,8 @@ from typing import Final
 
 from msgspec import Struct, structs
 
-from spanloom._pipeline.channel import Channel, channel_for
+from spanloom._pipeline.channel import Channel
+from spanloom._pipeline.channels import channel_for
 from spanloom._plugins import uris
 from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._safety.guard import warn_once

@@ -31,8 +31,12 @@ def _created(process: psutil.Process) -> float:
 
 
 @functools.cache
-def describe(pid: int) -> Process:
-    return Process(_host(), pid, _created(psutil.Process(pid)))
+def describe(pid: int) -> Process | None:
+    """None in a sandbox that hides its processes. The heartbeat then decides."""
+    try:
+        return Process(_host(), pid, _created(psutil.Process(pid)))
+    except (psutil.Error, OSError):
+        return None
 
 
 def has_died(process: Process | None, last_seen: datetime) -> bool:

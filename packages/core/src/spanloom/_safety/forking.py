@@ -4,11 +4,25 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 from spanloom._safety.guard import guard
 
-_locks: "weakref.WeakSet[ForkLock]" = weakref.WeakSet()
-_forking = threading.local()
+T = TypeVar("T")
+
+
+class _Forking(threading.local):
+    def __init__(self) -> None:
+        self.held: list[ForkLock] = []
+
+
+_locks: "weakref.WeakValueDictionary[int, ForkLock]" = weakref.WeakValueDictionary()
+_forking = _Forking()
+
+
+def alive(registry: "weakref.WeakValueDictionary[Any, T]") -> list[T]:
+    """The values. Iterating over them would fail if another thread added one."""
+    return [each for reference in registry.valuerefs() if (each := reference()) is not None]
 
 
 class ForkLock:
@@ -21,7 +35,7 @@ class ForkLock:
         self._lock = threading.RLock()
         self._before_fork = before_fork
         self._patience = patience
-        _locks.add(self)
+        _locks[id(self)] = self
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -31,10 +45,9 @@ class ForkLock:
 
 
 def _acquire_all() -> None:
-    _forking.held = []
     with guard("preparing for a fork"):
         # The import lock comes first: its holder may go on to take a store's lock.
-        for lock in sorted(_locks, key=lambda lock: lock is not IMPORTS):
+        for lock in sorted(alive(_locks), key=lambda lock: lock is not IMPORTS):
             if lock._lock.acquire(timeout=lock._patience):
                 _forking.held.append(lock)
                 if lock._before_fork:
@@ -49,7 +62,7 @@ def _release_all() -> None:
 def _renew_all() -> None:
     held = set(_forking.held)
     _release_all()
-    for lock in set(_locks) - held:
+    for lock in set(alive(_locks)) - held:
         lock._lock = threading.RLock()
 
 

@@ -39,7 +39,7 @@ def catch(error: BaseException, seen: set[int] | None = None) -> Caught:
         return id(other) not in seen and len(seen) < _MAX_LINKED
 
     try:
-        message = limits.cut(str.__str__(str(error)), limits.MAX_TEXT + limits.MASKING_MARGIN)
+        message = str.__str__(str(error))
     except Exception:
         message = limits.UNREPRESENTABLE
     frames = deque(traceback.walk_tb(error.__traceback__), maxlen=_MAX_FRAMES)

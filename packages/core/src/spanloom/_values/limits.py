@@ -17,9 +17,13 @@ TOO_DEEP = "<cut: too deep>"
 CUT_KEY = "<cut>"
 
 _EARLIER_CUT = re.compile(r"<cut: (\d{1,18}) more characters>\Z")
+_EARLIER_ITEMS = re.compile(r"<cut: (\d{1,18}) more items>")
 
 
-def more_items(count: int) -> str:
+def more_items(count: int, last: object = None) -> str:
+    """`last` is the last of the items that are left out, which may mark an earlier cut."""
+    if type(last) is str and (earlier := _EARLIER_ITEMS.fullmatch(last)):
+        count += int(earlier[1]) - 1
     return f"<cut: {count} more items>"
 
 

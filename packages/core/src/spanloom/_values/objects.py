@@ -12,6 +12,8 @@ from typing import Any
 
 import msgspec
 
+from spanloom._values.limits import UNREPRESENTABLE
+
 
 def simplify(value: Any) -> object:
     """A built-in value that stands for `value`. Iterators are never consumed.
@@ -33,7 +35,7 @@ def simplify(value: Any) -> object:
         shown = {k: v for k, v in vars(value).items() if k in fields and fields[k].repr}
         return shown | (value.__pydantic_extra__ or {})
     if dataclasses.is_dataclass(cls):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+        return {f.name: _field(value, f.name) for f in dataclasses.fields(value) if f.repr}
     if issubclass(cls, msgspec.Struct):
         return msgspec.structs.asdict(value)
     if issubclass(cls, Mapping):
@@ -49,6 +51,13 @@ def simplify(value: Any) -> object:
     if issubclass(cls, uuid.UUID | decimal.Decimal | os.PathLike | datetime.timedelta):
         return str(value)
     return repr(value)
+
+
+def _field(value: object, name: str) -> object:
+    try:
+        return getattr(value, name)
+    except Exception:
+        return UNREPRESENTABLE
 
 
 def as_name(name: object) -> str:

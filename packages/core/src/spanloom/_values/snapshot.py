@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from spanloom._safety.muting import muted
 from spanloom._schema.shared import Shared
 from spanloom._values import limits
 from spanloom._values.formats import Formatted, MessageCache, MessageFormat, by_type, format_of
@@ -11,6 +12,7 @@ from spanloom._values.objects import simplify
 
 _LONG = 1000
 _BYTES_PER_ITEM = 60
+_BYTES_PER_REFERENCE = 16
 
 
 class Snapshot:
@@ -69,17 +71,25 @@ class Snapshot:
 
     def _object(self, value: Any, depth: int) -> Any:
         if type(value) is Formatted:
+            self.size += _BYTES_PER_REFERENCE * len(value.items)
             return [self._message(value.format, item, depth + 1) for item in value.items]
         if message_format := format_of(type(value)):
             return self._message(message_format, value, depth)
-        return self._copy(simplify(value), depth)
+        token = muted.set(True)
+        try:
+            simple = simplify(value)
+        finally:
+            muted.reset(token)
+        return self._copy(simple, depth)
 
     def _dict(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
         # Another thread may change the original while we walk it.
         for key, item in value.copy().items():
             if self._items >= limits.MAX_ITEMS or self._text >= limits.MAX_VALUE_TEXT:
-                copy[limits.CUT_KEY] = limits.more_items(len(value) - len(copy))
+                copy[limits.CUT_KEY] = limits.more_items(
+                    len(value) - len(copy), value.get(limits.CUT_KEY)
+                )
                 break
             self._items += 1
             if type(key) is not str:
@@ -105,7 +115,7 @@ class Snapshot:
         copy: list[Any] = []
         for item in value:
             if self._items >= limits.MAX_ITEMS or self._text >= limits.MAX_VALUE_TEXT:
-                copy.append(limits.more_items(len(value) - len(copy)))
+                copy.append(limits.more_items(len(value) - len(copy), value[-1]))
                 break
             self._items += 1
             if message_format := by_type.get(type(item)):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from unittest import mock
 
 from spanloom._pipeline import lifecycle
+from spanloom._pipeline.channels import used_channels
 from spanloom._plugins import adapters
 from spanloom._prices import overrides, project_file
 from spanloom._recording import settings, sources
@@ -38,7 +39,10 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
             for name, adapter in adapters.installed().items():
                 if name not in were_enabled:
                     adapters.disable(adapter)
-            lifecycle.wait_until_stored(_FLUSH_SECONDS)
+            # A sink that one test leaves broken must not fail every later flush.
+            if not lifecycle.wait_until_stored(_FLUSH_SECONDS):
+                for channel in used_channels():
+                    channel.abandon()
             project_file.in_force.cache_clear()
     for action, error in swallowed:
         raise AssertionError(f"Spanloom swallowed a failure in {action}") from error
