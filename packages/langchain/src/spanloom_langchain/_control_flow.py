@@ -24,4 +24,16 @@ def question_of(interrupt: BaseException) -> Any:
 
 
 def continues_thread(graph_input: object) -> bool:
-    return graph_input is None or type(graph_input).__name__ == "Command"
+    return graph_input is None or _is_command(graph_input)
+
+
+def without_defaults(graph_input: Any) -> Any:
+    """Of a `Command`, only what the caller filled in, such as the answer that resumes a pause."""
+    if not _is_command(graph_input):
+        return graph_input
+    fields = {name: getattr(graph_input, name) for name in ("resume", "update", "goto")}
+    return {k: v for k, v in fields.items() if v is not None and not (type(v) is tuple and not v)}
+
+
+def _is_command(value: object) -> bool:
+    return type(value).__name__ == "Command" and type(value).__module__.startswith("langgraph")

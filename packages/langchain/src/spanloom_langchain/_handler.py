@@ -24,6 +24,7 @@ from spanloom.adapter import (
 )
 from spanloom_langchain import _control_flow, _roles
 from spanloom_langchain._billing import Request, bill_of, bill_of_failure
+from spanloom_langchain._control_flow import without_defaults
 from spanloom_langchain._messages import TOOL_SCHEMAS, parts_of, text_message, with_messages
 from spanloom_langchain._runs import ChainRun, current_span, runs
 
@@ -159,7 +160,8 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
             _roles.classify_chain(run, self._orchestrator)
             for extend in _extensions():
                 extend(run)
-            self._open(run, inputs if run.kind == "node" or run.hidden else with_messages(inputs))
+            is_inner = run.kind == "node" or run.hidden
+            self._open(run, inputs if is_inner else with_messages(without_defaults(inputs)))
             if run._span is not None and _roles.is_top_graph(run):
                 thread = run.metadata.get("thread_id", run_id)
                 resumed = _control_flow.continues_thread(inputs)

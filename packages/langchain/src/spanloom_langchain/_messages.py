@@ -116,11 +116,11 @@ def _is_shorthand(item: object) -> bool:
 
 def with_messages(value: Any) -> Any:
     """Spell out shorthand such as `("user", "Hi")` in the state that a graph is given."""
-    if type(value) is dict and type(items := value.get("messages")) is list:
-        if any(map(_is_shorthand, items)):
-            try:
-                spelled = [convert_to_messages([i])[0] if _is_shorthand(i) else i for i in items]
-            except ValueError:
-                return value
-            return value | {"messages": spelled}
-    return value
+    items = value.get("messages") if type(value) is dict else None
+    if type(items) is not list or not any(map(_is_shorthand, items)):
+        return value
+    try:
+        spelled = [convert_to_messages([i])[0] if _is_shorthand(i) else i for i in items]
+    except ValueError:
+        return value
+    return value | {"messages": spelled}

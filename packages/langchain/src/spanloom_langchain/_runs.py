@@ -59,6 +59,5 @@ runs: "weakref.WeakKeyDictionary[UUID, ChainRun]" = weakref.WeakKeyDictionary()
 
 def current_span() -> OpenSpan | None:
     config = var_child_runnable_config.get()
-    run_id = config and getattr(config.get("callbacks"), "parent_run_id", None)
-    run = runs.get(run_id) if run_id else None
+    run = ChainRun.find(getattr(config and config.get("callbacks"), "parent_run_id", None))
     return run._anchor if run else None

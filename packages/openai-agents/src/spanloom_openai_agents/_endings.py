@@ -51,7 +51,7 @@ def _told_to_reader(step: Step, outcome: Outcome) -> Outcome:
     """The reader of a stream cancels its work on the way to raising the real failure."""
     failure = step.invocation.failure
     is_quiet = outcome.status in ("ok", "cancelled")
-    return failure if failure and is_quiet and _outcomes.is_streaming() else outcome
+    return failure if failure and is_quiet and _outcomes.reader_will_raise() else outcome
 
 
 def _end_agent(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> None:

@@ -1,11 +1,13 @@
 """How a span ended. The SDK's spans hold no exception, and their errors are loose text."""
 
-import asyncio
+import inspect
+import traceback
 from typing import Any, NamedTuple
 
 from agents import (
     InputGuardrailTripwireTriggered,
     OutputGuardrailTripwireTriggered,
+    RunResultStreaming,
     ToolInputGuardrailTripwireTriggered,
     ToolOutputGuardrailTripwireTriggered,
 )
@@ -75,10 +77,14 @@ def stops_the_run(outcome: Outcome) -> bool:
     return outcome.status == "blocked" or getattr(outcome.error, "type", "") == "MaxTurnsExceeded"
 
 
-def is_streaming() -> bool:
-    """A streamed run works in a task of its own, and raises some failures only in its reader."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        return False
-    return task is not None and "start_streaming" in getattr(task.get_coro(), "__name__", "")
+def reader_will_raise() -> bool:
+    """Whether this is a streamed run without a result: it fails only later, in its reader.
+
+    No span says so. An error handler's result looks the same there, as does an unstreamed run.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__", "").startswith("agents."):
+            for value in list(frame.f_locals.values()):
+                if type(value) is RunResultStreaming:
+                    return value.final_output is None
+    return False

@@ -66,9 +66,9 @@ class Processor(TracingProcessor):
         trace = get_current_trace()
         is_current = trace is not None and trace.trace_id == span.trace_id
         root = self._held.get(trace) if is_current else self._by_id.get(span.trace_id)
-        if trace and is_current and self.starts_runs:
-            if root is None or (isinstance(root, Root) and root.reattached and root.ended):
-                return self._open_root(trace, reattached=True)
+        is_resumed = root is None or (isinstance(root, Root) and root.reattached and root.ended)
+        if trace and is_current and is_resumed and self.starts_runs:
+            return self._open_root(trace, reattached=True)
         return root
 
     @guarded
@@ -111,9 +111,10 @@ class Processor(TracingProcessor):
             return
         end_step(step, span)
         root = step.parent
-        if isinstance(root, Root) and root.reattached and not root.handing_off:
-            if step.type in ("task", "agent") or root.last is None:
-                end_root(root)
+        if not isinstance(root, Root) or not root.reattached or root.handing_off:
+            return
+        if step.type in ("task", "agent") or root.last is None:
+            end_root(root)
 
     def shutdown(self) -> None:
         """Spanloom finishes its own queue at exit."""
