@@ -48,3 +48,8 @@ def running_provider():
 def provider(running_provider):
     running_provider.reset()
     return running_provider
+
+
+@pytest.fixture
+def autolog(swallowed):
+    spanloom.autolog()

@@ -11,6 +11,8 @@ from support.provider import Reply, call
 from support.provider.clients import chat_openai
 from support.runs import all_runs, assert_billed, only_run, span, spans
 
+pytestmark = pytest.mark.usefixtures("autolog")
+
 
 def path_to(run, found):
     above = reversed(list(Tree(run.spans).ancestors(found)))

@@ -12,6 +12,8 @@ from support.provider import Reply
 from support.provider.clients import chat_openai
 from support.runs import all_runs, assert_billed, assert_tree, only_run, spans
 
+pytestmark = pytest.mark.usefixtures("autolog")
+
 AGENT = """chain Agent workflow
   agent Interpreter
     model gpt-5-2025-08-07

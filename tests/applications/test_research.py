@@ -8,7 +8,7 @@ from support.apps.research import ANSWER, CONFIG, QUESTION, research_graph
 from support.cli import cli, cli_json
 from support.runs import all_runs, assert_billed, assert_tree, only_run, span, spans
 
-pytestmark = pytest.mark.parametrize("mode", GRAPH_MODES)
+pytestmark = [pytest.mark.usefixtures("autolog"), pytest.mark.parametrize("mode", GRAPH_MODES)]
 
 
 def test_it_pauses_and_a_second_run_resumes_it(provider, mode):

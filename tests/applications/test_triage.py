@@ -8,7 +8,7 @@ from support.apps.triage import ANSWER, QUESTION, triage_agent
 from support.cli import cli, cli_json
 from support.runs import assert_billed, assert_tree, only_run, span, spans
 
-pytestmark = pytest.mark.parametrize("mode", MODES)
+pytestmark = [pytest.mark.usefixtures("autolog"), pytest.mark.parametrize("mode", MODES)]
 
 
 @pytest.mark.parametrize(("api", "model"), [("responses", "gpt-5-2025-08-07"), ("chat", "gpt-5")])

@@ -112,8 +112,9 @@ def _legacy_usage(raw: Fields) -> Fields:
 
 def _stated_cost(reply: Fields, raw: Fields) -> float | None:
     cost = raw.get("cost", reply.get("cost"))
-    is_amount = type(cost) in (int, float) and math.isfinite(cost) and cost >= 0
-    return float(cost) if is_amount else None
+    if isinstance(cost, bool) or not isinstance(cost, int | float):
+        return None
+    return float(cost) if math.isfinite(cost) and cost >= 0 else None
 
 
 def _tier(request: Request, reply: Fields, raw: Fields) -> str | None:

@@ -66,7 +66,9 @@ def _end_agent(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> None:
         attrs=attrs | ({"hint": invocation.hint} if invocation.hint and outcome is OK else {}),
         details={"question": invocation.asked} if outcome is PAUSED else None,
     )
-    top = step.parent.parent if step.parent and step.parent.type == "task" else step.parent
+    top = step.parent
+    while top is not None and top.type in ("task", "custom"):
+        top = top.parent
     if isinstance(top, Root) and not handed_off:
         top.waiting = max(top.waiting - invocation.resumed, 0) + (outcome is PAUSED)
 

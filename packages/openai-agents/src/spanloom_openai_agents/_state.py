@@ -39,6 +39,9 @@ class Invocation:
         if self.question is None and call.conversation:
             said = [item for item in call.conversation if field(item, "role") == "user"]
             self.question = MESSAGES.wrap(said[-1:])
+            # A rejected tool has no span, so only the conversation shows that this is a resume.
+            last = call.conversation[-1]
+            self.resumed |= field(last, "role") == "tool" or field(last, "call_id") is not None
         self.answer = call.reply and MESSAGES.wrap(call.reply)
         for item in call.reply or ():
             if field(item, "type") == "mcp_approval_request":
@@ -104,6 +107,8 @@ class Step:
         return self.invocation
 
     def begin_invocation(self) -> Invocation:
+        if self.type == "custom" and self.parent is not None:
+            return self.parent.begin_invocation()
         return Invocation()
 
 

@@ -15,7 +15,8 @@ def money(usd: float | None, complete: bool = True) -> str:
     if usd is None:
         return "unknown"
     decimals = 2 if usd == 0 else max(2, 3 - math.floor(math.log10(abs(usd))))
-    whole, _, fraction = f"{usd:,.{decimals}f}".partition(".")
+    # The nudge rounds a half up, whichever side of it the float lies on.
+    whole, _, fraction = f"{usd * (1 + 1e-12):,.{decimals}f}".partition(".")
     return f"{'' if complete else 'at least '}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 

@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spanloom
+from support.cli import cli, cli_json
+from support.processes import environment
+
+
+def test_each_adapter_has_a_labelled_demo():
+    assert cli("demo").out.count("the model is scripted") == 3
+    runs = spanloom.search_runs()
+    assert [(run.project, run.status, run.cost_complete) for run in runs] == [
+        ("spanloom-demo", "ok", True)
+    ] * 3
+    assert all(run.cost_usd > 0 and run.question for run in runs)
+
+
+def test_an_unknown_demo_lists_the_known_ones():
+    assert "demos found: langchain, langgraph, openai-agents" in cli("demo", "crew").err
+
+
+def test_doctor_on_a_healthy_set_up():
+    spanloom.log_event("hello")
+    found = cli_json("doctor")
+    assert found["problems"] == []
+    assert found["store"] == str(Path("spanloom.db").absolute())
+    assert found["last_run"].startswith(spanloom.get_run("last").id[:8])
+    assert [each["attached"] for each in found["adapters"]] == [True] * 3
+    assert "No problems found." in cli("doctor").out
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("SPANLOOM_DISABLED", "1", "SPANLOOM_DISABLED is set"),
+        ("SPANLOOM_TRACKING_URI", "notes.txt", "not a Spanloom store"),
+        ("SPANLOOM_TRACKING_URI", "notes.txt/runs.db", "cannot be written"),
+        ("SPANLOOM_TRACKING_URI", "mysql://db/runs", "no installed plug-in handles"),
+    ],
+)
+def test_doctor_says_why_nothing_would_be_recorded(monkeypatch, variable, value, cause):
+    Path("notes.txt").write_text("Buy milk.\n" * 20)
+    monkeypatch.setenv(variable, value)
+    assert cause in cli_json("doctor")["problems"][0]
+
+
+def test_doctor_sees_that_the_sdks_tracing_is_off():
+    command = [sys.executable, "-m", "spanloom", "doctor", "--json"]
+    out = subprocess.check_output(command, env=environment(OPENAI_AGENTS_DISABLE_TRACING="1"))
+    [problem] = json.loads(out)["problems"]
+    assert "OPENAI_AGENTS_DISABLE_TRACING" in problem

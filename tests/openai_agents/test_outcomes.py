@@ -1,0 +1,149 @@
+"""Pauses, failures and cancellations, of which the SDK's spans say little."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+import openai
+import pytest
+from agents import Agent, RunConfig, Runner, RunState, function_tool
+
+import spanloom
+from support.apps.modes import MODES, run_agent
+from support.apps.triage import ANSWER, QUESTION, triage_agent
+from support.processes import run_program
+from support.provider import Reply, call
+from support.provider.clients import agents_model
+from support.runs import all_runs, assert_billed, assert_tree, only_run, span, spans
+
+pytestmark = pytest.mark.usefixtures("autolog")
+
+REJECT = """
+import asyncio, pathlib, sys, types, agents, spanloom.auto
+from support.apps.triage import triage_agent
+
+agent = triage_agent(types.SimpleNamespace(url=sys.argv[1]), sys.argv[2], needs_approval=True)
+state = asyncio.run(agents.RunState.from_string(agent, pathlib.Path("state.json").read_text()))
+state.reject(state.get_interruptions()[0])
+agents.Runner.run_sync(agent, state)
+"""
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("mode", MODES)
+def test_an_approval_pauses_and_a_second_run_resumes(provider, mode, stored):
+    agent = triage_agent(provider, needs_approval=True)
+    result = run_agent(mode, agent, QUESTION, run_config=RunConfig(group_id="ticket-1"))
+    state = result.to_state()
+    if stored:
+        state = asyncio.run(RunState.from_string(agent, state.to_string()))
+    state.approve(state.get_interruptions()[0])
+    run_agent(mode, agent, state)
+    paused, resumed = all_runs()
+    assert (paused.status, resumed.status, resumed.resumes) == ("paused", "ok", paused.id)
+    waiting = span(paused, "tool")
+    assert paused.cause_span_id == waiting.id
+    assert waiting.attrs["question"] == {"tool": "find_invoice", "arguments": {"month": "March"}}
+    assert (resumed.answer, resumed.session_id) == (ANSWER, "ticket-1")
+    assert_billed(provider, paused, resumed)
+
+
+@pytest.mark.parametrize("api", ["responses", "chat"])
+def test_a_rejection_in_another_process_resumes_too(provider, api):
+    agent = triage_agent(provider, api, needs_approval=True)
+    Path("state.json").write_text(Runner.run_sync(agent, QUESTION).to_state().to_string())
+    spanloom.flush()
+    run_program(REJECT, provider.url, api)
+    paused, resumed = all_runs()
+    assert (resumed.status, resumed.resumes) == ("ok", paused.id)
+
+
+def test_a_tool_that_returns_nothing_is_no_pause(provider):
+    @function_tool
+    def note() -> None:
+        pass
+
+    provider.replies(Reply(calls=[call("note")]), Reply("Noted"))
+    Runner.run_sync(Agent("Desk", model=agents_model(provider), tools=[note]), "Note it")
+    assert {each.status for each in only_run().spans} == {"ok"}
+
+
+@pytest.mark.parametrize("api", ["responses", "chat"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_refused_request_fails_the_run_and_is_free(provider, mode, api):
+    provider.replies(Reply("Slow down", status=429))
+    with pytest.raises(openai.RateLimitError):
+        run_agent(mode, Agent("Desk", model=agents_model(provider, api)), "Hello")
+    run = only_run()
+    assert (run.status, run.error.type) == ("error", "RateLimitError")
+    assert run.cause_span_id == span(run, "model").id
+    assert (run.cost_usd, run.cost_complete) == (0, True)
+
+
+def test_a_run_begun_in_an_except_block_is_not_failed_by_it(provider):
+    try:
+        raise KeyError("earlier")
+    except KeyError:
+        Runner.run_sync(Agent("Desk", model=agents_model(provider)), "Hello")
+    assert {each.status for each in only_run().spans} == {"ok"}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_cancelling_in_a_slow_tool_keeps_the_cost_so_far(provider, streamed):
+    provider.replies(Reply(calls=[call("slow")]))
+
+    async def main():
+        entered = asyncio.Event()
+
+        @function_tool
+        async def slow() -> str:
+            entered.set()
+            await asyncio.sleep(100)
+
+        agent = Agent("Desk", model=agents_model(provider), tools=[slow])
+        if streamed:
+            result = Runner.run_streamed(agent, "Hello")
+            task, cancel = result.run_loop_task, result.cancel
+        else:
+            task = asyncio.create_task(Runner.run(agent, "Hello"))
+            cancel = task.cancel
+        await entered.wait()
+        cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert_tree(
+        only_run(),
+        """
+        chain Agent workflow [cancelled]
+          agent Desk [cancelled]
+            model gpt-5-2025-08-07
+            tool slow [cancelled]
+        """,
+    )
+    assert_billed(provider, only_run())
+
+
+@pytest.mark.parametrize("api", ["responses", "chat"])
+@pytest.mark.parametrize("mode", MODES)
+def test_nothing_that_the_sdk_withholds_is_stored(provider, mode, api):
+    config = RunConfig(trace_include_sensitive_data=False)
+    run_agent(mode, triage_agent(provider, api, tool_raises=True), QUESTION, run_config=config)
+    run = only_run()
+    stored = b"".join(path.read_bytes() for path in Path().glob("spanloom.db*"))
+    assert b"Triage" in stored
+    for secret in (b"March", b"refunded", b"ledger is down", b"Route the customer"):
+        assert secret not in stored
+    assert run.usage.input_tokens == 3300
+    assert run.cost_complete == (api == "chat")
+    assert all(call.cost_usd or call.cost_note for call in spans(run, "model"))
+
+
+def test_a_failure_is_withheld_too(provider):
+    provider.replies(Reply("Bad request about March", status=400))
+    config = RunConfig(trace_include_sensitive_data=False)
+    with pytest.raises(openai.BadRequestError):
+        Runner.run_sync(Agent("Desk", model=agents_model(provider)), QUESTION, run_config=config)
+    assert only_run().error.type == "BadRequestError"
+    assert spanloom.search_runs(text="March") == []

@@ -1,0 +1,93 @@
+"""Plug-ins are found when Spanloom is imported, so each case has a process of its own."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from support.processes import run_program
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "spanloom-log-sink"
+
+
+def install(name, source):
+    """Leave a module and its entry point in the program's folder, as an installer would."""
+    Path(f"{name}.py").write_text(textwrap.dedent(source))
+    (info := Path(f"{name}-1.dist-info")).mkdir()
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[spanloom]\n{name} = {name}\n")
+
+
+def test_the_example_is_installed_and_found_by_its_entry_point(provider):
+    options = ["--no-deps", "--no-build-isolation", "--target=site", f"--python={sys.executable}"]
+    subprocess.run(["uv", "pip", "install", "--quiet", *options, EXAMPLE], check=True)
+    program = """
+        import logging, sys, spanloom.auto
+        from langchain_openai import ChatOpenAI
+        logging.basicConfig(stream=sys.stdout)
+        logging.getLogger("spend").setLevel("INFO")
+        spanloom.configure(sinks=["log://spend"])
+        ChatOpenAI(model="gpt-5", base_url=sys.argv[1], api_key="none").invoke("Hi")
+    """
+    done = run_program(program, f"{provider.url}/v1", PYTHONPATH="site")
+    assert done.stdout == "INFO:spend:'gpt-5-2025-08-07' cost $0.00225\n"
+
+
+def test_starting_imports_nothing_heavy_and_starts_no_thread():
+    done = run_program("""
+        import sys, threading, spanloom
+        print(spanloom.autolog(), threading.active_count())
+        heavy = "agents langchain_core langgraph genai_prices pydantic typer rich httpx sqlite3"
+        print([name for name in heavy.split() if name in sys.modules])
+    """)
+    assert done.stdout == "['langchain', 'langgraph', 'openai-agents'] 1\n[]\n"
+
+
+def test_broken_and_missing_adapters_do_not_stop_the_others():
+    install("unloadable", "raise ImportError('needs libfoo')")
+    install(
+        "unattachable",
+        """
+        from spanloom.hooks import Adapter, hookimpl
+        @hookimpl
+        def spanloom_adapters():
+            return [Adapter(name="zero", module="os", distribution="os", attach=lambda: 1 / 0)]
+        """,
+    )
+    done = run_program("""
+        import spanloom
+        print(spanloom.autolog(adapters=["zero", "absent", "langgraph"]))
+        from langchain_core.runnables import RunnableLambda
+        RunnableLambda(str, name="works").invoke(1)
+        print(spanloom.get_run("last").name)
+    """)
+    assert done.stdout == "['langchain', 'langgraph']\nworks\n"
+    unloadable, absent, unattachable = done.stderr.splitlines()
+    assert "needs libfoo" in unloadable
+    assert "no adapter named absent" in absent
+    assert "zero failed" in unattachable
+
+
+def test_a_plug_in_adds_processors_and_a_command():
+    install(
+        "extras",
+        """
+        from spanloom.hooks import hookimpl
+        @hookimpl
+        def spanloom_processors():
+            return [lambda event: 1 / 0, lambda event: None if event.project == "noise" else event]
+        @hookimpl
+        def spanloom_commands(app):
+            app.command("hello")(lambda: print("hello"))
+        """,
+    )
+    done = run_program("""
+        import spanloom
+        for project in "signal", "noise":
+            spanloom.set_project(project)
+            spanloom.log_event("ping")
+        print([run.project for run in spanloom.search_runs()])
+    """)
+    assert done.stdout == "['signal']\n"
+    assert done.stderr.count("a processor failed with ZeroDivisionError") == 1
+    assert subprocess.check_output([sys.executable, "-m", "spanloom", "hello"]) == b"hello\n"
