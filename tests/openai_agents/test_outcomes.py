@@ -14,7 +14,7 @@ from support.apps.triage import ANSWER, QUESTION, triage_agent
 from support.processes import run_program
 from support.provider import Reply, call
 from support.provider.clients import agents_model
-from support.runs import all_runs, assert_billed, assert_tree, only_run, span, spans
+from support.runs import all_runs, assert_billed, assert_tree, only_run, span, spans, stored_bytes
 
 pytestmark = pytest.mark.usefixtures("autolog")
 
@@ -131,7 +131,7 @@ def test_nothing_that_the_sdk_withholds_is_stored(provider, mode, api):
     config = RunConfig(trace_include_sensitive_data=False)
     run_agent(mode, triage_agent(provider, api, tool_raises=True), QUESTION, run_config=config)
     run = only_run()
-    stored = b"".join(path.read_bytes() for path in Path().glob("spanloom.db*"))
+    stored = stored_bytes()
     assert b"Triage" in stored
     for secret in (b"March", b"refunded", b"ledger is down", b"Route the customer"):
         assert secret not in stored

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 
 from spanloom._cli.main import run
+from spanloom._prices import project_file
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Result:
 
 
 def cli(*arguments):
+    project_file.in_force.cache_clear()  # As in a new process.
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = run([str(argument) for argument in arguments])

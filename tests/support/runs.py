@@ -1,10 +1,13 @@
 """Read back what a test has recorded."""
 
+import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 
 import spanloom
+from spanloom.adapter import open_span
 from spanloom.testing import outline
 
 
@@ -40,3 +43,19 @@ def assert_billed(provider, *runs):
     )
     assert sum(run.cost_usd for run in runs) == pytest.approx(provider.billed)
     assert all(run.cost_complete for run in runs)
+
+
+def stored_bytes():
+    """Everything in the test's folder but its programs, read by another process.
+
+    Closing a database file in this one would release SQLite's locks on it.
+    """
+    spanloom.flush()
+    files = [path for path in Path().rglob("*") if path.is_file() and path.suffix != ".py"]
+    return subprocess.check_output(["cat", *files], stdin=subprocess.DEVNULL)
+
+
+def record_call(model="gpt-5", usage=None, **ending):
+    """A model call as an adapter reports it. On gpt-5 the default usage costs $0.00225."""
+    usage = usage or spanloom.Usage(1000, 100)
+    open_span("model", model, model=model).end(usage=usage, **ending)

@@ -1,0 +1,82 @@
+"""A JSON Lines file as editors and crashes leave it."""
+
+import codecs
+from pathlib import Path
+
+import pytest
+
+import spanloom
+from spanloom.testing._samples import sample_run
+from support.cli import cli
+
+PATH = Path("runs.jsonl")
+
+
+@pytest.fixture
+def clean():
+    spanloom.JsonlSink(PATH).emit(sample_run())
+    return PATH.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: codecs.BOM_UTF8 + data,
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: b"\n" + data.replace(b"\n", b"\n \n\n"),
+        lambda data: data.rstrip(),
+        lambda data: (codecs.BOM_UTF8 + data) * 2,
+    ],
+    ids=["bom", "crlf", "blank lines", "no last newline", "two files joined"],
+)
+def test_it_reads_the_same_as_a_clean_one_and_can_be_added_to(clean, save, warned):
+    expected = spanloom.get_run(PATH)
+    PATH.write_bytes(save(clean))
+    assert spanloom.get_run(PATH) == expected
+    spanloom.JsonlSink(PATH).emit(sample_run(2))
+    assert spanloom.get_run(expected.id, uri=PATH) == expected
+    assert (len(spanloom.search_runs(uri=PATH)), warned()) == (2, [])
+
+
+@pytest.mark.parametrize("kept", [1, 9, 100, -2])
+def test_a_last_line_cut_off_costs_that_line_alone(clean, kept, warned):
+    *whole, last = clean.splitlines(keepends=True)
+    PATH.write_bytes(b"".join(whole) + last[:kept])
+    assert [span.status for span in spanloom.get_run(PATH).spans] == ["lost", "ok", "error"]
+    [warning] = warned()
+    assert f"line {len(whole) + 1}: the last line is cut off" in warning
+    spanloom.JsonlSink(PATH).emit(sample_run(2))
+    assert [run.status for run in spanloom.search_runs(uri=PATH)] == ["ok", "lost"]
+
+
+@pytest.mark.parametrize(
+    "bad", [b"hello", b'{"type":"span.end"', b'{"type":"mark"}', b"[1]", b"\xff", b"[" * 100_000]
+)
+def test_any_other_bad_line_is_named_by_its_number(clean, bad):
+    lines = clean.splitlines()
+    PATH.write_bytes(b"\n".join([b"", *lines[:2], bad, *lines[2:]]))
+    result = cli("summary", PATH)
+    assert (result.status, result.out) == (2, "")
+    assert "runs.jsonl, line 4: not a Spanloom event" in result.err
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data.decode().encode("utf-16"), "must be saved as UTF-8"),
+        (lambda data: data.partition(b"\n")[2], "no line holds the text"),
+        (lambda data: data.replace(b'"version":1', b'"version":2'), "newer Spanloom"),
+    ],
+)
+def test_other_damage_is_named(clean, damage, cause):
+    PATH.write_bytes(damage(clean))
+    with pytest.raises(spanloom.StoreError, match=cause):
+        spanloom.get_run(PATH)
+
+
+def test_a_rotated_file_stands_on_its_own():
+    sink = spanloom.JsonlSink(PATH)
+    sink.emit(sample_run(1))
+    PATH.rename("old.jsonl")
+    sink.emit(sample_run(2))
+    assert spanloom.get_run(PATH).question == "Where is my parcel?"

@@ -1,0 +1,41 @@
+"""The published schema. `python -m stores.test_schema`, run in tests/, writes it anew."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import msgspec
+
+import spanloom
+from support.apps.deep import QUESTION, deep_agent
+
+PUBLISHED = Path(__file__).parents[2] / "docs" / "events.schema.json"
+
+
+def schema():
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, "title": "Spanloom event"} | msgspec.json.schema(spanloom.Event)
+
+
+def test_the_published_schema_is_current():
+    assert json.loads(PUBLISHED.read_text()) == json.loads(json.dumps(schema()))
+
+
+def test_real_events_fit_it_and_may_gain_fields(provider, autolog):
+    spanloom.configure(sinks=[sink := spanloom.MemorySink()])
+    with spanloom.start_run("job") as run:
+        spanloom.log_event("begun")
+        deep_agent(provider).invoke(QUESTION)
+        spanloom.flush()
+        events = sink.events(run.id)
+    assert {type(event).__name__ for event in events} == {"SpanStart", "SpanEnd", "Mark"}
+    validator = jsonschema.Draft202012Validator(json.loads(PUBLISHED.read_text()))
+    for event in events:
+        fields = json.loads(msgspec.json.encode(event)) | {"added_later": 1}
+        validator.validate(fields)
+        assert msgspec.convert(fields, spanloom.Event) == event
+    assert not validator.is_valid({"type": "span.end", "run_id": run.id, "project": "default"})
+
+
+if __name__ == "__main__":
+    PUBLISHED.write_text(json.dumps(schema(), indent=2) + "\n")
