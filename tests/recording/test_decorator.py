@@ -49,6 +49,7 @@ def test_a_coroutine_that_fails():
         asyncio.run(fetch())
     assert_tree(only_run(), "custom fetch [error]\n  custom step")
     assert 'raise ConnectionError("down")' in only_run().error.traceback
+    assert only_run().error.traceback.count("  File ") == 1
 
 
 def test_a_generator_passes_on_sends_throws_and_its_result():

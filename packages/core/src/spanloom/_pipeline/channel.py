@@ -75,6 +75,10 @@ class Channel:
     def _admit(self, event: Event, size: int) -> tuple[Event, int] | None:
         keep = pressure.what_to_keep(self.backlog.bytes, _ended(event))
         if keep is not Keep.ALL and _is_ours(event):
+            # A heartbeat can be missed, but the news of a loss must wait for room.
+            if isinstance(event, Mark) and event.name == LOSS:
+                self._losses.carry(event.run_id, event.project, event.attrs)
+                return None
             if keep is Keep.NOTHING:
                 return None
         elif keep is not Keep.ALL:

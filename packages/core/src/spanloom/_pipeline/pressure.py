@@ -64,10 +64,14 @@ class LossLedger:
         counts[f"dropped_{lost[0]}"] += 1
         if kept is Keep.NOTHING and ended is not None and ended.kind == "model":
             lost.append("calls")
+        self.carry(run_id, project, dict.fromkeys(lost, 1))
+
+    def carry(self, run_id: str, project: str, lost: dict[str, int]) -> None:
+        """Note losses that the process has counted already."""
         if (run_id, project) in self._runs or len(self._runs) < MAX_RUNS_WITH_LOSSES:
             tally = self._runs.setdefault((run_id, project), {})
-            for what in lost:
-                tally[what] = tally.get(what, 0) + 1
+            for what, count in lost.items():
+                tally[what] = tally.get(what, 0) + count
 
     def take_marks(self) -> list[Mark]:
         runs, self._runs = self._runs, {}

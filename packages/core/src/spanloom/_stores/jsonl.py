@@ -33,13 +33,15 @@ class JsonlSink:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         with IMPORTS:
-            import filelock
+            import portalocker
 
         with self._lock, naming_the_file(self.path):
+            # The lock has a file of its own, since a rewrite replaces the store's.
+            create_private(lock := Path(f"{self.path.resolve()}.lock"))
             try:
-                with filelock.FileLock(f"{self.path.resolve()}.lock", timeout=2, mode=0o600):
+                with portalocker.Lock(lock, timeout=2, check_interval=0.02):
                     yield
-            except filelock.Timeout:
+            except portalocker.AlreadyLocked:
                 raise StoreBusyError(f"{self.path} is locked by another process") from None
 
     def emit(self, events: Sequence[Event]) -> None:
@@ -52,9 +54,17 @@ class JsonlSink:
             self._last_write = None
             self._finish_last_line(file)
             lines = jsonl_format.to_lines(events, self._packer)
-            file.write(lines)
-            file.flush()
-            self._last_write = os.fstat(file.fileno()).st_ino, file.tell(), lines[-500:]
+            self._append(lines, end := file.seek(0, os.SEEK_END))
+            self._last_write = os.fstat(file.fileno()).st_ino, end + len(lines), lines[-500:]
+
+    def _append(self, lines: bytes, end: int) -> None:
+        """All or nothing, so that a batch which met a full disk can come again."""
+        try:
+            with self.path.open("ab") as file:
+                file.write(lines)
+        except OSError:
+            os.truncate(self.path, end)
+            raise
 
     def _holds_last_write(self, file: BinaryIO) -> bool:
         """A file that was rotated or rewritten may no longer hold the texts that we pooled."""

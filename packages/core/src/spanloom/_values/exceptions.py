@@ -5,6 +5,7 @@ The standard library's capture checks source files on disk, which the app's thre
 
 import traceback
 from collections import deque
+from types import FrameType
 
 from msgspec import Struct
 
@@ -42,7 +43,8 @@ def catch(error: BaseException, seen: set[int] | None = None) -> Caught:
         message = str.__str__(str(error))
     except Exception:
         message = limits.UNREPRESENTABLE
-    frames = deque(traceback.walk_tb(error.__traceback__), maxlen=_MAX_FRAMES)
+    walked = traceback.walk_tb(error.__traceback__)
+    frames = deque((each for each in walked if not _is_wrapper(each[0])), maxlen=_MAX_FRAMES)
     caught = Caught(
         type(error).__name__,
         message,
@@ -55,6 +57,10 @@ def catch(error: BaseException, seen: set[int] | None = None) -> Caught:
     if isinstance(error, BaseExceptionGroup):
         caught.members = [catch(member, seen) for member in error.exceptions if is_new(member)]
     return caught
+
+
+def _is_wrapper(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "spanloom._recording.decorator"
 
 
 def to_error(caught: Caught) -> Error:

@@ -54,6 +54,9 @@ class Database:
         with self._lock, naming_the_file(self.path):
             if self.path.is_dir():
                 raise StoreError(f"{self.path} is a folder; name a file in it")
+            # SQLite takes a file of one byte for an empty database, and would overwrite it.
+            if self.path.stat().st_size == 1:
+                raise StoreError(f"{self.path} is not a Spanloom store")
             try:
                 with self._connect(wait) as db:
                     yield db

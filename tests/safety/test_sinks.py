@@ -1,0 +1,175 @@
+"""Sinks that fail, stall or fall behind."""
+
+import signal
+import threading
+
+import pytest
+
+import spanloom
+from spanloom import MemorySink
+from support.cli import cli
+from support.processes import run_program
+from support.runs import record_call
+
+
+class Faulty(MemorySink):
+    """Calls `fault` with each batch, and then keeps it."""
+
+    def __init__(self, fault):
+        super().__init__(None)
+        self.fault = fault
+        self.received = []
+
+    def emit(self, events):
+        self.fault(events)
+        self.received += events
+        super().emit(events)
+
+
+@pytest.fixture
+def gate():
+    yield (opened := threading.Event())
+    opened.set()
+
+
+def names(sink):
+    return [run.name for run in spanloom.search_runs(uri=sink, limit=None)]
+
+
+@pytest.mark.parametrize("error", [OSError("down"), SystemExit(), KeyboardInterrupt()], ids=repr)
+def test_a_sink_that_fails_and_recovers_loses_and_doubles_nothing(warned, error):
+    failures = [error] * 3
+
+    def fault(events):
+        if failures:
+            raise failures.pop()
+
+    spanloom.configure(sinks=[sink := Faulty(fault)])
+    for name in "ab":
+        spanloom.log_event(name)
+        assert spanloom.flush(60)
+    assert (names(sink), len(sink.received)) == (["b", "a"], 6)
+    assert (len(warned()), spanloom.stats().sink_errors) == (1, 3)
+
+
+def test_a_stalled_sink_holds_up_neither_the_app_nor_other_sinks(gate):
+    spanloom.configure(sinks=[stalled := Faulty(lambda _: gate.wait()), healthy := MemorySink()])
+    for name in "ab":
+        spanloom.log_event(name)
+        assert spanloom.flush(0.05) is False
+    assert (names(healthy), stalled.received) == (["b", "a"], [])
+    gate.set()
+    assert spanloom.flush(60)
+    assert names(stalled) == ["b", "a"]
+
+
+def test_ctrl_c_ends_a_wait_for_a_stalled_sink(gate):
+    def fault(events):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        gate.wait()
+
+    def app():
+        spanloom.log_event("a")
+        spanloom.flush(None)
+
+    spanloom.configure(sinks=[Faulty(fault)])
+    with pytest.raises(KeyboardInterrupt):
+        app()
+
+
+def test_a_sink_that_never_answers_cannot_hold_up_the_exit():
+    done = run_program("""
+        import threading, spanloom
+        class Stuck(spanloom.MemorySink):
+            def emit(self, events):
+                threading.Event().wait()
+        spanloom.configure(sinks=[Stuck(), "spanloom.db"])
+        spanloom.log_event("last words")
+    """)
+    assert (
+        done.stderr == "spanloom: 3 events were not stored: the sink Stuck did not answer in time\n"
+    )
+    assert names("spanloom.db") == ["last words"]
+
+
+def test_one_event_that_a_sink_keeps_refusing_does_not_block_the_rest():
+    def fault(events):
+        if any(getattr(event, "name", "") == "poison" for event in events):
+            raise ValueError("cannot take it")
+
+    spanloom.configure(sinks=[sink := Faulty(fault)])
+    with spanloom.start_run("job") as run:
+        spanloom.log_event("poison")
+    while not spanloom.stats().dropped_events:
+        spanloom.log_event("later")
+        spanloom.flush(0.05)
+    stored = spanloom.get_run(run.id, uri=sink)
+    assert (stored.status, stored.marks, stored.losses.events) == ("ok", [], 1)
+
+
+@pytest.mark.parametrize("stalled", ["sink", "anonymizer"])
+def test_under_pressure_content_goes_before_structure_and_cost(monkeypatch, warned, gate, stalled):
+    monkeypatch.setattr("spanloom._pipeline.pressure.MAX_BYTES", 2_000_000)
+    sink = Faulty(lambda _: stalled == "sink" and gate.wait())
+    anonymizer = (lambda value: gate.wait() and value) if stalled == "anonymizer" else None
+    spanloom.configure(sinks=[sink], anonymizer=anonymizer)
+    with spanloom.start_run("job"):
+        for number in range(100):
+            record_call(output=f"{number} " * 15_000)
+            spanloom.flush(0.005)
+    assert spanloom.stats().queued_bytes < 3_000_000
+    gate.set()
+    run = spanloom.get_run("last")
+    dropped = sum(span.output == "<dropped: the queue was full>" for span in run.spans)
+    assert (run.span_count, run.status, run.cost_usd) == (101, "ok", pytest.approx(0.225))
+    assert 30 < dropped <= run.losses.contents == spanloom.stats().dropped_contents
+    assert "Dropped before they could be stored" in cli("show").out
+    assert len(warned()) == 1
+
+
+def test_when_even_calls_are_dropped_the_total_says_so(monkeypatch, gate):
+    monkeypatch.setattr("spanloom._pipeline.pressure.MAX_BYTES", 20_000)
+    spanloom.configure(sinks=[Faulty(lambda _: gate.wait())])
+    with spanloom.start_run("job"):
+        for _ in range(200):
+            record_call()
+        gate.set()
+        assert spanloom.flush(60) is False
+    run = spanloom.get_run("last")
+    assert (run.status, run.cost_complete) == ("ok", False)
+    assert run.losses.events == spanloom.stats().dropped_events > 0
+
+
+def test_a_sink_may_itself_be_traced_and_flush():
+    spanloom.configure(sinks=[sink := Faulty(spanloom.trace(lambda _: spanloom.flush(None)))])
+    spanloom.log_event("a")
+    assert spanloom.flush(60)
+    assert names(sink) == ["a"]
+
+
+def test_the_apps_thread_touches_no_file_or_socket():
+    program = """
+        import contextlib, sys, threading, spanloom.auto
+        from langchain_core.language_models import FakeListChatModel
+        from langchain_core.runnables import RunnableLambda
+
+        def job():
+            with contextlib.suppress(ZeroDivisionError), spanloom.start_run("job"):
+                chain.invoke("Hi")
+
+        def audit(event, arguments):
+            is_io = event.startswith(("open", "os.", "socket.", "sqlite3."))
+            if is_io and threading.current_thread() is threading.main_thread():
+                touched.append((event, arguments))
+
+        chain = FakeListChatModel(responses=["Hello"]) | RunnableLambda(lambda _: 1 / 0)
+        with spanloom.untraced():
+            job()  # LangChain loads some modules at its first call.
+        touched = []
+        sys.addaudithook(audit)
+        job()
+        assert spanloom.flush(60)
+        print(touched)
+    """
+    assert run_program(program).stdout == "[]\n"
+    assert spanloom.get_run("last").error.traceback.count("1 / 0") == 1
