@@ -70,6 +70,7 @@ __all__ = [
     "log_event",
     "register_alias",
     "register_price",
+    "render_html",
     "search_runs",
     "set_project",
     "set_tracking_uri",
@@ -84,11 +85,13 @@ __all__ = [
 _LAZY = {
     "JsonlSink": "spanloom._stores.jsonl",
     "SqliteSink": "spanloom._stores.sqlite.sink",
+    "render_html": "spanloom._viewer.page",
 }
 
 if TYPE_CHECKING:
     from spanloom._stores.jsonl import JsonlSink
     from spanloom._stores.sqlite.sink import SqliteSink
+    from spanloom._viewer.page import render_html
 
     PRICES_AS_OF: str
     """The newest day on which the installed price data was checked, such as "2026-01-31"."""

@@ -19,5 +19,8 @@ def recognize_node(run: "ChainRun") -> None:
         return
     run.kind, run.name, run.hidden = "node", str(execution[1]), False
     run.attrs["step"] = run.metadata.get("langgraph_step")
+    triggers = run.metadata.get("langgraph_triggers") or ()
+    if joins := [each for each in triggers if str(each).startswith("join:")]:
+        run.attrs["triggers"] = joins
     # Every attempt has the same namespace; parallel executions each have their own.
     run.attrs["attempt"] = run.parent.memo[execution] = run.parent.memo.get(execution, 0) + 1

@@ -96,6 +96,9 @@ class Trace:
             key=lambda total: -(total.cost or 0),
         )
 
+    def _repr_html_(self) -> str:
+        return self.run._repr_html_()
+
     def __repr__(self) -> str:
         return f"<Trace of run {self.run.id}: {self.run.status}, {len(self.steps)} steps>"
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from spanloom._cli import cost, demo, doctor, erase, events, prices, runs, show, transfer
+from spanloom._cli import cost, demo, doctor, erase, events, prices, runs, show, transfer, view
 from spanloom._cli.terminal import one_line
 from spanloom._plugins.registry import collect
 from spanloom._schema.errors import SpanloomError
@@ -36,6 +36,7 @@ def build() -> typer.Typer:
     for command in (
         runs.runs,
         show.show,
+        view.view,
         events.events,
         cost.cost,
         prices.prices,

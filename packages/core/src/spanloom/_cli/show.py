@@ -1,15 +1,15 @@
 """`spanloom show`"""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
-import msgspec
 import typer
 from rich.text import Text
 
 from spanloom._cli import options
 from spanloom._cli.terminal import (
     console,
+    harmless,
     local_time,
     one_line,
     print_json,
@@ -20,19 +20,18 @@ from spanloom._cli.terminal import (
 from spanloom._library.finding import get_run
 from spanloom._reports.costs import inclusive_totals
 from spanloom._reports.figures import counted, duration, money, price_note, tokens
+from spanloom._reports.lanes import lanes
+from spanloom._reports.markdown import markdown
+from spanloom._reports.mermaid import mermaid
 from spanloom._reports.notes import run_notes, span_notes
+from spanloom._reports.outcome import Cause, cause_of
+from spanloom._reports.previews import as_text, error_text
 from spanloom._runs.tree import Tree
+from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
 
 _KIND_STYLES = {"agent": "magenta", "handoff": "magenta", "model": "blue", "tool": "cyan"}
-_CAUSES = {
-    "error": "Failed in",
-    "blocked": "Blocked by",
-    "paused": "Paused in",
-    "cancelled": "Cancelled in",
-    "lost": "Its process died in",
-}
 _TRACEBACK_LINES = 12
 _DEEPEST_INDENT = 20
 
@@ -42,13 +41,25 @@ def show(
     full: Annotated[
         bool, typer.Option("--full", help="Add the whole traceback, and inputs and outputs.")
     ] = False,
+    form: Annotated[
+        Literal["tree", "markdown", "mermaid"],
+        typer.Option(
+            "--format", help="Markdown suits a ticket or a model; Mermaid gives the lanes."
+        ),
+    ] = "tree",
     uri: options.UriOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show a run as a tree, with time, tokens and cost."""
+    if as_json and form != "tree":
+        raise SettingError("give --json or --format, not both")
     found = get_run(run, uri=options.named_store(uri))
     if as_json:
         print_json(found)
+    elif form == "markdown":
+        print(harmless(markdown(found, full)))
+    elif form == "mermaid":
+        print(mermaid(lanes([found])))
     else:
         print_run(found, full)
 
@@ -56,8 +67,8 @@ def show(
 def print_run(run: Run, full: bool = False) -> None:
     tree = Tree(run.spans)
     _print_heading(run)
-    if run.cause_span_id:
-        _print_cause(run, tree, tree.by_id[run.cause_span_id], full)
+    if cause := cause_of(run, tree):
+        _print_cause(cause, run.status, full)
     for label, text in ("Question", run.question), ("Answer  ", run.answer):
         print_line((text and f"{label}  {text if full else one_line(text)}") or "")
     print()
@@ -80,29 +91,22 @@ def _print_heading(run: Run) -> None:
     facts = [f"run {run.id}", local_time(run.started_at), f"project {run.project}"]
     facts += [f"session {run.session_id}"] if run.session_id else []
     facts += [f"resumes {run.resumes[:8]}"] if run.resumes else []
-    facts += [f"tags {_compact(run.tags)}"] if run.tags else []
+    facts += [f"tags {as_text(run.tags)}"] if run.tags else []
     print_line(one_line(", ".join(facts), 1000), "dim")
 
 
-def _print_cause(run: Run, tree: Tree, cause: Span, full: bool) -> None:
-    path = " > ".join(span.name for span in [*reversed(list(tree.ancestors(cause))), cause])
-    place = f"{_CAUSES.get(run.status, 'Ended in')} {cause.kind} {cause.name}"
+def _print_cause(cause: Cause, status: str, full: bool) -> None:
+    path = f" ({' > '.join(cause.path)})" if len(cause.path) > 1 else ""
     print()
-    print_line(one_line(place if cause is tree.root else f"{place} ({path})"), "bold")
-    if error := run.error:
-        lines = (error.traceback or "").splitlines()
-        headline = one_line(f"{error.type}: {error.message}".rstrip(": "), 1000)
-        print_line(headline, "red" if run.status == "error" else "yellow")
-        if len(lines) > _TRACEBACK_LINES and not full:
-            lines = ["Traceback, last lines (--full shows all):", *lines[-_TRACEBACK_LINES:]]
-        print_line("\n".join(f"  {line if full else line[:300]}" for line in lines), "dim")
-    if (asked := cause.attrs.get("question")) is not None:
-        print_line(f"It asks: {one_line(_compact(asked), 1000)}", "yellow")
+    print_line(one_line(cause.place + path), "bold")
+    print_line(one_line(cause.error, 1000), "red" if status == "error" else "yellow")
+    lines = (cause.traceback or "").splitlines()
+    if len(lines) > _TRACEBACK_LINES and not full:
+        lines = ["Traceback, last lines (--full shows all):", *lines[-_TRACEBACK_LINES:]]
+    print_line("\n".join(f"  {line if full else line[:300]}" for line in lines), "dim")
+    if cause.asks is not None:
+        print_line(f"It asks: {one_line(cause.asks, 1000)}", "yellow")
     print()
-
-
-def _compact(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def _rows(tree: Tree) -> Iterator[list[str | Text]]:
@@ -137,9 +141,7 @@ def _label(span: Span) -> Text:
     if span.status != "ok":
         label.append(" ").append(status_text(span.status))
     if span.error and span.status == "error":
-        label.append(
-            f" {one_line(f'{span.error.type}: {span.error.message}'.rstrip(': '), 80)}", "red"
-        )
+        label.append(f" {one_line(error_text(span.error), 80)}", "red")
     return label
 
 
@@ -149,4 +151,4 @@ def _print_values(tree: Tree) -> None:
         console().print(_label(span), soft_wrap=True)
         for name in ("input", "output", "attrs"):
             if (value := getattr(span, name)) not in (None, {}):
-                print_line(f"  {name}: {_compact(value)}")
+                print_line(f"  {name}: {as_text(value)}")

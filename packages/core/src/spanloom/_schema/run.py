@@ -1,5 +1,6 @@
 """A run as it is read back."""
 
+import importlib
 from datetime import datetime
 from typing import Any
 
@@ -49,3 +50,7 @@ class Run(RunSummary, kw_only=True):
     answer: str | None
     spans: list[Span]
     marks: list[Mark]
+
+    def _repr_html_(self) -> str:
+        # Notebooks look for this method. The viewer loads only then, as it builds on this module.
+        return str(importlib.import_module("spanloom._viewer.notebook").framed(self))

@@ -1,0 +1,83 @@
+"""`spanloom view`"""
+
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanloom._cli import options
+from spanloom._cli.terminal import print_json, print_line
+from spanloom._library import finding
+from spanloom._reports.figures import counted
+from spanloom._reports.stories import stories
+from spanloom._schema.errors import RunNotFoundError, SettingError
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.sinks import RunQuery, Store
+from spanloom._viewer.page import render_html
+
+_HOLDS = {
+    True: "It holds the prompts, results and errors as recorded; --no-content leaves them out.",
+    False: "It holds names, session ids, times, tokens, costs and error types, "
+    "but no prompts, results or error messages.",
+}
+
+
+def view(
+    run: options.RunArgument = "last",
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")
+    ] = Path("trace.html"),
+    open_page: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
+    content: Annotated[bool, typer.Option(help="Whether to put in prompts and results.")] = True,
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Write a run, or all runs of a file, as one HTML page that works offline."""
+    with options.selection(run, uri, RunQuery()) as (store, found):
+        if not finding.is_file_reference(run):
+            found = _with_its_story(store, found[0])
+        runs = list(finding.load(store, found))
+    if not runs:
+        raise RunNotFoundError(f"there are no runs in {run}")
+    page = render_html(runs, content=content).encode()
+    _write(output, page)
+    _report(output, len(page), runs, content, as_json)
+    if open_page and not webbrowser.open(output.resolve().as_uri()):
+        typer.echo("spanloom: found no browser to open it in", err=True)
+
+
+def _with_its_story(store: Store, run: RunSummary) -> list[RunSummary]:
+    """The run, the paused runs that led to it, and those that resumed it."""
+    known = {run.id: run}
+    earliest = run
+    while earliest.resumes and earliest.resumes not in known:
+        if not (found := store.search(RunQuery(id_prefix=earliest.resumes, limit=1))):
+            break
+        earliest = known[found[0].id] = found[0]
+    if run.status == "paused":
+        later = store.search(RunQuery(project=run.project, since=run.started_at))
+        known |= {each.id: each for each in later if each.resumes}
+    return next(story for story in stories(known.values()) if run.id in [r.id for r in story])
+
+
+def _write(output: Path, page: bytes) -> None:
+    try:
+        # A slip of -o must not destroy the store or the export that was just read.
+        if output.suffix.lower() not in (".html", ".htm") and output.is_file():
+            raise SettingError(f"{output} exists and is not an .html file; give -o another name")
+        output.write_bytes(page)
+    except OSError as error:
+        raise SettingError(f"cannot write {output}: {error.strerror}; give another -o") from None
+
+
+def _report(output: Path, size: int, runs: list[Run], content: bool, as_json: bool) -> None:
+    spans = sum(run.span_count for run in runs)
+    if as_json:
+        ids = [run.id for run in runs]
+        print_json(
+            {"path": str(output), "bytes": size, "runs": ids, "spans": spans, "content": content}
+        )
+    else:
+        held = f"{counted(len(runs), 'run')}, {counted(spans, 'span')}"
+        print_line(f"Wrote {output} ({size / 1000:,.0f} kB): {held}.\n{_HOLDS[content]}")

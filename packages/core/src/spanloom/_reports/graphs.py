@@ -1,0 +1,260 @@
+"""A story as graphs: its nodes, and its agents and tools, with the paths that were taken."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from spanloom._reports.cast import TOOL_KINDS, Actor, Cast
+from spanloom._reports.costs import owners
+from spanloom._reports.figures import duration, money
+from spanloom._reports.stories import Story, end_of
+from spanloom._runs.totals import totals
+from spanloom._runs.tree import Tree
+from spanloom._schema.span import Span
+
+MAX_VERTICES = 150
+"""Beyond this a drawing takes seconds to lay out, and cannot be read."""
+
+
+class Vertex(Struct, frozen=True, kw_only=True):
+    kind: str
+    name: str
+    inside: int | None
+    """The vertex whose subgraph holds this one."""
+    span_ids: list[str]
+    """Empty for a node that was never reached."""
+    status: str | None
+    """That of the last visit."""
+    failures: int
+    cost_usd: float | None
+    """Of the calls that it made itself, as in the cost table."""
+    cost: str
+    time_ms: float
+    time: str
+
+
+class Edge(Struct, frozen=True):
+    source: int
+    target: int
+    count: int
+    inferred: bool
+    """Several nodes ran in the step before, and the trace does not say which one led here."""
+
+
+class Graph(Struct, frozen=True):
+    of: str
+    vertices: list[Vertex]
+    edges: list[Edge]
+    left_out: int
+
+
+class _Key(NamedTuple):
+    kind: str
+    name: str
+
+
+_START, _END = _Key("start", "start"), _Key("end", "end")
+
+
+class _Sketch:
+    def __init__(self) -> None:
+        self.visits: defaultdict[_Key, list[Span]] = defaultdict(list, {_START: []})
+        self.calls: defaultdict[_Key, list[Span]] = defaultdict(list)
+        self.inside: dict[_Key, _Key] = {}
+        self.counts: Counter[tuple[_Key, _Key]] = Counter()
+        self._certain: set[tuple[_Key, _Key]] = set()
+
+    def link(self, source: _Key, target: _Key, count: int = 1, certain: bool = True) -> None:
+        for key in source, target:
+            self.visits.setdefault(key, [])
+        self.counts[source, target] += count
+        if certain:
+            self._certain.add((source, target))
+
+    def finish(self, of: str) -> Graph:
+        places = {key: index for index, key in enumerate(list(self.visits)[:MAX_VERTICES])}
+        edges = [
+            Edge(places[a], places[b], count, bool(count) and (a, b) not in self._certain)
+            for (a, b), count in self.counts.items()
+            if a in places and b in places
+        ]
+        vertices = [self._vertex(key, places) for key in places]
+        return Graph(of, vertices, edges, len(self.visits) - len(places))
+
+    def _vertex(self, key: _Key, places: dict[_Key, int]) -> Vertex:
+        spans, total = self.visits[key], totals(self.calls[key])
+        times = [span.duration_ms for span in spans if span.duration_ms is not None]
+        return Vertex(
+            kind=key.kind,
+            name=spans[0].name if key in self.inside else key.name,
+            inside=places.get(self.inside[key]) if key in self.inside else None,
+            span_ids=[span.id for span in spans],
+            status=spans[-1].status if spans else None,
+            failures=sum(span.status == "error" for span in spans),
+            cost_usd=total.cost_usd,
+            cost=money(total.cost_usd, total.cost_complete) if total.calls else "",
+            time_ms=sum(times),
+            time=duration(sum(times) if times else None),
+        )
+
+
+def graphs(story: Story) -> list[Graph]:
+    """The more telling one comes first. A story without nodes has no graph of them."""
+    agents = _agent_graph(story)
+    if not any(span.kind == "node" for run in story for span in run.spans):
+        return [agents]
+    nodes = _node_graph(story)
+    is_agentic = not any(vertex.kind == "orchestrator" for vertex in agents.vertices)
+    return [agents, nodes] if is_agentic else [nodes, agents]
+
+
+def _agent_graph(story: Story) -> Graph:
+    sketch = _Sketch()
+
+    def key(actor: Actor) -> _Key:
+        return _Key(*actor)
+
+    for run in story:
+        cast = Cast(run)
+        if run is story[0]:
+            sketch.link(_START, key(cast.first))
+        if cast.first.kind == "orchestrator":
+            sketch.visits[key(cast.first)].append(cast.tree.root)
+        for span in run.spans:
+            if span.kind == "model":
+                sketch.calls[key(cast.agent(span))].append(span)
+            elif span.kind == "handoff":
+                sketch.link(key(cast.agent(span)), key(cast.own(span)))
+            elif span.kind in ("agent", *TOOL_KINDS):
+                sketch.visits[key(cast.own(span))].append(span)
+                if span.id not in cast.leading and span.id not in cast.handed_to:
+                    sketch.link(key(cast.caller(span)), key(cast.own(span)))
+        if run.status == "ok":
+            sketch.link(key(cast.last), _END)
+    return sketch.finish("agents")
+
+
+def _node_graph(story: Story) -> Graph:
+    sketch = _Sketch()
+    for run in story:
+        _NodeWalk(sketch, Tree(run.spans), resumed=run is not story[0]).draw()
+    return sketch.finish("nodes")
+
+
+class _NodeWalk:
+    """Links the nodes of each graph invocation, step to step."""
+
+    def __init__(self, sketch: _Sketch, tree: Tree, resumed: bool) -> None:
+        self._sketch, self._tree, self._resumed = sketch, tree, resumed
+        self._paths = owners(tree, "node")
+        self._outer: dict[str | None, Span | None] = {}
+        # By node span id: the innermost nodes with which its subgraph ended.
+        self._exits: dict[str, list[_Key]] = {}
+
+    def _key(self, span: Span) -> _Key:
+        return _Key("node", self._paths[span.id] or "")
+
+    def draw(self) -> None:
+        invocations: defaultdict[str | None, list[Span]] = defaultdict(list)
+        for span, _ in self._tree.walk():
+            outer = self._outer.get(span.parent_id)
+            self._outer[span.id] = span if span.kind == "node" else outer
+            if span.kind == "node":
+                self._sketch.visits[self._key(span)].append(span)
+                invocations[span.parent_id].append(span)
+                if outer:
+                    self._sketch.inside[self._key(span)] = self._key(outer)
+            elif span.kind == "model" and outer:
+                self._sketch.calls[self._key(span)].append(span)
+        # Inner graphs first, since an edge out of a subgraph leaves from its last node.
+        for parent_id, nodes in reversed(invocations.items()):
+            self._invocation(self._tree.by_id.get(parent_id or "", self._tree.root), nodes)
+
+    def _invocation(self, parent: Span, nodes: list[Span]) -> None:
+        sketch, outer = self._sketch, self._outer.get(nodes[0].parent_id)
+        steps = [_last_attempts(step) for step in _steps(nodes)]
+        declared = set(_declared_edges(parent.attrs.get("topology")))
+        if not (self._resumed and outer is None):
+            for span in steps[0]:
+                sketch.link(self._key(outer) if outer else _START, self._key(span))
+        for before, after in itertools.pairwise(steps):
+            self._link_steps(before, after, declared)
+        exits = [key for span in steps[-1] for key in self._exits_of(span)]
+        if outer:
+            self._exits[outer.id] = list(dict.fromkeys(exits))
+        else:
+            for key in exits if parent.status == "ok" else ():
+                sketch.link(key, _END)
+            self._add_untaken(declared)
+
+    def _exits_of(self, span: Span) -> list[_Key]:
+        return self._exits.get(span.id) or [self._key(span)]
+
+    def _link_steps(
+        self, before: list[Span], after: list[Span], declared: set[tuple[str, str]]
+    ) -> None:
+        exits: defaultdict[str, Counter[_Key]] = defaultdict(Counter)
+        for span in before:
+            exits[span.name].update(self._exits_of(span))
+        counts = Counter(span.name for span in after)
+        for span in {span.name: span for span in after}.values():
+            known = _joined(span) or {name for name in exits if (name, span.name) in declared}
+            sources = [name for name in exits if name in known]
+            certain = bool(sources) or len(exits) == 1
+            for name in sources or exits:
+                for key, count in exits[name].items():
+                    self._sketch.link(key, self._key(span), max(count, counts[span.name]), certain)
+
+    def _add_untaken(self, declared: set[tuple[str, str]]) -> None:
+        ends = {"__start__": _START, "__end__": _END}
+        for pair in sorted(declared):
+            source, target = (ends.get(name, _Key("node", name)) for name in pair)
+            if source not in self._sketch.inside.values():
+                self._sketch.link(source, target, 0, certain=False)
+
+
+def _steps(nodes: list[Span]) -> list[list[Span]]:
+    """By the framework's step. Without one, nodes that overlap in time count as one step."""
+    steps, busy_until = [[nodes[0]]], end_of(nodes[0])
+    for before, span in itertools.pairwise(nodes):
+        if "step" in span.attrs:
+            is_same_step = span.attrs["step"] == before.attrs.get("step")
+        else:
+            is_same_step = span.started_at < busy_until
+        steps[-1].append(span) if is_same_step else steps.append([span])
+        busy_until = max(busy_until, end_of(span))
+    return steps
+
+
+def _last_attempts(step: list[Span]) -> list[Span]:
+    """An edge is taken once, however often its target is tried."""
+    retries = Counter(span.name for span in step if span.attrs.get("attempt", 1) != 1)
+    kept = []
+    for span in step:
+        if span.status == "error" and retries[span.name]:
+            retries[span.name] -= 1
+        else:
+            kept.append(span)
+    return kept or step[-1:]
+
+
+def _joined(span: Span) -> set[str]:
+    """The nodes that a join waited for. Its trigger reads `join:a+b:target`."""
+    triggers = span.attrs.get("triggers")
+    return {
+        name
+        for trigger in (triggers if isinstance(triggers, list) else ())
+        if isinstance(trigger, str) and trigger.startswith("join:")
+        for name in trigger.split(":")[1].split("+")
+    }
+
+
+def _declared_edges(topology: Any) -> Iterator[tuple[str, str]]:
+    edges = topology.get("edges") if isinstance(topology, dict) else None
+    for edge in edges if isinstance(edges, list) else ():
+        match edge:
+            case {"source": str(source), "target": str(target)}:
+                yield source, target

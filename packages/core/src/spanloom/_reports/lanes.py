@@ -1,0 +1,253 @@
+"""A story as a sequence diagram: who said what to whom, in the order in which it happened."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from spanloom._reports.cast import TOOL_KINDS, Actor, Cast
+from spanloom._reports.costs import owners
+from spanloom._reports.figures import duration, money
+from spanloom._reports.notes import span_notes
+from spanloom._reports.phrases import PHRASES, Phrases, say
+from spanloom._reports.previews import error_text, line, preview, tools_asked_for
+from spanloom._reports.stories import Clock, Story, end_of
+from spanloom._schema.run import Run
+from spanloom._schema.span import Span
+
+ArrowKind = Literal[
+    "message", "model", "tool", "handoff", "guardrail", "error", "approval", "event"
+]
+
+_LAST_WORDS: dict[str, tuple[ArrowKind, str]] = {
+    "ok": ("message", "final_answer"),
+    "paused": ("approval", "approval_required"),
+    "blocked": ("guardrail", "run_blocked"),
+    "cancelled": ("error", "run_cancelled"),
+    "lost": ("error", "run_lost"),
+}
+_STILL_OPEN = ("running", "paused", "lost")
+
+
+class Lifeline(Struct, frozen=True):
+    kind: str
+    name: str
+
+
+class Arrow(Struct, omit_defaults=True):
+    """`source` and `target` count lifelines. They are equal for a note on one lifeline."""
+
+    kind: ArrowKind
+    source: int
+    target: int
+    span_id: str
+    at_ms: float
+    label: str
+    detail: str = ""
+    figures: str = ""
+    node: str = ""
+    opens: bool = False
+    """The target is busy from here until the arrow of the same span that `returns`, if any."""
+    returns: bool = False
+
+
+class Lanes(Struct, frozen=True):
+    lifelines: list[Lifeline]
+    arrows: list[Arrow]
+
+
+class _Move(Struct):
+    """An arrow whose place in the diagram is not known yet."""
+
+    kind: ArrowKind
+    source: Actor
+    target: Actor
+    span: Span
+    at: datetime
+    label: str
+    detail: str = ""
+    figures: tuple[str, ...] = ()
+    opens: bool = False
+    returns: bool = False
+
+
+def lanes(story: Story, phrases: Phrases = PHRASES) -> Lanes:
+    clock, models = Clock(story), _model_names(story, say(phrases, "unnamed_model"))
+    places: dict[Actor, int] = {}
+    arrows = []
+    for run in story:
+        script = _Script(run, models, phrases)
+        nodes = owners(script.cast.tree, "node")
+        for move in script.moves():
+            arrows.append(
+                Arrow(
+                    move.kind,
+                    places.setdefault(move.source, len(places)),
+                    places.setdefault(move.target, len(places)),
+                    move.span.id,
+                    clock.read(run, move.at),
+                    line(move.label),
+                    move.detail,
+                    " · ".join(filter(None, move.figures)),
+                    nodes[move.span.id] or "",
+                    move.opens,
+                    move.returns,
+                )
+            )
+    return Lanes([Lifeline(actor.kind, line(actor.name)) for actor in places], arrows)
+
+
+def _model_names(story: Story, unnamed: str) -> dict[str, str]:
+    """By span id. A call without a reply knows only the name that it asked for."""
+    calls = [span for run in story for span in run.spans if span.kind == "model"]
+    answered = [call for call in calls if call.status == "ok" and call.billing]
+    served = {call.billing.requested_model: call.model for call in answered if call.billing}
+    names, last = {}, unnamed
+    for call in calls:
+        if call.model:
+            last = call.model if call.status == "ok" else served.get(call.model) or call.model
+        names[call.id] = last
+    return names
+
+
+class _Script:
+    """The moves of one run."""
+
+    def __init__(self, run: Run, models: dict[str, str], phrases: Phrases) -> None:
+        self.cast = Cast(run)
+        self._run, self._models, self._phrases = run, models, phrases
+        self._user = Actor("user", say(phrases, "user"))
+
+    def moves(self) -> Iterator[_Move]:
+        between = [move for span in self._run.spans for move in self._moves_of(span)]
+        between += self._marks()
+        # Of spans that end in the same instant, the inner one, which began later, returns first.
+        order = {span.id: index for index, span in enumerate(self._run.spans)}
+        between.sort(
+            key=lambda m: (m.at, m.returns, -order[m.span.id] if m.returns else order[m.span.id])
+        )
+        yield self._opening()
+        yield from between
+        if self._run.status != "running":
+            yield self._closing(between[-1].at if between else self._run.started_at)
+
+    def _say(self, key: str, name: str = "", target: str = "") -> str:
+        return say(self._phrases, key, name, target)
+
+    def _opening(self) -> _Move:
+        run = self._run
+        move = _Move("message", self._user, self.cast.first, run.spans[0], run.started_at, "")
+        if run.resumes:
+            move.kind, move.label = "approval", self._say("user_resumed")
+            move.detail = preview(run.question)
+        else:
+            move.label = preview(run.question) or self._say("user_message_fallback")
+        return move
+
+    def _closing(self, last_seen: datetime) -> _Move:
+        run, root = self._run, self.cast.tree.root
+        span = self.cast.tree.by_id.get(run.cause_span_id or "", root)
+        kind, key = _LAST_WORDS.get(run.status, ("error", "run_failed"))
+        said = run.answer or error_text(run.error) or span.attrs.get("question")
+        at, label = max(end_of(root), last_seen), self._say(key, span.name)
+        return _Move(kind, self.cast.last, self._user, span, at, label, preview(said))
+
+    def _marks(self) -> Iterator[_Move]:
+        for mark in self._run.marks:
+            span = self.cast.tree.by_id.get(mark.span_id or "", self.cast.tree.root)
+            is_actor = span.kind in ("agent", *TOOL_KINDS)
+            actor = self.cast.own(span) if is_actor else self.cast.caller(span)
+            yield _Move("event", actor, actor, span, mark.at, mark.name, preview(mark.attrs))
+
+    def _moves_of(self, span: Span) -> Iterator[_Move]:
+        cast = self.cast
+        if span.kind == "model":
+            yield from self._model_call(span)
+        elif span.kind in TOOL_KINDS:
+            yield from self._tool_call(span)
+        elif span.kind == "guardrail":
+            yield self._guardrail(span)
+        elif span.kind == "handoff" and cast.is_transfer(span):
+            source, target = cast.agent(span), cast.own(span)
+            label = self._say("handoff", source.name, target.name)
+            yield _Move("handoff", source, target, span, span.started_at, label)
+        elif span.kind == "handoff":
+            yield from self._delegation(span, cast.agent(span))
+        elif span.kind == "agent" and span.id not in cast.leading:
+            if cast.own(span) != cast.agent(span) or span.id not in cast.handed_to:
+                yield from self._delegation(span, cast.caller(span))
+        elif span.status == "error" and span.parent_id and span.kind != "agent":
+            yield from self._failure(span)
+
+    def _model_call(self, span: Span) -> Iterator[_Move]:
+        ends = self.cast.caller(span), Actor("model", self._models[span.id])
+        usage = span.usage
+        sent = (f"{usage.input_tokens:,} in",) if usage else ()
+        label, prompt = self._say("model_call", ends[1].name), preview(span.input)
+        yield _Move("model", *ends, span, span.started_at, label, prompt, sent, opens=True)
+        wanted = Counter(tools_asked_for(span.output))
+        names = ", ".join(name if n == 1 else f"{name} \u00d7{n}" for name, n in wanted.items())
+        label = self._say("model_wants_tools", names) if wanted else self._say("model_reply")
+        cost = money(span.cost_usd, not span.cost_note)
+        figures = [f"{usage.output_tokens:,} out"] if usage else []
+        figures.append(cost if span.cost_usd is not None else f"cost {cost}")
+        yield from self._return("model", *ends, span, label, "step_failed", *figures)
+
+    def _tool_call(self, span: Span) -> Iterator[_Move]:
+        ends, notes = (self.cast.caller(span), self.cast.own(span)), tuple(span_notes(span))
+        label, arguments = self._say("tool_call", span.name), preview(span.input)
+        yield _Move("tool", *ends, span, span.started_at, label, arguments, notes, opens=True)
+        label = self._say("tool_result", span.name)
+        yield from self._return("tool", *ends, span, label, "step_failed", *notes)
+
+    def _delegation(self, span: Span, source: Actor) -> Iterator[_Move]:
+        target, comes_back = self.cast.own(span), span.id not in self.cast.handed_on
+        if span.id not in self.cast.handed_to:
+            label, task = self._say("delegate", target.name, target.name), preview(span.input)
+            notes = ("inferred",) if span.attrs.get("inferred") else ()
+            at = span.started_at
+            yield _Move("handoff", source, target, span, at, label, task, notes, opens=comes_back)
+        if comes_back:
+            label = self._say("subagent_done", target.name, target.name)
+            yield from self._return("handoff", source, target, span, label, "subagent_failed")
+
+    def _return(
+        self,
+        kind: ArrowKind,
+        caller: Actor,
+        callee: Actor,
+        span: Span,
+        label: str,
+        failed: str,
+        *figures: str,
+    ) -> Iterator[_Move]:
+        if span.status in _STILL_OPEN:
+            return
+        if span.status == "ok":
+            detail = preview(span.output)
+        else:
+            key = failed if span.status == "error" else "step_stopped"
+            kind, label = "error", self._say(key, callee.name, callee.name)
+            detail = line(error_text(span.error)) or preview(span.output)
+        figures = (duration(span.duration_ms), *figures)
+        yield _Move(kind, callee, caller, span, end_of(span), label, detail, figures, returns=True)
+
+    def _guardrail(self, span: Span) -> _Move:
+        actor, detail = self.cast.caller(span), line(error_text(span.error))
+        if span.attrs.get("triggered") or span.status == "blocked":
+            key = "guardrail_tripped"
+        elif span.status == "ok":
+            key = "guardrail_passed" if "triggered" in span.attrs else "guardrail_checked"
+        else:
+            key = "step_failed" if span.status == "error" else "guardrail_checked"
+        kind: ArrowKind = "error" if span.status == "error" else "guardrail"
+        return _Move(kind, actor, actor, span, end_of(span), self._say(key, span.name), detail)
+
+    def _failure(self, span: Span) -> Iterator[_Move]:
+        """An error that came up from below has been shown there."""
+        if not any(child.status == "error" for child in self.cast.tree.children(span)):
+            actor, label = self.cast.caller(span), self._say("step_failed", span.name)
+            detail, notes = line(error_text(span.error)), tuple(span_notes(span))
+            yield _Move("error", actor, actor, span, end_of(span), label, detail, notes)

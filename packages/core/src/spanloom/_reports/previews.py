@@ -1,0 +1,52 @@
+"""A recorded value as text, whole or in one short line."""
+
+from typing import Any
+
+import msgspec
+
+from spanloom._runs.dialogue import message_text
+from spanloom._schema.shared import is_message
+from spanloom._schema.span import Error
+
+# Emoji and several scripts need these, though Python counts them as unprintable.
+_JOINERS = "\u200c\u200d"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def line(text: str, limit: int = 120) -> str:
+    """One line, without control characters or those that turn the direction of text."""
+    words = " ".join(text[: limit * 4].split())
+    if not words.isprintable():
+        words = "".join(c if c.isprintable() or c in _JOINERS else "\ufffd" for c in words)
+    return words if len(words) <= limit else words[: limit - 1] + "…"
+
+
+def messages_in(value: Any) -> list[dict[str, Any]]:
+    """The conversation that a value is, or that a graph's state holds. Otherwise empty."""
+    if isinstance(value, dict):
+        value = [value] if is_message(value) else value.get("messages")
+    return value if isinstance(value, list) and all(map(is_message, value)) else []
+
+
+def preview(value: Any, limit: int = 120) -> str:
+    """A conversation is known by its last message."""
+    if messages := messages_in(value):
+        return line(message_text(messages[-1]), limit)
+    return "" if value in (None, {}, []) else line(as_text(value), limit)
+
+
+def tools_asked_for(output: Any) -> list[str]:
+    return [
+        as_text(part.get("name"))
+        for message in messages_in(output)
+        if isinstance(message["parts"], list)
+        for part in message["parts"]
+        if isinstance(part, dict) and part.get("type") == "tool_call"
+    ]
+
+
+def error_text(error: Error | None) -> str:
+    return ": ".join(filter(None, (error.type, error.message))) if error else ""

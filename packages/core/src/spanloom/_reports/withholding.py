@@ -1,0 +1,40 @@
+"""A run without its prompts and results, fit to pass to someone who may not read them."""
+
+from msgspec import structs
+
+from spanloom._schema.run import Run
+from spanloom._schema.span import Error, Span
+
+# Named one by one, so that an attribute added later is withheld until someone has judged it.
+_STRUCTURAL_ATTRS = frozenset(
+    {
+        *("from", "to", "handoffs", "inferred", "main", "triggered"),
+        *("step", "attempt", "triggers", "topology"),
+        *("call_id", "server", "finish_reason", "time_to_first_token_ms", "hint"),
+    }
+)
+
+
+def without_content(run: Run) -> Run:
+    """Names, statuses, times, tokens, costs and the types of errors stay."""
+    return structs.replace(
+        run,
+        question=None,
+        answer=None,
+        tags=None,
+        error=_type_only(run.error),
+        spans=[_bare(span) for span in run.spans],
+        marks=[structs.replace(mark, attrs={}) for mark in run.marks],
+    )
+
+
+def _type_only(error: Error | None) -> Error | None:
+    """A message or a traceback often quotes the value that caused it."""
+    return error and Error(error.type)
+
+
+def _bare(span: Span) -> Span:
+    # An app's own attributes can hold anything, under any name.
+    kept = _STRUCTURAL_ATTRS if span.actor == "framework" else frozenset()
+    attrs = {key: value for key, value in span.attrs.items() if key in kept}
+    return structs.replace(span, input=None, output=None, attrs=attrs, error=_type_only(span.error))

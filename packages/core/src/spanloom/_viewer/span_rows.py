@@ -1,0 +1,97 @@
+"""Spans as the viewer gets them: in tree order, with figures in words and values pooled."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from spanloom._reports.context import Novelty, novelties
+from spanloom._reports.costs import inclusive_totals
+from spanloom._reports.figures import duration, money
+from spanloom._reports.notes import span_notes
+from spanloom._reports.previews import error_text, line, preview, tools_asked_for
+from spanloom._reports.stories import Clock, Story
+from spanloom._runs.tree import Tree
+from spanloom._schema.span import Error, Span, Usage
+from spanloom._stores.pooling import Packer
+
+_GIST_LENGTH = 80
+
+
+class MarkRow(Struct, frozen=True):
+    name: str
+    at_ms: float
+    attrs: Any
+
+
+class SpanRow(Struct, omit_defaults=True, kw_only=True):
+    id: str
+    depth: int
+    kind: str
+    name: str
+    status: str
+    start_ms: float
+    end_ms: float
+    """For a span without an end, the last moment of its run that is known."""
+    time: str = ""
+    """Empty for a span without an end."""
+    notes: list[str] = []
+    gist: str = ""
+    cost: str = ""
+    """With everything below it, as is `usage`. Empty where there is no model call."""
+    partial: bool = False
+    usage: Usage | None = None
+    pricing: str = ""
+    input: Any = None
+    output: Any = None
+    attrs: Any = None
+    error: Error | None = None
+    novelty: Novelty | None = None
+    marks: list[MarkRow] = []
+
+
+def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
+    changes = novelties(story)
+    for run in story:
+        tree = Tree(run.spans)
+        inclusive = inclusive_totals(tree)
+        marks: defaultdict[str, list[MarkRow]] = defaultdict(list)
+        for mark in run.marks:
+            row = MarkRow(mark.name, clock.read(run, mark.at), packer.pack(mark.attrs))
+            marks[tree.by_id.get(mark.span_id or "", tree.root).id].append(row)
+        for span, depth in tree.walk():
+            total, start = inclusive[span.id], clock.read(run, span.started_at)
+            lasted = span.duration_ms
+            yield SpanRow(
+                id=span.id,
+                depth=depth,
+                kind=span.kind,
+                name=line(span.model or span.name, 300),
+                status=span.status,
+                start_ms=start,
+                end_ms=clock.ends[run.id] if lasted is None else round(start + lasted, 3),
+                time=duration(lasted),
+                notes=[line(note) for note in span_notes(span)],
+                gist=_gist(span),
+                cost=money(total.cost_usd) if total.calls else "",
+                partial=total.cost_usd is not None and not total.cost_complete,
+                usage=total.usage if total.calls else None,
+                pricing="; ".join(filter(None, (span.cost_note, span.price_source))),
+                input=packer.pack(span.input),
+                output=packer.pack(span.output),
+                attrs=packer.pack(span.attrs or None),
+                error=span.error,
+                novelty=changes.get(span.id),
+                marks=marks.get(span.id, []),
+            )
+
+
+def _gist(span: Span) -> str:
+    """What tells a row from its neighbours of the same name."""
+    if span.error:
+        return line(error_text(span.error), _GIST_LENGTH)
+    if span.kind == "model":
+        wanted = ", ".join(tools_asked_for(span.output))
+        return line(f"→ {wanted}", _GIST_LENGTH) if wanted else preview(span.output, _GIST_LENGTH)
+    return preview(span.input, _GIST_LENGTH) if span.kind in ("tool", "retriever") else ""

@@ -1,0 +1,153 @@
+"""All that the viewer draws for one story. `viewer/src/data/types.ts` mirrors these types."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from spanloom._reports.context import PromptSize, prompt_sizes
+from spanloom._reports.costs import CostRow, Grouping, add_totals, cost_rows
+from spanloom._reports.figures import duration, money, price_note
+from spanloom._reports.graphs import Graph, graphs
+from spanloom._reports.lanes import Lanes, lanes
+from spanloom._reports.notes import run_notes
+from spanloom._reports.outcome import Cause, cause_of
+from spanloom._reports.previews import line, preview
+from spanloom._reports.stories import Clock, Story, end_of, ms_between
+from spanloom._runs.totals import Totals
+from spanloom._runs.tree import Tree
+from spanloom._schema.run import Run
+from spanloom._schema.span import Usage
+from spanloom._stores.pooling import Packer
+from spanloom._viewer.markers import MARKERS
+from spanloom._viewer.span_rows import SpanRow, span_rows
+
+_GROUPINGS: tuple[Grouping, ...] = ("node", "agent", "model")
+
+
+class Headline(Struct, frozen=True, kw_only=True):
+    """A story in the run list. It has the status of its last run, and the figures of all."""
+
+    run_ids: list[str]
+    name: str
+    project: str
+    session_id: str | None
+    status: str
+    started_at: datetime
+    question: str
+    time_ms: float | None
+    time: str
+    usage: Usage | None
+    cost_usd: float | None
+    cost: str
+    partial: bool
+
+
+class Chapter(Struct, frozen=True, kw_only=True):
+    """One run of a story."""
+
+    run_id: str
+    root_id: str
+    status: str
+    tags: Any
+    question: str | None
+    answer: str | None
+    cause: Cause | None
+    waited: str
+    """How long after the run before it this one began."""
+
+
+class CostLine(Struct, frozen=True):
+    row: CostRow
+    cost: str
+    p50: str
+    p95: str
+
+
+class StoryView(Struct, frozen=True, kw_only=True):
+    headline: Headline
+    chapters: list[Chapter]
+    calls: int
+    error_count: int
+    length_ms: float
+    spans: list[SpanRow]
+    lanes: Lanes
+    graphs: list[Graph]
+    costs: dict[str, list[CostLine]]
+    prompt_sizes: list[PromptSize]
+    notes: list[str]
+    prices: str
+    has_content: bool
+    markers: dict[str, str]
+    pool: dict[str, Raw]
+    """Messages and long texts by hash, as the stores keep them."""
+
+
+def _totals(run: Run) -> Totals:
+    calls = sum(span.kind == "model" for span in run.spans)
+    return Totals(calls, run.usage, run.cost_usd, run.cost_complete)
+
+
+def headline(story: Story) -> Headline:
+    total = add_totals(map(_totals, story))
+    times = [run.duration_ms for run in story if run.duration_ms is not None]
+    time_ms = sum(times) if len(times) == len(story) else None
+    return Headline(
+        run_ids=[run.id for run in story],
+        name=line(story[0].name),
+        project=story[0].project,
+        session_id=story[0].session_id and line(story[0].session_id),
+        status=story[-1].status,
+        started_at=story[0].started_at,
+        question=preview(story[0].question, 200),
+        time_ms=time_ms,
+        time=duration(time_ms),
+        usage=total.usage,
+        cost_usd=total.cost_usd,
+        cost=money(total.cost_usd),
+        partial=total.cost_usd is not None and not all(run.cost_complete for run in story),
+    )
+
+
+def story_view(story: Story, has_content: bool = True) -> StoryView:
+    clock, packer = Clock(story), Packer()
+    spans = list(span_rows(story, clock, packer))
+    notes = list(dict.fromkeys(note for run in story for note in run_notes(run)))
+    if story[0].resumes:
+        notes.insert(0, f"This run resumes run {story[0].resumes[:8]}, which is not shown here.")
+    return StoryView(
+        headline=headline(story),
+        chapters=[_chapter(*pair) for pair in zip([None, *story], story, strict=False)],
+        calls=sum(_totals(run).calls for run in story),
+        error_count=sum(run.error_count for run in story),
+        length_ms=clock.length,
+        spans=spans,
+        lanes=lanes(story),
+        graphs=graphs(story),
+        costs={by: list(map(_cost_line, cost_rows(story, by))) for by in _GROUPINGS},
+        prompt_sizes=prompt_sizes(story),
+        notes=notes,
+        prices=price_note(source for run in story for source in run.price_sources),
+        has_content=has_content,
+        markers=MARKERS,
+        pool={digest: Raw(text) for digest, text in packer.take_new().items()},
+    )
+
+
+def _chapter(before: Run | None, run: Run) -> Chapter:
+    waited = max(ms_between(end_of(before.spans[0]), run.started_at), 0) if before else None
+    return Chapter(
+        run_id=run.id,
+        root_id=run.spans[0].id,
+        status=run.status,
+        tags=run.tags,
+        question=run.question,
+        answer=run.answer,
+        cause=cause_of(run, Tree(run.spans)),
+        waited=duration(waited),
+    )
+
+
+def _cost_line(row: CostRow) -> CostLine:
+    cost = money(row.cost_usd, row.cost_complete)
+    return CostLine(row, cost, duration(row.p50_ms), duration(row.p95_ms))

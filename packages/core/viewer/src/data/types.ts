@@ -1,0 +1,160 @@
+// These mirror the structs in spanloom/_viewer. Every figure is worked out there, in Python.
+
+/** A recorded value in which `{"$": hash}` stands for a text of the pool. */
+export type Packed = unknown;
+
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  cache_read_tokens: number;
+  cache_write_tokens: number;
+  reasoning_tokens: number;
+}
+
+export interface Headline {
+  run_ids: string[];
+  name: string;
+  project: string;
+  session_id: string | null;
+  status: string;
+  started_at: string;
+  question: string;
+  time_ms: number | null;
+  time: string;
+  usage: Usage | null;
+  cost_usd: number | null;
+  cost: string;
+  partial: boolean;
+}
+
+export interface Cause {
+  span_id: string;
+  place: string;
+  path: string[];
+  error: string;
+  traceback: string | null;
+  asks: string | null;
+}
+
+export interface Chapter {
+  run_id: string;
+  root_id: string;
+  status: string;
+  tags: unknown;
+  question: string | null;
+  answer: string | null;
+  cause: Cause | null;
+  waited: string;
+}
+
+export interface Span {
+  id: string;
+  depth: number;
+  kind: string;
+  name: string;
+  status: string;
+  start_ms: number;
+  end_ms: number;
+  time?: string;
+  notes?: string[];
+  gist?: string;
+  cost?: string;
+  partial?: boolean;
+  usage?: Usage;
+  pricing?: string;
+  input?: Packed;
+  output?: Packed;
+  attrs?: Packed;
+  error?: { type: string; message: string; traceback: string | null };
+  novelty?: { previous_id: string; new: number[] };
+  marks?: { name: string; at_ms: number; attrs: Packed }[];
+}
+
+export interface Lifeline {
+  kind: string;
+  name: string;
+}
+
+export interface Arrow {
+  kind: string;
+  source: number;
+  target: number;
+  span_id: string;
+  at_ms: number;
+  label: string;
+  detail?: string;
+  figures?: string;
+  node?: string;
+  opens?: boolean;
+  returns?: boolean;
+}
+
+export interface Vertex {
+  kind: string;
+  name: string;
+  inside: number | null;
+  span_ids: string[];
+  status: string | null;
+  failures: number;
+  cost_usd: number | null;
+  cost: string;
+  time_ms: number;
+  time: string;
+}
+
+export interface Edge {
+  source: number;
+  target: number;
+  count: number;
+  inferred: boolean;
+}
+
+export interface Graph {
+  of: string;
+  vertices: Vertex[];
+  edges: Edge[];
+  left_out: number;
+}
+
+export interface CostLine {
+  row: {
+    key: string | null;
+    calls: number;
+    usage: Usage | null;
+    cost_usd: number | null;
+    cached_share: number | null;
+    cost_share: number | null;
+    p50_ms: number | null;
+    p95_ms: number | null;
+  };
+  cost: string;
+  p50: string;
+  p95: string;
+}
+
+export interface PromptSize {
+  cache_read: number;
+  cache_write: number;
+  uncached: number;
+  output: number;
+  span_id: string;
+  owner: string | null;
+}
+
+export interface StoryView {
+  headline: Headline;
+  chapters: Chapter[];
+  calls: number;
+  error_count: number;
+  length_ms: number;
+  spans: Span[];
+  lanes: { lifelines: Lifeline[]; arrows: Arrow[] };
+  graphs: Graph[];
+  costs: Record<string, CostLine[]>;
+  prompt_sizes: PromptSize[];
+  notes: string[];
+  prices: string;
+  has_content: boolean;
+  markers: { masked: string; cut: string };
+  pool: Record<string, Packed>;
+}

@@ -1,0 +1,44 @@
+import { useState } from "preact/hooks";
+
+interface ChoiceProps {
+  label: string;
+  options: string[];
+  chosen: string;
+  onChoose(option: string): void;
+}
+
+export function Choice({ label, options, chosen, onChoose }: ChoiceProps) {
+  return (
+    <fieldset class="choice">
+      <legend>{label}</legend>
+      {options.map((option) => (
+        <button
+          key={option}
+          type="button"
+          aria-pressed={option === chosen}
+          onClick={() => onChoose(option)}
+        >
+          {option}
+        </button>
+      ))}
+    </fieldset>
+  );
+}
+
+export function Copy({ what, text }: { what: string; text(): string }) {
+  const [outcome, setOutcome] = useState("");
+  async function copy() {
+    try {
+      await navigator.clipboard.writeText(text());
+      setOutcome("Copied");
+    } catch {
+      setOutcome("The browser refused");
+    }
+    setTimeout(() => setOutcome(""), 1500);
+  }
+  return (
+    <button type="button" class="quiet" aria-label={`Copy ${what}`} onClick={copy}>
+      <span aria-live="polite">{outcome || (what === "link" ? "Copy link" : "Copy")}</span>
+    </button>
+  );
+}

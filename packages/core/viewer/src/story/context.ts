@@ -1,0 +1,16 @@
+import { createContext } from "preact";
+import { useContext } from "preact/hooks";
+import type { Story } from "../data/story";
+import type { Span } from "../data/types";
+import type { Route } from "../route";
+
+export interface Shown {
+  story: Story;
+  route: Route;
+  selected: Span;
+  /** Undefined while nothing is searched for. */
+  matches?: Set<string>;
+}
+
+export const ShownContext = createContext<Shown>(undefined as never);
+export const useShown = () => useContext(ShownContext);

@@ -1,0 +1,143 @@
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import type { Span } from "../data/types";
+import { offset, ticks } from "../format";
+import { Cost, KindIcon, Status } from "../parts/badges";
+import { moved, useRows } from "../parts/viewport";
+import { go } from "../route";
+import { useShown } from "../story/context";
+
+const ROW = 30;
+const DEEPEST_INDENT = 14;
+
+function unfolded(spans: Span[], folded: Set<string>): Span[] {
+  let hiddenBelow = Infinity;
+  return spans.filter((span) => {
+    if (span.depth > hiddenBelow) return false;
+    hiddenBelow = folded.has(span.id) ? span.depth : Infinity;
+    return true;
+  });
+}
+
+export function TreeView() {
+  const { story, selected } = useShown();
+  const [folded, setFolded] = useState(new Set<string>());
+  const rows = useMemo(() => unfolded(story.view.spans, folded), [story, folded]);
+  const active = rows.indexOf(selected);
+  const { ref, places } = useRows(rows.length, ROW, ROW, active);
+  const length = story.view.length_ms || 1;
+
+  function setOpen(spans: Span[], isOpen: boolean) {
+    const next = new Set(folded);
+    for (const span of spans) next[isOpen ? "delete" : "add"](span.id);
+    setFolded(next);
+  }
+  useLayoutEffect(() => {
+    if (active < 0) setOpen(story.ancestors(selected), true);
+  }, [selected.id]);
+
+  function onKeyDown(event: KeyboardEvent) {
+    const isBranch = story.hasChildren(selected);
+    const isOpen = isBranch && !folded.has(selected.id);
+    let next = rows[moved(event.key, active, rows.length) ?? -1];
+    if (event.key === "ArrowLeft") {
+      if (isOpen) setOpen([selected], false);
+      else next = story.ancestors(selected)[0];
+    } else if (event.key === "ArrowRight") {
+      if (isOpen) next = rows[active + 1];
+      else setOpen([selected], true);
+    } else if (!next) {
+      return;
+    }
+    event.preventDefault();
+    if (next) go({ span: next.id });
+  }
+
+  return (
+    <div
+      class="scroller tree"
+      ref={ref}
+      role="tree"
+      tabIndex={0}
+      aria-label="Spans"
+      aria-activedescendant={active < 0 ? undefined : `row-${active}`}
+      onKeyDown={onKeyDown}
+    >
+      <div class="row heading" aria-hidden="true">
+        <span>Span</span>
+        <span class="figure">Time</span>
+        <span class="figure">Cost</span>
+        <span class="track">
+          {ticks(length * 0.88, 4).map((ms) => (
+            <span key={ms} class="tick" style={{ left: `${(ms / length) * 100}%` }}>
+              {offset(ms)}
+            </span>
+          ))}
+        </span>
+      </div>
+      <div class="rows" style={{ height: `${rows.length * ROW}px` }}>
+        {places.map((place) => {
+          const span = rows[place] as Span;
+          const isOpen = story.hasChildren(span) ? !folded.has(span.id) : undefined;
+          const toggle = () => setOpen([span], !isOpen);
+          return <Row key={span.id} span={span} place={place} isOpen={isOpen} toggle={toggle} />;
+        })}
+      </div>
+    </div>
+  );
+}
+
+interface RowProps {
+  span: Span;
+  place: number;
+  isOpen?: boolean;
+  toggle(): void;
+}
+
+function Row({ span, place, isOpen, toggle }: RowProps) {
+  const { story, selected, matches } = useShown();
+  const share = (ms: number) => `${(ms / (story.view.length_ms || 1)) * 100}%`;
+  function onClick(event: MouseEvent) {
+    if ((event.target as Element).matches(".twist") && isOpen !== undefined) toggle();
+    go({ span: span.id });
+  }
+  return (
+    // biome-ignore lint/a11y/useKeyWithClickEvents: the tree takes the keys for all its rows
+    <div
+      id={`row-${place}`}
+      class="row"
+      role="treeitem"
+      tabIndex={-1}
+      aria-level={span.depth + 1}
+      aria-expanded={isOpen}
+      aria-selected={span === selected}
+      data-match={matches && String(matches.has(span.id))}
+      style={{ top: `${place * ROW}px` }}
+      onClick={onClick}
+      onFocus={(event) => event.currentTarget.closest<HTMLElement>(".tree")?.focus()}
+    >
+      <span class="label">
+        <span class="guides" style={{ width: `${Math.min(span.depth, DEEPEST_INDENT) * 16}px` }} />
+        <span class="twist" />
+        <KindIcon of={span.kind} />
+        <bdi class="name">{span.name}</bdi>
+        {span.status !== "ok" && <Status of={span.status} />}
+        <span class="gist">{[span.notes?.join(", "), span.gist].filter(Boolean).join(" · ")}</span>
+      </span>
+      <span class="figure">{span.time}</span>
+      <span class={span.kind === "model" ? "figure own" : "figure"}>
+        <Cost of={span} />
+      </span>
+      <span class="track">
+        <span
+          class={span.time ? "bar" : "bar open"}
+          data-kind={span.kind}
+          data-status={span.status === "ok" ? undefined : span.status}
+          style={{ left: share(span.start_ms), width: share(span.end_ms - span.start_ms) }}
+        />
+        {span.marks?.slice(0, 100).map((mark) => (
+          <span key={mark} class="mark" title={mark.name} style={{ left: share(mark.at_ms) }} />
+        ))}
+      </span>
+    </div>
+  );
+}

@@ -1,0 +1,42 @@
+"""The installed Chromium, driven by Playwright."""
+
+import contextlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+from playwright.sync_api import sync_playwright
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@contextlib.contextmanager
+def chromium():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    assert path, "the viewer's tests need Chromium: install it, or name it in CHROMIUM"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@contextlib.contextmanager
+def watched_page(browser, allowed, **options):
+    """A page that fails on any console error, and on a request whose URL is not `allowed`."""
+    options = {"viewport": {"width": 1366, "height": 768}, "timezone_id": "UTC"} | options
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+    page, problems = context.new_page(), []
+    page.set_default_timeout(15_000)
+    page.on("console", lambda m: m.type in ("error", "warning") and problems.append(m.text))
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.on("request", lambda request: allowed(request.url) or problems.append(request.url))
+    page.problems = problems
+    try:
+        yield page
+    finally:
+        context.close()
+    assert problems == []
+
+
+def off_the_loop(work, *arguments):
+    """Playwright keeps an event loop running on this thread, where no agent can then run."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work, *arguments).result()
