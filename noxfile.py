@@ -1,5 +1,7 @@
 """`nox` runs every check. `nox -s tests -- -k NAME` passes arguments on to pytest."""
 
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -25,6 +27,11 @@ def sync(session: nox.Session, *groups: str) -> None:
     )
 
 
+def missing(session: nox.Session, what: str) -> None:
+    """CI never skips a check. Elsewhere, a missing program must not hide the other results."""
+    (session.error if os.environ.get("CI") else session.skip)(f"this needs {what}")
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, types, and the direction of imports."""
@@ -33,6 +40,16 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("mypy")
     session.run("lint-imports", "--no-cache")
+
+
+@nox.session(venv_backend="none")
+def viewer(session: nox.Session) -> None:
+    """Type-check and lint the TypeScript, and fail if the committed bundle is stale."""
+    if not shutil.which("npm"):
+        missing(session, "Node.js and npm")
+    with session.chdir("packages/core/viewer"):
+        session.run("npm", "ci", "--silent")
+        session.run("npm", "run", "check")
 
 
 @nox.session

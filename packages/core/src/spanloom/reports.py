@@ -2,6 +2,7 @@
 
 from spanloom._reports.costs import CostRow, cost_rows, inclusive_totals, owners
 from spanloom._reports.figures import duration, money, price_note
+from spanloom._reports.stories import busy_ms
 from spanloom._runs.totals import Totals, totals
 from spanloom._runs.tree import Tree
 
@@ -9,6 +10,7 @@ __all__ = [
     "CostRow",
     "Totals",
     "Tree",
+    "busy_ms",
     "cost_rows",
     "duration",
     "inclusive_totals",

@@ -9,7 +9,7 @@ export const percent = (share: number | null): string =>
   share === null ? "" : `${Math.round(share * 100)}%`;
 
 export function offset(ms: number): string {
-  if (ms < 1000) return `${Number(ms.toPrecision(3))} ms`;
+  if (ms < 1000) return `${Number(ms.toFixed(ms < 1 ? 2 : ms < 10 ? 1 : 0))} ms`;
   return ms < 600_000 ? `${Number((ms / 1000).toFixed(2))} s` : `${Math.round(ms / 6000) / 10} min`;
 }
 

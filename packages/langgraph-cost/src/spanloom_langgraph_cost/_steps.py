@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanloom import Run, Span
-from spanloom.reports import Tree, owners, totals
+from spanloom.reports import Tree, busy_ms, owners, totals
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Trace:
             inclusive = totals(call for each in executions for call in within[each.id])
             return {
                 "node": paths[executions[0].id] or "",
-                "latency_ms": _busy_ms(executions),
+                "latency_ms": busy_ms(executions),
                 "calls": direct.calls,
                 "tokens_in": direct.usage.input_tokens if direct.usage else None,
                 "tokens_out": direct.usage.output_tokens if direct.usage else None,
@@ -101,14 +101,3 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace of run {self.run.id}: {self.run.status}, {len(self.steps)} steps>"
-
-
-def _busy_ms(in_start_order: Sequence[Span]) -> float | None:
-    busy = reached = 0.0
-    for span in in_start_order:
-        if span.duration_ms is None:
-            return None
-        start = (span.started_at - in_start_order[0].started_at).total_seconds() * 1000
-        busy += max(start + span.duration_ms - max(start, reached), 0)
-        reached = max(reached, start + span.duration_ms)
-    return round(busy, 3)

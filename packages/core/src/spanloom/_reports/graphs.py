@@ -10,7 +10,7 @@ from msgspec import Struct
 from spanloom._reports.cast import TOOL_KINDS, Actor, Cast
 from spanloom._reports.costs import owners
 from spanloom._reports.figures import duration, money
-from spanloom._reports.stories import Story, end_of
+from spanloom._reports.stories import Story, busy_ms, end_of
 from spanloom._runs.totals import totals
 from spanloom._runs.tree import Tree
 from spanloom._schema.span import Span
@@ -86,7 +86,7 @@ class _Sketch:
 
     def _vertex(self, key: _Key, places: dict[_Key, int]) -> Vertex:
         spans, total = self.visits[key], totals(self.calls[key])
-        times = [span.duration_ms for span in spans if span.duration_ms is not None]
+        busy = busy_ms(spans) if spans else None
         return Vertex(
             kind=key.kind,
             name=spans[0].name if key in self.inside else key.name,
@@ -96,8 +96,8 @@ class _Sketch:
             failures=sum(span.status == "error" for span in spans),
             cost_usd=total.cost_usd,
             cost=money(total.cost_usd, total.cost_complete) if total.calls else "",
-            time_ms=sum(times),
-            time=duration(sum(times) if times else None),
+            time_ms=busy or 0,
+            time=duration(busy),
         )
 
 

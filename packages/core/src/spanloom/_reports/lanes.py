@@ -81,6 +81,8 @@ def lanes(story: Story, phrases: Phrases = PHRASES) -> Lanes:
         script = _Script(run, models, phrases)
         nodes = owners(script.cast.tree, "node")
         for move in script.moves():
+            # An agent's own nodes are its plumbing.
+            is_in_graph = script.cast.agent(move.span).kind == "orchestrator"
             arrows.append(
                 Arrow(
                     move.kind,
@@ -91,7 +93,7 @@ def lanes(story: Story, phrases: Phrases = PHRASES) -> Lanes:
                     line(move.label),
                     move.detail,
                     " · ".join(filter(None, move.figures)),
-                    nodes[move.span.id] or "",
+                    (is_in_graph and nodes[move.span.id]) or "",
                     move.opens,
                     move.returns,
                 )

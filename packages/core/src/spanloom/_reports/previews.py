@@ -1,5 +1,6 @@
 """A recorded value as text, whole or in one short line."""
 
+import itertools
 from typing import Any
 
 import msgspec
@@ -33,8 +34,13 @@ def messages_in(value: Any) -> list[dict[str, Any]]:
 
 def preview(value: Any, limit: int = 120) -> str:
     """A conversation is known by its last message."""
-    if messages := messages_in(value):
+    # A tool may answer with a LangGraph command, whose update holds what it says.
+    update = value.get("update") if isinstance(value, dict) else None
+    if messages := messages_in(value) or messages_in(update):
         return line(message_text(messages[-1]), limit)
+    if isinstance(value, dict):
+        fields = itertools.islice(value.items(), limit // 4)
+        return line(", ".join(f"{key}: {as_text(item)[:limit]}" for key, item in fields), limit)
     return "" if value in (None, {}, []) else line(as_text(value), limit)
 
 

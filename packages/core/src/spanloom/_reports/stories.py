@@ -48,3 +48,16 @@ class Clock:
     def read(self, run: Run, moment: datetime) -> float:
         origin, offset = self._origins[run.id]
         return round(offset + max(ms_between(origin, moment), 0), 3)
+
+
+def busy_ms(spans: Iterable[Span]) -> float | None:
+    """The time during which any of the spans ran. None if one has not ended."""
+    ordered = sorted(spans, key=lambda span: span.started_at)
+    busy = reached = 0.0
+    for span in ordered:
+        if span.duration_ms is None:
+            return None
+        start = ms_between(ordered[0].started_at, span.started_at)
+        busy += max(start + span.duration_ms - max(start, reached), 0)
+        reached = max(reached, start + span.duration_ms)
+    return round(busy, 3)

@@ -10,6 +10,7 @@ import { useShown } from "../story/context";
 import { Conversation, isConversation } from "./Conversation";
 import { Fold } from "./Fold";
 import { Text } from "./Text";
+import { Traceback } from "./Traceback";
 import { Value } from "./Value";
 
 const MOST_EVENTS = 200;
@@ -47,11 +48,7 @@ export function Inspector({ span }: { span: Span }) {
         <p class="failure">
           <Text text={[error?.type, error?.message].filter(Boolean).join(": ")} />
         </p>
-        {error?.traceback && (
-          <div class="json traceback">
-            <Text text={error.traceback} />
-          </div>
-        )}
+        {error?.traceback && <Traceback text={error.traceback} />}
       </Section>
       {isAsking && <Section title="It asks" value={question} />}
       <Section title="Input" value={input}>

@@ -81,7 +81,7 @@ function Entry({ name, item, level }: { name: string; item: unknown; level: numb
     </>
   );
   return (
-    <Fold summary={summary} startsOpen={level <= OPEN_LEVELS && size <= 12}>
+    <Fold summary={summary} startsOpen={level <= OPEN_LEVELS && size <= 12 && name !== "tools"}>
       {() => (
         <div class="nested">
           <Json of={item} level={level} />

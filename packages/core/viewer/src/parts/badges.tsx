@@ -1,7 +1,7 @@
 // A status or a kind is always a word or a shape too, and never a colour alone.
 
 const STATUS_SIGNS = new Map(
-  Object.entries({ ok: "✓", error: "✕", lost: "✕", blocked: "⊘", paused: "‖", running: "●" }),
+  Object.entries({ ok: "✓", error: "✕", lost: "✕", blocked: "⊘", paused: "II", running: "●" }),
 );
 
 const KIND_PATHS = new Map(

@@ -85,7 +85,7 @@ export function GraphView() {
                 <title>{describe(edge)}</title>
                 <path d={path} marker-end="url(#tip)" />
                 {edge.count > 0 && (
-                  <text x={x} y={y + 2}>
+                  <text x={x + (layout === tall ? 18 : 0)} y={y - (layout === tall ? 0 : 6)}>
                     {count(edge.count)}×
                   </text>
                 )}

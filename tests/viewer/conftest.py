@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+
+import spanloom
+from support.browser import chromium, off_the_loop, watched_page
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    own_file = Path("trace.html").absolute().as_uri()
+    with watched_page(browser, lambda url: url.partition("#")[0] == own_file) as opened:
+        opened.own_file = own_file
+        yield opened
+
+
+@pytest.fixture
+def show(page, provider):
+    """Record a story, and open its page at an address. Returns the runs."""
+
+    def show(story, at="", **options):
+        runs = off_the_loop(lambda: story(provider, **options))
+        Path("trace.html").write_text(spanloom.render_html(runs), "utf-8")
+        page.goto(f"{page.own_file}#{at}")
+        page.wait_for_selector("main")
+        return runs
+
+    return show
