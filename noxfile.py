@@ -58,6 +58,15 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
 
 
+@nox.session(default=False)
+def benchmarks(session: nox.Session) -> None:
+    """Print the figures of docs/performance.md. Name some, such as `-- viewer`, or get all."""
+    sync(session, "test")
+    scripts = session.posargs or sorted(p.stem for p in Path("benchmarks").glob("[a-z]*.py"))
+    for name in scripts:
+        session.run("python", f"benchmarks/{name}.py", env={"PYTHONDONTWRITEBYTECODE": None})
+
+
 @nox.session(venv_backend="none")
 def wheels(session: nox.Session) -> None:
     """Install the core with each adapter alone, outside the checkout, and trace a run."""

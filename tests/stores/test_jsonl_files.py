@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import spanloom
+from spanloom._stores.jsonl_format import is_cut_off
 from spanloom.testing._samples import sample_run
 from support.cli import cli
 
@@ -47,6 +48,12 @@ def test_a_last_line_cut_off_costs_that_line_alone(clean, kept, warned):
     assert f"line {len(whole) + 1}: the last line is cut off" in warning
     spanloom.JsonlSink(PATH).emit(sample_run(2))
     assert [run.status for run in spanloom.search_runs(uri=PATH)] == ["ok", "lost"]
+
+
+def test_a_line_counts_as_cut_off_at_every_byte_but_not_when_it_is_merely_wrong(clean):
+    for line in clean.splitlines():
+        assert [end for end in range(1, len(line) + 1) if not is_cut_off(line[:end])] == [len(line)]
+        assert not is_cut_off(line[:-1] + b",}")
 
 
 @pytest.mark.parametrize(

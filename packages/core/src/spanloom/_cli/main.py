@@ -49,7 +49,7 @@ def build() -> typer.Typer:
         doctor.doctor,
         demo.demo,
     ):
-        app.command(command.__name__.rstrip("_"))(command)
+        app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
     collect("spanloom_commands", app=app)
     return app
 

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from spanloom._schema.errors import SettingError
 
-IN_CODE = "register_price"
+IN_CODE = "rates given in code"
 
 
 class ModelPrice(Struct, frozen=True, forbid_unknown_fields=True):

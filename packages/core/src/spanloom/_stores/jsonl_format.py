@@ -51,11 +51,10 @@ def is_cut_off(line: bytes) -> bool:
     if not (line.startswith(_LINE_START) or _LINE_START.startswith(line)):
         return False
     try:
-        msgspec.json.decode(line, type=Raw)
-    except (msgspec.DecodeError, UnicodeError):
-        return True
-    except RecursionError:
-        pass
+        # A number that stops at its point or exponent would count as malformed.
+        msgspec.json.decode(line.rstrip(b".eE+-"), type=Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return "truncated" in str(error)
     return False
 
 
@@ -80,8 +79,7 @@ def numbered_lines(file: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def read(path: Path) -> list[Event]:
-    with path.open("rb") as file:
-        lines = list(numbered_lines(file))
+    lines = list(numbered_lines(path.read_bytes().splitlines()))
     if lines and is_cut_off(lines[-1][1]):
         warn_once(f"{path}, line {lines.pop()[0]}: the last line is cut off, and was skipped")
     parsed = [(number, parse(line, path, number)) for number, line in lines]

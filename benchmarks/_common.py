@@ -1,0 +1,70 @@
+"""What the benchmarks share."""
+
+import contextlib
+import functools
+import itertools
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+
+import spanloom
+from spanloom.adapter import MessageFormat, open_span
+
+_MESSAGES = MessageFormat(dict)
+_random = random.Random(0)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
+        spanloom.flush(60)
+
+
+def report(what: str, value: float, unit: str) -> None:
+    print(f"| {what} | {value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit} |")
+
+
+def median_ms(action: Callable[[], object], times: int = 5) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        action()
+        return (time.perf_counter() - began) * 1000
+
+    return statistics.median(once() for _ in range(times))
+
+
+@functools.cache
+def _corpus() -> str:
+    """Made-up words, common and rare as in a language, so that they compress about as well."""
+    words = ["".join(_random.choices("etaoinshrdlucmfwyp", k=2 + n % 7)) for n in range(3000)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, 3001)))
+    return " ".join(_random.choices(words, cum_weights=weights, k=600_000))
+
+
+def prose(size: int) -> str:
+    start = _random.randrange(len(_corpus()) - size)
+    return _corpus()[start : start + size]
+
+
+def record_conversation(turns: int) -> str:
+    """An agent's run: a 2 kB system prompt, 200-byte replies and 1 kB tool results."""
+
+    def said(role: str, text: str) -> dict[str, object]:
+        return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+    history = [said("system", prose(2048)), said("user", prose(200))]
+    root = open_span("agent", "assistant", input=_MESSAGES.wrap(history[1:]))
+    for turn in range(turns):
+        call = open_span("model", "gpt-5", parent=root, input=_MESSAGES.wrap(history))
+        history.append(said("assistant", prose(200)))
+        usage = spanloom.Usage(600 + 300 * turn, 50)
+        call.end(output=_MESSAGES.wrap(history[-1:]), model="gpt-5", usage=usage)
+        if turn < turns - 1:
+            tool = open_span("tool", "search", parent=root, input={"query": prose(20)})
+            tool.end(output=(result := prose(1000)))
+            history.append(said("tool", result))
+    root.end(output=_MESSAGES.wrap(history[-1:]))
+    return root.run_id

@@ -1,0 +1,57 @@
+"""The size of the viewer's pages, and how soon a huge one can be used."""
+
+import shutil
+from importlib import resources
+from pathlib import Path
+
+from _common import median_ms, prose, record_conversation, report, scratch_folder
+from playwright.sync_api import sync_playwright
+
+import spanloom
+from spanloom.adapter import open_span
+
+
+def record_huge_run() -> str:
+    root = open_span("chain", "batch")
+    for item in range(10_000):
+        node = open_span("node", f"step {item % 5}", parent=root, attrs={"step": item})
+        call = open_span("model", "gpt-5", parent=node, input=prose(100))
+        call.end(output=prose(100), model="gpt-5", usage=spanloom.Usage(500, 50))
+        open_span("tool", "save", parent=node, input={"item": item}).end(output="saved")
+        node.end()
+        if item % 1000 == 0:
+            spanloom.flush(60)
+    root.end()
+    return root.run_id
+
+
+def page_of(run_id: str) -> bytes:
+    return spanloom.render_html(spanloom.get_run(run_id)).encode()
+
+
+def main() -> None:
+    bundle = resources.files("spanloom._viewer") / "bundle"
+    report("The bundle", sum(len(file.read_bytes()) for file in bundle.iterdir()) / 1000, "kB")
+    for turns in 5, 100:
+        report(
+            f"The page of a {turns}-turn run", len(page_of(record_conversation(turns))) / 1e3, "kB"
+        )
+    huge, path = record_huge_run(), Path("huge.html").absolute()
+    report(
+        "Writing a 30,000-span page", median_ms(lambda: path.write_bytes(page_of(huge)), 1), "ms"
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+        def use() -> None:
+            with browser.new_page() as page:
+                page.goto(path.as_uri())
+                page.locator(".tree").press("End")
+                page.wait_for_selector("#row-30000[aria-selected=true]")
+
+        report("Opening it, and going to its last row", median_ms(use), "ms")
+
+
+if __name__ == "__main__":
+    with scratch_folder():
+        main()
