@@ -40,6 +40,7 @@ __all__ = [
     "Block",
     "Error",
     "Event",
+    "HttpSink",
     "JsonlSink",
     "Mark",
     "MemorySink",
@@ -83,12 +84,14 @@ __all__ = [
 
 # Loaded on first use, so that they do not slow the app's start.
 _LAZY = {
+    "HttpSink": "spanloom._recording.http_sink",
     "JsonlSink": "spanloom._stores.jsonl",
     "SqliteSink": "spanloom._stores.sqlite.sink",
     "render_html": "spanloom._viewer.page",
 }
 
 if TYPE_CHECKING:
+    from spanloom._recording.http_sink import HttpSink
     from spanloom._stores.jsonl import JsonlSink
     from spanloom._stores.sqlite.sink import SqliteSink
     from spanloom._viewer.page import render_html

@@ -10,10 +10,9 @@ from spanloom._cli import options
 from spanloom._cli.terminal import print_json, print_line
 from spanloom._library import finding
 from spanloom._reports.figures import counted
-from spanloom._reports.stories import stories
 from spanloom._schema.errors import RunNotFoundError, SettingError
-from spanloom._schema.run import Run, RunSummary
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.run import Run
+from spanloom._schema.sinks import RunQuery
 from spanloom._viewer.page import render_html
 
 _HOLDS = {
@@ -36,7 +35,7 @@ def view(
     """Write a run, or all runs of a file, as one HTML page that works offline."""
     with options.selection(run, uri, RunQuery()) as (store, found):
         if not finding.is_file_reference(run):
-            found = _with_its_story(store, found[0])
+            found = finding.story_of(store, found[0])
         runs = list(finding.load(store, found))
     if not runs:
         raise RunNotFoundError(f"there are no runs in {run}")
@@ -45,20 +44,6 @@ def view(
     _report(output, len(page), runs, content, as_json)
     if open_page and not webbrowser.open(output.resolve().as_uri()):
         typer.echo("spanloom: found no browser to open it in", err=True)
-
-
-def _with_its_story(store: Store, run: RunSummary) -> list[RunSummary]:
-    """The run, the paused runs that led to it, and those that resumed it."""
-    known = {run.id: run}
-    earliest = run
-    while earliest.resumes and earliest.resumes not in known:
-        if not (found := store.search(RunQuery(id_prefix=earliest.resumes, limit=1))):
-            break
-        earliest = known[found[0].id] = found[0]
-    if run.status == "paused":
-        later = store.search(RunQuery(project=run.project, since=run.started_at))
-        known |= {each.id: each for each in later if each.resumes}
-    return next(story for story in stories(known.values()) if run.id in [r.id for r in story])
 
 
 def _write(output: Path, page: bytes) -> None:

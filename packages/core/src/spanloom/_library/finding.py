@@ -9,6 +9,7 @@ from spanloom._pipeline.channels import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import uris
 from spanloom._recording import settings
+from spanloom._reports.stories import stories
 from spanloom._runs.assemble import assemble
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run, RunSummary
@@ -80,10 +81,27 @@ def find(store: Store, reference: str) -> RunSummary:
 
 
 def load(store: Store, summaries: Iterable[RunSummary], content: bool = True) -> Iterator[Run]:
+    """The whole runs, one at a time."""
     for summary in summaries:
         # Another process may have deleted the run meanwhile.
         if events := store.events(summary.id, content=content):
             yield assemble(events, summary.resumes)
+
+
+def story_of(store: Store, run: RunSummary) -> list[RunSummary]:
+    """The run, the paused runs that led to it, and those that resumed it."""
+    known = {run.id: run}
+    earliest = run
+    while earliest.resumes and earliest.resumes not in known:
+        if not (found := store.search(RunQuery(id_prefix=earliest.resumes, limit=1))):
+            break
+        earliest = known[found[0].id] = found[0]
+    if run.status == "paused":
+        later = store.search(
+            RunQuery(project=run.project, session_id=run.session_id, since=run.started_at)
+        )
+        known |= {each.id: each for each in later if each.resumes}
+    return next(story for story in stories(known.values()) if run.id in [r.id for r in story])
 
 
 def get_run(run: uris.Location, *, uri: Source = None) -> Run:

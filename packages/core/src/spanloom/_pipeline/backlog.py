@@ -37,6 +37,9 @@ class Backlog:
         self.events += len(items)
         self._batches.append(Batch(self.last_number, items))
 
+    def waiting(self) -> list[Batch]:
+        return list(self._batches)
+
     def holds_up_to(self, number: int) -> bool:
         return any(batch.number <= number for batch in self._batches)
 

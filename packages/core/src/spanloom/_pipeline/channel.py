@@ -14,7 +14,7 @@ from spanloom._privacy.credentials import mask_credentials
 from spanloom._safety.guard import counts, logger, warn_once
 from spanloom._schema.errors import SpanloomError, StoreBusyError
 from spanloom._schema.events import HEARTBEAT, LOSS, Event, Mark, SpanEnd
-from spanloom._schema.sinks import TraceSink
+from spanloom._schema.sinks import Spooling, TraceSink
 from spanloom._schema.span import Span
 from spanloom._values.objects import as_name
 
@@ -37,6 +37,7 @@ class Channel:
         self._sink: TraceSink | None = None
         self._losses = pressure.LossLedger()
         self._flushes: list[tuple[Flush, int]] = []
+        self._in_hand: Batch | None = None
         self._pause = 0.0
         self._warned_of: set[str] = set()
         self.backlog = Backlog()
@@ -99,6 +100,19 @@ class Channel:
             self._flushes.append((flush, self.backlog.last_number))
             self.due = 0.0
 
+    @property
+    def can_spool(self) -> bool:
+        return isinstance(self._sink, Spooling) and not self.needs_mending
+
+    def spool(self) -> str | None:
+        """Hand what waits to a sink that can keep it for the next start. Returns where it is."""
+        if not isinstance(sink := self._sink, Spooling):
+            return None
+        with self._lock:
+            batches = dict.fromkeys(filter(None, [self._in_hand, *self.backlog.waiting()]))
+            events = [event for batch in batches for event, _ in batch.items]
+        return sink.keep_for_later(events)
+
     def abandon(self) -> None:
         """Drop what waits, and count it."""
         with self._lock:
@@ -112,9 +126,10 @@ class Channel:
     def deliver(self) -> None:
         """Try one batch, then answer the flushes that it completes."""
         with self._lock:
-            batch = (backlog := self.backlog).take()
+            batch = self._in_hand = (backlog := self.backlog).take()
         if batch:
             self._emit(backlog, batch)
+            self._in_hand = None
         with self._lock:
             if self._losses and not (self.failure and self.backlog):
                 self.backlog.add([(mark, 0) for mark in self._losses.take_marks()])

@@ -125,7 +125,7 @@ def _wait_while_worthwhile() -> None:
         if _flush(request) or request.remaining:
             return
         is_preparing = _worker.started and not request.reached_channels
-        is_locked = any(each.is_locked for each in used_channels())
+        is_locked = any(each.is_locked and not each.can_spool for each in used_channels())
         if not (is_preparing or is_locked or counts["delivered_events"] > delivered):
             return
 
@@ -134,10 +134,12 @@ def _warn_of_what_is_left() -> None:
     if _worker.queued_bytes > 0:
         warn("the last events were not stored: the process ended before they were masked")
     for channel in used_channels():
+        if (count := channel.unstored) and channel.can_spool and (place := channel.spool()):
+            warn(f"{count} events for {channel.name} wait in {place}, until the next start")
         # The user has been told of a store that needs mending.
-        if channel.unstored and not channel.needs_mending:
+        elif channel.unstored and not channel.needs_mending:
             why = "kept failing" if channel.failure else "did not answer in time"
-            why = "stayed locked" if channel.is_locked else why
+            why = "stayed locked or out of reach" if channel.is_locked else why
             warn(f"{channel.unstored} events were not stored: {channel.name} {why}")
 
 

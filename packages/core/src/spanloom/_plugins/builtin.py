@@ -1,5 +1,6 @@
 """The built-in stores, offered through the same hook as anyone else's."""
 
+import os
 from collections.abc import Callable, Mapping
 
 from spanloom._plugins.specs import hookimpl
@@ -18,6 +19,16 @@ def _jsonl(uri: str) -> TraceSink:
     return JsonlSink(uri.removeprefix("jsonl:///"))
 
 
+def api_key_from_environment() -> str | None:
+    return os.environ.get("SPANLOOM_API_KEY", "").strip() or None
+
+
+def _http(uri: str) -> TraceSink:
+    from spanloom._stores.http.store import HttpStore
+
+    return HttpStore(uri, api_key_from_environment(), 10, None)
+
+
 @hookimpl
 def spanloom_sinks() -> Mapping[str, Callable[[str], TraceSink]]:
-    return {"sqlite": _sqlite, "jsonl": _jsonl}
+    return {"sqlite": _sqlite, "jsonl": _jsonl, "http": _http, "https": _http}

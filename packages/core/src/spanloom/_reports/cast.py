@@ -42,7 +42,8 @@ class Cast:
         )
         self.leading = {span.id for span in agents} if is_led_by_agent else set()
         """The agent spans that talk to the user themselves."""
-        self.first = self.last = Actor("orchestrator", run.name)
+        named = self.tree.root.attrs.get("orchestrator")
+        self.first = self.last = Actor("orchestrator", named if type(named) is str else run.name)
         """Who takes the question, and who gives the answer."""
         if is_led_by_agent:
             self.first, self.last = Actor("agent", agents[0].name), Actor("agent", agents[-1].name)

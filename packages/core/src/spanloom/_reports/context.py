@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from spanloom._reports.costs import owners
 from spanloom._reports.previews import messages_in
 from spanloom._reports.stories import Story
-from spanloom._runs.tree import Tree
+from spanloom._runs.tree import Tree, owners
 
 
 class PromptSize(Struct, frozen=True):

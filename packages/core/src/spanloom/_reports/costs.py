@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct, structs
 
 from spanloom._runs.totals import Totals, totals
-from spanloom._runs.tree import Tree
+from spanloom._runs.tree import Tree, owners
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span, Usage
@@ -29,18 +29,6 @@ class CostRow(Struct, frozen=True):
     """The row's part of the priced total."""
     p50_ms: float | None
     p95_ms: float | None
-
-
-def owners(tree: Tree, kind: Literal["node", "agent"]) -> dict[str, str | None]:
-    """For each span, the path of its innermost node, or the name of its innermost agent."""
-    found: dict[str, str | None] = {}
-    for span, _ in tree.walk():
-        outer = found.get(span.parent_id or "")
-        if span.kind != kind:
-            found[span.id] = outer
-        else:
-            found[span.id] = f"{outer}/{span.name}" if outer and kind == "node" else span.name
-    return found
 
 
 def _keyed_calls(run: Run, by: Grouping) -> Iterator[tuple[str | None, Span]]:

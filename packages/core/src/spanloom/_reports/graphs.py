@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from spanloom._reports.cast import TOOL_KINDS, Actor, Cast
-from spanloom._reports.costs import owners
 from spanloom._reports.figures import duration, money
 from spanloom._reports.stories import Story, busy_ms, end_of
 from spanloom._runs.totals import totals
-from spanloom._runs.tree import Tree
+from spanloom._runs.tree import Tree, owners
 from spanloom._schema.span import Span
 
 MAX_VERTICES = 150

@@ -8,12 +8,12 @@ from typing import Literal
 from msgspec import Struct
 
 from spanloom._reports.cast import TOOL_KINDS, Actor, Cast
-from spanloom._reports.costs import owners
 from spanloom._reports.figures import duration, money
 from spanloom._reports.notes import span_notes
-from spanloom._reports.phrases import PHRASES, Phrases, say
+from spanloom._reports.phrases import Phrases, phrases_of, say
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story, end_of
+from spanloom._runs.tree import owners
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
 
@@ -73,7 +73,8 @@ class _Move(Struct):
     returns: bool = False
 
 
-def lanes(story: Story, phrases: Phrases = PHRASES) -> Lanes:
+def lanes(story: Story) -> Lanes:
+    phrases = phrases_of(story[0])
     clock, models = Clock(story), _model_names(story, say(phrases, "unnamed_model"))
     places: dict[Actor, int] = {}
     arrows = []
@@ -153,7 +154,7 @@ class _Script:
         span = self.cast.tree.by_id.get(run.cause_span_id or "", root)
         kind, key = _LAST_WORDS.get(run.status, ("error", "run_failed"))
         said = run.answer or error_text(run.error) or span.attrs.get("question")
-        at, label = max(end_of(root), last_seen), self._say(key, span.name)
+        at, label = max(end_of(root), last_seen), self._say(key, span.name, span.name)
         return _Move(kind, self.cast.last, self._user, span, at, label, preview(said))
 
     def _marks(self) -> Iterator[_Move]:
@@ -199,9 +200,9 @@ class _Script:
 
     def _tool_call(self, span: Span) -> Iterator[_Move]:
         ends, notes = (self.cast.caller(span), self.cast.own(span)), tuple(span_notes(span))
-        label, arguments = self._say("tool_call", span.name), preview(span.input)
+        label, arguments = self._say("tool_call", span.name, span.name), preview(span.input)
         yield _Move("tool", *ends, span, span.started_at, label, arguments, notes, opens=True)
-        label = self._say("tool_result", span.name)
+        label = self._say("tool_result", span.name, span.name)
         yield from self._return("tool", *ends, span, label, "step_failed", *notes)
 
     def _delegation(self, span: Span, source: Actor) -> Iterator[_Move]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from types import MappingProxyType
 
+from spanloom._schema.run import Run
+
 Phrases = Mapping[str, str]
 
 PHRASES: Phrases = MappingProxyType(
@@ -36,6 +38,13 @@ PHRASES: Phrases = MappingProxyType(
 )
 
 _BLANK = re.compile(r"\{(name|target)\}")
+
+
+def phrases_of(run: Run) -> Phrases:
+    """Those that the app gave when it recorded the run."""
+    given = run.spans[0].attrs.get("phrases")
+    fields = given.items() if isinstance(given, dict) else ()
+    return {key: text for key, text in fields if isinstance(text, str)}
 
 
 def say(phrases: Phrases, key: str, name: str = "", target: str = "") -> str:

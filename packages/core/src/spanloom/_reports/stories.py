@@ -35,7 +35,8 @@ def ms_between(earlier: datetime, later: datetime) -> float:
 class Clock:
     """Milliseconds since a story began. The waits between its runs are left out."""
 
-    def __init__(self, story: Story) -> None:
+    def __init__(self, story: Story, now: datetime | None = None) -> None:
+        self.is_live = now is not None
         self._origins: dict[str, tuple[datetime, float]] = {}
         self.ends: dict[str, float] = {}
         """By run id: the last moment at which anything was recorded."""
@@ -43,6 +44,7 @@ class Clock:
         for run in story:
             self._origins[run.id] = min(span.started_at for span in run.spans), self.length
             last = max([*map(end_of, run.spans), *(mark.at for mark in run.marks)])
+            last = max(last, now) if now and run.status == "running" else last
             self.ends[run.id] = self.length = self.read(run, last)
 
     def read(self, run: Run, moment: datetime) -> float:

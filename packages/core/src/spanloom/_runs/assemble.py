@@ -28,6 +28,14 @@ def info_of(events: Iterable[Event]) -> RunInfo:
     return next((e.run for e in events if not isinstance(e, Mark) and e.run), RunInfo())
 
 
+def by_run(events: Iterable[Event]) -> dict[str, list[Event]]:
+    """The events of each run, without those that others outdate."""
+    runs: dict[str, dict[str, Event]] = {}
+    for event in events:
+        merge(runs.setdefault(event.run_id, {}), event)
+    return {run_id: list(latest.values()) for run_id, latest in runs.items()}
+
+
 def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
     """`events` holds at least one event, and all are of one run."""
     latest: dict[str, Event] = {}

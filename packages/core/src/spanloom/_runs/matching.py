@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from spanloom._runs.assemble import assemble, summarize
 from spanloom._schema.events import HEARTBEAT, LOSS, Event, Mark
 from spanloom._schema.run import RunSummary
 from spanloom._schema.shared import Shared, is_message
@@ -15,8 +16,24 @@ from spanloom._schema.span import Error
 _SHAPE_KEYS = frozenset({"role", "type"})
 
 
-def matches(run: RunSummary, query: RunQuery) -> bool:
-    """Tests every field but `text`, which takes the run's events."""
+def confirm(
+    query: RunQuery, known: RunSummary | None, load: Callable[[bool], list[Event]]
+) -> RunSummary | None:
+    """A run's summary, if the run answers the query, `words` apart.
+
+    `known` is its summary if that is up to date. `load` gives its events, with content or without.
+    """
+    # Whether a run still lives changes with no new event.
+    if known is None or known.status in ("running", "lost") or query.text:
+        if not (events := load(bool(query.text))):
+            return None
+        if query.text and not mentions(events, query.text):
+            return None
+        known = summarize(assemble(events))
+    return known if _matches(known, query) else None
+
+
+def _matches(run: RunSummary, query: RunQuery) -> bool:
     return (
         run.id.startswith(query.id_prefix or "")
         and query.project in (None, run.project)
@@ -24,6 +41,7 @@ def matches(run: RunSummary, query: RunQuery) -> bool:
         and query.status in (None, run.status)
         and (query.since is None or run.started_at >= query.since)
         and (query.until is None or run.started_at < query.until)
+        and (query.before is None or (run.started_at, run.id) < query.before)
     )
 
 

@@ -1,6 +1,7 @@
 """Walk a run's spans as a tree. Nothing here recurses, so depth is no limit."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from spanloom._schema.span import Span
 
@@ -32,3 +33,15 @@ class Tree:
             span, depth = stack.pop()
             yield span, depth
             stack.extend((child, depth + 1) for child in reversed(self.children(span)))
+
+
+def owners(tree: Tree, kind: Literal["node", "agent"]) -> dict[str, str | None]:
+    """For each span, the path of its innermost node, or the name of its innermost agent."""
+    found: dict[str, str | None] = {}
+    for span, _ in tree.walk():
+        outer = found.get(span.parent_id or "")
+        if span.kind != kind:
+            found[span.id] = outer
+        else:
+            found[span.id] = f"{outer}/{span.name}" if outer and kind == "node" else span.name
+    return found

@@ -18,4 +18,8 @@ class StoreError(SpanloomError):
 
 
 class StoreBusyError(StoreError):
-    """A store is locked for now, so waiting is worthwhile."""
+    """A store is locked or out of reach for now, so waiting is worthwhile."""
+
+
+class BatchTooLargeError(StoreError):
+    """A batch is past a server's limit. Its halves may not be."""

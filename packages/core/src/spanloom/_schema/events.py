@@ -1,11 +1,10 @@
 """The events that sinks receive. Any order or repeat of them reads back as the same run."""
 
-from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from spanloom._schema.span import Span
+from spanloom._schema.span import Span, SpanId, Time
 
 SCHEMA_VERSION = 1
 
@@ -44,7 +43,7 @@ class RunInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 class _Event(Struct, kw_only=True, tag_field="type"):
     version: int = SCHEMA_VERSION
-    run_id: str
+    run_id: Annotated[str, Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
     project: str
 
 
@@ -65,11 +64,11 @@ class SpanEnd(_Event, kw_only=True, tag="span.end"):
 class Mark(_Event, kw_only=True, tag="mark"):
     """A point in time."""
 
-    id: str
-    span_id: str | None = None
+    id: SpanId
+    span_id: SpanId | None = None
     name: str
     actor: str = "app"
-    at: datetime
+    at: Time
     attrs: dict[str, Any] = {}
 
 

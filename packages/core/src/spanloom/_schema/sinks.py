@@ -34,7 +34,53 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     since: datetime | None = None
     until: datetime | None = None
     text: str | None = None
+    """Stands anywhere in the run, in any case. Every run must be read to tell."""
+    words: str | None = None
+    """Each of these begins a word of the run. An index can tell."""
+    before: tuple[datetime, str] | None = None
+    """The start and id of the last run on the previous page."""
     limit: int | None = None
+
+
+class RunPage(Struct, frozen=True):
+    runs: list[RunSummary]
+    next: str | None
+    """Pass this as `before` to get the next page."""
+
+    @staticmethod
+    def cursor(started_at: datetime, run_id: str) -> str:
+        return f"{started_at.isoformat()},{run_id}"
+
+
+class Aggregate(Struct, frozen=True):
+    """Sums for one key, over the runs that started in one period."""
+
+    key: str | None
+    period: datetime | None
+    last_at: datetime
+    count: int
+    """Of runs for a project or session, and otherwise of spans of that kind."""
+    errors: int
+    ended: int
+    duration_ms: float
+    """The sum over those that have ended."""
+    calls: int
+    unpriced: int
+    """The calls whose cost is unknown, or only a lower bound."""
+    input_tokens: int
+    output_tokens: int
+    known_usd: float
+
+
+class ApiKey(Struct, frozen=True):
+    """A server's key. Only its SHA-256 is kept."""
+
+    id: str
+    project: str
+    role: str
+    name: str
+    sha256: str
+    created_at: datetime
 
 
 @runtime_checkable
@@ -44,6 +90,17 @@ class Store(TraceSink, Protocol):
     def search(self, query: RunQuery) -> list[RunSummary]:
         """The matching runs, newest first."""
 
+    def aggregate(
+        self,
+        by: str,
+        *,
+        project: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        seconds: int | None = None,
+    ) -> list[Aggregate]:
+        """Sums by model, agent, node, project or session, in periods of `seconds` if given."""
+
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         """A run's events. With `content=False`, inputs and outputs may be left out."""
 
@@ -52,3 +109,26 @@ class Store(TraceSink, Protocol):
 
     def delete(self, run_ids: Sequence[str]) -> None:
         """Remove runs, and the text that no other run uses."""
+
+
+@runtime_checkable
+class SharedStore(Store, Protocol):
+    """A store fit for a server with keys.
+
+    Its `emit` raises ValueError, and stores nothing, if a run is in another project already.
+    """
+
+    def catch_up(self) -> bool:
+        """Bring some runs' indexes up to date, ahead of need. Returns whether more may be left."""
+
+    def api_keys(self) -> list[ApiKey]: ...
+
+    def add_api_key(self, key: ApiKey) -> None: ...
+
+    def remove_api_key(self, key_id: str) -> None: ...
+
+
+@runtime_checkable
+class Spooling(Protocol):
+    def keep_for_later(self, events: Sequence[Event]) -> str | None:
+        """At exit, keep what could not be delivered. Returns where, or None if there is no room."""

@@ -1,9 +1,15 @@
 """A span: one step of a run."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+# These limits are checked wherever events are read from outside.
+SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
+Time = Annotated[datetime, Meta(tz=True)]
+_Count = Annotated[int, Meta(ge=0, le=10**12)]
+_Amount = Annotated[float, Meta(ge=0, le=10**12)]
 
 
 class Usage(Struct, frozen=True):
@@ -12,11 +18,11 @@ class Usage(Struct, frozen=True):
     The input includes cache reads and writes, and the output includes reasoning.
     """
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    reasoning_tokens: int = 0
+    input_tokens: _Count = 0
+    output_tokens: _Count = 0
+    cache_read_tokens: _Count = 0
+    cache_write_tokens: _Count = 0
+    reasoning_tokens: _Count = 0
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -55,14 +61,14 @@ class Error(Struct, frozen=True):
 class Span(Struct, kw_only=True):
     """One step of a run. Kinds and statuses are strings, since new ones may be added."""
 
-    id: str
-    parent_id: str | None = None
+    id: SpanId
+    parent_id: SpanId | None = None
     kind: str
     name: str
     status: str = "running"
     actor: str = "framework"
-    started_at: datetime
-    duration_ms: float | None = None
+    started_at: Time
+    duration_ms: _Amount | None = None
     input: Any = None
     output: Any = None
     error: Error | None = None
@@ -70,7 +76,7 @@ class Span(Struct, kw_only=True):
     model: str | None = None
     usage: Usage | None = None
     billing: Billing | None = None
-    cost_usd: float | None = None
+    cost_usd: _Amount | None = None
     price_source: str | None = None
     cost_note: str | None = None
     """Why the cost is unknown, or only a lower bound."""

@@ -6,14 +6,14 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from spanloom._safety.forking import IMPORTS, ForkLock
 from spanloom._safety.guard import warn
 from spanloom._schema.errors import StoreBusyError
 from spanloom._schema.events import Event
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery
+from spanloom._schema.sinks import Aggregate, RunQuery
 from spanloom._stores import jsonl_format
 from spanloom._stores.files import create_private, naming_the_file
 from spanloom._stores.memory import MemorySink
@@ -113,6 +113,9 @@ class JsonlSink:
 
     def search(self, query: RunQuery) -> list[RunSummary]:
         return self._read().search(query)
+
+    def aggregate(self, by: str, **filters: Any) -> list[Aggregate]:
+        return self._read().aggregate(by, **filters)
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         return self._read().events(run_id)

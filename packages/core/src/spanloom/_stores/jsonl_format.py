@@ -1,22 +1,21 @@
 """Events as JSON Lines: one line an event, and one for each pooled text before its first use."""
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, structs
+from msgspec import Raw, Struct
 
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import SCHEMA_VERSION, Event, Mark, SpanEnd, SpanStart
-from spanloom._stores.pooling import MissingTextError, Packer, Unpacker
+from spanloom._stores.pooling import MissingTextError, Packer, Unpacker, with_values
 
 _LINE_START = b'{"type":"'
 
 
-class _Text(Struct, tag_field="type", tag="text"):
+class Text(Struct, tag_field="type", tag="text"):
     hash: str
     body: Raw
 
@@ -25,23 +24,13 @@ class _Versioned(Struct):
     version: int = SCHEMA_VERSION
 
 
-_decode = msgspec.json.Decoder(SpanStart | SpanEnd | Mark | _Text).decode
+_decode = msgspec.json.Decoder(SpanStart | SpanEnd | Mark | Text).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def _with_values(event: Event, change: Callable[[Any], Any]) -> Event:
-    if isinstance(event, Mark):
-        return structs.replace(event, attrs=change(event.attrs))
-    span = event.span
-    span = structs.replace(
-        span, input=change(span.input), output=change(span.output), attrs=change(span.attrs)
-    )
-    return structs.replace(event, span=span)
-
-
 def to_lines(events: Iterable[Event], packer: Packer) -> bytes:
-    packed = [_with_values(event, packer.pack) for event in events]
-    texts = [_Text(digest, Raw(body)) for digest, body in packer.take_new().items()]
+    packed = [with_values(event, packer.pack) for event in events]
+    texts = [Text(digest, Raw(body)) for digest, body in packer.take_new().items()]
     return _encode_lines([*texts, *packed])
 
 
@@ -58,18 +47,24 @@ def is_cut_off(line: bytes) -> bool:
     return False
 
 
-def parse(line: bytes, path: Path, number: int) -> Event | _Text:
+def parse(line: bytes, path: Path | str, number: int) -> Event | Text:
     try:
-        if (version := msgspec.json.decode(line, type=_Versioned).version) > SCHEMA_VERSION:
-            raise StoreError(
-                f"{path}, line {number}: written by a newer Spanloom (format {version}); "
-                "upgrade spanloom"
-            )
-        parsed: Event | _Text = _decode(line)
+        try:
+            parsed: Event | Text = _decode(line)
+        except msgspec.ValidationError:
+            # A newer format need not look like ours.
+            if (version := msgspec.json.decode(line, type=_Versioned).version) <= SCHEMA_VERSION:
+                raise
+        else:
+            if (version := getattr(parsed, "version", 0)) <= SCHEMA_VERSION:
+                return parsed
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         cause = "the file must be saved as UTF-8" if b"\0" in line[:8] else str(error)
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else cause
         raise StoreError(f"{path}, line {number}: not a Spanloom event: {cause}") from None
-    return parsed
+    raise StoreError(
+        f"{path}, line {number}: written by a newer Spanloom (format {version}); upgrade spanloom"
+    )
 
 
 def numbered_lines(file: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -82,15 +77,28 @@ def read(path: Path) -> list[Event]:
     lines = list(numbered_lines(path.read_bytes().splitlines()))
     if lines and is_cut_off(lines[-1][1]):
         warn_once(f"{path}, line {lines.pop()[0]}: the last line is cut off, and was skipped")
-    parsed = [(number, parse(line, path, number)) for number, line in lines]
-    unpacker = Unpacker({t.hash: bytes(t.body) for _, t in parsed if isinstance(t, _Text)}.get)
+    return resolve([(number, parse(line, path, number)) for number, line in lines], path)
+
+
+def resolve(parsed: list[tuple[int, Event | Text]], path: Path | str) -> list[Event]:
+    """The events, with the texts that they refer to put back."""
+    unpacker = Unpacker({t.hash: bytes(t.body) for _, t in parsed if isinstance(t, Text)}.get)
     events = []
     for number, event in parsed:
         try:
-            if not isinstance(event, _Text):
-                events.append(_with_values(event, unpacker.unpack))
+            if not isinstance(event, Text):
+                events.append(whole := with_values(event, unpacker.unpack))
+                if not isinstance((whole if isinstance(whole, Mark) else whole.span).attrs, dict):
+                    raise TypeError
         except MissingTextError as error:
             raise StoreError(f"{path}, line {number}: no line holds the text {error}") from None
-        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        except (
+            AttributeError,
+            KeyError,
+            TypeError,
+            ValueError,
+            RecursionError,
+            msgspec.DecodeError,
+        ):
             raise StoreError(f"{path}, line {number}: refers to a damaged text") from None
     return events

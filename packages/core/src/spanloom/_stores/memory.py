@@ -1,15 +1,18 @@
 """A store in memory: a ring of the latest runs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import Any
 
-from spanloom._runs.assemble import assemble, info_of, summarize, time_of
-from spanloom._runs.matching import matches, mentions
+from spanloom._runs.assemble import assemble, info_of, time_of
+from spanloom._runs.digest import add_up, has_words
+from spanloom._runs.matching import confirm
 from spanloom._safety.forking import ForkLock
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, SpanEnd, merge
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery
+from spanloom._schema.sinks import Aggregate, RunQuery
 
 _MAX_UNFINISHED = 10_000
 
@@ -61,10 +64,16 @@ class MemorySink:
             if len(found) == query.limit:
                 break
             if events[0].run_id.startswith(query.id_prefix or ""):
-                run = assemble(events, _resumed(runs, position))
-                if matches(run, query) and (not query.text or mentions(events, query.text)):
-                    found.append(summarize(run))
+                run = confirm(query, None, functools.partial(_given, events))
+                if run and (not query.words or has_words(assemble(events), query.words)):
+                    run.resumes = _resumed(runs, position)
+                    found.append(run)
         return found
+
+    def aggregate(self, by: str, *, seconds: int | None = None, **filters: Any) -> list[Aggregate]:
+        with self._lock:
+            runs = [self.events(run.id) for run in self.search(RunQuery(**filters))]
+        return add_up(map(assemble, runs), by, seconds)
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         with self._lock:
@@ -87,6 +96,10 @@ class MemorySink:
             for run_id in run_ids:
                 self._runs.pop(run_id, None)
                 self._finished.pop(run_id, None)
+
+
+def _given(events: list[Event], content: bool) -> list[Event]:
+    return events
 
 
 def _start_order(events: list[Event]) -> tuple[datetime, str]:

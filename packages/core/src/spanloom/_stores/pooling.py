@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
+from spanloom._schema.events import Event, Mark
 from spanloom._schema.shared import Shared
 
 _POOLED_STRING = 200
@@ -20,6 +22,17 @@ _decode = msgspec.json.Decoder().decode
 
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def with_values(event: Event, change: Callable[[Any], Any]) -> Event:
+    """The event with `change`, such as packing, applied to each value that may be pooled."""
+    if isinstance(event, Mark):
+        return structs.replace(event, attrs=change(event.attrs))
+    span = event.span
+    span = structs.replace(
+        span, input=change(span.input), output=change(span.output), attrs=change(span.attrs)
+    )
+    return structs.replace(event, span=span)
 
 
 class Packer:

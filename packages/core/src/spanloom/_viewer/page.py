@@ -60,9 +60,9 @@ def render_html(run: Run | HasRun | Sequence[Run | HasRun], *, content: bool = T
     return _page(f"{title} · Spanloom", "\n".join(data), connect="'none'")
 
 
-def served_page(api: str) -> str:
-    """The same viewer without data, which it fetches from under the path `api` of its own site."""
-    return _page("Spanloom", _block("api", api), connect="'self'")
+def served_page() -> str:
+    """The same viewer without data, which it fetches from `api/` beside its own address."""
+    return _page("Spanloom", "", connect="'self'")
 
 
 def _as_run(given: object) -> Run:

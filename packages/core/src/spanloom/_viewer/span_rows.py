@@ -35,7 +35,8 @@ class SpanRow(Struct, omit_defaults=True, kw_only=True):
     end_ms: float
     """For a span without an end, the last moment of its run that is known."""
     time: str = ""
-    """Empty for a span without an end."""
+    """For a span without an end: the time so far in a live view, and otherwise empty."""
+    open: bool = False
     notes: list[str] = []
     gist: str = ""
     cost: str = ""
@@ -63,6 +64,7 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
         for span, depth in tree.walk():
             total, start = inclusive[span.id], clock.read(run, span.started_at)
             lasted = span.duration_ms
+            is_ticking = clock.is_live and span.status == "running" == run.status
             yield SpanRow(
                 id=span.id,
                 depth=depth,
@@ -71,7 +73,8 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
                 status=span.status,
                 start_ms=start,
                 end_ms=clock.ends[run.id] if lasted is None else round(start + lasted, 3),
-                time=duration(lasted),
+                time=duration(clock.ends[run.id] - start if is_ticking else lasted),
+                open=lasted is None,
                 notes=[line(note) for note in span_notes(span)],
                 gist=_gist(span),
                 cost=money(total.cost_usd) if total.calls else "",

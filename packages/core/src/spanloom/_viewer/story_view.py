@@ -1,5 +1,6 @@
 """All that the viewer draws for one story. `viewer/src/data/types.ts` mirrors these types."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +17,7 @@ from spanloom._reports.previews import line, preview
 from spanloom._reports.stories import Clock, Story, end_of, ms_between
 from spanloom._runs.totals import Totals
 from spanloom._runs.tree import Tree
-from spanloom._schema.run import Run
+from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.span import Usage
 from spanloom._stores.pooling import Packer
 from spanloom._viewer.markers import MARKERS
@@ -83,14 +84,20 @@ class StoryView(Struct, frozen=True, kw_only=True):
     """Messages and long texts by hash, as the stores keep them."""
 
 
-def _totals(run: Run) -> Totals:
-    calls = sum(span.kind == "model" for span in run.spans)
-    return Totals(calls, run.usage, run.cost_usd, run.cost_complete)
+def _totals(run: RunSummary) -> Totals:
+    """For adding up, it only matters whether there were calls."""
+    has_calls = run.usage != Usage() or run.cost_usd != 0
+    return Totals(int(has_calls), run.usage, run.cost_usd, run.cost_complete)
 
 
-def headline(story: Story) -> Headline:
+def _time_ms(run: RunSummary, now: datetime | None) -> float | None:
+    is_ticking = now and run.status == "running"
+    return max(ms_between(run.started_at, now), 0) if now and is_ticking else run.duration_ms
+
+
+def headline(story: Sequence[RunSummary], now: datetime | None = None) -> Headline:
     total = add_totals(map(_totals, story))
-    times = [run.duration_ms for run in story if run.duration_ms is not None]
+    times = [ms for run in story if (ms := _time_ms(run, now)) is not None]
     time_ms = sum(times) if len(times) == len(story) else None
     return Headline(
         run_ids=[run.id for run in story],
@@ -109,16 +116,17 @@ def headline(story: Story) -> Headline:
     )
 
 
-def story_view(story: Story, has_content: bool = True) -> StoryView:
-    clock, packer = Clock(story), Packer()
+def story_view(story: Story, has_content: bool = True, now: datetime | None = None) -> StoryView:
+    """With `now`, what is still running is shown up to that moment."""
+    clock, packer = Clock(story, now), Packer()
     spans = list(span_rows(story, clock, packer))
     notes = list(dict.fromkeys(note for run in story for note in run_notes(run)))
     if story[0].resumes:
         notes.insert(0, f"This run resumes run {story[0].resumes[:8]}, which is not shown here.")
     return StoryView(
-        headline=headline(story),
+        headline=headline(story, now),
         chapters=[_chapter(*pair) for pair in zip([None, *story], story, strict=False)],
-        calls=sum(_totals(run).calls for run in story),
+        calls=sum(span.kind == "model" for span in spans),
         error_count=sum(run.error_count for run in story),
         length_ms=clock.length,
         spans=spans,

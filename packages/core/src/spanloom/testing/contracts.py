@@ -105,6 +105,41 @@ class StoreContract(SinkContract):
         assert (_found(sink, since=second), _found(sink, until=second)) == ([17, 2], [1])
         assert (_found(sink, text='"STRAßE" 100%'), _found(sink, text="100_")) == ([17], [])
 
+    def test_pages_neither_overlap_nor_skip(self, sink: Store) -> None:
+        _write(sink, *map(sample_run, range(1, 6)))
+        last = sink.search(RunQuery(limit=2))[-1]
+        assert _found(sink, before=(last.started_at, last.id), limit=2) == [3, 2]
+
+    def test_words_are_found_by_their_beginnings_also_in_later_events(self, sink: Store) -> None:
+        _write(sink, sample_run(1), sample_run(2, question="Refunded in Zürich 東京都?")[:2])
+        assert _found(sink, words="zür* 'REFUND' 京都") == [2]
+        assert (_found(sink, words="refund parcel"), _found(sink, words="funded")) == ([], [])
+        assert (_found(sink, words="way"), _found(sink, words="?")) == ([1], [2, 1])
+        _write(sink, sample_run(2))
+        assert _found(sink, words="way", status="ok") == [2, 1]
+        sink.delete([_id(2)])
+        assert _found(sink, words="way") == [1]
+
+    def test_sums_by_key_and_period(self, sink: Store) -> None:
+        def sums(by: str, **filters: Any) -> dict[Any, tuple[int, int, int, float]]:
+            return {
+                (each.key, each.period and each.period.hour): (
+                    each.count,
+                    each.errors,
+                    each.input_tokens,
+                    round(each.known_usd, 9),
+                )
+                for each in sink.aggregate(by, **filters)
+            }
+
+        _write(sink, sample_run(1), sample_run(2, status="error"), sample_run(61, project="bank"))
+        one, two = (1, 0, 1000, 0.011575), (2, 1, 2000, 0.02315)
+        assert sums("agent", seconds=3600) == {("desk", 0): two, ("desk", 1): one}
+        assert sums("project") == {("shop", None): two, ("bank", None): one}
+        assert sums("model", project="bank") == {("gpt-5", None): one}
+        assert sums("session", since=EPOCH + timedelta(hours=1)) == {("s61", None): one}
+        assert sums("node", until=EPOCH + timedelta(minutes=2)) == {(None, None): (0, *one[1:])}
+
     def test_a_resume_names_the_pause_before_it_in_its_project(self, sink: Store) -> None:
         pausing, resuming = Thread("key", paused=True), Thread("key", resumed=True)
         _write(

@@ -16,9 +16,13 @@ STEPS = [
             project TEXT NOT NULL,
             started_at INTEGER NOT NULL,
             session_id TEXT,
-            status TEXT NOT NULL DEFAULT 'running'
+            status TEXT NOT NULL DEFAULT 'running',
+            stale INTEGER NOT NULL DEFAULT 1
         )""",
         "CREATE INDEX runs_by_time ON runs (started_at, id)",
+        "CREATE INDEX runs_by_project ON runs (project, started_at, id)",
+        "CREATE INDEX runs_by_session ON runs (session_id) WHERE session_id IS NOT NULL",
+        "CREATE INDEX stale_runs ON runs (key) WHERE stale",
         """CREATE TABLE spans (
             run INTEGER NOT NULL,
             id TEXT NOT NULL,
@@ -68,8 +72,36 @@ STEPS = [
             run INTEGER NOT NULL, text INTEGER NOT NULL, PRIMARY KEY (run, text)
         ) WITHOUT ROWID""",
         """CREATE TABLE threads (
-            key TEXT NOT NULL, run INTEGER NOT NULL, paused INTEGER NOT NULL, PRIMARY KEY (key, run)
+            run INTEGER NOT NULL,
+            key TEXT NOT NULL,
+            resumed INTEGER NOT NULL,
+            paused INTEGER NOT NULL,
+            PRIMARY KEY (run, key)
         ) WITHOUT ROWID""",
+        "CREATE INDEX threads_by_key ON threads (key)",
+        "CREATE TABLE api_keys (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
+        # The rest is derived from the above, for each run that is not stale.
+        "CREATE TABLE summaries (run INTEGER PRIMARY KEY, body BLOB NOT NULL)",
+        "CREATE VIRTUAL TABLE words USING fts5(body, tokenize=ascii, detail=none, columnsize=0)",
+        """CREATE TABLE figures (
+            kind TEXT NOT NULL,
+            at INTEGER NOT NULL,
+            run INTEGER NOT NULL,
+            place INTEGER NOT NULL,
+            project TEXT NOT NULL,
+            key TEXT,
+            count INTEGER NOT NULL,
+            errors INTEGER NOT NULL,
+            ended INTEGER NOT NULL,
+            duration_ms REAL NOT NULL,
+            calls INTEGER NOT NULL,
+            unpriced INTEGER NOT NULL,
+            input_tokens INTEGER NOT NULL,
+            output_tokens INTEGER NOT NULL,
+            known_usd REAL NOT NULL,
+            PRIMARY KEY (kind, at, run, place)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX figures_by_run ON figures (run)",
     ],
 ]
 

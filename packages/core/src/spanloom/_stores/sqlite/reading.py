@@ -1,17 +1,20 @@
 """Find and load runs, within the caller's transaction."""
 
+import functools
 import sqlite3
 from collections.abc import Iterator
 
 import msgspec
 
-from spanloom._runs.assemble import assemble, info_of, summarize
-from spanloom._runs.matching import matches, mentions
+from spanloom._runs.digest import words_in
+from spanloom._runs.matching import confirm
 from spanloom._schema.events import Event
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery
 from spanloom._stores.pooling import Unpacker
 from spanloom._stores.sqlite import rows
+
+_decode_summary = msgspec.json.Decoder(RunSummary).decode
 
 # A summary needs the question, which is the input of the root or of its first child.
 _OUTLINE = (
@@ -50,18 +53,22 @@ def events(db: sqlite3.Connection, run_id: str, content: bool = True) -> list[Ev
 
 def search(db: sqlite3.Connection, query: RunQuery) -> list[RunSummary]:
     found: list[RunSummary] = []
-    for run_id in _candidates(db, query):
+    for key, run_id, stale in _candidates(db, query):
         if len(found) == query.limit:
             break
-        loaded = events(db, run_id, content=bool(query.text))
-        run = assemble(loaded, _resumed(db, loaded))
-        if matches(run, query) and (not query.text or mentions(loaded, query.text)):
-            found.append(summarize(run))
+        known = None
+        if not stale:
+            [body] = db.execute("SELECT body FROM summaries WHERE run = ?", (key,)).fetchone()
+            known = _decode_summary(body)
+        if run := confirm(query, known, functools.partial(events, db, run_id)):
+            run.resumes = _resumed(db, key)
+            found.append(run)
     return found
 
 
-def _candidates(db: sqlite3.Connection, query: RunQuery) -> Iterator[str]:
+def _candidates(db: sqlite3.Connection, query: RunQuery) -> Iterator[tuple[int, str, int]]:
     """A superset of the matching runs, newest first."""
+    words = words_in(query.words or "")
     tests = {
         "id >= ?": query.id_prefix,
         "id < ?": query.id_prefix and query.id_prefix + "\U0010ffff",
@@ -70,6 +77,8 @@ def _candidates(db: sqlite3.Connection, query: RunQuery) -> Iterator[str]:
         "status = ?": "running" if query.status == "lost" else query.status,
         "started_at >= ?": query.since and rows.to_micros(query.since),
         "started_at < ?": query.until and rows.to_micros(query.until),
+        "started_at <= ?": query.before and rows.to_micros(query.before[0]),
+        "key IN (SELECT rowid FROM words(?))": " ".join(f'"{word}"*' for word in words),
     }
     given = {test: value for test, value in tests.items() if value not in (None, "")}
     conditions = list(given)
@@ -84,25 +93,24 @@ def _candidates(db: sqlite3.Connection, query: RunQuery) -> Iterator[str]:
         db.create_function("holds", -1, holds)
         conditions.append(_HOLDS_TEXT)
     where = " AND ".join(conditions) or "1"
-    sql = f"SELECT id FROM runs WHERE {where} ORDER BY started_at DESC, id DESC"
+    sql = f"SELECT key, id, stale FROM runs WHERE {where} ORDER BY started_at DESC, id DESC"
     cursor = db.execute(sql, list(given.values()))
     try:
-        yield from (run_id for (run_id,) in cursor)
+        yield from cursor
     finally:
         cursor.close()
 
 
-def _resumed(db: sqlite3.Connection, loaded: list[Event]) -> str | None:
-    for thread in info_of(loaded).threads:
-        earlier = thread.resumed and (
-            db.execute(
-                "SELECT runs.id, paused FROM threads JOIN runs ON runs.key = threads.run"
-                " JOIN runs AS this ON this.id = ? AND this.project = runs.project"
-                " WHERE threads.key = ? AND (runs.started_at, runs.id) < (this.started_at, this.id)"
-                " ORDER BY runs.started_at DESC, runs.id DESC LIMIT 1",
-                (loaded[0].run_id, thread.key),
-            ).fetchone()
-        )
+def _resumed(db: sqlite3.Connection, key: int) -> str | None:
+    threads = db.execute("SELECT key FROM threads WHERE run = ? AND resumed", (key,)).fetchall()
+    for (thread,) in threads:
+        earlier = db.execute(
+            "SELECT runs.id, paused FROM threads CROSS JOIN runs ON runs.key = threads.run"
+            " JOIN runs AS this ON this.key = ? AND this.project = runs.project"
+            " WHERE threads.key = ? AND (runs.started_at, runs.id) < (this.started_at, this.id)"
+            " ORDER BY runs.started_at DESC, runs.id DESC LIMIT 1",
+            (key, thread),
+        ).fetchone()
         if earlier and earlier[1]:
             return str(earlier[0])
     return None

@@ -31,6 +31,10 @@ def to_micros(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
 
+def to_time(micros: int) -> datetime:
+    return _EPOCH + micros * _MICROSECOND
+
+
 def _json(value: object) -> str | None:
     return None if value is None else _encode(value).decode()
 
@@ -81,7 +85,7 @@ def span_event(run_id: str, project: str, row: Row, unpacker: Unpacker) -> SpanS
         name=name,
         status=status,
         actor=actor,
-        started_at=_EPOCH + started_at * _MICROSECOND,
+        started_at=to_time(started_at),
         duration_ms=duration_ms,
         input=_value(given, unpacker),
         output=_value(result, unpacker),
@@ -112,6 +116,6 @@ def mark_event(run_id: str, project: str, row: Row, unpacker: Unpacker) -> Mark:
         span_id=span_id,
         name=name,
         actor=actor,
-        at=_EPOCH + at * _MICROSECOND,
+        at=to_time(at),
         attrs=_value(attrs, unpacker),
     )

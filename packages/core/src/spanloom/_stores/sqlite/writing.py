@@ -1,12 +1,12 @@
 """Write and remove runs, within the caller's transaction."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from spanloom._runs.assemble import time_of
-from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart, merge
+from spanloom._runs.assemble import by_run, time_of
+from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
 from spanloom._stores.pooling import Packer
-from spanloom._stores.sqlite import rows
+from spanloom._stores.sqlite import digests, rows
 
 _MAX_PACKERS = 2000
 _SPAN_NAMES = rows.SPAN_COLUMNS.split(", ")
@@ -23,25 +23,24 @@ _PUT_MARK = (
 )
 _PUT_RUN = (
     "INSERT INTO runs (id, project, started_at) VALUES (?, ?, ?)"
-    " ON CONFLICT (id) DO UPDATE SET started_at = min(started_at, excluded.started_at)"
+    " ON CONFLICT (id) DO UPDATE SET started_at = min(started_at, excluded.started_at), stale = 1"
 )
 
 
 def insert(db: sqlite3.Connection, events: Iterable[Event], packers: dict[int, Packer]) -> None:
     """`packers` remembers, for each unfinished run, the texts that are stored already."""
-    by_run: dict[str, dict[str, Event]] = {}
-    for event in events:
-        merge(by_run.setdefault(event.run_id, {}), event)
 
     spans, marks, texts = [], [], []
-    for run_id, latest in by_run.items():
-        first = min(latest.values(), key=time_of)
+    for run_id, latest in by_run(events).items():
+        first = min(latest, key=time_of)
         db.execute(_PUT_RUN, (run_id, first.project, rows.to_micros(time_of(first))))
         key, project = db.execute(
             "SELECT key, project FROM runs WHERE id = ?", (run_id,)
         ).fetchone()
+        if project != first.project:
+            raise ValueError(f"the run {run_id} belongs to another project")
         packer = packers.setdefault(key, Packer())
-        for event in latest.values():
+        for event in latest:
             if isinstance(event, Mark):
                 marks.append(rows.mark_row(key, event, packer))
                 continue
@@ -73,18 +72,20 @@ def _index_root(db: sqlite3.Connection, key: int, event: SpanStart | SpanEnd) ->
     ).rowcount
     if changed and event.run:
         db.executemany(
-            "INSERT OR REPLACE INTO threads VALUES (?, ?, ?)",
-            [(thread.key, key, thread.paused) for thread in event.run.threads],
+            "INSERT OR REPLACE INTO threads VALUES (?, ?, ?, ?)",
+            [(key, thread.key, thread.resumed, thread.paused) for thread in event.run.threads],
         )
 
 
-def remove(db: sqlite3.Connection, run_ids: Sequence[str]) -> None:
-    ids = [(run_id,) for run_id in run_ids]
-    for table in ("spans", "marks", "run_texts"):
-        db.executemany(f"DELETE FROM {table} WHERE run = (SELECT key FROM runs WHERE id = ?)", ids)
-    db.executemany("DELETE FROM runs WHERE id = ?", ids)
+def remove(db: sqlite3.Connection, run_id: str) -> None:
+    for (key,) in db.execute("SELECT key FROM runs WHERE id = ?", (run_id,)).fetchall():
+        for table in ("spans", "marks", "run_texts", "threads"):
+            db.execute(f"DELETE FROM {table} WHERE run = ?", (key,))
+        digests.forget(db, key)
+        db.execute("DELETE FROM runs WHERE key = ?", (key,))
 
 
 def remove_unused(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM texts WHERE key NOT IN (SELECT text FROM run_texts)")
-    db.execute("DELETE FROM threads WHERE run NOT IN (SELECT key FROM runs)")
+    # The index holds on to deleted words until it is merged.
+    db.execute("INSERT INTO words (words) VALUES ('optimize')")

@@ -1,0 +1,88 @@
+"""Requests to a server, with its answers put in the pipeline's terms."""
+
+import email.utils
+import os
+import time
+from typing import Any
+
+import httpx
+
+from spanloom._privacy.credentials import mask_credentials
+from spanloom._schema.errors import (
+    BatchTooLargeError,
+    SettingError,
+    StoreBusyError,
+    StoreError,
+)
+
+_LONGEST_RETRY_AFTER = 300.0
+
+
+class Connection:
+    def __init__(
+        self, url: str, api_key: str | None, timeout: float, client: httpx.Client | None
+    ) -> None:
+        if api_key and not (api_key.isascii() and api_key.isprintable()):
+            raise SettingError("the API key holds a character that no key has; copy it again")
+        if hasattr(client, "aclose"):
+            raise SettingError("client must be an httpx.Client: sending happens on a thread")
+        self.url = url
+        self._shown = mask_credentials(url)
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._timeout = timeout
+        self._given = client
+        self._own: dict[int, httpx.Client] = {}
+        self._not_before = 0.0
+
+    def _client(self) -> httpx.Client:
+        # A forked child must not share its parent's connections.
+        if self._given is None and os.getpid() not in self._own:
+            self._own[os.getpid()] = httpx.Client(timeout=self._timeout)
+        return self._given or self._own[os.getpid()]
+
+    def close(self) -> None:
+        if client := self._own.pop(os.getpid(), None):
+            client.close()
+
+    def request(
+        self, method: str, path: str, headers: dict[str, str] | None = None, **options: Any
+    ) -> bytes:
+        if (wait := self._not_before - time.monotonic()) > 0:
+            raise StoreBusyError(f"{self._shown} has asked for a pause; {wait:.0f} s are left")
+        try:
+            response = self._client().request(
+                method, f"{self.url}/api/{path}", headers=self._headers | (headers or {}), **options
+            )
+        except httpx.TransportError as error:
+            raise StoreBusyError(f"cannot reach {self._shown}: {error}") from None
+        if not response.is_success:
+            raise self._explain(response)
+        return response.content
+
+    def _explain(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        try:
+            detail = str(response.json()["detail"])[:300]
+        except (ValueError, KeyError, TypeError):
+            detail = response.reason_phrase
+        message = f"{self._shown} answered {status}: {detail}"
+        if status in (408, 429) or status > 500:
+            wait = _seconds(response.headers.get("Retry-After", "0"))
+            self._not_before = time.monotonic() + min(wait, _LONGEST_RETRY_AFTER)
+            return StoreBusyError(message)
+        if status in (401, 403):
+            return StoreError(f"{message}. Set SPANLOOM_API_KEY to a key of that server")
+        if status == 413:
+            return BatchTooLargeError(message)
+        return RefusedError(message) if status in (400, 409, 422, 500) else StoreError(message)
+
+
+class RefusedError(StoreError):
+    """This request will never succeed, though others may."""
+
+
+def _seconds(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return int(retry_after)
+    moment = email.utils.parsedate_tz(retry_after)
+    return email.utils.mktime_tz(moment) - time.time() if moment else 0

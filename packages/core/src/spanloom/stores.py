@@ -1,0 +1,35 @@
+"""What a store of your own, or a server, is built from."""
+
+from spanloom._library.finding import load as load_runs
+from spanloom._library.finding import opened as open_store
+from spanloom._library.finding import story_of
+from spanloom._runs.assemble import assemble, by_run, time_of
+from spanloom._runs.digest import Digest, digest, words_in
+from spanloom._runs.matching import confirm
+from spanloom._schema.errors import BatchTooLargeError
+from spanloom._schema.sinks import Aggregate, ApiKey, RunPage, SharedStore
+from spanloom._stores.pooling import Packer, Unpacker, with_values
+from spanloom._stores.wire import decode_batch, encode_batch
+
+__all__ = [
+    "Aggregate",
+    "ApiKey",
+    "BatchTooLargeError",
+    "Digest",
+    "Packer",
+    "RunPage",
+    "SharedStore",
+    "Unpacker",
+    "assemble",
+    "by_run",
+    "confirm",
+    "decode_batch",
+    "digest",
+    "encode_batch",
+    "load_runs",
+    "open_store",
+    "story_of",
+    "time_of",
+    "with_values",
+    "words_in",
+]
