@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import spanloom.testing
+from support.postgres import find_programs, running_postgres
+from support.processes import needs
 from support.provider import Provider
 
 settings.register_profile(
@@ -15,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-OUTSIDE_SETTINGS = ("SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")
+OUTSIDE_SETTINGS = ("SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +30,7 @@ def swallowed(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(OUTSIDE_SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("SPANLOOM_SPOOL_DIR", str(tmp_path / "spool"))
     with spanloom.testing.isolated() as failures:
         yield failures
 
@@ -53,3 +56,18 @@ def provider(running_provider):
 @pytest.fixture
 def autolog(swallowed):
     spanloom.autolog()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    needs(find_programs(), "PostgreSQL 14 or later, with `initdb` on the PATH")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def shared_uri(request):
+    """The URI of an empty store of each kind that a server with keys can use."""
+    if request.param == "sqlite":
+        return os.path.abspath("server.db")
+    return request.getfixturevalue("postgres").new_database()

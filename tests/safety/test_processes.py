@@ -2,7 +2,6 @@
 
 import contextlib
 import subprocess
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,7 +9,7 @@ from msgspec import structs
 
 import spanloom
 from support.cli import cli
-from support.processes import command, environment, run_program
+from support.processes import command, environment, run_program, wait_for
 from support.provider import Reply
 from support.runs import all_runs, assert_tree, only_run
 
@@ -22,11 +21,6 @@ def running(source, *arguments):
             yield process
         finally:
             process.kill()
-
-
-def wait_for(condition):
-    while not condition():
-        time.sleep(0.02)
 
 
 def span_count():

@@ -1,24 +1,29 @@
+import contextlib
 import runpy
 from pathlib import Path
 
 import pytest
 
 import spanloom
+from spanloom.stores import open_store
 from spanloom.testing.contracts import SinkContract, StoreContract
+from support.server import serving_store
 
 EXAMPLE = Path(__file__).parents[2] / "examples/spanloom-log-sink/spanloom_log_sink.py"
 
 
-class TestBuiltInStores(StoreContract):
-    @pytest.fixture(params=["sqlite", "jsonl", "memory"])
+class TestStores(StoreContract):
+    @pytest.fixture(params=["runs.db", "runs.jsonl", "memory", "http", "postgresql"])
     def sink(self, request):
-        sink = {
-            "sqlite": spanloom.SqliteSink("runs.db"),
-            "jsonl": spanloom.JsonlSink("runs.jsonl"),
-            "memory": spanloom.MemorySink(),
-        }[request.param]
-        yield sink
-        sink.close()
+        with contextlib.ExitStack() as stack:
+            source = request.param
+            if source == "memory":
+                source = spanloom.MemorySink()
+            elif source == "http":
+                source = stack.enter_context(serving_store())
+            elif source == "postgresql":
+                source = request.getfixturevalue("postgres").new_database()
+            yield stack.enter_context(open_store(source))
 
 
 class TestExampleSink(SinkContract):

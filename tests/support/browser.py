@@ -5,8 +5,9 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from playwright.sync_api import sync_playwright
+
+from support.processes import needs
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -14,9 +15,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @contextlib.contextmanager
 def chromium():
     path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not path:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("the viewer's tests need Chromium: install it, or name it in CHROMIUM")
+    needs(path, "Chromium, on the PATH or named in CHROMIUM")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 

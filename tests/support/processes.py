@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
+
+import pytest
 
 TESTS = str(Path(__file__).parent.parent)
 
@@ -29,3 +32,15 @@ def run_program(source, *arguments, check=True, **env):
     )
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def needs(found, what):
+    """CI never skips a test."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
+
+
+def wait_for(condition):
+    """The test's own timeout is the limit."""
+    while not condition():
+        time.sleep(0.02)

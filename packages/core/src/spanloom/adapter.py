@@ -7,12 +7,14 @@ from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import register_outcome, status_of
 from spanloom._recording.parents import current_span, open_span, register_resolver
 from spanloom._recording.settings import is_disabled, is_on
+from spanloom._reports.phrases import PHRASES
 from spanloom._safety.guard import guarded, warn_once
 from spanloom._values.formats import MessageFormat, fingerprint
 from spanloom._values.media import media_part
 from spanloom._values.snapshot import snapshot
 
 __all__ = [
+    "PHRASES",
     "MessageFormat",
     "OpenSpan",
     "RunOptions",

@@ -1,25 +1,24 @@
 import { render } from "preact";
-import { embeddedSource, type Source } from "./data/source";
+import { embeddedSource, embeddedStories } from "./data/source";
+import type { Headline } from "./data/types";
 import { Link } from "./parts/Link";
-import { Pending, useLoaded } from "./parts/loading";
 import { RunTable } from "./parts/RunTable";
 import { TopBar } from "./parts/TopBar";
 import { useRoute } from "./route";
+import { Site } from "./site/Site";
 import { StoryPage } from "./story/StoryPage";
 
-function File({ source }: { source: Source }) {
+function File({ stories }: { stories: Headline[] }) {
   const route = useRoute();
-  const stories = useLoaded(() => source.stories(), []);
-  if (!stories.value) return <Pending of={stories} />;
-  const isList = stories.value.length > 1;
-  const runId = route.run ?? (isList ? undefined : stories.value[0]?.run_ids[0]);
+  const isList = stories.length > 1;
+  const runId = route.run ?? (isList ? undefined : stories[0]?.run_ids[0]);
   if (runId) {
     const back = isList && (
       <Link to={{}} from={{}} class="back">
         All runs
       </Link>
     );
-    return <StoryPage key={runId} source={source} runId={runId} route={route} back={back} />;
+    return <StoryPage key={runId} source={embeddedSource} {...{ runId, route, back }} />;
   }
   return (
     <>
@@ -27,10 +26,11 @@ function File({ source }: { source: Source }) {
         <h1>Runs</h1>
       </TopBar>
       <main class="sheet">
-        <RunTable headlines={stories.value} />
+        <RunTable headlines={stories} />
       </main>
     </>
   );
 }
 
-render(<File source={embeddedSource()} />, document.getElementById("app") as HTMLElement);
+const app = document.getElementById("app") as HTMLElement;
+render(embeddedStories ? <File stories={embeddedStories} /> : <Site />, app);

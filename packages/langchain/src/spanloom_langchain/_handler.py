@@ -28,8 +28,6 @@ from spanloom_langchain._control_flow import without_defaults
 from spanloom_langchain._messages import TOOL_SCHEMAS, parts_of, text_message, with_messages
 from spanloom_langchain._runs import ChainRun, current_span, runs
 
-__all__ = ["ChainRun", "SpanloomCallbackHandler"]
-
 _FIRST_TOKEN = "time_to_first_token_ms"
 _FRAMEWORK_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_", "thread_id", "versions")
 _FRAMEWORK_TAGS = ("seq:", "graph:", "map:", "langsmith:", "branch:", "condition:")

@@ -1,26 +1,26 @@
-// Where stories come from. The views know only this interface.
+// Where stories come from: the page itself, or a server. The views know only this interface.
 import { parse } from "./json";
 import type { Headline, StoryView } from "./types";
 
 export interface Source {
-  stories(): Promise<Headline[]>;
   /** The story that holds this run. */
   story(runId: string): Promise<StoryView>;
+  /** Absent if stories never change. */
+  mayChange?(view: StoryView): boolean;
 }
 
-export function block(id: string): unknown {
+function block(id: string): unknown {
   const text = document.getElementById(id)?.textContent;
   return text ? parse(text) : undefined;
 }
 
-export function embeddedSource(): Source {
-  const headlines = block("stories") as Headline[];
-  return {
-    stories: async () => headlines,
-    async story(runId) {
-      const place = headlines.findIndex((each) => each.run_ids.includes(runId));
-      if (place < 0) throw new Error("This file does not hold that run.");
-      return block(`story-${place}`) as StoryView;
-    },
-  };
-}
+/** Undefined on a served page. */
+export const embeddedStories = block("stories") as Headline[] | undefined;
+
+export const embeddedSource: Source = {
+  async story(runId) {
+    const view = block(`story-${embeddedStories?.findIndex((s) => s.run_ids.includes(runId))}`);
+    if (!view) throw new Error("This file does not hold that run.");
+    return view as StoryView;
+  },
+};

@@ -56,6 +56,7 @@ export interface Span {
   start_ms: number;
   end_ms: number;
   time?: string;
+  open?: boolean;
   notes?: string[];
   gist?: string;
   cost?: string;

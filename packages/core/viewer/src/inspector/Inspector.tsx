@@ -102,7 +102,10 @@ function Facts({ span }: { span: Span }) {
   const previous = span.novelty?.previous_id;
   const facts: [string, ComponentChildren][] = [
     ["Kind", [span.kind, ...(span.notes ?? [])].join(", ")],
-    ["Time", `${span.time || "not ended"}, from ${offset(span.start_ms)}`],
+    [
+      "Time",
+      `${[span.time, span.open && "not ended"].filter(Boolean).join(", ")}, from ${offset(span.start_ms)}`,
+    ],
     ["Tokens", span.usage && tokens(span.usage)],
     ["Cost", span.cost && <Cost key="cost" of={span} />],
     ["Price", span.pricing],

@@ -5,7 +5,7 @@ import { Story } from "../data/story";
 import type { Span } from "../data/types";
 import { Inspector } from "../inspector/Inspector";
 import { Link } from "../parts/Link";
-import { Pending, useLoaded } from "../parts/loading";
+import { LIVE_MS, Pending, useLoaded } from "../parts/loading";
 import { TopBar } from "../parts/TopBar";
 import { go, type Route } from "../route";
 import { CostView } from "../views/CostView";
@@ -29,6 +29,7 @@ interface Props {
   runId: string;
   route: Route;
   back: ComponentChildren;
+  actions?(runIds: string[]): ComponentChildren;
 }
 
 function onShortcut(event: KeyboardEvent) {
@@ -42,8 +43,12 @@ function onShortcut(event: KeyboardEvent) {
   }
 }
 
-export function StoryPage({ source, runId, route, back }: Props) {
-  const loaded = useLoaded(async () => new Story(await source.story(runId)), [runId]);
+export function StoryPage({ source, runId, route, back, actions }: Props) {
+  const loaded = useLoaded(
+    async () => new Story(await source.story(runId)),
+    [runId],
+    source.mayChange && (({ view }) => !!source.mayChange?.(view) && LIVE_MS),
+  );
   const story = loaded.value;
   const matches = useMemo(
     () => (route.find ? story?.search(route.find) : undefined),
@@ -70,6 +75,7 @@ export function StoryPage({ source, runId, route, back }: Props) {
       <TopBar>
         {back}
         <Heading />
+        {actions?.(story.view.headline.run_ids)}
       </TopBar>
       <main class="story">
         <div class="stage">

@@ -40,7 +40,7 @@ const FIGURES: Column<CostLine>[] = [
   { title: "p95", value: ({ row }) => row.p95_ms, cell: ({ p95 }) => p95 },
 ];
 
-export function CostTable({ by, lines }: { by: string; lines: CostLine[] }) {
+function CostTable({ by, lines }: { by: string; lines: CostLine[] }) {
   const key: Column<CostLine> = {
     title: by,
     isText: true,

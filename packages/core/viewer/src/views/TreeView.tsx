@@ -129,7 +129,7 @@ function Row({ span, place, isOpen, toggle }: RowProps) {
       </span>
       <span class="track">
         <span
-          class={span.time ? "bar" : "bar open"}
+          class={span.open ? "bar open" : "bar"}
           data-kind={span.kind}
           data-status={span.status === "ok" ? undefined : span.status}
           style={{ left: share(span.start_ms), width: share(span.end_ms - span.start_ms) }}

@@ -1,0 +1,122 @@
+"""One run a request, for servers that keep their agent between requests."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self
+from uuid import UUID
+
+import spanloom
+from spanloom import Error, SettingError, TraceSink
+from spanloom.adapter import PHRASES, OpenSpan, guarded, open_span, register_resolver, snapshot
+from spanloom_langchain._handler import SpanloomCallbackHandler
+from spanloom_langchain._runs import ChainRun
+
+__all__ = ["ChainRun", "RequestHandler", "SpanloomCallbackHandler"]
+
+_current: ContextVar[OpenSpan | None] = ContextVar("spanloom_request", default=None)
+register_resolver(_current.get)
+
+
+class RequestHandler(SpanloomCallbackHandler):
+    """Make one for each request, and pass it to every invocation that belongs to that request.
+
+    `sink` replaces the process-wide sinks; it may be shared, and is never closed. `tool_server`
+    gives each tool's server. `phrases` replaces labels in the lanes.
+    """
+
+    def __init__(
+        self,
+        name: str = "request",
+        *,
+        sink: TraceSink | str | os.PathLike[str] | None = None,
+        session_id: str | None = None,
+        tags: Any = None,
+        anonymizer: Callable[[Any], Any] | None = None,
+        orchestrator: str | None = None,
+        tool_server: Mapping[str, str] | Callable[[str], str | None] | None = None,
+        phrases: Mapping[str, str] | None = None,
+    ) -> None:
+        if unknown := set(phrases or ()) - set(PHRASES):
+            raise SettingError(f"unknown phrase {min(unknown)!r}; choose from {', '.join(PHRASES)}")
+        sinks = None if sink is None else [sink]
+        super().__init__(orchestrator=orchestrator, anonymizer=anonymizer, sinks=sinks)
+        self._has_own_sink = sink is not None
+        self._server_of = tool_server.get if isinstance(tool_server, Mapping) else tool_server
+        attrs = {"orchestrator": orchestrator, "phrases": phrases}
+        self._start: dict[str, Any] = {"name": name, "session_id": session_id, "tags": tags}
+        self._start["attrs"] = {key: value for key, value in attrs.items() if value}
+        self._span: OpenSpan | None = None
+        self._outer: OpenSpan | None = None
+        self._question: str | None = None
+        self._approval: dict[str, Any] | None = None
+        self._error = ""
+
+    def _root(self) -> OpenSpan:
+        if self._span is None:
+            self._span = open_span(
+                "run", input=self._question, actor="app", options=self._options, **self._start
+            )
+        return self._span
+
+    @property
+    def run_id(self) -> str:
+        return self._root().run_id
+
+    def _begin(self, kind: str, serialized: Any, run_id: UUID, given: Any) -> ChainRun | None:
+        run = super()._begin(kind, serialized, run_id, given)
+        if run and run.is_first_for(self):
+            run._anchor = self._root()
+        if run and kind == "tool" and self._server_of:
+            server = guarded(self._server_of)(run.name)
+            run.attrs |= {"server": server} if server else {}
+        return run
+
+    def on_user_message(self, text: str) -> None:
+        """The question that this request asks."""
+        self._question = text
+        self._root()
+
+    def approval_required(self, info: Any = None) -> None:
+        """The request will end as paused, asking `info`."""
+        self._approval = {"question": snapshot(info)}
+
+    def on_error(self, message: str) -> None:
+        """Note an error. It is the run's own if `finish` is then told of a failure."""
+        self._error = str(message)
+        self._root().mark("error", {"message": self._error}, actor="app")
+
+    async def finish(self, status: str = "ok", answer: Any = None) -> None:
+        """End the run, without waiting for delivery. "failed" and "error" mean that it failed."""
+        if status in ("failed", "error"):
+            self._end(output=answer, error=Error("RequestFailed", self._error))
+        else:
+            self._end(output=answer)
+
+    def _end(self, **outcome: Any) -> None:
+        if self._approval and not any(map(outcome.get, ("error", "status"))):
+            outcome |= {"status": "paused", "details": self._approval}
+        self._root().end(input=self._question, **outcome)
+
+    async def aclose(self, timeout: float = 10) -> bool:
+        """Wait until the run is stored. One that was not finished counts as cancelled."""
+        self._end(status="cancelled")
+        flush = self._options.flush if self._options and self._has_own_sink else spanloom.flush
+        return await asyncio.to_thread(flush, timeout)
+
+    def __enter__(self) -> Self:
+        self._outer = _current.get()
+        _current.set(self._root())
+        return self
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        if _current.get() is self._span:
+            _current.set(self._outer)
+        self._end(error=error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(cls, error, traceback)

@@ -1,0 +1,124 @@
+"""Who is asking, and the part of the store that they may see. Routes get at it only through here."""
+
+import ipaddress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from msgspec import structs
+
+from spanloom import Event, Run, RunQuery, RunSummary, Store
+from spanloom.stores import Aggregate, ApiKey, load_runs, story_of
+from spanloom_server import _keys
+
+COOKIE = "spanloom_key"
+_NO_SUCH_RUN = "there is no such run"
+
+
+@dataclass
+class Scope:
+    """The store, narrowed to the key's project. Without a key, the whole of it."""
+
+    _store: Store
+    key: ApiKey | None
+
+    def _project(self, asked: str | None) -> str | None:
+        if self.key and asked not in (None, self.key.project):
+            raise HTTPException(403, "this key is for another project")
+        return self.key.project if self.key else asked
+
+    def search(self, query: RunQuery) -> list[RunSummary]:
+        return self._store.search(structs.replace(query, project=self._project(query.project)))
+
+    def aggregate(self, by: str, project: str | None = None, **filters: Any) -> list[Aggregate]:
+        return self._store.aggregate(by, project=self._project(project), **filters)
+
+    def _find(self, run_id: str) -> RunSummary | None:
+        found = self.search(RunQuery(id_prefix=run_id, limit=1)) if run_id.isalnum() else []
+        return found[0] if found and found[0].id == run_id else None
+
+    def _load(self, run_id: str, choose: Callable[[RunSummary], list[RunSummary]]) -> list[Run]:
+        if (found := self._find(run_id)) and (runs := list(load_runs(self._store, choose(found)))):
+            return runs
+        raise HTTPException(404, _NO_SUCH_RUN)
+
+    def run(self, run_id: str) -> Run:
+        return self._load(run_id, lambda found: [found])[0]
+
+    def story(self, run_id: str) -> list[Run]:
+        return self._load(run_id, lambda found: story_of(self._store, found))
+
+    def events(self, run_id: str, content: bool) -> list[Event]:
+        return self._store.events(run_id, content=content) if self._find(run_id) else []
+
+    def _own(self, events: list[Event]) -> list[Event]:
+        if self.key:
+            for event in events:
+                event.project = self.key.project
+        return events
+
+    def add(self, events: list[Event]) -> None:
+        try:
+            self._store.emit(self._own(events))
+        except ValueError as error:
+            raise HTTPException(409, str(error)) from None
+        if not self._store.flush(30):
+            raise HTTPException(503, "the store has not confirmed the batch")
+
+    def replace(self, run_ids: Sequence[str], events: list[Event]) -> None:
+        new: dict[str, list[Event]] = {run_id: [] for run_id in run_ids if self._find(run_id)}
+        for event in self._own(events):
+            if event.run_id not in new:
+                raise HTTPException(404, _NO_SUCH_RUN)
+            new[event.run_id].append(event)
+        self._store.rewrite(list(new), lambda old: new[old[0].run_id])
+
+    def delete(self, run_ids: Sequence[str]) -> int:
+        self._store.delete(found := [run_id for run_id in run_ids if self._find(run_id)])
+        return len(found)
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def check_site(request: Request) -> None:
+    """Another site's page must not reach us, by its own requests or by a name that leads here."""
+    host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    try:
+        name, asker = urlsplit(f"//{host}").hostname, origin and urlsplit(origin).netloc
+    except ValueError:
+        raise HTTPException(400, "the Host or Origin header is malformed") from None
+    if not request.app.state.auth and not _is_loopback(name or ""):
+        raise HTTPException(403, "without keys, the Host must be localhost; see `ui --auth`")
+    if origin is not None and asker != host:
+        raise HTTPException(403, "the Origin is another site")
+
+
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def _as(role: _keys.Role) -> Callable[[Request, Bearer], Scope]:
+    def scope(request: Request, bearer: Bearer) -> Scope:
+        state = request.app.state
+        secret = bearer.credentials if bearer else state.auth and request.cookies.get(COOKIE)
+        key = _keys.find(state.store, secret) if secret else None
+        if key is None and (secret or state.auth):
+            reason = "the key is unknown or revoked" if secret else "a key is needed"
+            raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
+        if key and key.role not in (role, "admin"):
+            raise HTTPException(403, f"this is a {key.role} key, and that takes the role {role}")
+        return Scope(state.store, key)
+
+    return scope
+
+
+Writer = Annotated[Scope, Depends(_as("write"))]
+Reader = Annotated[Scope, Depends(_as("read"))]
+Admin = Annotated[Scope, Depends(_as("admin"))]

@@ -1,0 +1,92 @@
+"""Put the server together. It keeps no state of its own, so any number can share a store."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import JSONResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spanloom import Store, StoreError
+from spanloom.stores import SharedStore, open_store
+from spanloom_server import _api, _keys, _pages
+from spanloom_server._access import check_site
+from spanloom_server._answers import COMPONENTS
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+_logger = logging.getLogger("spanloom.server")
+
+
+def create_app(
+    store: Store | str | os.PathLike[str] | None = None, *, auth: bool = False
+) -> FastAPI:
+    """The server as an ASGI app, over a store or URI; by default, the tracking URI's.
+
+    Without `auth` it answers only requests addressed to localhost.
+    """
+    resources = contextlib.ExitStack()
+    opened = resources.enter_context(open_store(store))
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with resources:
+            indexing = asyncio.create_task(_keep_indexes(app))
+            yield
+            indexing.cancel()
+
+    # FastAPI's own documentation pages load their scripts from another site.
+    app = FastAPI(
+        title="Spanloom",
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+        dependencies=[Depends(check_site)],
+        exception_handlers={StoreError: _store_failed},
+    )
+    app.state.store = _keys.keeper(opened) if auth else opened
+    app.state.auth, app.state.written_at = auth, 0.0
+    app.include_router(_api.router)
+    app.include_router(_pages.router)
+    app.add_middleware(GZipMiddleware, compresslevel=3)
+    app.add_middleware(_with_headers)
+    app.openapi()["components"]["schemas"] |= COMPONENTS
+    return app
+
+
+async def _store_failed(request: Request, error: Exception) -> Response:
+    """The cause may name paths and hosts, which are for the log alone."""
+    _logger.warning("spanloom: %s", error)
+    return JSONResponse({"detail": "the store is not available"}, 503, {"Retry-After": "1"})
+
+
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def add_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await app(scope, receive, add_headers)
+
+    return wrapped
+
+
+async def _keep_indexes(app: FastAPI) -> None:
+    """So that a search need not wait for them. While runs arrive, those come first."""
+    while isinstance(store := app.state.store, SharedStore):
+        began, has_more = time.monotonic(), False
+        with contextlib.suppress(StoreError):
+            has_more = await asyncio.to_thread(store.catch_up)
+        is_busy = time.monotonic() - app.state.written_at < 1
+        await asyncio.sleep((time.monotonic() - began) * (9 if is_busy else 0.1) if has_more else 1)

@@ -1,0 +1,48 @@
+"""Request bodies, within limits. Each is read only after its sender has been let in."""
+
+import gzip
+import io
+import zlib
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from spanloom import Event, StoreError
+from spanloom.stores import BatchTooLargeError, decode_batch
+
+MAX_BYTES = 16_000_000
+MAX_INFLATED_BYTES = 64_000_000
+
+
+async def _read(request: Request) -> bytes:
+    too_large = HTTPException(413, f"the body is over {MAX_BYTES:,} bytes")
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+Body = Annotated[bytes, Depends(_read)]
+
+
+def events_in(request: Request, body: bytes) -> list[Event]:
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("gzip", "identity"):
+        raise HTTPException(415, "the Content-Encoding must be gzip, or none")
+    try:
+        if encoding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_INFLATED_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise HTTPException(400, "the body is not valid gzip") from None
+    if len(body) > MAX_INFLATED_BYTES:
+        raise HTTPException(413, f"the body inflates to over {MAX_INFLATED_BYTES:,} bytes")
+    try:
+        return decode_batch(body)
+    except StoreError as error:
+        raise HTTPException(
+            413 if isinstance(error, BatchTooLargeError) else 400, str(error)
+        ) from None

@@ -1,0 +1,172 @@
+"""Servers and databases that go away, and come back."""
+
+import contextlib
+import gzip
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+
+import spanloom
+from spanloom.stores import decode_batch, open_store
+from spanloom.testing._samples import sample_run
+from support.cli import cli
+from support.postgres import free_port
+from support.processes import run_program, wait_for
+from support.server import ServerProcess
+
+
+def names(uri):
+    return sorted(run.name for run in spanloom.search_runs(limit=None, uri=uri, status="ok"))
+
+
+def answering(*responses):
+    """A client of the caller's own, and the requests that it has carried."""
+    requests, waiting = [], list(responses)
+
+    def handle(request):
+        requests.append(request)
+        return waiting.pop(0) if waiting else httpx.Response(200)
+
+    return httpx.Client(transport=httpx.MockTransport(handle)), requests
+
+
+def test_a_thirty_second_outage_loses_and_doubles_nothing(warned):
+    with ServerProcess("--uri=server.db") as server:
+        spanloom.set_tracking_uri(server.url)
+        with spanloom.start_run("across"):
+            assert spanloom.flush(60)
+            server.kill()
+            for second in range(30):
+                with spanloom.span(str(second)):
+                    time.sleep(1)
+        server.start()
+        assert spanloom.flush(60)
+    assert (names("server.db"), spanloom.get_run("server.db").span_count) == (["across"], 31)
+    assert len(warned()) == 1
+
+
+def test_what_is_unsent_at_exit_goes_with_the_next_start():
+    server = ServerProcess("--uri=server.db")
+    server.port = free_port()
+    program = "import sys, spanloom\nspanloom.log_event(sys.argv[1])"
+    url = f"http://127.0.0.1:{server.port}"
+    assert "until the next start" in run_program(program, "a", SPANLOOM_TRACKING_URI=url).stderr
+    [kept] = Path("spool").rglob("*.gz")
+    assert kept.stat().st_mode & 0o777 == 0o600
+    with server:
+        assert run_program(program, "b", SPANLOOM_TRACKING_URI=url).stderr == ""
+    assert (names("server.db"), kept.exists()) == (["a", "b"], False)
+
+
+def test_the_spool_is_bounded_and_kept_apart_for_each_key(monkeypatch):
+    monkeypatch.setattr("spanloom._stores.http.spool.MAX_BYTES", 1500)
+    client, requests = answering()
+    one, other = (spanloom.HttpSink("http://a.test", key, client=client) for key in "ab")
+    assert [bool(one.keep_for_later(sample_run())) for _ in range(2)] == [True, False]
+    other.emit([])
+    assert len(requests) == 1
+
+
+def test_retry_after_is_honoured_and_the_callers_client_stays_open():
+    client, requests = answering(httpx.Response(429, headers={"Retry-After": "120"}))
+    sink = spanloom.HttpSink("http://a.test", client=client)
+    for cause in "answered 429", "asked for a pause":
+        with pytest.raises(spanloom.StoreBusyError, match=cause):
+            sink.emit(sample_run())
+    sink.close()
+    assert (len(requests), client.is_closed) == (1, False)
+
+
+def test_a_batch_that_is_too_large_goes_in_halves():
+    client, requests = answering(httpx.Response(413))
+    spanloom.HttpSink("http://a.test", client=client).emit([*sample_run(1), *sample_run(2)])
+    assert [len(decode_batch(gzip.decompress(each.content))) for each in requests] == [8, 4, 4]
+
+
+def test_a_sink_without_an_http_uri_fails_at_once():
+    with pytest.raises(ValueError, match="the tracking URI must begin with http"):
+        spanloom.HttpSink()
+
+
+def test_nothing_acknowledged_is_lost_when_a_server_dies_and_the_database_restarts(postgres):
+    uri, numbers = postgres.new_database(), itertools.count(1)
+    acknowledged, done = [], threading.Event()
+
+    def send(url):
+        sink = spanloom.HttpSink(url)
+        while not done.is_set():
+            batch = [next(numbers) for _ in range(20)]
+            with contextlib.suppress(spanloom.StoreBusyError):
+                sink.emit([event for number in batch for event in sample_run(number)])
+                acknowledged.extend(batch)
+            time.sleep(0.01)
+
+    def more_arrive():
+        wanted = len(acknowledged) + 100
+        wait_for(lambda: len(acknowledged) >= wanted)
+
+    with (
+        ServerProcess("--uri", uri) as doomed,
+        ServerProcess("--uri", uri) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        try:
+            senders = [pool.submit(send, each.url) for each in (doomed, doomed, other, other)]
+            more_arrive()
+            doomed.process.kill()
+            more_arrive()
+            postgres.crash()
+            assert httpx.get(f"{other.url}/api/health").status_code == 503
+            postgres.start()
+            more_arrive()
+        finally:
+            done.set()
+        assert [sender.result() for sender in senders] == [None] * 4
+        stored = spanloom.search_runs(limit=None, uri=other.url)
+    assert set(acknowledged) <= {int(run.id, 16) for run in stored}
+    assert {(run.status, run.span_count, len(run.question)) for run in stored} == {("ok", 3, 19)}
+
+
+def test_writers_that_share_texts_meet_a_deleter_on_a_new_database(postgres):
+    uri = postgres.new_database()
+
+    def write(first):
+        with open_store(uri) as store:
+            for number in range(first, first + 20):
+                store.emit(events := sample_run(number))
+                assert spanloom.get_run(events[0].run_id, uri=store).question
+                store.delete([events[0].run_id])
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, [100, 200, 300, 400]))
+    with psycopg.connect(uri) as db:
+        assert db.execute("SELECT count(*) FROM spanloom.texts").fetchone() == (0,)
+
+
+def test_forked_workers_write_straight_to_postgresql(postgres):
+    program = """
+        import os, spanloom
+        spanloom.log_event("parent")
+        assert spanloom.flush(60)
+        if os.fork():
+            os.wait()
+        spanloom.log_event("both")
+    """
+    assert run_program(program, SPANLOOM_TRACKING_URI=(uri := postgres.new_database())).stderr == ""
+    assert names(uri) == ["both", "both", "parent"]
+
+
+def test_a_newer_or_missing_database_is_named_without_its_password(postgres):
+    uri = postgres.new_database().replace("spanloom@", "spanloom:hunter2@")
+    assert names(uri) == []
+    with psycopg.connect(uri) as db:
+        db.execute("INSERT INTO spanloom.migrations VALUES (99)")
+    for address, cause in (uri, "newer Spanloom"), (uri + "x", "does not exist"):
+        told = cli("runs", "--uri", address).err
+        assert (cause in told, "hunter2" in told) == (True, False)
