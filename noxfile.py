@@ -63,8 +63,19 @@ def benchmarks(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. Name some, such as `-- viewer`, or get all."""
     sync(session, "test")
     scripts = session.posargs or sorted(p.stem for p in Path("benchmarks").glob("[a-z]*.py"))
+    settings = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPATH": str(Path("tests").absolute())}
     for name in scripts:
-        session.run("python", f"benchmarks/{name}.py", env={"PYTHONDONTWRITEBYTECODE": None})
+        session.run("python", f"benchmarks/{name}.py", env=settings)
+
+
+@nox.session(default=False)
+def mlflow(session: nox.Session) -> None:
+    """Send a run to a real MLflow over OTLP, and read back the same tree and tokens."""
+    packages = (f"packages/{name}" for name in ("core", "langchain", "langgraph-cost", "otel"))
+    session.install("--quiet", "--reinstall-package=spanloom", "mlflow", *packages)
+    check = Path("tests/installed/check_mlflow.py").absolute()
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("python", check)
 
 
 @nox.session(venv_backend="none")

@@ -54,6 +54,8 @@ def aggregate(
     until: datetime | None,
     seconds: int | None,
 ) -> list[Aggregate]:
+    if "\0" in (project or ""):
+        return []
     tests = {"kind = %s": by, "project = %s": project, "at >= %s": since, "at < %s": until}
     given = {test: value for test, value in tests.items() if value is not None}
     sums = ", ".join(
@@ -64,5 +66,5 @@ def aggregate(
         f" FROM spanloom.figures WHERE {' AND '.join(given)} GROUP BY 1, 2"
     )
     db.execute("SET LOCAL timezone = 'UTC'")
-    found = [] if "\0" in (project or "") else db.execute(sql.encode(), [seconds, *given.values()])
+    found = db.execute(sql.encode(), [seconds, *given.values()])
     return [Aggregate(None if key is None else key.decode(), *rest) for key, *rest in found]

@@ -27,6 +27,7 @@ _RESUMED = """
 
 
 def events(db: Db, run_id: str, content: bool = True) -> list[Event]:
+    """Content is part of each row, so it is never left out."""
     bodies = db.execute(
         "SELECT body FROM spanloom.events JOIN spanloom.runs ON key = run WHERE runs.id = %s",
         [run_id.replace("\0", "")],

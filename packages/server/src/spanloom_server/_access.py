@@ -1,4 +1,4 @@
-"""Who is asking, and the part of the store that they may see. Routes get at it only through here."""
+"""Who is asking, and the part of the store that they may see. Routes get no other."""
 
 import ipaddress
 from collections.abc import Callable, Sequence

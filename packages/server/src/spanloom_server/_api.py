@@ -51,7 +51,7 @@ def _query(
         id_prefix=id_prefix,
         words=words,
         text=text,
-        before=start and (start, run_id),
+        before=(start, run_id) if start else None,
         limit=limit,
     )
 
