@@ -30,7 +30,7 @@ def swallowed(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(OUTSIDE_SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("SPANLOOM_SPOOL_DIR", str(tmp_path / "spool"))
+    monkeypatch.setenv("SPANLOOM_STATE_DIR", str(tmp_path / "state"))
     with spanloom.testing.isolated() as failures:
         yield failures
 

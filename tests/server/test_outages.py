@@ -57,7 +57,7 @@ def test_what_is_unsent_at_exit_goes_with_the_next_start():
     program = "import sys, spanloom\nspanloom.log_event(sys.argv[1])"
     url = f"http://127.0.0.1:{server.port}"
     assert "until the next start" in run_program(program, "a", SPANLOOM_TRACKING_URI=url).stderr
-    [kept] = Path("spool").rglob("*.gz")
+    [kept] = Path("state").rglob("*.gz")
     assert kept.stat().st_mode & 0o777 == 0o600
     with server:
         assert run_program(program, "b", SPANLOOM_TRACKING_URI=url).stderr == ""

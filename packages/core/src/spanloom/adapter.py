@@ -1,11 +1,14 @@
 """What an adapter needs to turn a framework's callbacks into spans."""
 
 from spanloom._plugins.registry import extensions
+from spanloom._prices.quote import price
 from spanloom._prices.refusals import was_refused
+from spanloom._privacy.masking import mask
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import register_outcome, status_of
 from spanloom._recording.parents import current_span, open_span, register_resolver
+from spanloom._recording.recorder_link import keep_private
 from spanloom._recording.settings import is_disabled, is_on
 from spanloom._reports.phrases import PHRASES
 from spanloom._safety.guard import guarded, warn_once
@@ -24,8 +27,11 @@ __all__ = [
     "guarded",
     "is_disabled",
     "is_on",
+    "keep_private",
+    "mask",
     "media_part",
     "open_span",
+    "price",
     "register_outcome",
     "register_resolver",
     "snapshot",

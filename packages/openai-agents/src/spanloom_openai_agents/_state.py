@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from spanloom.adapter import OpenSpan
+from spanloom.adapter import OpenSpan, keep_private
 from spanloom_openai_agents._messages import MESSAGES
 from spanloom_openai_agents._model_calls import ModelCall, field
 from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
@@ -36,6 +36,8 @@ class Invocation:
 
     def model_ended(self, call: ModelCall) -> None:
         self.shows_content |= call.conversation is not None
+        if not self.shows_content:
+            keep_private()
         if self.question is None and call.conversation:
             said = [item for item in call.conversation if field(item, "role") == "user"]
             self.question = MESSAGES.wrap(said[-1:])

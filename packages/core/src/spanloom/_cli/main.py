@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from spanloom._cli import cost, demo, doctor, erase, events, prices, runs, show, transfer, view
+from spanloom._cli import (
+    cost,
+    demo,
+    doctor,
+    erase,
+    events,
+    prices,
+    record,
+    runs,
+    show,
+    transfer,
+    view,
+)
 from spanloom._cli.terminal import one_line
 from spanloom._plugins.registry import collect
 from spanloom._schema.errors import SpanloomError
@@ -50,6 +62,8 @@ def build() -> typer.Typer:
         demo.demo,
     ):
         app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
+    # What follows the command's name is the command's own, also without "--".
+    app.command(context_settings={"allow_interspersed_args": False})(record.record)
     collect("spanloom_commands", app=app)
     return app
 

@@ -46,6 +46,11 @@ def print_line(text: str, style: str = "") -> None:
         console().print(Text(harmless(text), style), soft_wrap=True)
 
 
+def print_note(text: str) -> None:
+    """To standard error, so that it stays out of what a pipe carries."""
+    print(f"spanloom: {harmless(text)}", file=sys.stderr)
+
+
 def print_json(value: object) -> None:
     # ASCII only, which leaves no control character for a terminal to act on.
     compact = json.dumps(msgspec.to_builtins(value), separators=(",", ":"))

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from spanloom._pipeline.channels import used_channels
 from spanloom._pipeline.flushing import Flush
-from spanloom._pipeline.records import Record
+from spanloom._pipeline.records import ReadyRecord, Record
 from spanloom._pipeline.worker import Worker
 from spanloom._plugins.adapters import warn_of_obstacles
 from spanloom._safety.forking import in_forked_child
@@ -48,7 +48,7 @@ def stats() -> Stats:
     return Stats(**counted | {"queued_bytes": queued})
 
 
-def submit(record: Record) -> None:
+def submit(record: Record | ReadyRecord) -> None:
     _worker.submit(record)
     if not _worker.started and _worker.start():
         _finish_with_multiprocessing()

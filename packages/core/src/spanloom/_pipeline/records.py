@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from spanloom._pipeline.channel import Channel
 from spanloom._prices.overrides import Overrides
 from spanloom._privacy.policy import Anonymizer, Policy
-from spanloom._schema.events import Thread
+from spanloom._schema.events import Event, Thread
 from spanloom._schema.span import Span
 from spanloom._values.exceptions import Caught
 
@@ -61,3 +61,11 @@ class MarkRecord(Struct):
 
 
 Record = SpanRecord | MarkRecord
+
+
+class ReadyRecord(Struct):
+    """An event that another process has masked and priced."""
+
+    runs: tuple[LiveRun, ...]
+    event: Event
+    size: int = 2000

@@ -21,7 +21,7 @@ from spanloom._pipeline.couriers import Couriers
 from spanloom._pipeline.flushing import Flush
 from spanloom._pipeline.prepare import prepare
 from spanloom._pipeline.pressure import Keep
-from spanloom._pipeline.records import LiveRun, MarkRecord, Record, SpanRecord
+from spanloom._pipeline.records import LiveRun, MarkRecord, ReadyRecord, Record, SpanRecord
 from spanloom._pipeline.threads import start_thread
 from spanloom._safety.guard import counts, guard, report, warn_once
 from spanloom._schema.events import HEARTBEAT, HEARTBEAT_SECONDS, Event, Mark
@@ -42,7 +42,7 @@ class Worker:
         self.used = False
         self.started = False
         self._starts = itertools.count()
-        self._queue: deque[Record | Flush] = deque()
+        self._queue: deque[Record | ReadyRecord | Flush] = deque()
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._rung = False
         self.queued_bytes = 0
@@ -66,9 +66,10 @@ class Worker:
             self._couriers.hire()
         return True
 
-    def submit(self, record: Record) -> None:
+    def submit(self, record: Record | ReadyRecord) -> None:
         self.used = True
-        if self.queued_bytes >= pressure.MAX_BYTES and not self._shed(record):
+        is_full = self.queued_bytes >= pressure.MAX_BYTES
+        if is_full and not isinstance(record, ReadyRecord) and not self._shed(record):
             return
         self.queued_bytes += record.size
         self._queue.append(record)
@@ -120,7 +121,11 @@ class Worker:
                 self._send(outbox)
                 self._pass_on(item)
                 continue
-            self._prepare(item, outbox)
+            if isinstance(item, ReadyRecord):
+                for channel in (each for run in item.runs for each in run.channels):
+                    outbox[channel].append((item.event, item.size))
+            else:
+                self._prepare(item, outbox)
             self.queued_bytes -= item.size
             if time.monotonic() > send_by:
                 self._send(outbox)

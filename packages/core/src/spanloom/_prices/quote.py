@@ -5,6 +5,7 @@ import json
 
 from msgspec import Struct, structs
 
+from spanloom._prices import overrides
 from spanloom._prices.overrides import Overrides
 from spanloom._safety.forking import IMPORTS
 from spanloom._schema.span import Billing, Span
@@ -29,7 +30,7 @@ def load() -> str:
         return catalog.as_of()
 
 
-def quote(span: Span, overrides: Overrides) -> Quote:
+def quote(span: Span, own: Overrides) -> Quote:
     billing = span.billing or _NO_BILLING
     if billing.free:
         return Quote(0.0, f"free ({billing.free})")
@@ -45,12 +46,12 @@ def quote(span: Span, overrides: Overrides) -> Quote:
     load()
     from spanloom._prices.calculation import calculate
 
-    return calculate(span.model, span.usage, billing, span.started_at, overrides)
+    return calculate(span.model, span.usage, billing, span.started_at, own)
 
 
-def priced(span: Span, price: Quote) -> Span:
+def priced(span: Span, found: Quote) -> Span:
     return structs.replace(
-        span, cost_usd=price.usd, price_source=price.source, cost_note=price.note
+        span, cost_usd=found.usd, price_source=found.source, cost_note=found.note
     )
 
 
@@ -60,3 +61,8 @@ def how_to_price(model: str) -> str:
         f"spanloom.register_price({name}, spanloom.ModelPrice(input_per_1m=..., "
         f'output_per_1m=...)), or for a deployment spanloom.register_alias({name}, "MODEL")'
     )
+
+
+def price(span: Span) -> Span:
+    """A model span with its cost, at the rates now in force."""
+    return priced(span, quote(span, overrides.registered))

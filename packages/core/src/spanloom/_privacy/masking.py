@@ -64,3 +64,8 @@ class Masker:
 
 
 MASKERS = {True: Masker(credentials=True), False: Masker(credentials=False)}
+
+
+def mask(value: Any) -> Any:
+    """JSON-safe data with its credentials masked, and overlong strings cut."""
+    return MASKERS[True].value(value)

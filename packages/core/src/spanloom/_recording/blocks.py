@@ -9,6 +9,7 @@ from spanloom._privacy.policy import Anonymizer
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
 from spanloom._recording.parents import app_span, current_span, open_span
+from spanloom._recording.recorder_link import keep_private
 from spanloom._safety.muting import muted
 from spanloom._values.snapshot import snapshot
 
@@ -100,6 +101,7 @@ def log_event(name: str, /, **attrs: Any) -> None:
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
     """Record nothing that starts in this block, or in the tasks that it starts."""
+    keep_private()
     outer = muted.get()
     muted.set(True)
     try:

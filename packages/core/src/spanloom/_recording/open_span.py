@@ -11,7 +11,7 @@ from spanloom._pipeline import lifecycle
 from spanloom._pipeline.pressure import BARE_EVENT_BYTES
 from spanloom._pipeline.records import LiveRun, MarkRecord, Scope, SpanRecord
 from spanloom._prices import overrides
-from spanloom._recording import settings, sources
+from spanloom._recording import recorder_link, settings, sources
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import status_of
 from spanloom._recording.trace_state import TraceState
@@ -85,6 +85,8 @@ class OpenSpan:
 
     @property
     def run_id(self) -> str:
+        if recorder_link.link and self._runs and recorder_link.relay() in self._runs[0].channels:
+            return recorder_link.link.run_id
         return self._runs[0].id if self._runs else self._state.first_run_id
 
     @property

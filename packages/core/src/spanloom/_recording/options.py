@@ -7,7 +7,7 @@ from spanloom._pipeline.channels import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import adapters
 from spanloom._privacy.policy import Anonymizer
-from spanloom._recording import settings
+from spanloom._recording import recorder_link, settings
 
 
 class RunOptions:
@@ -25,6 +25,8 @@ class RunOptions:
         anonymizer: Anonymizer | None = None,
     ) -> None:
         settings.check_anonymizer(anonymizer)
+        if anonymizer is not None:
+            recorder_link.keep_private()
         self.anonymizer = anonymizer
         self._channels = tuple(map(channel_for, settings.check_sinks(sinks)))
         self._default_sinks = default_sinks

@@ -11,6 +11,7 @@ from spanloom._pipeline.channel import Channel
 from spanloom._pipeline.channels import channel_for
 from spanloom._plugins import uris
 from spanloom._privacy.policy import Anonymizer, Policy
+from spanloom._recording import recorder_link
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import SettingError
 from spanloom._schema.sinks import TraceSink
@@ -60,6 +61,8 @@ def set_tracking_uri(uri: uris.Location | None) -> None:
 
 
 def chosen_tracking_uri() -> str | None:
+    if recorder_link.link:
+        return recorder_link.link.uri
     return current.tracking_uri or os.environ.get("SPANLOOM_TRACKING_URI", "").strip() or None
 
 
@@ -85,6 +88,8 @@ def set_project(name: str | None) -> None:
 
 def get_project() -> str:
     """The project that a run started now would be in."""
+    if recorder_link.link:
+        return recorder_link.link.project
     if current.project:
         return current.project
     name = os.environ.get("SPANLOOM_PROJECT", "").strip()
@@ -92,6 +97,8 @@ def get_project() -> str:
 
 
 def default_channels() -> tuple[Channel, ...]:
+    if relay := recorder_link.relay():
+        return relay, *(each for each in current.sink_channels if each is not _store()[1])
     if current.sinks is not None and not chosen_tracking_uri():
         return current.sink_channels
     try:
@@ -157,4 +164,6 @@ def configure(
         if not isinstance(sample_rate, int | float) or not 0 <= sample_rate <= 1:
             raise SettingError(f"sample_rate must be a number from 0 to 1, not {sample_rate!r}")
         new.sample_rate = sample_rate
+    if new.policy.anonymizers or not new.policy.capture_content or new.sample_rate < 1:
+        recorder_link.keep_private()
     current = new

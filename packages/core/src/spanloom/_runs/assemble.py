@@ -9,7 +9,7 @@ from spanloom._runs.liveness import has_died
 from spanloom._runs.mending import one_tree, settle_open_spans
 from spanloom._runs.totals import totals
 from spanloom._runs.tree import Tree
-from spanloom._schema.events import HEARTBEAT, LOSS, Event, Mark, RunInfo, merge
+from spanloom._schema.events import LOSS, Event, Mark, RunInfo, merge
 from spanloom._schema.run import Losses, Run, RunSummary
 
 _QUESTION_PREVIEW = 500
@@ -72,7 +72,7 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
         question=question_of(tree),
         answer=answer_of(tree),
         spans=spans,
-        marks=[mark for mark in marks if mark.name not in (HEARTBEAT, LOSS)],
+        marks=[mark for mark in marks if not mark.name.startswith("spanloom.")],
     )
 
 

@@ -3,13 +3,16 @@
 from spanloom._runs.tree import Tree
 from spanloom._schema.span import Span
 
+COMMAND_FAILED = "CommandFailed"
+"""The error of a recorded command, which has only an exit status to go by."""
+
 
 def _passed_up(child: Span, parent: Span) -> bool:
     """Whether the parent ended as it did because of this child."""
     if child.status != parent.status:
         return False
     inner, outer = child.error, parent.error
-    if inner is None or outer is None:
+    if inner is None or outer is None or outer.type == COMMAND_FAILED:
         return True
     if (inner.type, inner.message) == (outer.type, outer.message):
         return True

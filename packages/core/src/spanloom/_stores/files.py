@@ -24,3 +24,11 @@ def naming_the_file(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StoreError(f"cannot use {path}: {error.strerror or error}") from error
+
+
+def state_folder() -> Path:
+    """Where this user's spool and signing key are."""
+    import platformdirs
+
+    chosen = os.environ.get("SPANLOOM_STATE_DIR")
+    return Path(chosen or platformdirs.user_state_path("spanloom")).absolute()

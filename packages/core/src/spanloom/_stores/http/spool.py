@@ -7,9 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-
-from spanloom._stores.files import create_private
+from spanloom._stores.files import create_private, state_folder
 
 MAX_BYTES = 64_000_000
 
@@ -18,9 +16,8 @@ class Spool:
     """Each server and key has its own, so that no run is sent to another's project."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
-        top = os.environ.get("SPANLOOM_SPOOL_DIR") or platformdirs.user_state_path("spanloom")
         name = hashlib.sha256(f"{url} {api_key}".encode()).hexdigest()[:16]
-        self.folder = Path(top, f"spool-{name}").absolute()
+        self.folder = state_folder() / f"spool-{name}"
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob("*.jsonl.gz"))

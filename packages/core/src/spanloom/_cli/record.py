@@ -1,0 +1,37 @@
+"""`spanloom record`"""
+
+from typing import Annotated
+
+import typer
+
+from spanloom._cli import options
+from spanloom._plugins.registry import extensions
+from spanloom._recording import settings
+from spanloom._schema.errors import SettingError
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    proxy: Annotated[
+        bool, typer.Option(help="Capture model traffic too, if spanloom-replay is installed.")
+    ] = True,
+    agent_spans: Annotated[bool, typer.Option(help="Attach the adapters.")] = True,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", min=0, help="Then refuse further model calls.")
+    ] = None,
+    project: Annotated[str | None, typer.Option(help="The run's project.")] = None,
+    uri: options.UriOption = None,
+) -> None:
+    """Run a program, unedited, and record its work as one run."""
+    from spanloom._recorder.process import exit_like
+    from spanloom._recorder.recording import Recording
+
+    taps = extensions("record") if proxy else []
+    if max_cost is not None and not taps:
+        raise SettingError(
+            "--max-cost needs the proxy: install spanloom-replay, and drop --no-proxy"
+        )
+    settings.set_tracking_uri(uri)
+    settings.set_project(project)
+    tap = taps[0](max_cost) if taps else None
+    exit_like(Recording(command, tap=tap, agent_spans=agent_spans).run())

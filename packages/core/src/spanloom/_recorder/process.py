@@ -1,0 +1,55 @@
+"""Run a command so that nobody can tell that we stand between it and its caller."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import NoReturn
+
+from spanloom._schema.errors import SettingError
+
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_PASSED_ON = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def _is_in_the_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+@contextlib.contextmanager
+def running(
+    command: Sequence[str], env: dict[str, str], cwd: str | None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    children: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        # The terminal has sent these to the child already.
+        if not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _is_in_the_foreground()):
+            for child in children:
+                child.send_signal(number)
+
+    with contextlib.ExitStack() as stack:
+        for number in (getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)):
+            # One that is ignored, as under nohup, stays so for the child.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, pass_on))
+        try:
+            children.append(subprocess.Popen(command, env=env, cwd=cwd, close_fds=False))
+        except OSError as error:
+            raise SettingError(f"cannot run {error.filename}: {error.strerror}") from None
+        yield stack.enter_context(children[0])
+
+
+def exit_like(status: int) -> NoReturn:
+    """A negative status is the signal that ended the child, which then ends us too."""
+    if status < 0:
+        sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status)

@@ -1,0 +1,179 @@
+"""Gather what a command's processes report into one run."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import structs
+
+from spanloom._pipeline import lifecycle
+from spanloom._pipeline.records import ReadyRecord
+from spanloom._plugins import adapters
+from spanloom._recorder.process import running
+from spanloom._recorder.signature import sign
+from spanloom._recording import settings
+from spanloom._recording.parents import open_span
+from spanloom._recording.recorder_link import PRIVATE, Link
+from spanloom._reports.figures import money
+from spanloom._runs.causes import COMMAND_FAILED
+from spanloom._runs.totals import totals
+from spanloom._schema.errors import SettingError
+from spanloom._schema.events import HEARTBEAT, Event, Mark, SpanEnd
+from spanloom._schema.span import Error, Span
+from spanloom._stores.relay import Relay
+
+_POLL_SECONDS = 0.05
+_FLUSH_SECONDS = 45.0
+_STARTUP = str(Path(__file__).with_name("startup"))
+_CANCELLING = (signal.SIGINT, signal.SIGTERM)
+
+
+class Tap(Protocol):
+    """Sits between a recorded command and its run, as the proxy does."""
+
+    def start(self, recording: "Recording", env: dict[str, str]) -> None:
+        """Called before the command starts. May change its environment."""
+
+    def pass_on(self, events: list[Event]) -> list[Event]:
+        """Called many times a second. Returns the events to store now."""
+
+    def finish(self) -> list[Event]:
+        """Called when the command has ended. Returns the last events."""
+
+
+class Recording:
+    """`run()` runs the command, and returns its exit status."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        tap: Tap | None = None,
+        cwd: str | None = None,
+        agent_spans: bool = True,
+    ) -> None:
+        if settings.is_disabled():
+            raise SettingError("SPANLOOM_DISABLED is set, so nothing would be recorded; unset it")
+        self._command, self._tap, self._cwd = list(command), tap, cwd
+        self._agent_spans = agent_spans
+        self.attrs: dict[str, Any] = {}
+        """These go on the run's root."""
+        self.outcome: tuple[str, Error] | None = None
+        """A status and its cause, in place of what the exit status says."""
+        self.must_stop = False
+        """Set this to have the command terminated."""
+        self._calls: dict[str, Span] = {}
+        self._saw_spans = False
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the app has, so far, withheld any content from its traces."""
+        return Path(self._folder, PRIVATE).exists()
+
+    def say(self, line: str) -> None:
+        print(f"spanloom: {line}", file=sys.stderr)
+
+    def run(self) -> int:
+        with tempfile.TemporaryDirectory(prefix="spanloom-", ignore_cleanup_errors=True) as folder:
+            self._folder = folder
+            # Arguments may hold what the app's anonymizer would hide, so the name has none.
+            words = [Path(word).name for word in self._command[:2]]
+            is_script = words[-1].endswith((".py", ".js", ".ts", ".sh"))
+            self._root = open_span("run", " ".join(words if is_script else words[:1]), actor="app")
+            self.run_id, self.root_id = self._root.run_id, self._root.id
+            self.project = settings.get_project()
+            try:
+                status = self._follow()
+            except SettingError as error:
+                self._root.end(error=Error("CommandNotRun", str(error)))
+                raise
+            self._end(status)
+        return status
+
+    def _environment(self) -> dict[str, str]:
+        link = Link(self._folder, self.run_id, self.project, settings.get_tracking_uri())
+        env = dict(os.environ) | link.environment()
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
+        watched = adapters.installed().values() if self._agent_spans else ()
+        env["SPANLOOM_RECORDER_MODULES"] = " ".join(adapter.module for adapter in watched)
+        return env
+
+    def _follow(self) -> int:
+        env, relay, tap = self._environment(), Relay(self._folder), self._tap
+        if tap:
+            tap.start(self, env)
+        with running(self._command, env, self._cwd) as child:
+            status, patience = None, 100
+            while status is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    status = child.wait(_POLL_SECONDS)
+                events = [self._adopt(event) for event in relay.take() if not _is_beat(event)]
+                self._store(tap.pass_on(events) if tap else events)
+                if self.must_stop and (patience := patience - 1) in (99, 0):
+                    child.terminate() if patience else child.kill()
+            self._store(tap.finish() if tap else [])
+        return status
+
+    def _adopt(self, event: Event) -> Event:
+        event.run_id, event.project = self.run_id, self.project
+        if not isinstance(event, Mark):
+            if event.run:
+                self._root._describe_run(event.run.session_id, event.run.tags)
+            event.run, event.span.parent_id = None, event.span.parent_id or self.root_id
+        return event
+
+    def _store(self, events: list[Event]) -> None:
+        for event in events:
+            lifecycle.submit(ReadyRecord(self._root._runs, event))
+            if not isinstance(event, Mark):
+                self._saw_spans = True
+                span = event.span
+                if span.kind == "model" and (
+                    isinstance(event, SpanEnd) or span.id not in self._calls
+                ):
+                    self._calls[span.id] = structs.replace(span, input=None, output=None)
+
+    def _end(self, status: int) -> None:
+        outcome, error = self.outcome or _outcome_of(status)
+        cwd = self._cwd or os.getcwd()
+        if not self.is_private:
+            signature = sign(settings.get_tracking_uri(), self.run_id, self._command, cwd)
+            self.attrs |= {"command": self._command, "cwd": cwd, "signature": signature}
+        self._root.end(status=outcome, error=error, details=self.attrs | {"exit_status": status})
+        is_stored = lifecycle.flush(_FLUSH_SECONDS)
+        if not self._saw_spans:
+            self.say(f"nothing was recorded: {self._why_nothing()}")
+        total = totals(self._calls.values())
+        cost = money(total.cost_usd, total.cost_complete)
+        self.say(f"run {self.run_id} {outcome}, cost {cost}{'' if is_stored else '; NOT STORED'}")
+
+    def _why_nothing(self) -> str:
+        notes = Path(self._folder)
+        if not self._agent_spans:
+            return "the adapters are off, and no model call went through the proxy"
+        if (notes / "foreign").exists():
+            return f"Spanloom is not installed for {(notes / 'foreign').read_text('utf-8')}"
+        if (notes / "attached").exists():
+            return "the framework reported no run. Is its tracing switched off?"
+        if (notes / "python").exists():
+            return "the program imported no framework that has an adapter installed"
+        return "no Python read PYTHONPATH: it is another language, or has the flag -I, -E or -S"
+
+
+def _is_beat(event: Event) -> bool:
+    return isinstance(event, Mark) and event.name == HEARTBEAT
+
+
+def _outcome_of(status: int) -> tuple[str, Error | None]:
+    if status == 0:
+        return "ok", None
+    if -status in _CANCELLING or status - 128 in _CANCELLING:
+        return "cancelled", None
+    how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+    return "error", Error(COMMAND_FAILED, f"the command {how}")

@@ -1,0 +1,47 @@
+"""This process's tie to the `spanloom record` that started it, if one did."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from spanloom._pipeline.channel import Channel
+from spanloom._pipeline.channels import channel_for
+
+VARIABLE = "SPANLOOM_RECORDER"
+PRIVATE = "private"
+
+
+class Link(Struct, frozen=True):
+    folder: str
+    run_id: str
+    project: str
+    uri: str
+
+    def environment(self) -> dict[str, str]:
+        return dict(
+            zip(_VARIABLES, (self.folder, self.run_id, self.project, self.uri), strict=True)
+        )
+
+
+_VARIABLES = [VARIABLE + suffix for suffix in ("", "_RUN", "_PROJECT", "_URI")]
+link = Link(*(os.environ[n] for n in _VARIABLES)) if all(map(os.environ.get, _VARIABLES)) else None
+
+
+@functools.cache
+def relay() -> Channel | None:
+    if link is None:
+        return None
+    from spanloom._stores.relay import Relay
+
+    return channel_for(Relay(link.folder))
+
+
+@functools.cache
+def keep_private() -> None:
+    """Under `spanloom record`, say that the app withholds content, so that no traffic is kept."""
+    if link is not None:
+        with contextlib.suppress(OSError):
+            Path(link.folder, PRIVATE).touch()

@@ -1,0 +1,10 @@
+"""What a plug-in needs to take part in `spanloom record`.
+
+Its `spanloom_extensions("record")` returns a function from `max_cost`, or None, to a `Tap`.
+"""
+
+from spanloom._recorder.process import exit_like
+from spanloom._recorder.recording import Recording, Tap
+from spanloom._recorder.signature import trusted_command
+
+__all__ = ["Recording", "Tap", "exit_like", "trusted_command"]

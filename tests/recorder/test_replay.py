@@ -1,0 +1,192 @@
+"""Recording model traffic, and playing it back."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import spanloom
+from spanloom.stores import open_store
+from spanloom_replay._exchange import exchanges_in
+from support.apps.triage import triage_agent
+from support.cli import cli_json
+from support.provider import Reply, Tokens, call
+from support.runs import assert_billed, only_run, span, spans, stored_bytes
+
+KEY = "sk-proj-" + "Zq7Xw2Lm9Rt4Kp8Vn3Hs6Bd1Fg5"
+BARE_CLIENTS = """
+    import os, anthropic, openai
+    ask = [{"role": "user", "content": os.environ.get("QUESTION", "Hi")}]
+    gpt, claude = openai.OpenAI(), anthropic.Anthropic()
+    print(gpt.responses.create(model="gpt-5", input=ask).output_text)
+    with gpt.responses.stream(model="gpt-5", input=ask) as stream:
+        print("".join(e.delta for e in stream if e.type == "response.output_text.delta"))
+    print(gpt.chat.completions.create(model="gpt-5", messages=ask).choices[0].message.content)
+    usage = {"include_usage": True}
+    chunks = gpt.chat.completions.create(model="gpt-5", messages=ask, stream=True, stream_options=usage)
+    print("".join(c.choices[0].delta.content or "" for c in chunks if c.choices))
+    options = {"model": "claude-opus-5", "max_tokens": 99, "messages": ask}
+    print(claude.messages.create(**options).content[0].text)
+    with claude.messages.stream(**options) as stream:
+        print("".join(stream.text_stream))
+"""
+THREE_TURNS = """
+    import os, openai
+    talk = [{"role": "system", "content": "Be brief.\\nIt is " + os.environ.get("CLOCK", "noon")}]
+    for turn in range(int(os.environ.get("TURNS", 3))):
+        talk.append({"role": "user", "content": f"Turn {turn}"})
+        reply = openai.OpenAI().chat.completions.create(model="gpt-5", messages=talk)
+        talk.append({"role": "assistant", "content": reply.choices[0].message.content})
+        print(talk[-1]["content"], flush=True)
+"""
+
+
+def exchanges(run):
+    with open_store() as store:
+        return exchanges_in(store.events(run.id))
+
+
+def test_bare_clients_become_priced_spans_and_replay_for_free(provider, record, replay):
+    def script(request):
+        written = {"cache_write": 300, "cache_write_1h": 200} if request.api == "anthropic" else {}
+        text, tokens = f"Grüße {len(provider.requests)}", Tokens(1000, 100, 600, **written)
+        return Reply(text, calls=[call("wave", hand="left")], tokens=tokens)
+
+    provider.script = script
+    first, original = record(BARE_CLIENTS), only_run()
+    assert_billed(provider, original)
+    for number, each in enumerate(spans(original, "model"), 1):
+        text, asked = (part for message in each.output for part in message["parts"])
+        assert (text["content"], asked["arguments"]) == (f"Grüße {number}", {"hand": "left"})
+        assert (each.actor, each.input[0]["parts"][0]["content"]) == ("proxy", "Hi")
+    assert [each.body for each in exchanges(original)] == [r.body for r in provider.requests]
+    assert b"opaque-" not in stored_bytes()
+
+    again, copy = replay("last"), spanloom.get_run("last")
+    assert (again.stdout, again.stderr.splitlines()[-1]) == (
+        first.stdout,
+        "spanloom: 6 of 6 matched",
+    )
+    assert (copy.cost_usd, copy.spans[0].attrs["replay_of"]) == (0, original.id)
+
+
+def test_secrets_split_across_chunks_are_masked_and_still_match(provider, record, replay):
+    provider.script = lambda request: Reply(f"Use {KEY} now")
+    assert record(BARE_CLIENTS, QUESTION=f"Is {KEY} valid?").stdout == f"Use {KEY} now\n" * 6
+    assert [p for p in (KEY[8:14], KEY[18:24], KEY[-6:]) if p.encode() in stored_bytes()] == []
+    again = replay("last", QUESTION=f"Is {KEY[:-3]}new valid?")
+    assert again.stdout == "Use [masked] now\n" * 6
+    assert again.stderr.count("was masked") == 6
+
+
+@pytest.mark.parametrize(("api", "mode"), [("responses", "stream"), ("chat", "async")])
+def test_the_agents_sdk_gets_one_span_and_one_charge_a_call(provider, record, replay, api, mode):
+    triage_agent(provider)
+    record(f"""
+        import os, types
+        from support.apps import modes, triage
+        proxy = types.SimpleNamespace(url=os.environ["ANTHROPIC_BASE_URL"])
+        print(modes.run_agent("{mode}", triage.triage_agent(proxy, "{api}"), triage.QUESTION))
+    """)
+    run = only_run()
+    assert_billed(provider, run)
+    assert [e.span_id for e in exchanges(run)] == [each.id for each in spans(run, "model")]
+    assert span(run, "handoff").attrs == {"from": "Triage", "to": "Billing"}
+    assert "3 of 3 matched" in replay("last").stderr
+    assert (spanloom.get_run("last").cost_usd, spanloom.get_run("last").answer) == (0, run.answer)
+
+
+def test_parallel_identical_requests_and_a_retry_are_joined(provider, record, replay):
+    replies = [Reply(f"Idea {n}", tokens=Tokens(1000 + n), delay=0.4 - n / 20) for n in range(6)]
+    provider.replies(*replies, Reply(status=429), Reply("Done"), Reply("Bare"))
+    record("""
+        import openai
+        from langchain_openai import ChatOpenAI
+        from langgraph.graph import START, MessagesState, StateGraph
+        model, graph = ChatOpenAI(model="gpt-5"), StateGraph(MessagesState)
+        for name in "abcdef":
+            graph.add_node(name, lambda _: model.invoke("An idea?") and None).add_edge(START, name)
+        graph.compile().invoke({"messages": []}, {"max_concurrency": 6})
+        model.invoke("Sum up")
+        openai.OpenAI().responses.create(model="gpt-5", input="Hi")
+    """)
+    run = only_run()
+    assert_billed(provider, run)
+    calls = {each.id: each for each in spans(run, "model")}
+    assert [each.actor for each in calls.values()] == ["framework"] * 7 + ["proxy"]
+    for each in exchanges(run):
+        assert (
+            each.status == 429 or calls[each.span_id].output[0]["parts"][0]["content"] in each.reply
+        )
+    assert "9 of 9 matched" in replay("last").stderr
+
+
+def test_a_divergence_stops_the_replay_with_a_diff_unless_loose(record, replay):
+    record(THREE_TURNS)
+    original = only_run().id
+    strict = replay(original, status=1, CLOCK="midnight")
+    assert '\n-It is noon",\n+It is midnight",\n' in strict.stderr
+    assert (strict.stdout, strict.stderr.splitlines()[-1]) == ("", "spanloom: 0 of 3 matched")
+    assert replay(original, "--loose", CLOCK="midnight").stderr.count("matched loosely") == 3
+    assert "2 of 3 matched" in replay(original, status=1, TURNS="2").stderr
+    assert "one more than were recorded" in replay(original, "--loose", status=1, TURNS="4").stderr
+
+
+def test_a_fork_is_charged_only_for_its_live_calls(provider, record, spanloom_command):
+    provider.script = lambda request: Reply(request.model)
+    record(THREE_TURNS)
+    original = only_run()
+    provider.ledger.clear()
+    done = spanloom_command("replay", "last", "--from", 2, "--model", "gpt-4o-mini")
+    assert (done.returncode, done.stdout.split()) == (0, ["gpt-5", "gpt-4o-mini", "gpt-4o-mini"])
+    fork = spanloom.get_run("last")
+    assert (len(provider.ledger), fork.cost_usd) == (2, pytest.approx(provider.billed))
+    assert fork.spans[0].attrs["forked_from"] == original.id
+    assert "between 1 and 3" in spanloom_command("replay", "last", "--from", 4).stderr
+
+
+def test_a_recording_travels_but_its_command_must_be_typed(record, replay):
+    record(THREE_TURNS)
+    cli_json("export", "last", "-o", "fixture.jsonl")
+    cli_json("import", "fixture.jsonl", "--uri", "other.db")
+    for arguments in ["fixture.jsonl"], ["last", "--uri", "other.db"]:
+        assert "is not run unseen" in replay(*arguments, status=2).stderr
+    assert "is not run unseen" in replay("last", status=2, SPANLOOM_STATE_DIR="stranger").stderr
+    assert replay("fixture.jsonl", "--", sys.executable, "program.py").stdout == "ok\n" * 3
+
+
+def test_a_replay_runs_in_the_recorded_folder(record, replay, monkeypatch):
+    record(THREE_TURNS)
+    store = Path("spanloom.db").absolute()
+    monkeypatch.chdir("state")
+    assert "3 of 3 matched" in replay("last", "--uri", store).stderr
+
+
+@pytest.mark.parametrize(
+    "privacy",
+    [
+        "spanloom.configure(capture_content=False)",
+        "spanloom.start_run('late', anonymizer=lambda text: text)",
+        "spanloom.untraced().__enter__()",
+    ],
+)
+def test_an_app_that_withholds_content_has_no_body_kept(provider, record, replay, privacy):
+    done = record(f"{THREE_TURNS}\n    import spanloom; {privacy}")
+    assert "cannot be replayed" in done.stderr
+    assert b"Be brief" not in stored_bytes()
+    assert_billed(provider, only_run())
+    assert "holds no model traffic" in replay("last", status=2).stderr
+
+
+def test_the_sdks_sensitive_data_switch_holds_for_the_proxy_too(provider, record):
+    program = "import agents\nagents.Runner.run_sync(agents.Agent('A', model='gpt-5'), 'Oslo')"
+    record(program, OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA="false")
+    assert b"Oslo" not in stored_bytes()
+    assert_billed(provider, only_run())
+
+
+def test_max_cost_refuses_further_calls_and_they_are_not_retried(provider, record):
+    done = record(THREE_TURNS, "--max-cost", "0.004", status=1, TURNS="9")
+    assert (len(provider.requests), "Error code: 402" in done.stderr) == (2, True)
+    assert (only_run().status, only_run().error.type) == ("blocked", "BudgetExceeded")
+    assert_billed(provider, only_run())
