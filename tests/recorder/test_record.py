@@ -11,7 +11,10 @@ import spanloom
 from support.processes import command, environment
 from support.runs import assert_tree, only_run
 
-CHAIN = "from langchain_core.runnables import RunnableLambda\nRunnableLambda(str, name='{}').invoke(1)\n"
+CHAIN = """
+from langchain_core.runnables import RunnableLambda
+RunnableLambda(str, name="{}").invoke(1)
+"""
 
 
 def test_a_program_and_its_python_children_are_one_run(record):

@@ -22,8 +22,8 @@ BARE_CLIENTS = """
     with gpt.responses.stream(model="gpt-5", input=ask) as stream:
         print("".join(e.delta for e in stream if e.type == "response.output_text.delta"))
     print(gpt.chat.completions.create(model="gpt-5", messages=ask).choices[0].message.content)
-    usage = {"include_usage": True}
-    chunks = gpt.chat.completions.create(model="gpt-5", messages=ask, stream=True, stream_options=usage)
+    streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    chunks = gpt.chat.completions.create(model="gpt-5", messages=ask, **streamed)
     print("".join(c.choices[0].delta.content or "" for c in chunks if c.choices))
     options = {"model": "claude-opus-5", "max_tokens": 99, "messages": ask}
     print(claude.messages.create(**options).content[0].text)

@@ -1,6 +1,5 @@
 """Find, for each model span of an adapter, the exchange that it was."""
 
-import os.path
 from datetime import timedelta
 from typing import Any
 
@@ -34,7 +33,7 @@ def _evidence(span: Span, seen: Span) -> tuple[bool, ...] | None:
         _said(seen.output, "assistant") == _said(span.output, "assistant") != [],
         len(counts) == 2 and counts[0] == counts[1],
         _said(seen.input, "user") == _said(span.input, "user") != [],
-        max(names, key=len).startswith(min(names)) or span.name == asked,
+        max(names).startswith(min(names)) or span.name == asked,
     )
     are_both_billed = len(counts) == 2 and all(map(any, counts))
     return signs if any(signs) and (signs[1] or not are_both_billed) else None
