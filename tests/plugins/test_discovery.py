@@ -91,3 +91,30 @@ def test_a_plug_in_adds_processors_and_a_command():
     assert done.stdout == "['signal']\n"
     assert done.stderr.count("a processor failed with ZeroDivisionError") == 1
     assert subprocess.check_output([sys.executable, "-m", "spanloom", "hello"]) == b"hello\n"
+
+
+def test_a_plug_in_adds_finding_rules_and_a_broken_one_fails_alone():
+    install(
+        "rules",
+        """
+        from spanloom import Finding
+        from spanloom.hooks import hookimpl
+
+        def broken(run):
+            return ["no finding"]
+
+        def nameless(run):
+            yield Finding("nameless", f"{run.name} is no name", [run.spans[0].id])
+
+        @hookimpl
+        def spanloom_finding_rules():
+            return [broken, nameless]
+        """,
+    )
+    done = run_program("""
+        import spanloom
+        spanloom.log_event("x")
+        print([finding.message for finding in spanloom.get_run("last").findings])
+    """)
+    assert done.stdout == "['x is no name']\n"
+    assert "the finding rule broken failed" in done.stderr

@@ -13,6 +13,7 @@ from spanloom._prices.overrides import ModelPrice, register_alias, register_pric
 from spanloom._privacy.patterns import PatternAnonymizer
 from spanloom._recording.autolog import autolog
 from spanloom._recording.blocks import Block, log_event, span, start_run, untraced
+from spanloom._recording.budgets import Budget, budget
 from spanloom._recording.decorator import trace
 from spanloom._recording.settings import (
     configure,
@@ -22,6 +23,7 @@ from spanloom._recording.settings import (
     set_tracking_uri,
 )
 from spanloom._schema.errors import (
+    BudgetExceeded,
     RunNotFoundError,
     SettingError,
     SpanloomError,
@@ -29,7 +31,7 @@ from spanloom._schema.errors import (
     StoreError,
 )
 from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
-from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.run import Finding, Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store, TraceSink
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._stores.memory import MemorySink
@@ -38,8 +40,11 @@ __all__ = [
     "PRICES_AS_OF",
     "Billing",
     "Block",
+    "Budget",
+    "BudgetExceeded",
     "Error",
     "Event",
+    "Finding",
     "HttpSink",
     "JsonlSink",
     "Mark",
@@ -63,6 +68,7 @@ __all__ = [
     "TraceSink",
     "Usage",
     "autolog",
+    "budget",
     "configure",
     "flush",
     "get_project",

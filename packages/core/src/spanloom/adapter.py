@@ -7,7 +7,7 @@ from spanloom._privacy.masking import mask
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import register_outcome, status_of
-from spanloom._recording.parents import current_span, open_span, register_resolver
+from spanloom._recording.parents import admit_next_call, current_span, open_span, register_resolver
 from spanloom._recording.recorder_link import keep_private
 from spanloom._recording.settings import is_disabled, is_on
 from spanloom._reports.phrases import PHRASES
@@ -21,6 +21,7 @@ __all__ = [
     "MessageFormat",
     "OpenSpan",
     "RunOptions",
+    "admit_next_call",
     "current_span",
     "extensions",
     "fingerprint",

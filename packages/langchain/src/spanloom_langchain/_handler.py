@@ -11,7 +11,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 
-from spanloom import Error, TraceSink
+from spanloom import BudgetExceeded, Error, TraceSink
 from spanloom.adapter import (
     RunOptions,
     extensions,
@@ -31,6 +31,7 @@ from spanloom_langchain._runs import ChainRun, current_span, runs
 _FIRST_TOKEN = "time_to_first_token_ms"
 _FRAMEWORK_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_", "thread_id", "versions")
 _FRAMEWORK_TAGS = ("seq:", "graph:", "map:", "langsmith:", "branch:", "condition:")
+_FINISH_REASONS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason")
 _NOT_SETTINGS = ("tools", "_type", "model", "model_name", "stream")
 
 register_resolver(current_span)
@@ -51,6 +52,8 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
     """
 
     run_inline = True
+    # Every callback is guarded, so only a budget's refusal gets through.
+    raise_error = True
 
     def __init__(
         self,
@@ -174,21 +177,24 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
         self._close(run_id, error=error, input=given.get("inputs"))
 
-    @guarded
     def on_chat_model_start(
-        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **given: Any
+        self, serialized: Any, messages: list[list[BaseMessage]], **given: Any
     ) -> None:
-        if run := self._begin("model", serialized, run_id, given):
-            self._open_model(run, messages[0], messages[0], given)
+        if refusal := self._start_model(serialized, messages, given, is_chat=True):
+            raise refusal
+
+    def on_llm_start(self, serialized: Any, prompts: list[str], **given: Any) -> None:
+        if refusal := self._start_model(serialized, prompts, given, is_chat=False):
+            raise refusal
 
     @guarded
-    def on_llm_start(
-        self, serialized: Any, prompts: list[str], *, run_id: UUID, **given: Any
-    ) -> None:
-        if run := self._begin("model", serialized, run_id, given):
-            self._open_model(run, [text_message("user", each) for each in prompts], [], given)
-
-    def _open_model(self, run: ChainRun, shown: Any, sent: list[BaseMessage], given: Any) -> None:
+    def _start_model(
+        self, serialized: Any, prompts: list[Any], given: Any, is_chat: bool
+    ) -> BudgetExceeded | None:
+        if not (run := self._begin("model", serialized, given["run_id"], given)):
+            return None
+        sent = prompts[0] if is_chat else []
+        shown = sent if is_chat else [text_message("user", each) for each in prompts]
         settings = given.get("invocation_params") or {}
         model = run.metadata.get("ls_model_name")
         model = model if isinstance(model, str) and model else None
@@ -203,6 +209,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
         if isinstance(tools := settings.get("tools"), list | tuple):
             details["tools"] = TOOL_SCHEMAS.wrap(tools)
         self._open(run, shown, details, model)
+        return run._span.admit() if run._span else None
 
     @guarded
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **given: Any) -> None:
@@ -293,7 +300,7 @@ def _replies(result: LLMResult) -> list[Any]:
 def _finish_reason(result: LLMResult) -> Any:
     for first in result.generations[0][:1] if result.generations else ():
         reply = getattr(getattr(first, "message", None), "response_metadata", {})
-        return reply.get("normalized_finish_reason") or (first.generation_info or {}).get(
-            "finish_reason"
-        )
+        fields = (first.generation_info or {}) | reply
+        cut_short = (fields.get("incomplete_details") or {}).get("reason")
+        return next(filter(None, map(fields.get, _FINISH_REASONS)), cut_short)
     return None

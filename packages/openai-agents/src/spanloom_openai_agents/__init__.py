@@ -1,8 +1,9 @@
 """Agents SDK traces as Spanloom spans. `spanloom.autolog()` is all that most apps need."""
 
 import spanloom
+from spanloom_openai_agents._budget import budgeted
 
-__all__ = ["install"]
+__all__ = ["budgeted", "install"]
 
 
 def install(*, keep_openai_exporter: bool | None = None) -> None:

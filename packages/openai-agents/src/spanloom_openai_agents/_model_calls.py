@@ -11,6 +11,7 @@ from spanloom_openai_agents._messages import MESSAGES, TOOL_SCHEMAS
 
 _NO_USAGE = "the reply reported no usage; for a stream, pass ModelSettings(include_usage=True)"
 _NO_MODEL = "with trace_include_sensitive_data off, the SDK withholds the model's name"
+_FAILED = "the SDK does not name the model of a call that failed"
 _UNPRICED_TOOLS = ("code_interpreter_call", "image_generation_call")
 
 
@@ -70,15 +71,18 @@ def outcome_of(call: ModelCall, counts: Any, error: BaseException | None) -> dic
         details["tools"] = TOOL_SCHEMAS.wrap(call.tools)
     usage = _usage(counts)
     refused = usage is None and was_refused(error)
+    # The SDK raises on a response that was cut short, and keeps only its usage.
+    was_cut = usage is not None and error is not None and "'max_output_tokens'" in str(error)
+    reason = "length" if was_cut else call.finish_reason
     return {
         "name": call.model,
         "model": call.model,
         "input": call.conversation and MESSAGES.wrap([*system, *call.conversation]),
         "output": call.reply and MESSAGES.wrap(call.reply),
-        "attrs": {"finish_reason": call.finish_reason} if call.finish_reason else {},
+        "attrs": {"finish_reason": reason} if reason else {},
         "details": details,
         "usage": Usage() if refused else usage,
-        "billing": Billing(free="refused") if refused else _billing(call, usage),
+        "billing": Billing(free="refused") if refused else _billing(call, usage, error is not None),
     }
 
 
@@ -95,7 +99,7 @@ def _usage(counts: Any) -> Usage | None:
     return usage if usage.input_tokens or usage.output_tokens else None
 
 
-def _billing(call: ModelCall, usage: Usage | None) -> Billing:
+def _billing(call: ModelCall, usage: Usage | None, failed: bool) -> Billing:
     kinds = Counter(
         field(item, "type")
         for item in call.reply or ()
@@ -108,8 +112,10 @@ def _billing(call: ModelCall, usage: Usage | None) -> Billing:
     missing = next(
         (f"the reply does not say what its {k} cost" for k in _UNPRICED_TOOLS if kinds[k]), None
     )
+    if call.model is None:
+        missing = _FAILED if failed else _NO_MODEL
     return Billing(
         service_tier=call.tier,
         units={unit: count for unit, count in units.items() if count},
-        missing=_NO_USAGE if usage is None else _NO_MODEL if call.model is None else missing,
+        missing=_NO_USAGE if usage is None else missing,
     )

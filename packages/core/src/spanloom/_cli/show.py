@@ -28,12 +28,13 @@ from spanloom._reports.outcome import Cause, cause_of
 from spanloom._reports.previews import as_text, error_text
 from spanloom._runs.tree import Tree
 from spanloom._schema.errors import SettingError
-from spanloom._schema.run import Run
+from spanloom._schema.run import Finding, Run
 from spanloom._schema.span import Span
 
 _KIND_STYLES = {"agent": "magenta", "handoff": "magenta", "model": "blue", "tool": "cyan"}
 _TRACEBACK_LINES = 12
 _DEEPEST_INDENT = 20
+_MOST_FINDINGS = 8
 
 
 def show(
@@ -69,6 +70,7 @@ def print_run(run: Run, full: bool = False) -> None:
     _print_heading(run)
     if cause := cause_of(run, tree):
         _print_cause(cause, run.status, full)
+    _print_findings(run.findings, full)
     for label, text in ("Question", run.question), ("Answer  ", run.answer):
         print_line((text and f"{label}  {text if full else one_line(text)}") or "")
     print()
@@ -107,6 +109,18 @@ def _print_cause(cause: Cause, status: str, full: bool) -> None:
     if cause.asks is not None:
         print_line(f"It asks: {one_line(cause.asks, 1000)}", "yellow")
     print()
+
+
+def _print_findings(findings: list[Finding], full: bool) -> None:
+    shown = findings if full else findings[:_MOST_FINDINGS]
+    for finding in shown:
+        said = Text.assemble((one_line(finding.kind), "bold yellow"), ": ")
+        console().print(said.append(one_line(finding.message, 1000)), soft_wrap=True)
+        print_line(finding.advice and f"  {one_line(finding.advice, 1000)}", "dim")
+    if more := len(findings) - len(shown):
+        print_line(f"And {counted(more, 'more finding')}; --full shows all.", "dim")
+    if shown:
+        print()
 
 
 def _rows(tree: Tree) -> Iterator[list[str | Text]]:

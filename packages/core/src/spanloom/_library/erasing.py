@@ -6,10 +6,10 @@ from datetime import datetime
 
 from spanloom._runs.matching import TextEditor
 from spanloom._schema.errors import SettingError
+from spanloom._schema.markers import SCRUBBED
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery, Store
 
-SCRUBBED = "[scrubbed]"
 _SHORTEST_MATCH = 3
 
 

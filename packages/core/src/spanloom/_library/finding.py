@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from spanloom._library.inspecting import with_findings
 from spanloom._pipeline.channels import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import uris
@@ -81,11 +82,12 @@ def find(store: Store, reference: str) -> RunSummary:
 
 
 def load(store: Store, summaries: Iterable[RunSummary], content: bool = True) -> Iterator[Run]:
-    """The whole runs, one at a time."""
+    """The whole runs, one at a time. Without content, they have no findings."""
     for summary in summaries:
         # Another process may have deleted the run meanwhile.
         if events := store.events(summary.id, content=content):
-            yield assemble(events, summary.resumes)
+            run = assemble(events, summary.resumes)
+            yield with_findings(run) if content else run
 
 
 def story_of(store: Store, run: RunSummary) -> list[RunSummary]:

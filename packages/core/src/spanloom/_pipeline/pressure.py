@@ -8,11 +8,11 @@ from msgspec import structs
 
 from spanloom._safety.guard import counts
 from spanloom._schema.events import LOSS, Mark
+from spanloom._schema.markers import DROPPED
 from spanloom._schema.span import Error, Span
 
 MAX_BYTES = 64_000_000
 BARE_EVENT_BYTES = 600
-DROPPED = "<dropped: the queue was full>"
 MAX_RUNS_WITH_LOSSES = 10_000
 _SMALL_ATTR = 200
 

@@ -1,9 +1,9 @@
-"""The built-in stores, offered through the same hook as anyone else's."""
+"""The built-in stores and rules, offered through the same hooks as anyone else's."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from spanloom._plugins.specs import hookimpl
+from spanloom._plugins.specs import FindingRule, hookimpl
 from spanloom._schema.sinks import TraceSink
 
 
@@ -32,3 +32,10 @@ def _http(uri: str) -> TraceSink:
 @hookimpl
 def spanloom_sinks() -> Mapping[str, Callable[[str], TraceSink]]:
     return {"sqlite": _sqlite, "jsonl": _jsonl, "http": _http, "https": _http}
+
+
+@hookimpl
+def spanloom_finding_rules() -> Iterable[FindingRule]:
+    from spanloom._findings.builtin import RULES
+
+    return RULES

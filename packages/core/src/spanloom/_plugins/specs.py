@@ -7,6 +7,7 @@ import pluggy
 from msgspec import Struct
 
 from spanloom._schema.events import Event
+from spanloom._schema.run import Finding, Run
 from spanloom._schema.sinks import TraceSink
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ hookimpl = pluggy.HookimplMarker("spanloom")
 _hookspec = pluggy.HookspecMarker("spanloom")
 
 Processor = Callable[[Event], Event | None]
+FindingRule = Callable[[Run], Iterable[Finding]]
 
 
 class Adapter(Struct, frozen=True, kw_only=True):
@@ -55,6 +57,11 @@ class Hooks:
     @_hookspec
     def spanloom_processors(self) -> Iterable[Processor]:
         """Functions that see each masked, priced event, and return it, another or None."""
+        raise NotImplementedError
+
+    @_hookspec
+    def spanloom_finding_rules(self) -> Iterable[FindingRule]:
+        """Functions that are given each run that is read, and return what they find in it."""
         raise NotImplementedError
 
     @_hookspec

@@ -5,12 +5,12 @@ from typing import Any
 
 from spanloom._privacy.masking import MASKERS
 from spanloom._privacy.policy import Policy
+from spanloom._schema.markers import REDACTED
 from spanloom._schema.shared import Shared
 from spanloom._schema.span import Error
 from spanloom._values import limits
 from spanloom._values.snapshot import snapshot
 
-REDACTED = "[redacted]"
 SUB_AGENT = "Sub-agent"
 
 

@@ -3,7 +3,7 @@
 import functools
 import re
 
-MASK = "[masked]"
+from spanloom._schema.markers import MASK
 
 # A key may follow an escaped line break in JSON text, where `\b` sees no boundary.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"

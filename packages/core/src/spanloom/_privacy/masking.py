@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from spanloom._privacy.credentials import MASK, is_secret_field, mask_credentials
+from spanloom._privacy.credentials import is_secret_field, mask_credentials
+from spanloom._schema.markers import MASK
 from spanloom._schema.shared import Shared
 from spanloom._values import limits
 

@@ -11,12 +11,13 @@ from spanloom._pipeline import lifecycle
 from spanloom._pipeline.pressure import BARE_EVENT_BYTES
 from spanloom._pipeline.records import LiveRun, MarkRecord, Scope, SpanRecord
 from spanloom._prices import overrides
-from spanloom._recording import recorder_link, settings, sources
+from spanloom._recording import budgets, recorder_link, settings, sources
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import status_of
 from spanloom._recording.trace_state import TraceState
 from spanloom._safety.forking import in_forked_child
 from spanloom._safety.guard import guarded
+from spanloom._schema.errors import BudgetExceeded
 from spanloom._schema.events import Thread
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._values.exceptions import catch
@@ -43,6 +44,7 @@ class OpenSpan:
         "_describes_run",
         "_details",
         "_input_size",
+        "_meter",
         "_order",
         "_runs",
         "_scope",
@@ -73,6 +75,7 @@ class OpenSpan:
         self._runs: tuple[LiveRun, ...] = ()
         self._applied: tuple[RunOptions, ...] = ()
         self._default_decided = self._describes_run = False
+        self._meter: budgets.Meter | None = budgets.meter_under(parent and parent._meter)
         if parent is None or muted:
             self._state = TraceState(muted or settings.is_disabled())
             self._scope = Scope(settings.current.policy)
@@ -217,6 +220,17 @@ class OpenSpan:
             span = span.parent
 
     @guarded
+    def admit(self) -> BudgetExceeded | None:
+        """Ask the budgets whether this model call may be made. Raise what this returns.
+
+        A refusal ends the span.
+        """
+        if refusal := self._meter and self._meter.admit():
+            self._meter = None
+            self.end(error=refusal, usage=Usage(), billing=Billing(free="refused"))
+        return refusal
+
+    @guarded
     def mark(self, name: str, attrs: Fields = None, *, actor: str = "framework") -> None:
         """Record a point in time."""
         if self._runs:
@@ -260,7 +274,9 @@ class OpenSpan:
         `duration_ms` is for a span whose outcome became clear only after its end.
         """
         duration_ms = self.elapsed_ms if duration_ms is None else duration_ms
-        self.ended = True
+        was_open, self.ended = not self.ended, True
+        if self._meter and self.kind == "model" and was_open:
+            self._meter.charge(model or self.name, usage, billing, failed=error is not None)
         if self.parent is None:
             self._state.ended = True
         if self._span is None or self._order not in unfinished:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from spanloom._schema.errors import BudgetExceeded
+
 Outcome = Callable[[BaseException], str | None]
 
 _outcomes: list[Outcome] = []
@@ -15,6 +17,8 @@ def register_outcome(outcome: Outcome) -> None:
 
 def status_of(error: BaseException) -> str:
     """The status of a span that `error` ends."""
+    if isinstance(error, BudgetExceeded) or isinstance(error.__cause__, BudgetExceeded):
+        return "blocked"
     for outcome in _outcomes:
         if status := outcome(error):
             return status

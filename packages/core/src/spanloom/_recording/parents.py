@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom._pipeline import lifecycle
+from spanloom._recording import budgets
 from spanloom._recording.open_span import Fields, OpenSpan, unfinished
 from spanloom._recording.options import RunOptions
-from spanloom._safety.guard import report
+from spanloom._safety.guard import guarded, report, warn_once
 from spanloom._safety.muting import muted
+from spanloom._schema.errors import BudgetExceeded
 from spanloom._values.objects import as_name
 
 Resolver = Callable[[], OpenSpan | None]
@@ -72,6 +74,16 @@ def open_span(
     except Exception as error:
         report("starting a span", error)
     return span
+
+
+@guarded
+def admit_next_call() -> BudgetExceeded | None:
+    """Like `OpenSpan.admit`, for a model call whose span is about to open under the current one."""
+    parent = current_span()
+    meter = parent._meter if parent else budgets.meter_under(None)
+    if meter and parent is None:
+        warn_once("a run under a budget is not traced, so its tokens and dollars are not counted")
+    return meter and meter.admit()
 
 
 def _cancel_unfinished() -> None:

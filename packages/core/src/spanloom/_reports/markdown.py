@@ -23,16 +23,19 @@ _DEEPEST_INDENT = 20
 def markdown(run: Run, full: bool = False) -> str:
     """Unless `full`, long texts and long runs are cut short, and say so."""
     tree = Tree(run.spans)
-    blocks = [f"# {_code(run.name)}: {_code(run.status)}", "\n".join(_facts(run))]
+    blocks = [f"# {code(run.name)}: {code(run.status)}", "\n".join(_facts(run))]
     if cause := cause_of(run, tree):
         blocks += _cause(cause, full)
+    if run.findings:
+        found = (f"{each.kind}: {each.message} {each.advice}" for each in run.findings)
+        blocks += ["## Findings", fenced("\n".join(line(each, 1000) for each in found))]
     for title, text in ("Question", run.question), ("Answer", run.answer):
         if text:
-            blocks += [f"## {title}", _fenced(text if full else cut(text, _LONGEST_TEXT))]
-    blocks += ["## Steps", _fenced("\n".join(_steps(tree, full)))]
+            blocks += [f"## {title}", fenced(text if full else cut(text, _LONGEST_TEXT))]
+    blocks += ["## Steps", fenced("\n".join(_steps(tree, full)))]
     blocks += _costs(run)
     if notes := [*run_notes(run), *filter(None, [price_note(run.price_sources)])]:
-        blocks += ["## Notes", _fenced("\n".join(line(note, 1000) for note in notes))]
+        blocks += ["## Notes", fenced("\n".join(line(note, 1000) for note in notes))]
     return "\n\n".join(blocks)
 
 
@@ -40,21 +43,21 @@ def _ticks(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     text = line(text, 300)
     ticks, padding = _ticks(text, 1), " " if "`" in text or not text else ""
     return f"{ticks}{padding}{text}{padding}{ticks}"
 
 
-def _fenced(text: str) -> str:
+def fenced(text: str) -> str:
     ticks = _ticks(text, 3)
     return f"{ticks}text\n{text}\n{ticks}"
 
 
 def _facts(run: Run) -> Iterator[str]:
-    yield f"- Run: {_code(run.id)}, in project {_code(run.project)}"
+    yield f"- Run: {code(run.id)}, in project {code(run.project)}"
     if run.resumes:
-        yield f"- Resumes: {_code(run.resumes)}"
+        yield f"- Resumes: {code(run.resumes)}"
     yield f"- Started: {run.started_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     if run.duration_ms is not None:
         yield f"- Time: {duration(run.duration_ms)}"
@@ -69,14 +72,14 @@ def _cause(cause: Cause, full: bool) -> list[str]:
     lines = [line(f"{cause.place} ({' > '.join(cause.path)})", 1000), cause.error]
     lines += [] if cause.asks is None else [f"It asks: {cause.asks}"]
     said = "\n".join(each if full else cut(each, _LONGEST_TEXT) for each in lines if each)
-    blocks = ["## Cause", _fenced(said)]
+    blocks = ["## Cause", fenced(said)]
     if cause.traceback:
         trace = cause.traceback.splitlines()
         if not full:
             gone = max(len(trace) - _TRACEBACK_LINES, 0)
             trace = [f"<cut: {gone} earlier lines>"] * bool(gone) + trace[gone:]
             trace = [cut(each, 300) for each in trace]
-        blocks.append(_fenced("\n".join(trace)))
+        blocks.append(fenced("\n".join(trace)))
     return blocks
 
 
@@ -111,7 +114,7 @@ def _costs(run: Run) -> list[str]:
     table = ["| model | calls | tokens | cost |", "|---|--:|--:|--:|"]
     for row in rows:
         # A bar would end the cell even inside a code span, and so would one after a backslash.
-        name = _code(row.key).replace("|", "\u00a6") if row.key else "(not named)"
+        name = code(row.key).replace("|", "\u00a6") if row.key else "(not named)"
         cost = money(row.cost_usd, row.cost_complete)
         table.append(f"| {name} | {row.calls:,} | {tokens(row.usage)} | {cost} |")
     return ["## Cost", "\n".join(table)]

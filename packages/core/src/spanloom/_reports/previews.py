@@ -44,14 +44,32 @@ def preview(value: Any, limit: int = 120) -> str:
     return "" if value in (None, {}, []) else line(as_text(value), limit)
 
 
-def tools_asked_for(output: Any) -> list[str]:
+def parts_in(messages: list[dict[str, Any]], kind: str) -> list[dict[str, Any]]:
     return [
-        as_text(part.get("name"))
-        for message in messages_in(output)
+        part
+        for message in messages
         if isinstance(message["parts"], list)
         for part in message["parts"]
-        if isinstance(part, dict) and part.get("type") == "tool_call"
+        if isinstance(part, dict) and part.get("type") == kind
     ]
+
+
+def tools_asked_for(output: Any) -> list[str]:
+    return [as_text(part.get("name")) for part in parts_in(messages_in(output), "tool_call")]
+
+
+def spelled_out(message: dict[str, Any]) -> str:
+    """All that a message says, without the ids of its calls."""
+    parts = message["parts"] if isinstance(message["parts"], list) else [message["parts"]]
+    return f"{as_text(message['role'])}: " + "\n".join(map(_part_text, parts))
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict):
+        return as_text(part)
+    if part.get("type") == "tool_call":
+        return f"calls {as_text(part.get('name'))} {as_text(part.get('arguments'))}"
+    return as_text(part.get("content", part.get("response", part)))
 
 
 def error_text(error: Error | None) -> str:

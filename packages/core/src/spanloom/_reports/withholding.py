@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from spanloom._schema.run import Run
+from spanloom._schema.run import Finding, Run
 from spanloom._schema.span import Error, Span
 
 # Named one by one, so that an attribute added later is withheld until someone has judged it.
@@ -23,6 +23,7 @@ def without_content(run: Run) -> Run:
         answer=None,
         tags=None,
         error=_type_only(run.error),
+        findings=[Finding(each.kind, "", each.span_ids) for each in run.findings],
         spans=[_bare(span) for span in run.spans],
         marks=[structs.replace(mark, attrs={}) for mark in run.marks],
     )

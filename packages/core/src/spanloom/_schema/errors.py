@@ -21,5 +21,9 @@ class StoreBusyError(StoreError):
     """A store is locked or out of reach for now, so waiting is worthwhile."""
 
 
+class BudgetExceeded(SpanloomError, RuntimeError):
+    """A budget refused a model call. LangGraph does not retry a RuntimeError."""
+
+
 class BatchTooLargeError(StoreError):
     """A batch is past a server's limit. Its halves may not be."""

@@ -17,6 +17,16 @@ class Losses(Struct, frozen=True):
     contents: int = 0
 
 
+class Finding(Struct, frozen=True):
+    """Something wasteful or wrong in a run. `message` gives the evidence."""
+
+    kind: str
+    message: str
+    span_ids: list[str]
+    advice: str = ""
+    """What to try."""
+
+
 class RunSummary(Struct, kw_only=True):
     """A run without its spans."""
 
@@ -50,6 +60,7 @@ class Run(RunSummary, kw_only=True):
     answer: str | None
     spans: list[Span]
     marks: list[Mark]
+    findings: list[Finding] = []
 
     def _repr_html_(self) -> str:
         # Notebooks look for this method. The viewer loads only then, as it builds on this module.

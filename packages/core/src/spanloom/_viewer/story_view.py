@@ -17,10 +17,10 @@ from spanloom._reports.previews import line, preview
 from spanloom._reports.stories import Clock, Story, end_of, ms_between
 from spanloom._runs.totals import Totals
 from spanloom._runs.tree import Tree
-from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.markers import PATTERNS
+from spanloom._schema.run import Finding, Run, RunSummary
 from spanloom._schema.span import Usage
 from spanloom._stores.pooling import Packer
-from spanloom._viewer.markers import MARKERS
 from spanloom._viewer.span_rows import SpanRow, span_rows
 
 _GROUPINGS: tuple[Grouping, ...] = ("node", "agent", "model")
@@ -68,6 +68,7 @@ class CostLine(Struct, frozen=True):
 class StoryView(Struct, frozen=True, kw_only=True):
     headline: Headline
     chapters: list[Chapter]
+    findings: list[Finding]
     calls: int
     error_count: int
     length_ms: float
@@ -126,6 +127,7 @@ def story_view(story: Story, has_content: bool = True, now: datetime | None = No
     return StoryView(
         headline=headline(story, now),
         chapters=[_chapter(*pair) for pair in zip([None, *story], story, strict=False)],
+        findings=[finding for run in story for finding in run.findings],
         calls=sum(span.kind == "model" for span in spans),
         error_count=sum(run.error_count for run in story),
         length_ms=clock.length,
@@ -137,7 +139,7 @@ def story_view(story: Story, has_content: bool = True, now: datetime | None = No
         notes=notes,
         prices=price_note(source for run in story for source in run.price_sources),
         has_content=has_content,
-        markers=MARKERS,
+        markers=PATTERNS,
         pool={digest: Raw(text) for digest, text in packer.take_new().items()},
     )
 

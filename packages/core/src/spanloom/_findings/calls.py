@@ -1,0 +1,57 @@
+"""Model calls that were cut short, or that have no price."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from spanloom._reports.figures import counted
+from spanloom._reports.previews import line
+from spanloom._schema.run import Finding, Run
+from spanloom._schema.span import Span
+
+_LIMIT_REASONS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+_LIMIT_SETTINGS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+def _hit_the_limit(call: Span) -> bool:
+    if reason := call.attrs.get("finish_reason"):
+        return str(reason).lower() in _LIMIT_REASONS
+    # Some clients drop the reason. A reply of exactly the limit's length tells the same.
+    settings = call.attrs.get("settings")
+    limits = [settings.get(name) for name in _LIMIT_SETTINGS] if isinstance(settings, dict) else []
+    return call.usage is not None and 0 < call.usage.output_tokens in limits
+
+
+def truncated(run: Run) -> Iterator[Finding]:
+    groups: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in run.spans:
+        if span.kind == "model" and _hit_the_limit(span):
+            groups[span.model or span.name].append(span)
+    for model, calls in groups.items():
+        usage = calls[0].usage
+        after = f", after {usage.output_tokens:,} tokens" if usage and len(calls) == 1 else ""
+        yield Finding(
+            "truncated",
+            f"The token limit cut the output of {counted(len(calls), 'call')} to {line(model)}"
+            f"{after}.",
+            [call.id for call in calls],
+            "Raise the limit on output tokens, which reasoning counts against, or ask for less.",
+        )
+
+
+def unpriced(run: Run) -> Iterator[Finding]:
+    groups: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    for span in run.spans:
+        is_done = span.kind == "model" and (span.status == "ok" or span.usage)
+        if is_done and (span.cost_usd is None or span.cost_note):
+            groups[span.model or span.name, span.cost_note or "it has no price"].append(span)
+    for (model, reason), calls in groups.items():
+        yield Finding(
+            "unpriced",
+            f"The cost of {counted(len(calls), 'call')} to {line(model)} is not known in full: "
+            f"{line(reason, 300)}.",
+            [call.id for call in calls],
+            "Give its rates with register_price or in pyproject.toml; `spanloom reprice` applies "
+            "the file's to stored runs."
+            if calls[0].usage and calls[0].model
+            else "Have the client report the model and its usage; a stream often must be asked to.",
+        )

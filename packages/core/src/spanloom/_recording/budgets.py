@@ -1,0 +1,151 @@
+"""Limits on what model calls may spend: the one place where we stop the app on purpose."""
+
+import math
+import sys
+import threading
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Self
+
+from spanloom._plugins import adapters
+from spanloom._prices.quote import how_to_price, price
+from spanloom._recording.settings import is_disabled
+from spanloom._reports.figures import counted, money
+from spanloom._safety.forking import ForkLock
+from spanloom._safety.guard import guarded, warn_once
+from spanloom._schema.errors import BudgetExceeded, SettingError
+from spanloom._schema.span import Billing, Span, Usage
+
+_lock = ForkLock()
+_entered: ContextVar[tuple["Budget", ...]] = ContextVar("spanloom_budgets", default=())
+# A plain thread inherits no context. These budgets, with the threads that are older than them,
+# were entered by the program itself and not by one of its requests, so new threads are theirs.
+_of_the_program: list[tuple["Budget", set[threading.Thread]]] = []
+
+
+class Budget:
+    """Made by `budget`. Enter it again, anywhere, to put more work under the same limits."""
+
+    def __init__(self, usd: float | None, tokens: int | None, calls: int | None) -> None:
+        self._max_usd, self._max_tokens, self._max_calls = usd, tokens, calls
+        self.spent_usd = 0.0
+        """Counted only if there is a limit in dollars."""
+        self.spent_tokens = 0
+        self.spent_calls = 0
+
+    def _reached(self) -> str | None:
+        if self._max_calls is not None and self.spent_calls >= self._max_calls:
+            return f"the budget of {counted(self._max_calls, 'model call')} is used up"
+        if self._max_tokens is not None and self.spent_tokens >= self._max_tokens:
+            return f"{self.spent_tokens:,} tokens are spent, of a budget of {self._max_tokens:,}"
+        if self._max_usd is not None and self.spent_usd >= self._max_usd:
+            return f"{money(self.spent_usd)} is spent, of a budget of {money(self._max_usd)}"
+        return None
+
+    def __enter__(self) -> Self:
+        _entered.set((*_entered.get(), self))
+        if _is_the_program():
+            _of_the_program.append((self, set(threading.enumerate())))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        entered = _entered.get()
+        if self in entered:
+            place = len(entered) - 1 - entered[::-1].index(self)
+            _entered.set(entered[:place] + entered[place + 1 :])
+        if self not in _entered.get() and threading.current_thread() is threading.main_thread():
+            _of_the_program[:] = [each for each in _of_the_program if each[0] is not self]
+        if not (self.spent_calls or adapters.enabled or is_disabled()):
+            warn_once("a budget saw no model call, and no adapter is on; call spanloom.autolog()")
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__()
+
+
+def budget(usd: float | None = None, tokens: int | None = None, calls: int | None = None) -> Budget:
+    """In this block, refuse the next model call once any of these limits is reached.
+
+    The refused call raises `BudgetExceeded`, and its run ends as blocked.
+    """
+    if usd is None and tokens is None and calls is None:
+        raise SettingError("a budget needs a limit: usd=, tokens= or calls=")
+    if usd is not None and not (type(usd) in (int, float) and 0 <= usd < math.inf):
+        raise SettingError(f"usd must be a number of dollars, 0 or more, not {usd!r}")
+    for name, limit in ("tokens", tokens), ("calls", calls):
+        if limit is not None and not (type(limit) is int and limit >= 0):
+            raise SettingError(f"{name} must be a whole number, 0 or more, not {limit!r}")
+    return Budget(usd, tokens, calls)
+
+
+def _is_the_program() -> bool:
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    try:
+        return not sys.modules["asyncio"].get_running_loop()
+    except (KeyError, RuntimeError):
+        return True
+
+
+class Meter:
+    """One span's tie to its budgets."""
+
+    def __init__(self, budgets: tuple[Budget, ...], outer: "Meter | None") -> None:
+        self._budgets, self._outer = budgets, outer
+        # Calls that were counted when they were admitted. None if the framework has never asked.
+        self._admitted: int | None = None
+
+    def admit(self) -> BudgetExceeded | None:
+        """Checks and counts in one step, so that parallel calls cannot pass a limit on calls."""
+        with _lock:
+            if reason := next(filter(None, (each._reached() for each in self._budgets)), None):
+                return BudgetExceeded(reason)
+            for each in self._budgets:
+                each.spent_calls += 1
+            self._admitted = (self._admitted or 0) + 1
+        return None
+
+    @guarded
+    def charge(
+        self, model: str, usage: Usage | None, billing: Billing | None, failed: bool
+    ) -> None:
+        needs_price = any(each._max_usd is not None for each in self._budgets)
+        usd = _cost_of(model, usage, billing) if needs_price else 0.0
+        asker = self._outer if self._admitted is None and self._outer else self
+        with _lock:
+            for each in self._budgets:
+                each.spent_calls += not asker._admitted
+                each.spent_usd = round(each.spent_usd + usd, 15)
+                each.spent_tokens += usage.input_tokens + usage.output_tokens if usage else 0
+            asker._admitted = asker._admitted and asker._admitted - 1
+        if asker._admitted is None:
+            warn_once(
+                "a budget counted a model call that it had no way to refuse. For the Agents SDK, "
+                "pass run_config=spanloom_openai_agents.budgeted()"
+            )
+        if usage is None and not failed:
+            warn_once(f"a budget cannot count the tokens of {model}, whose reply reports none")
+
+
+def meter_under(outer: Meter | None) -> Meter | None:
+    """For a span that starts now. `outer` is its parent's."""
+    found = _entered.get()
+    if outer:
+        found = outer._budgets + found
+    if _of_the_program:
+        thread = threading.current_thread()
+        found += tuple(each for each, older in _of_the_program if thread not in older)
+    return Meter(tuple(dict.fromkeys(found)), outer) if found and not is_disabled() else None
+
+
+def _cost_of(model: str, usage: Usage | None, billing: Billing | None) -> float:
+    call = Span(id="", kind="model", name=model, started_at=datetime.now(UTC), model=model)
+    call.usage, call.billing = usage, billing
+    if (usd := price(call).cost_usd) is None and usage:
+        warn_once(
+            f"a budget cannot count the dollars of {model}, which has no price. "
+            f"Add a limit on tokens or calls, or {how_to_price(model)}"
+        )
+    return usd or 0.0

@@ -1,0 +1,30 @@
+"""Let a budget stop a run. The SDK has no hook for that but the run's own input filter."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from spanloom.adapter import admit_next_call
+
+if TYPE_CHECKING:
+    from agents import RunConfig
+    from agents.run import CallModelData
+
+
+def budgeted(config: "RunConfig | None" = None) -> "RunConfig":
+    """A copy of `config` under which `spanloom.budget` can refuse calls. Pass it as `run_config`.
+
+    Agents that are used as tools inherit it, and an input filter of your own still runs.
+    """
+    from agents import RunConfig
+
+    config = config or RunConfig()
+    own_filter = config.call_model_input_filter
+    if getattr(own_filter, "__module__", None) == __name__:
+        return config
+
+    def check(data: "CallModelData[Any]") -> Any:
+        if refusal := admit_next_call():
+            raise refusal
+        return own_filter(data) if own_filter else data.model_data
+
+    return dataclasses.replace(config, call_model_input_filter=check)
