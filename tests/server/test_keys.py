@@ -43,7 +43,9 @@ def site(shared_uri):
         def ask(self, role, method, path, params=None, **options):
             key = self.keys[role]["key"] if role in self.keys else role
             headers = {"Authorization": f"Bearer {key}"} if key else {}
-            params = {"by": "session", "hours": 8784, "run": THEIR_ID} | (params or {})
+            params = {"by": "session", "hours": 8784, "run": THEIR_ID, "against": THEIR_ID} | (
+                params or {}
+            )
             url = path.replace("{run_id}", THEIR_ID)
             return client.request(method, url, params=params, headers=headers, **options)
 
@@ -57,7 +59,7 @@ def site(shared_uri):
 
 
 def test_every_route_asks_for_a_key_of_the_right_role(site):
-    assert len(ROUTES) == 14
+    assert len(ROUTES) == 15
     for method, path in ROUTES:
         for role in None, "sk-loom-guess", "write", "read":
             status = site.ask(role, method, path).status_code

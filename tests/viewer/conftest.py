@@ -1,9 +1,14 @@
+import contextlib
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 import spanloom
 from support.browser import chromium, off_the_loop, watched_page
+from support.server import serving_store
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -32,3 +37,17 @@ def show(page, provider):
         return runs
 
     return show
+
+
+@pytest.fixture
+def visit(browser):
+    with contextlib.ExitStack() as stack:
+
+        def visit(uri="spanloom.db", **options):
+            spanloom.flush()
+            url = stack.enter_context(serving_store(uri, **options))
+            page = stack.enter_context(watched_page(browser, lambda to: to.startswith(url)))
+            page.goto(url)
+            return page
+
+        yield visit

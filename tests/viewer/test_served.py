@@ -1,6 +1,5 @@
 """The viewer over a server."""
 
-import contextlib
 import subprocess
 from pathlib import Path
 
@@ -10,27 +9,10 @@ from playwright.sync_api import expect
 
 import spanloom
 from support import stories
-from support.browser import off_the_loop, watched_page
+from support.browser import off_the_loop
 from support.cli import cli_json
 from support.processes import command, environment
 from support.runs import record_call
-from support.server import serving_store
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def visit(browser):
-    with contextlib.ExitStack() as stack:
-
-        def visit(uri="spanloom.db", **options):
-            spanloom.flush()
-            url = stack.enter_context(serving_store(uri, **options))
-            page = stack.enter_context(watched_page(browser, lambda to: to.startswith(url)))
-            page.goto(url)
-            return page
-
-        yield visit
 
 
 def test_a_run_of_another_process_appears_ticks_and_ends(visit, shared_uri):

@@ -1,7 +1,8 @@
 """Traces of AI agents: one tree, the right status, the right dollars.
 
-import spanloom
-spanloom.autolog()
+Call `spanloom.autolog()` to begin.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn when this is imported before it starts.
 """
 
 import importlib

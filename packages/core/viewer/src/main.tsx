@@ -1,6 +1,7 @@
 import { render } from "preact";
-import { embeddedSource, embeddedStories } from "./data/source";
+import { embeddedDiff, embeddedSource, embeddedStories } from "./data/source";
 import type { Headline } from "./data/types";
+import { DiffPage } from "./diff/DiffPage";
 import { Link } from "./parts/Link";
 import { RunTable } from "./parts/RunTable";
 import { TopBar } from "./parts/TopBar";
@@ -33,4 +34,5 @@ function File({ stories }: { stories: Headline[] }) {
 }
 
 const app = document.getElementById("app") as HTMLElement;
-render(embeddedStories ? <File stories={embeddedStories} /> : <Site />, app);
+if (embeddedDiff) render(<DiffPage diff={embeddedDiff} />, app);
+else render(embeddedStories ? <File stories={embeddedStories} /> : <Site />, app);

@@ -6,6 +6,7 @@ from typing import Any
 
 import spanloom
 from spanloom import Error, Event, Span, SpanEnd, SpanStart
+from spanloom.cli import print_note
 from spanloom.recorder import Recording
 from spanloom.reports import money
 from spanloom_replay import _upstreams
@@ -37,23 +38,19 @@ class ProxyTap:
         self._recording, self._proxy = recording, Proxy(self._decide)
         self._joiner = Joiner(self._proxy.exchanges)
         offline = self._player is not None and not self._player.goes_live
-        self._proxy.upstreams = _upstreams.redirect(env, self._proxy.url, offline, recording.say)
+        self._proxy.upstreams = _upstreams.redirect(env, self._proxy.url, offline, print_note)
         if self._max_cost is not None:
             threading.Thread(target=lambda: spanloom.PRICES_AS_OF, daemon=True).start()
 
     def _decide(self, exchange: Exchange, upstream: str) -> Exchange | dict[str, Any]:
         if self._player and (recorded := self._replayed(self._player, exchange)):
             return recorded
-        changes: dict[str, Any] = {}
+        needs_usage = upstream == _upstreams.OPENAI or self._max_cost is not None
+        changes = _upstreams.usage_request(exchange, needs_usage)
         if exchange.api and self._max_cost is not None:
             self._check_cost(self._max_cost)
         if self._model and self._player and exchange.api == self._player.live_api:
             changes["model"] = self._model
-        # Frameworks ask OpenAI itself for a stream's usage, but no longer do at our address.
-        if exchange.api == "chat" and (upstream == _upstreams.OPENAI or self._max_cost is not None):
-            body = exchange.body
-            if body.get("stream") and not body.get("stream_options"):
-                changes["stream_options"] = {"include_usage": True}
         return changes
 
     def _replayed(self, player: Player, exchange: Exchange) -> Exchange | None:
@@ -112,11 +109,9 @@ class ProxyTap:
             span.parent_id, exchange.span_id = recording.root_id, span.id
             events.append(SpanEnd(run_id=ids[0], project=ids[1], span=span))
         if unpriced := sum(cost is None for cost in self._costs.values()):
-            recording.say(f"--max-cost could not count {unpriced} of the calls: no price or usage")
+            print_note(f"--max-cost could not count {unpriced} of the calls: no price or usage")
         if content:
             events += [masked(exchange).to_mark(*ids) for exchange in self._proxy.exchanges]
         elif self._proxy.exchanges:
-            recording.say(
-                "the app withholds content, so none was kept; this run cannot be replayed"
-            )
+            print_note("the app withholds content, so none was kept; this run cannot be replayed")
         return events

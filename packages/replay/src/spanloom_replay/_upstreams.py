@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from spanloom_replay._exchange import Exchange
 
 OPENAI = "https://api.openai.com/v1"
 
@@ -24,6 +26,13 @@ def _providers() -> list[_Provider]:
             "ANTHROPIC_API_KEY",
         ),
     ]
+
+
+def usage_request(exchange: Exchange, is_wanted: bool) -> dict[str, Any]:
+    """Frameworks ask OpenAI itself for a stream's usage, but no longer do at our address."""
+    body = exchange.body if is_wanted and exchange.api == "chat" else {}
+    lacks_it = body.get("stream") and not body.get("stream_options")
+    return {"stream_options": {"include_usage": True}} if lacks_it else {}
 
 
 def redirect(

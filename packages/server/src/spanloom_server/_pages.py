@@ -71,6 +71,12 @@ def story(scope: Reader, run_id: str) -> Response:
     return answer(viewer.story_view(scope.story(run_id), now=datetime.now(UTC)))
 
 
+@router.get("/api/ui/stories/{run_id}/diff")
+def diff(scope: Reader, run_id: str, against: str) -> Response:
+    runs = sorted([scope.run(against), scope.run(run_id)], key=lambda run: run.started_at)
+    return answer(viewer.diff_view(*runs))
+
+
 @router.get("/api/ui/stories/{run_id}/html")
 def download(scope: Reader, run_id: str) -> HTMLResponse:
     html = render_html(scope.story(run_id))

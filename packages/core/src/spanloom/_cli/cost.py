@@ -10,7 +10,6 @@ from msgspec import structs
 from rich.text import Text
 
 from spanloom._cli import options
-from spanloom._cli.terminal import harmless, print_json, print_line, print_table
 from spanloom._library import finding, repricing
 from spanloom._prices import project_file
 from spanloom._reports.costs import CostRow, Grouping, add_totals, cost_rows
@@ -18,6 +17,7 @@ from spanloom._reports.figures import counted, duration, money, price_note
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.span import Usage
+from spanloom._terminal import harmless, print_json, print_line, print_table
 
 _BAR_WIDTH = 10
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

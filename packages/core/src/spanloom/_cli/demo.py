@@ -6,7 +6,6 @@ import typer
 
 from spanloom._cli import options
 from spanloom._cli.show import print_run
-from spanloom._cli.terminal import print_json, print_line
 from spanloom._library.finding import get_run
 from spanloom._pipeline.lifecycle import flush
 from spanloom._plugins import adapters
@@ -14,6 +13,7 @@ from spanloom._prices.overrides import ModelPrice, register_price
 from spanloom._recording import settings
 from spanloom._recording.autolog import autolog
 from spanloom._schema.errors import SettingError, StoreError
+from spanloom._terminal import print_json, print_line
 
 PROJECT = "spanloom-demo"
 MODEL = "scripted-demo"

@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from spanloom._cli import options
-from spanloom._cli.terminal import local_time, print_json, print_line, print_table
 from spanloom._library import finding
 from spanloom._plugins import adapters, registry, uris
 from spanloom._plugins.specs import Adapter
@@ -19,6 +18,7 @@ from spanloom._recording import settings
 from spanloom._safety.guard import logger
 from spanloom._schema.errors import SpanloomError
 from spanloom._schema.sinks import RunQuery
+from spanloom._terminal import local_time, print_json, print_line, print_table
 
 # For each framework's distribution, the adapter that it needs.
 _ADAPTERS = {

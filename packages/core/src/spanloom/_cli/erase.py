@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._cli.terminal import local_time, print_json, print_line, print_table
 from spanloom._library import erasing, finding
 from spanloom._reports.figures import counted
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import RunSummary
+from spanloom._terminal import local_time, print_json, print_line, print_table
 
 _LISTED = 20
 

@@ -8,8 +8,10 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import (
+    check,
     cost,
     demo,
+    diff,
     doctor,
     erase,
     events,
@@ -20,9 +22,9 @@ from spanloom._cli import (
     transfer,
     view,
 )
-from spanloom._cli.terminal import one_line
 from spanloom._plugins.registry import collect
 from spanloom._schema.errors import SpanloomError
+from spanloom._terminal import one_line
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,6 +52,8 @@ def build() -> typer.Typer:
         show.show,
         view.view,
         events.events,
+        diff.diff,
+        check.check,
         cost.cost,
         prices.prices,
         prices.reprice,

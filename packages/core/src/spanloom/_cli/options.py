@@ -1,6 +1,7 @@
 """The arguments that commands share."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -13,12 +14,12 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store
 
-_RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
+RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
 _TIME_HELP = "An age such as 30m, 12h or 7d, or a date or time such as 2026-01-31."
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=_RUN_HELP)]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 OptionalRun = Annotated[
-    str | None, typer.Argument(metavar="[RUN]", help=f"{_RUN_HELP} By default, all that match.")
+    str | None, typer.Argument(metavar="[RUN]", help=f"{RUN_HELP} By default, all that match.")
 ]
 UriOption = Annotated[
     str | None, typer.Option("--uri", help="The store. By default, the tracking URI.")
@@ -48,6 +49,13 @@ def moment(text: str | None, flag: str) -> datetime | None:
         raise SettingError(
             f"{flag} {text}: give an age such as 7d, or a date such as 2026-01-31"
         ) from None
+
+
+def dollars(amount: float | None, flag: str) -> float | None:
+    """No comparison with "nan" ever fails."""
+    if amount is not None and not math.isfinite(amount):
+        raise SettingError(f"{flag} {amount}: give a number of dollars, such as 0.05")
+    return amount
 
 
 def query(

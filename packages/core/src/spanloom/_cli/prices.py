@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._cli.terminal import print_json, print_line, print_table
 from spanloom._library import repricing
 from spanloom._prices import project_file
 from spanloom._reports.figures import counted, money, price_note
+from spanloom._terminal import print_json, print_line, print_table
 
 
 def prices(

@@ -33,5 +33,5 @@ def record(
         )
     settings.set_tracking_uri(uri)
     settings.set_project(project)
-    tap = taps[0](max_cost) if taps else None
+    tap = taps[0](options.dollars(max_cost, "--max-cost")) if taps else None
     exit_like(Recording(command, tap=tap, agent_spans=agent_spans).run())

@@ -7,16 +7,6 @@ import typer
 from rich.text import Text
 
 from spanloom._cli import options
-from spanloom._cli.terminal import (
-    console,
-    harmless,
-    local_time,
-    one_line,
-    print_json,
-    print_line,
-    print_table,
-    status_text,
-)
 from spanloom._library.finding import get_run
 from spanloom._reports.costs import inclusive_totals
 from spanloom._reports.figures import counted, duration, money, price_note, tokens
@@ -30,6 +20,16 @@ from spanloom._runs.tree import Tree
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Finding, Run
 from spanloom._schema.span import Span
+from spanloom._terminal import (
+    console,
+    harmless,
+    local_time,
+    one_line,
+    print_json,
+    print_line,
+    print_table,
+    status_text,
+)
 
 _KIND_STYLES = {"agent": "magenta", "handoff": "magenta", "model": "blue", "tool": "cyan"}
 _TRACEBACK_LINES = 12

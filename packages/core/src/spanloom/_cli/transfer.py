@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._cli.terminal import print_json, print_line
 from spanloom._library import finding
 from spanloom._library.transfer import copy_runs
 from spanloom._plugins import uris
 from spanloom._reports.figures import counted
 from spanloom._schema.sinks import RunQuery
+from spanloom._terminal import print_json, print_line
 
 
 def export(

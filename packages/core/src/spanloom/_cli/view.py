@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._cli.terminal import print_json, print_line
 from spanloom._library import finding
 from spanloom._reports.figures import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
+from spanloom._terminal import print_json, print_line, print_note
 from spanloom._viewer.page import render_html
 
 _HOLDS = {
@@ -40,13 +40,18 @@ def view(
     if not runs:
         raise RunNotFoundError(f"there are no runs in {run}")
     page = render_html(runs, content=content).encode()
-    _write(output, page)
+    write_page(output, page)
     _report(output, len(page), runs, content, as_json)
-    if open_page and not webbrowser.open(output.resolve().as_uri()):
-        typer.echo("spanloom: found no browser to open it in", err=True)
+    if open_page:
+        open_in_browser(output)
 
 
-def _write(output: Path, page: bytes) -> None:
+def open_in_browser(page: Path) -> None:
+    if not webbrowser.open(page.resolve().as_uri()):
+        print_note("found no browser to open it in")
+
+
+def write_page(output: Path, page: bytes) -> None:
     try:
         # A slip of -o must not destroy the store or the export that was just read.
         if output.suffix.lower() not in (".html", ".htm") and output.is_file():

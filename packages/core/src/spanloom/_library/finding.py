@@ -9,7 +9,7 @@ from spanloom._library.inspecting import with_findings
 from spanloom._pipeline.channels import channel_for
 from spanloom._pipeline.lifecycle import wait_until_stored
 from spanloom._plugins import uris
-from spanloom._recording import settings
+from spanloom._recording import settings, watchers
 from spanloom._reports.stories import stories
 from spanloom._runs.assemble import assemble
 from spanloom._schema.errors import RunNotFoundError, SettingError
@@ -23,6 +23,8 @@ _WAIT_SECONDS = 30.0
 
 
 def _default_source() -> Store | str:
+    if watchers.active and settings.only_watchers_record():
+        return watchers.active[-1].store
     sinks = settings.current.sinks
     if sinks is None or settings.chosen_tracking_uri():
         return settings.get_tracking_uri()

@@ -12,6 +12,8 @@ from spanloom._schema.errors import SettingError
 enabled: dict[str, dict[str, Any]] = {}
 """The options of each enabled adapter."""
 attached: dict[str, Adapter] = {}
+asked_for: set[str] = set()
+"""Those that the app enabled, unlike those that only a test is watching through."""
 _waiting: set[str] = set()
 
 
@@ -66,6 +68,7 @@ def _attach(adapter: Adapter) -> None:
 def disable(adapter: Adapter) -> None:
     enabled.pop(adapter.name, None)
     attached.pop(adapter.name, None)
+    asked_for.discard(adapter.name)
     # It may have been attached by hand, so it is detached in any case.
     if adapter.module in sys.modules and adapter.name not in failures:
         with guard(f"detaching {adapter.name}"):

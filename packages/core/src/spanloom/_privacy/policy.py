@@ -13,6 +13,10 @@ class Policy(Struct, frozen=True):
     mask_credentials: bool = True
     anonymizers: tuple[Anonymizer, ...] = ()
 
+    @property
+    def withholds(self) -> bool:
+        return bool(self.anonymizers) or not self.capture_content
+
     def adding(self, anonymizer: Anonymizer | None) -> "Policy":
         """A run's own anonymizer goes first. It never switches off the process-wide one."""
         if anonymizer is None or anonymizer in self.anonymizers:

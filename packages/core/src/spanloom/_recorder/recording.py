@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +26,7 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.events import HEARTBEAT, Event, Mark, SpanEnd
 from spanloom._schema.span import Error, Span
 from spanloom._stores.relay import Relay
+from spanloom._terminal import print_note
 
 _POLL_SECONDS = 0.05
 _FLUSH_SECONDS = 45.0
@@ -75,9 +75,6 @@ class Recording:
     def is_private(self) -> bool:
         """Whether the app has, so far, withheld any content from its traces."""
         return Path(self._folder, PRIVATE).exists()
-
-    def say(self, line: str) -> None:
-        print(f"spanloom: {line}", file=sys.stderr)
 
     def run(self) -> int:
         with tempfile.TemporaryDirectory(prefix="spanloom-", ignore_cleanup_errors=True) as folder:
@@ -148,10 +145,10 @@ class Recording:
         self._root.end(status=outcome, error=error, details=self.attrs | {"exit_status": status})
         is_stored = lifecycle.flush(_FLUSH_SECONDS)
         if not self._saw_spans:
-            self.say(f"nothing was recorded: {self._why_nothing()}")
+            print_note(f"nothing was recorded: {self._why_nothing()}")
         total = totals(self._calls.values())
         cost = money(total.cost_usd, total.cost_complete)
-        self.say(f"run {self.run_id} {outcome}, cost {cost}{'' if is_stored else '; NOT STORED'}")
+        print_note(f"run {self.run_id} {outcome}, cost {cost}{'' if is_stored else '; NOT STORED'}")
 
     def _why_nothing(self) -> str:
         notes = Path(self._folder)

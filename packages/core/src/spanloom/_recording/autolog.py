@@ -24,6 +24,7 @@ def autolog(
             registry.disable(adapter)
         else:
             registry.enable(adapter, options)
+            registry.asked_for.add(adapter.name)
     if not disable:
         # This fixes where "./spanloom.db" is.
         settings.default_channels()

@@ -11,7 +11,7 @@ from spanloom._pipeline import lifecycle
 from spanloom._pipeline.pressure import BARE_EVENT_BYTES
 from spanloom._pipeline.records import LiveRun, MarkRecord, Scope, SpanRecord
 from spanloom._prices import overrides
-from spanloom._recording import budgets, recorder_link, settings, sources
+from spanloom._recording import budgets, recorder_link, settings, sources, watchers
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import status_of
 from spanloom._recording.trace_state import TraceState
@@ -75,7 +75,7 @@ class OpenSpan:
         self._runs: tuple[LiveRun, ...] = ()
         self._applied: tuple[RunOptions, ...] = ()
         self._default_decided = self._describes_run = False
-        self._meter: budgets.Meter | None = budgets.meter_under(parent and parent._meter)
+        self._meter: budgets.Meter | None = budgets.meter_under(parent._meter if parent else None)
         if parent is None or muted:
             self._state = TraceState(muted or settings.is_disabled())
             self._scope = Scope(settings.current.policy)
@@ -154,8 +154,9 @@ class OpenSpan:
         wanted = options._channels
         if not self._default_decided and options._wants_default_sinks():
             self._default_decided = True
-            if sources.chance() < settings.current.sample_rate:
-                wanted += settings.default_channels()
+            wanted += settings.draw_channels()
+        if self._scope.policy.withholds:
+            watchers.note_privacy()
         served = {channel for run in self._runs for channel in run.channels}
         if not (channels := tuple(each for each in dict.fromkeys(wanted) if each not in served)):
             return ()
@@ -225,7 +226,7 @@ class OpenSpan:
 
         A refusal ends the span.
         """
-        if refusal := self._meter and self._meter.admit():
+        if refusal := self._meter.admit() if self._meter else None:
             self._meter = None
             self.end(error=refusal, usage=Usage(), billing=Billing(free="refused"))
         return refusal

@@ -83,7 +83,7 @@ def admit_next_call() -> BudgetExceeded | None:
     meter = parent._meter if parent else budgets.meter_under(None)
     if meter and parent is None:
         warn_once("a run under a budget is not traced, so its tokens and dollars are not counted")
-    return meter and meter.admit()
+    return meter.admit() if meter else None
 
 
 def _cancel_unfinished() -> None:

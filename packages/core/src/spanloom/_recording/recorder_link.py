@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from spanloom._pipeline.channel import Channel
 from spanloom._pipeline.channels import channel_for
+from spanloom._recording import watchers
 
 VARIABLE = "SPANLOOM_RECORDER"
 PRIVATE = "private"
@@ -39,9 +40,14 @@ def relay() -> Channel | None:
     return channel_for(Relay(link.folder))
 
 
-@functools.cache
 def keep_private() -> None:
-    """Under `spanloom record`, say that the app withholds content, so that no traffic is kept."""
+    """Say that the app withholds content, so that a recording keeps no model traffic."""
+    watchers.note_privacy()
+    _tell_recorder()
+
+
+@functools.cache
+def _tell_recorder() -> None:
     if link is not None:
         with contextlib.suppress(OSError):
             Path(link.folder, PRIVATE).touch()

@@ -11,7 +11,7 @@ from spanloom._pipeline.channel import Channel
 from spanloom._pipeline.channels import channel_for
 from spanloom._plugins import uris
 from spanloom._privacy.policy import Anonymizer, Policy
-from spanloom._recording import recorder_link
+from spanloom._recording import recorder_link, sources, watchers
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import SettingError
 from spanloom._schema.sinks import TraceSink
@@ -108,6 +108,19 @@ def default_channels() -> tuple[Channel, ...]:
         return current.sink_channels
 
 
+def only_watchers_record() -> bool:
+    is_chosen = current.sinks is not None or chosen_tracking_uri()
+    return any(each.is_exclusive or not is_chosen for each in watchers.active)
+
+
+def draw_channels() -> tuple[Channel, ...]:
+    """Where a run that starts now goes, with the luck of sampling."""
+    watching = tuple(each.channel for each in watchers.active)
+    if watching and only_watchers_record():
+        return watching
+    return (default_channels() if sources.chance() < current.sample_rate else ()) + watching
+
+
 def check_sinks(sinks: Iterable[Target]) -> list[TraceSink | str]:
     """The sinks, with each path or URI in its lasting form."""
     if isinstance(sinks, str) or not isinstance(sinks, Iterable):
@@ -164,6 +177,6 @@ def configure(
         if not isinstance(sample_rate, int | float) or not 0 <= sample_rate <= 1:
             raise SettingError(f"sample_rate must be a number from 0 to 1, not {sample_rate!r}")
         new.sample_rate = sample_rate
-    if new.policy.anonymizers or not new.policy.capture_content or new.sample_rate < 1:
+    if new.policy.withholds or new.sample_rate < 1:
         recorder_link.keep_private()
     current = new

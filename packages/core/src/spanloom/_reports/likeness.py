@@ -18,7 +18,7 @@ class Likeness:
     def of(self, value: Any) -> int:
         if known := self._seen.get(id(value)):
             return known[0]
-        key: Hashable
+        key: Any
         if isinstance(value, dict):
             ignored = "id" if value.get("type") in _CALL_PARTS else None
             key = frozenset((k, self.of(item)) for k, item in value.items() if k != ignored)

@@ -13,6 +13,7 @@ from spanloom._reports.stories import stories
 from spanloom._reports.withholding import without_content
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run, RunSummary
+from spanloom._viewer.diff_view import diff_view
 from spanloom._viewer.story_view import story_view
 
 _PAGE = """\
@@ -58,6 +59,10 @@ def render_html(run: Run | HasRun | Sequence[Run | HasRun], *, content: bool = T
     data += [_block(f"story-{place}", view) for place, view in enumerate(views)]
     title = views[0].headline.name if len(views) == 1 else f"{len(runs):,} runs"
     return _page(f"{title} · Spanloom", "\n".join(data), connect="'none'")
+
+
+def diff_page(old: Run, new: Run) -> str:
+    return _page("Diff · Spanloom", _block("diff", diff_view(old, new)), connect="'none'")
 
 
 def served_page() -> str:

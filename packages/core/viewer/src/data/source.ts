@@ -1,6 +1,6 @@
 // Where stories come from: the page itself, or a server. The views know only this interface.
 import { parse } from "./json";
-import type { Headline, StoryView } from "./types";
+import type { DiffView, Headline, StoryView } from "./types";
 
 export interface Source {
   /** The story that holds this run. */
@@ -16,6 +16,8 @@ function block(id: string): unknown {
 
 /** Undefined on a served page. */
 export const embeddedStories = block("stories") as Headline[] | undefined;
+
+export const embeddedDiff = block("diff") as DiffView | undefined;
 
 export const embeddedSource: Source = {
   async story(runId) {

@@ -142,9 +142,37 @@ export interface PromptSize {
   owner: string | null;
 }
 
+export interface Finding {
+  kind: string;
+  message: string;
+  span_ids: string[];
+  advice: string;
+}
+
+export interface DiffRow {
+  depth: number;
+  kind: string;
+  name: string;
+  change: "same" | "changed" | "added" | "removed";
+  note: string;
+  time: string;
+  tokens: string;
+  cost: string;
+  edits: { field: string; pieces: { change: "same" | "added" | "removed"; text: string }[] }[];
+}
+
+export interface DiffView {
+  old: Headline;
+  new: Headline;
+  summary: [string, string][];
+  first: number | null;
+  rows: DiffRow[];
+}
+
 export interface StoryView {
   headline: Headline;
   chapters: Chapter[];
+  findings: Finding[];
   calls: number;
   error_count: number;
   length_ms: number;

@@ -47,6 +47,11 @@ export function RunsPage({ route }: { route: Route }) {
           ))}
         </select>
         {session && <Link to={{ session: undefined }}>Session {session} ✕</Link>}
+        {route.against && (
+          <Link to={{ against: undefined }}>
+            Choose the run to compare {route.against.slice(0, 8)} with ✕
+          </Link>
+        )}
       </search>
       <div class="sheet">
         {!page.value ? (

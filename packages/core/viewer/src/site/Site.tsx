@@ -7,6 +7,7 @@ import { go, type Route, useRoute } from "../route";
 import { StoryPage } from "../story/StoryPage";
 import { ask, SIGNED_OUT, type SiteFacts, servedSource, storyPath } from "./api";
 import { RunsPage } from "./RunsPage";
+import { ServedDiff } from "./ServedDiff";
 import { SessionsPage } from "./SessionsPage";
 import { SignIn } from "./SignIn";
 import { TrendsPage } from "./TrendsPage";
@@ -43,6 +44,7 @@ function Pages() {
         Runs
       </Link>
     );
+    if (route.against) return <ServedDiff oldId={route.against} newId={route.run} back={back} />;
     return (
       <StoryPage
         key={route.run}
@@ -108,6 +110,9 @@ function Actions(props: { runIds: string[]; mayDelete: boolean; route: Route }) 
   return (
     <span class="actions">
       {failure && <Pending of={{ failure }} />}
+      <Link to={{ ...listState(route), against: route.run }} from={{}}>
+        Compare
+      </Link>
       <a href={`api/${storyPath(runIds[0] ?? "")}/html`} download>
         Download
       </a>

@@ -13,6 +13,7 @@ import { GraphView } from "../views/GraphView";
 import { LanesView } from "../views/LanesView";
 import { TreeView } from "../views/TreeView";
 import { ShownContext } from "./context";
+import { Findings } from "./Findings";
 import { Heading } from "./Heading";
 import { Search } from "./Search";
 import { Summary } from "./Summary";
@@ -80,6 +81,7 @@ export function StoryPage({ source, runId, route, back, actions }: Props) {
       <main class="story">
         <div class="stage">
           <Summary />
+          <Findings />
           <div class="tabs">
             <nav aria-label="Views">
               {VIEWS.map((view) => (

@@ -1,0 +1,26 @@
+"""All that the viewer draws for a diff. `viewer/src/data/types.ts` mirrors this type."""
+
+from msgspec import Struct
+
+from spanloom._reports.diff.comparing import compare
+from spanloom._reports.diff.wording import Row, row_of, summary_lines
+from spanloom._schema.run import Run
+from spanloom._viewer.story_view import Headline, headline
+
+
+class DiffView(Struct, frozen=True):
+    old: Headline
+    new: Headline
+    summary: list[tuple[str, str]]
+    first: int | None
+    """The row at which the runs part."""
+    rows: list[Row]
+
+
+def diff_view(old: Run, new: Run) -> DiffView:
+    diff = compare(old, new)
+    first = diff.summary.first_difference
+    rows = list(map(row_of, diff.steps))
+    return DiffView(
+        headline([old]), headline([new]), summary_lines(diff), first.step if first else None, rows
+    )

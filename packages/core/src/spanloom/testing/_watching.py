@@ -1,0 +1,109 @@
+"""The runs that a piece of code makes, for plain asserts."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import overload
+
+from spanloom._library.finding import load, opened
+from spanloom._pipeline.channels import channel_for
+from spanloom._plugins import adapters
+from spanloom._recording import settings, watchers
+from spanloom._runs.totals import totals
+from spanloom._runs.tree import Tree, owners
+from spanloom._schema.run import Finding, Run
+from spanloom._schema.sinks import RunQuery
+from spanloom._schema.span import Span, Usage
+from spanloom._stores.memory import MemorySink
+
+
+class Runs(Sequence[Run]):
+    """The runs so far, oldest first. Each property covers them all, in start order."""
+
+    def __init__(self, watcher: watchers.Watcher) -> None:
+        self._watcher = watcher
+
+    def _read(self) -> list[Run]:
+        with opened(self._watcher.store) as store:
+            return list(load(store, reversed(store.search(RunQuery()))))
+
+    @overload
+    def __getitem__(self, place: int) -> Run: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Run]: ...
+    def __getitem__(self, place: int | slice) -> Run | list[Run]:
+        return self._read()[place]
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self._read())
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def __repr__(self) -> str:
+        return f"<runs: {', '.join(run.name for run in self) or 'none'}>"
+
+    def _spans(self, kind: str) -> list[Span]:
+        return [span for run in self for span in run.spans if span.kind == kind]
+
+    @property
+    def cost_usd(self) -> float:
+        """Raises AssertionError if a call is unpriced, since no limit could be trusted then."""
+        __tracebackhide__ = True
+        for call in (calls := self._spans("model")):
+            if call.cost_usd is None or call.cost_note:
+                raise AssertionError(f"the cost is not known: {call.cost_note or 'a call is open'}")
+        return totals(calls).cost_usd or 0.0
+
+    @property
+    def usage(self) -> Usage | None:
+        return totals(self._spans("model")).usage
+
+    @property
+    def tools_called(self) -> list[str]:
+        return [span.name for span in self._spans("tool")]
+
+    @property
+    def handoffs(self) -> list[tuple[str | None, str]]:
+        """Who handed work to whom."""
+        return [(s.attrs.get("from"), s.attrs.get("to", s.name)) for s in self._spans("handoff")]
+
+    @property
+    def nodes_visited(self) -> list[str]:
+        """Paths, such as `writer/write`. Each attempt counts."""
+        visited = []
+        for run in self:
+            paths = owners(Tree(run.spans), "node")
+            visited += [str(paths[span.id]) for span in run.spans if span.kind == "node"]
+        return visited
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for run in self for finding in run.findings]
+
+    @property
+    def withholds_content(self) -> bool:
+        """Whether the app has used an anonymizer, or has kept content from its traces."""
+        return self._watcher.saw_privacy
+
+
+@contextlib.contextmanager
+def watch(*, exclusive: bool = False) -> Iterator[Runs]:
+    """Record every installed framework in memory, with the app's own prices and anonymizer.
+
+    A store or sinks that the app has chosen get the runs too, unless `exclusive`. The default
+    `./spanloom.db` does not.
+    """
+    store = MemorySink(max_runs=None)
+    watcher = watchers.Watcher(store, channel_for(store), exclusive)
+    added = [each for each in adapters.choose(None) if each.name not in adapters.enabled]
+    for adapter in () if settings.is_disabled() else added:
+        adapters.enable(adapter, {})
+    watchers.active.append(watcher)
+    try:
+        yield Runs(watcher)
+    finally:
+        watchers.active.remove(watcher)
+        for adapter in added:
+            # The app may have called `autolog()` meanwhile, and expects it to last.
+            if adapter.name not in adapters.asked_for:
+                adapters.disable(adapter)

@@ -1,0 +1,49 @@
+// One step of the merged tree, and below it the words that changed there.
+import type { DiffRow, DiffView } from "../data/types";
+import { KindIcon } from "../parts/badges";
+
+const SIGNS = { same: "", changed: "~", added: "+", removed: "−" };
+const TAGS = { same: "span", added: "ins", removed: "del" } as const;
+
+export function StepRows({ diff, place }: { diff: DiffView; place: number }) {
+  const row = diff.rows[place] as DiffRow;
+  const indent = { marginLeft: `${Math.min(row.depth, 20) * 18}px` };
+  const isOneSided = row.change === "added" || row.change === "removed";
+  return (
+    <>
+      <tr data-change={row.change}>
+        <td>
+          <div class="step" style={indent}>
+            <b aria-hidden="true">{SIGNS[row.change]}</b>
+            <KindIcon of={row.kind} />
+            {row.name}
+            <span class="hint">
+              {[isOneSided && row.change, row.note].filter(Boolean).join(", ")}
+            </span>
+            {place === diff.first && (
+              <span class="status" data-status="paused">
+                the runs part here
+              </span>
+            )}
+          </div>
+        </td>
+        <td class="figure">{row.time}</td>
+        <td class="figure">{row.tokens}</td>
+        <td class="figure">{row.cost}</td>
+      </tr>
+      {row.edits.map(({ field, pieces }, number) => (
+        <tr key={number}>
+          <td colSpan={4}>
+            <p class="edit" style={indent}>
+              <b class="hint">{field} </b>
+              {pieces.map(({ change, text }, at) => {
+                const Tag = TAGS[change];
+                return <Tag key={at}>{text}</Tag>;
+              })}
+            </p>
+          </td>
+        </tr>
+      ))}
+    </>
+  );
+}

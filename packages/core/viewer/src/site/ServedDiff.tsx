@@ -1,0 +1,21 @@
+import type { ComponentChildren } from "preact";
+import type { DiffView } from "../data/types";
+import { DiffPage } from "../diff/DiffPage";
+import { Pending, useLoaded } from "../parts/loading";
+import { TopBar } from "../parts/TopBar";
+import { ask, storyPath } from "./api";
+
+export function ServedDiff(props: { oldId: string; newId: string; back: ComponentChildren }) {
+  const { oldId, newId, back } = props;
+  const loaded = useLoaded(
+    () => ask<DiffView>(`${storyPath(newId)}/diff`, { against: oldId }),
+    [oldId, newId],
+  );
+  if (loaded.value) return <DiffPage diff={loaded.value} back={back} />;
+  return (
+    <>
+      <TopBar>{back}</TopBar>
+      <Pending of={loaded} />
+    </>
+  );
+}

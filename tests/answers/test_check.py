@@ -1,0 +1,99 @@
+import contextlib
+import json
+
+import pytest
+
+import spanloom
+from spanloom.adapter import open_span
+from support.apps.looping import ask, asks_for
+from support.cli import cli
+from support.runs import record_call
+
+
+def job(writes=2, model="gpt-5", name="job"):
+    """One planning call and some writing calls, each $0.00225 and 1,100 tokens."""
+    run = open_span("run", name)
+    for node in "plan", *["write"] * writes:
+        step = open_span("node", node, parent=run)
+        open_span("model", model, model=model, parent=step).end(usage=spanloom.Usage(1000, 100))
+        step.end(duration_ms=400)
+    run.end(duration_ms=1500)
+    return run.run_id
+
+
+def failures(*arguments):
+    result = cli("check", *arguments, "--json")
+    verdict = json.loads(result.out)
+    assert result.status == (0 if verdict["passed"] else 1)
+    return [failure for run in verdict["runs"] for failure in run["failures"]]
+
+
+@pytest.mark.parametrize(
+    ("flag", "enough", "too_little"),
+    [
+        ("max-cost", 0.00675, 0.0067),
+        ("max-tokens", 3300, 3299),
+        ("max-calls", 3, 2),
+        ("max-duration", "1.5", "1499ms"),
+    ],
+)
+def test_a_limit_holds_at_its_figure_and_names_the_nodes_beyond(flag, enough, too_little):
+    job()
+    assert failures("last", f"--{flag}", enough) == []
+    [failure] = failures("last", f"--{flag}", too_little)
+    assert failure["check"] == flag
+    assert [node.split()[0] for node in failure["nodes"]] == ["write", "plan"]
+
+
+def test_what_is_unknown_fails():
+    for arguments in [], ["last"], ["--project", "other"]:
+        result = cli("check", *arguments, "--max-cost", 1)
+        assert (result.status, "no run matches" in result.out) == (1, True)
+    job(model="home-made")
+    assert "3 calls is not known" in failures("--max-cost", 100)[0]["message"]
+    assert failures("--max-tokens", 3300) == []
+    with spanloom.start_run("open"):
+        assert "running" in failures("last", "--max-cost", 100)[0]["message"]
+
+
+def test_a_baseline_allows_its_share_and_blames_what_grew():
+    cli("export", job(writes=9), "-o", "baseline.jsonl")
+    job(writes=10)
+    assert failures("last", "--baseline", "baseline.jsonl", "--max-increase", "10%") == []
+    [failure] = failures("last", "--baseline", "baseline.jsonl", "--max-increase", "9%")
+    assert failure["nodes"] == ["write (+$0.00225)"]
+
+
+def test_errors_and_findings(provider, autolog):
+    with spanloom.start_run("job"), contextlib.suppress(OSError), spanloom.span("f", kind="node"):
+        raise OSError("no route")
+    [failure] = failures("last", "--no-errors", "--no-findings")
+    assert ("no route" in failure["message"], failure["nodes"]) == (True, ["f"])
+    asks_for(provider, "aaa")
+    ask("langgraph", provider)
+    [failure] = failures("last", "--no-errors", "--no-findings")
+    assert (failure["message"][:5], failure["nodes"]) == ("loop:", ["tools"])
+
+
+def test_a_comment_holds_names_as_code():
+    job(name="@everyone `x` <b>")
+    result = cli("check", "--max-cost", 0.001, "--format", "markdown")
+    assert result.status == 1
+    assert result.out.startswith("### Spanloom check failed: 1 of 1 run")
+    assert "``@everyone `x` <b>``" in result.out.replace("`` @", "``@").replace("> ``", ">``")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "nothing to check"),
+        (["--max-cost", "inf"], "number of dollars"),
+        (["--max-duration", "soon"], "give seconds"),
+        (["--baseline", "last"], "go together"),
+        (["--baseline", "last", "--max-increase", "10"], "percentage"),
+    ],
+)
+def test_wrong_usage_is_no_failed_check(arguments, said):
+    record_call()
+    result = cli("check", *arguments)
+    assert (result.status, said in result.err) == (2, True)

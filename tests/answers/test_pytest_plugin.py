@@ -1,0 +1,179 @@
+"""The plug-ins, in a pytest of their own."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support.apps.looping import asks_for
+from support.cli import cli_json
+from support.processes import environment
+from support.provider import Reply
+from support.runs import stored_bytes
+
+CALLS = """
+    import pytest, spanloom
+    from support.runs import record_call
+"""
+CLIENT = """
+    import os, openai, pytest, spanloom
+    def ask(text):
+        client = openai.OpenAI(max_retries=0)
+        messages = [{"role": "user", "content": text}]
+        reply = client.chat.completions.create(model="gpt-5", messages=messages)
+        return reply.choices[0].message.content
+"""
+
+
+def run_pytest(*sources, flags=(), status=0, **env):
+    if sources:
+        Path("test_app.py").write_text("".join(map(textwrap.dedent, sources)))
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "--strict-markers", "-pno:langsmith_plugin", *flags],
+        env=environment(**env),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def live(provider):
+    return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "opaque-openai-key"}
+
+
+def test_it_is_inert_unless_used():
+    source = """
+        import os, sys, threading
+        def test_nothing():
+            assert threading.active_count() == 1
+            assert "OPENAI_BASE_URL" not in os.environ
+            assert not {"spanloom.testing", "uvicorn", "rich"} & set(sys.modules)
+    """
+    assert "1 passed" in run_pytest(source, flags=["-Werror"])
+    assert not Path("spanloom.db").exists()
+
+
+def test_each_test_gets_its_own_runs_under_xdist():
+    source = """
+        @pytest.mark.parametrize("calls", range(1, 7))
+        def test_own(spanloom_runs, calls):
+            spanloom.configure(sample_rate=0)
+            for _ in range(calls):
+                record_call()
+            assert len(spanloom_runs) == calls
+            assert spanloom_runs.cost_usd == pytest.approx(calls * 0.00225)
+            assert spanloom.get_run("last").id == spanloom_runs[-1].id
+    """
+    assert "6 passed" in run_pytest(CALLS, source, flags=["-n2"])
+    assert not Path("spanloom.db").exists()
+
+
+def test_the_cost_marker_fails_on_excess_and_on_what_it_cannot_know():
+    source = """
+        @pytest.mark.spanloom_max_cost(0.00225)
+        def test_at_the_limit(): record_call()
+        @pytest.mark.spanloom_max_cost(usd=0.002)
+        def test_over():
+            with spanloom.span("planner", kind="node"): record_call()
+        @pytest.mark.spanloom_max_cost(1)
+        def test_unpriced(): record_call("home-made")
+        @pytest.mark.spanloom_max_cost(1)
+        def test_no_run(): pass
+        @pytest.mark.spanloom_max_cost("$1")
+        def test_typo(): pass
+    """
+    out = run_pytest(CALLS, source, status=1, SPANLOOM_TRACKING_URI="chosen.db")
+    assert "3 failed, 1 passed, 1 error" in out
+    for said in "over the limit of $0.002", "is not known", "made no run", "a number of dollars":
+        assert said in out
+    assert "node planner" in out.partition("Spanloom run 1 of 1")[2]
+    assert len(cli_json("runs", "--uri", "chosen.db")) == 3
+
+
+def test_the_fixture_knows_tools_handoffs_and_nodes(provider, spanloom_runs):
+    from support.apps import research, triage
+    from support.apps.modes import run_agent
+
+    run_agent("async", triage.triage_agent(provider), triage.QUESTION)
+    research.research_graph(provider).invoke(research.QUESTION, research.CONFIG)
+    assert [run.status for run in spanloom_runs] == ["ok", "paused"]
+    assert spanloom_runs.handoffs == [("Triage", "Billing")]
+    assert spanloom_runs.tools_called == ["find_invoice"]
+    assert spanloom_runs.nodes_visited[-4:] == ["fact_check", "writer", "writer/write", "approve"]
+    assert spanloom_runs.cost_usd == pytest.approx(provider.billed)
+
+
+def test_traffic_is_recorded_once_and_replayed_offline_with_its_cost(provider, live):
+    source = """
+        import pytest
+        from langchain.agents import create_agent
+        from support.apps.looping import lookup
+        @pytest.mark.spanloom_replay
+        @pytest.mark.spanloom_max_cost(0.005)
+        def test_agent(spanloom_runs):
+            state = create_agent("openai:gpt-5", [lookup]).invoke({"messages": "Tides?"})
+            assert state["messages"][-1].content == "Done."
+            assert spanloom_runs.tools_called == ["lookup"]
+            assert spanloom_runs.cost_usd == pytest.approx(0.0045)
+    """
+    asks_for(provider, ["tides"])
+    run_pytest(source, **live)
+    assert [path.name for path in Path("recordings/test_app").iterdir()] == ["test_agent.jsonl"]
+    assert b"opaque-openai-key" not in stored_bytes()
+    run_pytest(flags=["--spanloom-record=none"], SPANLOOM_TRACKING_URI="chosen.db")
+    assert len(provider.requests) == 2
+    assert not Path("chosen.db").exists()
+    assert cli_json("show", "recordings/test_app/test_agent.jsonl")["cost_usd"] == 0.0045
+
+
+def test_a_changed_request_fails_with_its_diff_until_it_is_recorded_again(provider, live):
+    source = """
+        @pytest.mark.spanloom_replay
+        @pytest.mark.parametrize("place", ["a/b", "A/B"])
+        def test_ask(place): assert ask(f"{os.environ['WORD']} {place}") == "Hi."
+    """
+    provider.replies(*[Reply("Hi.")] * 4)
+    assert "there is no" in run_pytest(CLIENT, source, flags=["--spanloom-record=none"], status=1)
+    run_pytest(flags=["-n2"], WORD="old", **live)
+    out = run_pytest(status=1, WORD="new")
+    assert '-   "content": "old a/b"' in out
+    assert "--spanloom-record=all" in out
+    run_pytest(flags=["--spanloom-record=all"], WORD="new", **live)
+    run_pytest(WORD="new")
+    assert len(provider.requests) == 4
+
+
+def test_nothing_is_saved_of_a_test_that_fails_is_private_or_passes_the_proxy_by(provider, live):
+    source = """
+        pytestmark = pytest.mark.spanloom_replay
+        def test_fails(): assert ask("Hello") == "Bye."
+        def test_silent(): pass
+        def test_private():
+            spanloom.configure(capture_content=False)
+            ask("Hello")
+    """
+    provider.replies(*[Reply("Hi.")] * 2)
+    out = run_pytest(CLIENT, source, status=1, **live)
+    assert "3 failed" in out
+    assert "no model call went through the proxy" in out
+    assert "withholds content" in out
+    assert not Path("recordings").exists()
+
+
+def test_a_client_made_on_import_is_served_by_the_early_proxy(provider, live):
+    source = """
+        import openai, pytest
+        client = openai.OpenAI()
+        @pytest.mark.spanloom_replay("hello.jsonl")
+        def test_ask():
+            assert client.responses.create(model="gpt-5", input="?").output_text == "Hi."
+    """
+    Path("pytest.ini").write_text("[pytest]\nspanloom_proxy = true\n")
+    provider.replies(Reply("Hi."))
+    run_pytest(source, flags=["-n1"], **live)
+    run_pytest(flags=["--spanloom-record=none"])
+    assert len(provider.requests) == 1

@@ -1,0 +1,47 @@
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from support import stories
+from support.apps.looping import ask, asks_for
+from support.browser import off_the_loop
+from support.cli import cli
+
+
+@stories.recorded
+def looping(provider, queries="aaa", instructions="Be <b>thorough</b>."):
+    asks_for(provider, queries)
+    ask("langgraph", provider, instructions=instructions)
+
+
+def two_runs(provider):
+    return off_the_loop(lambda: looping(provider, "a", "Be brief.") + looping(provider))
+
+
+def assert_shows_the_diff(page):
+    expect(page.locator("main")).to_contain_text("$0.0045 → $0.009")
+    expect(page.locator("del").first).to_have_text("brief")
+    expect(page.locator("ins").first).to_have_text("<b>thorough</b>")
+
+
+def test_a_finding_is_on_the_first_screen_and_leads_to_its_span(page, show):
+    show(looping)
+    finding = page.locator(".findings")
+    expect(finding).to_be_in_viewport()
+    expect(finding).to_contain_text("3 times with the same arguments")
+
+
+def test_a_diff_is_a_page_of_its_own(page, provider):
+    cli("diff", *(run.id for run in two_runs(provider)), "-o", Path("trace.html"))
+    page.goto(page.own_file)
+    assert_shows_the_diff(page)
+
+
+def test_two_served_runs_are_compared_at_an_address(visit, provider):
+    two_runs(provider)
+    page = visit()
+    page.get_by_role("link", name="helper").first.click()
+    page.get_by_role("link", name="Compare").click()
+    page.get_by_role("link", name="helper").last.click()
+    page.reload()
+    assert_shows_the_diff(page)
