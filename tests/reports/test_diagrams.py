@@ -91,7 +91,8 @@ def test_the_graph_of_agents(provider):
 def test_markdown_leads_with_the_cause(provider):
     stories.failure(provider)
     text = cli("show", "--format", "markdown").out
-    assert re.findall("^## (.*)", text, re.M) == ["Cause", "Question", "Steps", "Cost", "Notes"]
+    headings = re.findall("^## (.*)", text, re.M)
+    assert headings == ["Cause", "Findings", "Question", "Steps", "Cost", "Notes"]
     assert "Failed in node fact_check" in text
     assert "| `gpt-5-2025-08-07` | 4 | 7,500 in, 1,180 out | $0.01772 |" in text
 

@@ -95,7 +95,7 @@ def test_signing_in_and_out(visit):
         ).to_be_visible()
     assert page.evaluate("document.cookie") == ""
     page.get_by_role("link", name="hello").click()
-    expect(page.locator(".actions")).to_have_text("Download")
+    expect(page.locator(".actions > *")).to_have_text(["Compare", "Download"])
     page.go_back()
     page.get_by_role("button", name="Sign out").click()
     page.reload()

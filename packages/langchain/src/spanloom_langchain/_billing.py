@@ -12,6 +12,7 @@ from spanloom.adapter import was_refused
 
 NO_USAGE = "the reply reported no usage; for a stream, pass stream_usage=True to the model"
 _TIER_PREFIXES = ("", "priority_", "flex_")
+_NUMBERS = (int, float)
 _UNPRICED_TOOLS = ("code_interpreter_call", "image_generation_call")
 
 Fields = dict[str, Any]
@@ -37,8 +38,11 @@ def _fields(value: object) -> Fields:
 
 def _count(fields: Fields, key: str) -> int:
     """OpenAI's client renames the details in its service tiers."""
-    counts = (fields.get(prefix + key) for prefix in _TIER_PREFIXES)
-    return int(sum(count for count in counts if isinstance(count, int | float)))
+    total = 0
+    for prefix in _TIER_PREFIXES if fields else ():
+        if isinstance(count := fields.get(prefix + key), _NUMBERS):
+            total += int(count)
+    return total
 
 
 def _once(text: object) -> str | None:
@@ -128,6 +132,8 @@ def _tier(request: Request, reply: Fields, raw: Fields) -> str | None:
 def _hosted_tools(message: Any, reply: Fields, raw: Fields) -> tuple[dict[str, int], str | None]:
     content = getattr(message, "content", None)
     blocks = list(map(_fields, content)) if isinstance(content, list) else []
+    if not (blocks or "server_tool_use" in raw or "grounding_metadata" in reply):
+        return {}, None
     kinds = [block.get("type") for block in blocks]
     searches = _fields(raw.get("server_tool_use")).get("web_search_requests")
     if not isinstance(searches, int):

@@ -26,7 +26,7 @@ from spanloom_langchain import _control_flow, _roles
 from spanloom_langchain._billing import Request, bill_of, bill_of_failure
 from spanloom_langchain._control_flow import without_defaults
 from spanloom_langchain._messages import TOOL_SCHEMAS, parts_of, text_message, with_messages
-from spanloom_langchain._runs import ChainRun, current_span, runs
+from spanloom_langchain._runs import ChainRun, current_span
 
 _FIRST_TOKEN = "time_to_first_token_ms"
 _FRAMEWORK_METADATA = ("langgraph_", "ls_", "lc_", "checkpoint_", "thread_id", "versions")
@@ -80,7 +80,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
 
     def _begin(self, kind: str, serialized: Any, run_id: UUID, given: Any) -> ChainRun | None:
         """None if there is nothing more to do for this start."""
-        if (known := runs.get(run_id)) is not None and not known._ended:
+        if (known := ChainRun.find(run_id)) is not None and not known._ended:
             self._join(known)
             return None
         parent = ChainRun.find(given.get("parent_run_id"))
@@ -91,7 +91,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
             kind, str(name), parent, given.get("tags") or [], given.get("metadata") or {}
         )
         run._handlers = (self,)
-        runs[run_id] = run
+        run._keep_as(run_id)
         return run
 
     def _join(self, run: ChainRun) -> None:
@@ -134,7 +134,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
             run._agent = run.name
 
     def _close(self, run_id: UUID, **outcome: Any) -> None:
-        if (run := runs.get(run_id)) is None or run._ended:
+        if (run := ChainRun.find(run_id)) is None or run._ended:
             return
         run._ended = True
         if isinstance(error := outcome.get("error"), BaseException):
@@ -213,13 +213,13 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
 
     @guarded
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **given: Any) -> None:
-        run = runs.get(run_id)
+        run = ChainRun.find(run_id)
         if run and run._span and _FIRST_TOKEN not in run.end_attrs:
             run.end_attrs[_FIRST_TOKEN] = run._span.elapsed_ms
 
     @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **given: Any) -> None:
-        if (run := runs.get(run_id)) and run._request:
+        if (run := ChainRun.find(run_id)) and run._request:
             if reason := _finish_reason(response):
                 run.end_attrs["finish_reason"] = reason
             bill = guarded(bill_of)(run._request, response)
@@ -227,7 +227,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
 
     @guarded
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
-        if (run := runs.get(run_id)) and run._request:
+        if (run := ChainRun.find(run_id)) and run._request:
             streamed = _FIRST_TOKEN in run.end_attrs
             partial = _replies(given["response"]) if streamed and "response" in given else None
             bill = bill_of_failure(run._request, error, streamed)
@@ -275,7 +275,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
 
     @guarded
     def on_custom_event(self, name: str, data: Any, *, run_id: UUID, **given: Any) -> None:
-        if (run := runs.get(run_id)) and run._anchor and run._handlers[0] is self:
+        if (run := ChainRun.find(run_id)) and run._anchor and run._handlers[0] is self:
             run._anchor.mark(name, data if isinstance(data, dict) else {"data": data}, actor="app")
 
 

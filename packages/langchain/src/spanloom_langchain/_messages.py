@@ -88,14 +88,19 @@ def _convert(message: BaseMessage) -> dict[str, Any]:
 
 def _key(message: BaseMessage) -> Hashable | None:
     """All that `_convert` reads: a message may be changed between two calls."""
-    get = message.__dict__.get
-    content, calls, extra = get("content"), get("tool_calls"), get("additional_kwargs")
-    if type(content) is not str or calls or extra or get("invalid_tool_calls"):
-        content = fingerprint((content, calls, extra, get("invalid_tool_calls")))
-        if content is None:
-            return None
-    named = get("id"), get("name"), get("role"), get("tool_call_id"), get("status")
-    return type(message), content, named
+    fields = message.__dict__
+    content, extra = fields["content"], fields["additional_kwargs"]
+    named: tuple[Any, ...] = fields["type"], fields["name"], fields["id"]
+    if "tool_calls" in fields:
+        extra = extra, fields["tool_calls"], fields.get("invalid_tool_calls")
+    elif "tool_call_id" in fields:
+        named += fields["tool_call_id"], fields.get("status")
+    elif "role" in fields:
+        named += (fields["role"],)
+    if type(content) is not str:
+        content, extra = None, (content, extra)
+    rest = fingerprint(extra) if extra else b""
+    return None if rest is None else (content, rest, named)
 
 
 MessageFormat(_convert, _key).register(BaseMessage)

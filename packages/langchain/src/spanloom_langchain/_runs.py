@@ -1,5 +1,6 @@
 """What is known of LangChain's runs, shared by all handlers so that none is recorded twice."""
 
+import functools
 import weakref
 from typing import Any
 from uuid import UUID
@@ -46,15 +47,21 @@ class ChainRun:
     @staticmethod
     def find(run_id: UUID | None) -> "ChainRun | None":
         """The run with this id of LangChain's, if a handler has seen it."""
-        return runs.get(run_id) if run_id else None
+        found = _runs.get(run_id.int) if run_id else None
+        return found[0] if found else None
+
+    def _keep_as(self, run_id: UUID) -> None:
+        # LangChain holds a run's id for as long as the run can report anything, and no longer.
+        key = run_id.int
+        _runs[key] = self, weakref.ref(run_id, functools.partial(_runs.pop, key))
 
     def is_first_for(self, handler: object) -> bool:
         """Whether this run, and not one above it, is where an explicit handler was passed."""
         return self.parent is None or handler not in self.parent._handlers
 
 
-# LangChain holds a run's id for as long as the run can report anything, and no longer.
-runs: "weakref.WeakKeyDictionary[UUID, ChainRun]" = weakref.WeakKeyDictionary()
+# A WeakKeyDictionary would hash and compare each UUID in Python code.
+_runs: "dict[int, tuple[ChainRun, weakref.ref[UUID]]]" = {}
 
 
 def current_span() -> OpenSpan | None:

@@ -57,6 +57,11 @@ class Channel:
             return bool(self.unstored or self._flushes or self._losses)
 
     @property
+    def merges_events(self) -> bool:
+        """Whether the sink would drop a start that comes with its end."""
+        return getattr(type(self._sink), "merges_events", False) is True
+
+    @property
     def is_locked(self) -> bool:
         return isinstance(self.failure, StoreBusyError)
 

@@ -35,7 +35,7 @@ def prepare(record: Record) -> list[tuple[LiveRun, Event]]:
             span = _price(span, record)
         cls = SpanStart if record.overrides is None else SpanEnd
         events = [(run, _span_event(cls, span, run, record)) for run in record.runs]
-    for processor in _processors():
+    for processor in processors():
         events = [(run, kept) for run, event in events if (kept := _process(processor, event))]
     return events
 
@@ -138,7 +138,7 @@ def _mark(record: MarkRecord, run: LiveRun, cleaner: Cleaner) -> Mark:
 
 
 @functools.cache
-def _processors() -> list[Processor]:
+def processors() -> list[Processor]:
     return collect("spanloom_processors")
 
 

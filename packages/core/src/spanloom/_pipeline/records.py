@@ -35,6 +35,7 @@ class Scope(Struct, eq=False):
     policy: Policy
     cleaned_input: tuple[Policy, Any, Any] | None = None
     """The policy, the input and the result, so that an input is cleaned once."""
+    is_end_queued: bool = False
 
 
 class SpanRecord(Struct):

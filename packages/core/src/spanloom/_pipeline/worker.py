@@ -19,7 +19,7 @@ from spanloom._pipeline.channel import Channel
 from spanloom._pipeline.channels import used_channels
 from spanloom._pipeline.couriers import Couriers
 from spanloom._pipeline.flushing import Flush
-from spanloom._pipeline.prepare import prepare
+from spanloom._pipeline.prepare import prepare, processors
 from spanloom._pipeline.pressure import Keep
 from spanloom._pipeline.records import LiveRun, MarkRecord, ReadyRecord, Record, SpanRecord
 from spanloom._pipeline.threads import start_thread
@@ -44,6 +44,7 @@ class Worker:
         self._starts = itertools.count()
         self._queue: deque[Record | ReadyRecord | Flush] = deque()
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._flushes: deque[Flush] = deque()
         self._rung = False
         self.queued_bytes = 0
         self._losses: dict[LiveRun, pressure.LossLedger] = {}
@@ -73,6 +74,8 @@ class Worker:
             return
         self.queued_bytes += record.size
         self._queue.append(record)
+        if type(record) is SpanRecord and record.overrides is not None:
+            record.scope.is_end_queued = True
         if not self._rung:
             self._rung = True
             self._bell.put(False)
@@ -100,6 +103,7 @@ class Worker:
                 self._losses[run] = ledger
 
     def submit_flush(self, flush: Flush) -> None:
+        self._flushes.append(flush)
         self._queue.append(flush)
         self._bell.put(True)
 
@@ -118,13 +122,14 @@ class Worker:
         while self._queue:
             item = self._queue.popleft()
             if isinstance(item, Flush):
+                self._flushes.popleft()
                 self._send(outbox)
                 self._pass_on(item)
                 continue
             if isinstance(item, ReadyRecord):
                 for channel in (each for run in item.runs for each in run.channels):
                     outbox[channel].append((item.event, item.size))
-            else:
+            elif not self._is_outdated(item):
                 self._prepare(item, outbox)
             self.queued_bytes -= item.size
             if time.monotonic() > send_by:
@@ -135,6 +140,18 @@ class Worker:
             each.size for each in self._queue.copy() if not isinstance(each, Flush)
         )
         self._send(outbox)
+
+    def _is_outdated(self, record: Record) -> bool:
+        """A start whose end is queued, with no flush between them, need not be masked."""
+        if type(record) is not SpanRecord or record.overrides is not None:
+            return False
+        if not record.scope.is_end_queued or self._flushes or processors():
+            return False
+        channels = [channel for run in record.runs for channel in run.channels]
+        if is_outdated := all(channel.merges_events for channel in channels):
+            counts["events"] += 1
+            counts["delivered_events"] += len(channels)
+        return is_outdated
 
     def _prepare(self, record: Record, outbox: Outbox) -> None:
         try:

@@ -3,8 +3,7 @@
 import decimal
 from datetime import datetime
 
-import genai_prices
-
+from spanloom._prices import linear
 from spanloom._prices.overrides import Overrides
 from spanloom._prices.quote import Quote
 from spanloom._prices.rates import find_rates
@@ -30,17 +29,9 @@ def calculate(
         if billing.units.get(unit) and getattr(rates.prices, rate) is None:
             note = f"no rate is known for the {unit.replace('_', ' ')} of {model}"
     try:
-        counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            output_reasoning_tokens=usage.reasoning_tokens,
-            **billing.units,
-        )
         # The app may have lowered the precision that new threads start with.
         with decimal.localcontext(prec=28):
-            total = rates.prices.calc_price(counts)["total_price"]
+            total = linear.cost(rates.prices, usage, billing.units)
     except ValueError:
         return Quote(note="the reply's token counts contradict each other")
     return Quote(float(total), rates.source, note)

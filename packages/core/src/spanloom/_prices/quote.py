@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 
 from msgspec import Struct, structs
 
@@ -25,7 +26,7 @@ class Quote(Struct, frozen=True):
 def load() -> str:
     """Load the price data, where a fork cannot interrupt it. Returns the day it dates from."""
     with IMPORTS:
-        from spanloom._prices import calculation, catalog  # noqa: F401
+        from spanloom._prices import catalog
 
         return catalog.as_of()
 
@@ -43,10 +44,16 @@ def quote(span: Span, own: Overrides) -> Quote:
     if span.model is None:
         return Quote(note=billing.missing or "the call names no model")
 
-    load()
+    # genai-prices imports parts of itself as it calculates.
+    with IMPORTS:
+        return _calculator()(span.model, span.usage, billing, span.started_at, own)
+
+
+@functools.cache
+def _calculator() -> Callable[..., Quote]:
     from spanloom._prices.calculation import calculate
 
-    return calculate(span.model, span.usage, billing, span.started_at, own)
+    return calculate
 
 
 def priced(span: Span, found: Quote) -> Span:

@@ -83,11 +83,15 @@ def _is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(_WORD_BREAK.sub("_", name).lower()) is not None
 
 
+def may_name_secret(name: str) -> bool:
+    return name == "token" or (len(name) <= 100 and _is_secret_name(name))
+
+
 def is_secret_field(name: str, value: object) -> bool:
     """Whether a field's name says that its value, a string or a number, is a credential."""
     if name == "token":
         return isinstance(value, str) and _OPAQUE.fullmatch(value) is not None
-    return len(name) <= 100 and _is_secret_name(name) and value != ""
+    return may_name_secret(name) and value != ""
 
 
 def mask_credentials(text: str) -> str:

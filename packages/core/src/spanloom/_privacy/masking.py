@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from spanloom._privacy.credentials import is_secret_field, mask_credentials
+from spanloom._privacy.credentials import is_secret_field, mask_credentials, may_name_secret
 from spanloom._schema.markers import MASK
 from spanloom._schema.shared import Shared
 from spanloom._values import limits
 
 _MEMO_LONGEST = 20_000
 _MEMO_BYTES = 2_000_000
+_MOST_PLAIN_NAMES = 10_000
+_CONTAINERS = frozenset({dict, list, Shared})
 
 
 class Masker:
@@ -18,6 +20,7 @@ class Masker:
         self._credentials = credentials
         self._memo: dict[str, str] = {}
         self._memo_bytes = 0
+        self._plain_names: set[str] = set()
 
     def value(self, value: Any) -> Any:
         cls = type(value)
@@ -26,7 +29,13 @@ class Masker:
         if cls is dict:
             return self._fields(value)
         if cls is list:
-            return [self.value(item) for item in value]
+            # Most items are messages that are done already.
+            return [
+                done[1]
+                if type(item) is Shared and (done := item.cleaned) and done[0] is self
+                else self.value(item)
+                for item in value
+            ]
         if cls is Shared:
             if (cleaned := value.cleaned) is None or cleaned[0] is not self:
                 cleaned = value.cleaned = self, Shared(self._fields(value))
@@ -49,15 +58,31 @@ class Masker:
         return result
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if not self._plain_names.issuperset(fields):
+            return self._checked_fields(fields)
+        masked = dict(fields)
+        for key, item in fields.items():
+            if (cls := type(item)) is str:
+                masked[key] = self._memo.get(item) or self.text(item)
+            elif cls in _CONTAINERS:
+                masked[key] = self.value(item)
+        return masked
+
+    def _checked_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         masked: dict[str, Any] = {}
+        if len(self._plain_names) > _MOST_PLAIN_NAMES:
+            self._plain_names = set()
         for key, item in fields.items():
             name = self._memo.get(key) or self.text(key)
+            is_suspect = self._credentials and may_name_secret(key)
+            if name == key and len(key) < 100 and not is_suspect:
+                self._plain_names.add(key)
             if name in masked:
                 name = f"{name} #{len(masked)}"
             cls = type(item)
-            if self._credentials and (cls is str or cls is int) and is_secret_field(key, item):
+            if is_suspect and cls in (str, int) and is_secret_field(key, item):
                 masked[name] = MASK
-            elif self._credentials and cls is list and is_secret_field(key, item):
+            elif is_suspect and cls is list and is_secret_field(key, item):
                 masked[name] = [MASK if type(one) is str else self.value(one) for one in item]
             else:
                 masked[name] = self.value(item)

@@ -127,9 +127,11 @@ class OpenSpan:
         unfinished[self._order] = weakref.ref(self)
         if self._runs:
             copies = self._snapshot()
-            span.attrs = copies.take(attrs) or {}
+            if attrs:
+                span.attrs = copies.take(attrs)
             if self._scope.policy.capture_content:
-                span.input, self._details = copies.take(given), copies.take(details)
+                span.input = copies.take(given)
+                self._details = copies.take(details) if details else None
             self._input_size = copies.size
         if session_id is not None or tags is not None:
             self._describe_run(session_id, tags)

@@ -5,6 +5,7 @@ an earlier one, so a conversation takes linear room. `{"$": {...}}` escapes the 
 """
 
 import hashlib
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,12 +17,10 @@ from spanloom._schema.shared import Shared
 
 _POOLED_STRING = 200
 _MAX_KNOWN = 200_000
+_CONTAINERS = frozenset({dict, list, Shared})
+_digest_of = operator.attrgetter("digest")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-
-
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def with_values(event: Event, change: Callable[[Any], Any]) -> Event:
@@ -41,7 +40,7 @@ class Packer:
     def __init__(self) -> None:
         self.new: dict[str, bytes] = {}
         self._known: set[str] = set()
-        self._lists: dict[tuple[int, str], tuple[str, str]] = {}
+        self._lists: dict[tuple[int, str], tuple[int, str]] = {}
 
     def take_new(self) -> dict[str, bytes]:
         new, self.new = self.new, {}
@@ -60,16 +59,20 @@ class Packer:
         if cls is list:
             if len(value) > 1 and set(map(type, value)) == {Shared}:
                 return {"$": self._conversation(value)}
-            return [self.pack(item) for item in value]
+            return list(map(self.pack, value))
         return value
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        packed = {key: self.pack(item) for key, item in fields.items()}
+        packed = dict(fields)
+        for key, item in fields.items():
+            cls = type(item)
+            if cls in _CONTAINERS or (cls is str and len(item) >= _POOLED_STRING):
+                packed[key] = self.pack(item)
         return {"$": packed} if "$" in packed else packed
 
     def _add(self, packed: Any) -> str:
         body = _encode(packed)
-        if (digest := _hash(body)) not in self._known:
+        if (digest := hashlib.sha256(body).hexdigest()[:32]) not in self._known:
             self._known.add(digest)
             self.new[digest] = body
         return digest
@@ -80,21 +83,24 @@ class Packer:
         return message.digest
 
     def _conversation(self, messages: list[Shared]) -> str:
-        known = self._known
-        digests = [m.digest if m.digest in known else self._shared(m) for m in messages]
+        digests = tuple(map(_digest_of, messages))
+        if not self._known.issuperset(digests):
+            digests = tuple(
+                m.digest if m.digest in self._known else self._shared(m) for m in messages
+            )
         length, earlier = self._longest_stored_prefix(digests)
         if earlier and length == len(digests):
             return earlier
         rest = [{"$": digest} for digest in digests[length:]]
         stored = self._add({"$": earlier, "+": rest} if earlier else rest)
-        self._lists[len(digests), digests[-1]] = _hash("".join(digests).encode()), stored
+        self._lists[len(digests), digests[-1]] = hash(digests), stored
         return stored
 
-    def _longest_stored_prefix(self, digests: list[str]) -> tuple[int, str | None]:
+    def _longest_stored_prefix(self, digests: tuple[str, ...]) -> tuple[int, str | None]:
         tries = 3
         for length in range(len(digests), 1, -1):
             if found := self._lists.get((length, digests[length - 1])):
-                if found[0] == _hash("".join(digests[:length]).encode()):
+                if found[0] == hash(digests[:length]):
                     return length, found[1]
                 if not (tries := tries - 1):
                     break

@@ -1,6 +1,7 @@
 """How adapters turn their framework's messages into the common shape."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -50,24 +51,21 @@ class Formatted(msgspec.Struct):
     items: list[Any]
 
 
-class MessageCache:
+class MessageCache(defaultdict[MessageFormat, dict[Hashable, Shared]]):
     """The messages that one run has converted so far. It empties itself when it grows large."""
 
     MAX_BYTES = 32_000_000
 
     def __init__(self) -> None:
-        self.messages: dict[tuple[MessageFormat, Hashable], Shared] = {}
+        super().__init__(dict)
         self._bytes = 0
 
-    def add(self, key: tuple[MessageFormat, Hashable], message: Shared, size: int) -> None:
+    def add(self, message_format: MessageFormat, key: Hashable, message: Shared, size: int) -> None:
         if self._bytes > self.MAX_BYTES:
             self.clear()
-        self.messages[key] = message
+            self._bytes = 0
+        self[message_format][key] = message
         self._bytes += size
-
-    def clear(self) -> None:
-        self.messages.clear()
-        self._bytes = 0
 
 
 _registered: dict[type, MessageFormat] = {}

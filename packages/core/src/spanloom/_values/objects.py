@@ -4,10 +4,12 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
+import operator
 import os
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -20,37 +22,44 @@ def simplify(value: Any) -> object:
 
     Fields that their class hides from `repr` stay hidden: that is how secrets are declared.
     """
-    cls = type(value)
+    return _simplifier(type(value))(value)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=512)
+def _simplifier(cls: Any) -> Callable[[Any], object]:
     if issubclass(cls, enum.Enum):
-        return value.value
-    if issubclass(cls, str):
-        return str.__str__(value)
-    if issubclass(cls, int):
-        return int.__int__(value)
-    if issubclass(cls, float):
-        return float.__float__(value)
-    if (fields := getattr(cls, "__pydantic_fields__", None)) is not None and hasattr(
-        value, "__pydantic_extra__"
-    ):
-        shown = {k: v for k, v in vars(value).items() if k in fields and fields[k].repr}
-        return shown | (value.__pydantic_extra__ or {})
+        return operator.attrgetter("value")
+    for base, to_base in (str, str.__str__), (int, int.__int__), (float, float.__float__):
+        if issubclass(cls, base):
+            return to_base
+    if hasattr(cls, "__pydantic_fields__") and hasattr(cls, "__pydantic_extra__"):
+        return _model_fields
     if dataclasses.is_dataclass(cls):
-        return {f.name: _field(value, f.name) for f in dataclasses.fields(value) if f.repr}
+        names = [field.name for field in dataclasses.fields(cls) if field.repr]
+        return lambda value: {name: _field(value, name) for name in names}
     if issubclass(cls, msgspec.Struct):
-        return msgspec.structs.asdict(value)
+        return msgspec.structs.asdict
     if issubclass(cls, Mapping):
-        return dict(value)
+        return dict
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return value._asdict()
+        return operator.methodcaller("_asdict")
     if issubclass(cls, list | tuple | set | frozenset | deque):
-        return list(value)
+        return list
     if issubclass(cls, bytes | bytearray | memoryview):
-        return f"<binary, {memoryview(value).nbytes} bytes>"
+        return lambda value: f"<binary, {memoryview(value).nbytes} bytes>"
     if issubclass(cls, datetime.date | datetime.time):
-        return value.isoformat()
-    if issubclass(cls, uuid.UUID | decimal.Decimal | os.PathLike | datetime.timedelta):
-        return str(value)
-    return repr(value)
+        return operator.methodcaller("isoformat")
+    return (
+        str
+        if issubclass(cls, uuid.UUID | decimal.Decimal | os.PathLike | datetime.timedelta)
+        else repr
+    )
+
+
+def _model_fields(model: Any) -> dict[str, Any]:
+    fields = type(model).__pydantic_fields__
+    shown = {k: v for k, v in vars(model).items() if k in fields and fields[k].repr}
+    return shown | (model.__pydantic_extra__ or {})
 
 
 def _field(value: object, name: str) -> object:
@@ -61,6 +70,8 @@ def _field(value: object, name: str) -> object:
 
 
 def as_name(name: object) -> str:
+    if type(name) is str:
+        return name
     try:
         return str.__str__(name if isinstance(name, str) else str(name))
     except Exception:

@@ -52,7 +52,7 @@ class Snapshot:
             if cls is float:
                 return value if math.isfinite(value) else str(value)
             if cls in by_type:
-                return self._message(by_type[cls], value, depth)
+                return self._messages(by_type[cls], [value], depth)[0]
             if depth >= limits.MAX_DEPTH:
                 return limits.TOO_DEEP
             if (address := id(value)) in self._path:
@@ -72,9 +72,9 @@ class Snapshot:
     def _object(self, value: Any, depth: int) -> Any:
         if type(value) is Formatted:
             self.size += _BYTES_PER_REFERENCE * len(value.items)
-            return [self._message(value.format, item, depth + 1) for item in value.items]
+            return self._messages(value.format, value.items, depth + 1)
         if message_format := format_of(type(value)):
-            return self._message(message_format, value, depth)
+            return self._messages(message_format, [value], depth)[0]
         token = muted.set(True)
         try:
             simple = simplify(value)
@@ -95,10 +95,13 @@ class Snapshot:
             if type(key) is not str:
                 key = self._key(key, value, copy)
             self._text += len(key)
-            if type(item) is str and len(item) > _LONG:
+            if type(item) is not str:
+                copy[key] = None if item is None else self._copy(item, depth)
+            elif len(item) > _LONG:
                 copy[key] = self._long_text(item, key)
             else:
-                copy[key] = self._copy(item, depth)
+                self._text += len(item)
+                copy[key] = item
         return copy
 
     def _key(self, key: object, *taken: dict[Any, Any]) -> str:
@@ -113,15 +116,18 @@ class Snapshot:
 
     def _list(self, value: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
         copy: list[Any] = []
+        if value and type(value[0]) in by_type and self._items + len(value) < limits.MAX_ITEMS:
+            items = list(value)
+            match list(set(map(by_type.get, set(map(type, items))))):
+                case [MessageFormat() as only]:
+                    self._items += len(items)
+                    return self._messages(only, items, depth)
         for item in value:
             if self._items >= limits.MAX_ITEMS or self._text >= limits.MAX_VALUE_TEXT:
                 copy.append(limits.more_items(len(value) - len(copy), value[-1]))
                 break
             self._items += 1
-            if message_format := by_type.get(type(item)):
-                copy.append(self._message(message_format, item, depth))
-            else:
-                copy.append(self._copy(item, depth))
+            copy.append(self._copy(item, depth))
         return copy
 
     def _long_text(self, text: str, key: str | None = None) -> str:
@@ -134,11 +140,23 @@ class Snapshot:
         self.size += len(text) - counted
         return text
 
-    def _message(self, message_format: MessageFormat, value: object, depth: int) -> Any:
+    def _messages(self, message_format: MessageFormat, items: list[Any], depth: int) -> list[Any]:
+        """Each call repeats the conversation, so what is known is looked up in bulk."""
         try:
-            key = message_format, message_format.key(value)
-            if (known := self._cache.messages.get(key)) is not None:
-                return known
+            keys = list(map(message_format.key, items))
+            found = list(map(self._cache[message_format].get, keys))
+        except Exception:
+            if len(items) == 1:
+                return [limits.UNREPRESENTABLE]
+            return [self._messages(message_format, [item], depth)[0] for item in items]
+        if not all(found):
+            for place, known in enumerate(found):
+                if known is None:
+                    found[place] = self._convert(message_format, items[place], keys[place], depth)
+        return found
+
+    def _convert(self, message_format: MessageFormat, value: object, key: Any, depth: int) -> Any:
+        try:
             if depth >= limits.MAX_DEPTH:
                 return limits.TOO_DEEP
             # Each message has the limits to itself, so a long conversation is never cut.
@@ -149,8 +167,8 @@ class Snapshot:
             return limits.UNREPRESENTABLE
         size = own.size + own._text + own._items * _BYTES_PER_ITEM
         self.size += size
-        if key[1] is not None:
-            self._cache.add(key, message, size)
+        if key is not None:
+            self._cache.add(message_format, key, message, size)
         return message
 
 

@@ -30,6 +30,8 @@ def _body(events: Sequence[Event]) -> bytes:
 
 
 class HttpStore:
+    merges_events = True
+
     def __init__(
         self, url: str, api_key: str | None, timeout: float, client: httpx.Client | None
     ) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sqlite3
+import stat
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ class Database:
         self.path = path
         self.openings = 0
         self._db: sqlite3.Connection | None = None
-        self._inode = 0
+        self._inode, self._wait, self._has_written = 0, 0.0, False
         # SQLite forbids carrying an open connection across a fork.
         self._lock = ForkLock(before_fork=self.close)
 
@@ -33,32 +34,31 @@ class Database:
                 self._db = None
                 self._closer()
 
-    def _connect(self, wait: float) -> sqlite3.Connection:
+    def _connect(self, wait: float, inode: int) -> sqlite3.Connection:
         # Users delete the file to start afresh, also under a running app.
-        if self._db is not None and not (self.path.exists() and self._is_same_file()):
+        if inode != self._inode:
             self.close()
         if self._db is None:
             self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             self._closer = weakref.finalize(self, self._db.close)
             self._closer.atexit = False
-            self._inode = self.path.stat().st_ino
+            self._inode, self._wait, self._has_written = inode, 0.0, False
             self.openings += 1
-        self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+        if wait != self._wait:
+            self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+            self._wait = wait
         return self._db
-
-    def _is_same_file(self) -> bool:
-        return self.path.stat().st_ino == self._inode
 
     @contextlib.contextmanager
     def _session(self, wait: float) -> Iterator[sqlite3.Connection]:
         with self._lock, naming_the_file(self.path):
-            if self.path.is_dir():
+            if stat.S_ISDIR((facts := self.path.stat()).st_mode):
                 raise StoreError(f"{self.path} is a folder; name a file in it")
             # SQLite takes a file of one byte for an empty database, and would overwrite it.
-            if self.path.stat().st_size == 1:
+            if facts.st_size == 1:
                 raise StoreError(f"{self.path} is not a Spanloom store")
             try:
-                with self._connect(wait) as db:
+                with self._connect(wait, facts.st_ino) as db:
                     yield db
             except sqlite3.DatabaseError as error:
                 raise self._explain(error) from error
@@ -85,9 +85,11 @@ class Database:
                 self.close()
                 create_private(self.path)
         with self._session(_PATIENT_SECONDS if patient else _BUSY_SECONDS) as db:
-            if migrations.version_of(db, self.path) == 0:
-                db.execute("PRAGMA journal_mode = WAL")
-            db.execute("PRAGMA synchronous = NORMAL")
+            if not self._has_written:
+                if migrations.version_of(db, self.path) == 0:
+                    db.execute("PRAGMA journal_mode = WAL")
+                db.execute("PRAGMA synchronous = NORMAL")
+                self._has_written = True
             db.execute("BEGIN IMMEDIATE")
             migrations.migrate(db, self.path)
             yield db

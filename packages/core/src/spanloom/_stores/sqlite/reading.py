@@ -17,9 +17,10 @@ from spanloom._stores.sqlite import rows
 _decode_summary = msgspec.json.Decoder(RunSummary).decode
 
 # A summary needs the question, which is the input of the root or of its first child.
-_OUTLINE = (
-    f"{rows.SPAN_HEAD}, CASE WHEN parent_id IS NULL OR id IN"
-    " (SELECT id FROM spans WHERE run = ?1 ORDER BY started_at, id LIMIT 2) THEN input END, NULL"
+_OUTLINE = rows.SPAN_COLUMNS.replace(
+    "input, output,",
+    "CASE WHEN parent_id IS NULL OR id IN"
+    " (SELECT id FROM spans WHERE run = ?1 ORDER BY started_at, id LIMIT 2) THEN input END, NULL,",
 )
 _HOLDS_TEXT = """(
     holds(project) OR EXISTS (SELECT 1 FROM spans WHERE run = runs.key AND holds(

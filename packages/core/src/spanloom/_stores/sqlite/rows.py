@@ -18,12 +18,13 @@ _MICROSECOND = timedelta(microseconds=1)
 _NO_USAGE = (None,) * 5
 _encode = msgspec.json.Encoder().encode
 
-SPAN_HEAD = (
-    "id, ended, parent_id, kind, name, status, actor, started_at, duration_ms, model, cost_usd,"
-    " price_source, cost_note, input_tokens, output_tokens, cache_read_tokens,"
-    " cache_write_tokens, reasoning_tokens, billing, error, run_info, attrs"
+SPAN_COLUMNS = (
+    "id, ended, parent_id, kind, name, status, actor, started_at, duration_ms, attrs, input,"
+    " output, model, cost_usd, price_source, cost_note, input_tokens, output_tokens,"
+    " cache_read_tokens, cache_write_tokens, reasoning_tokens, billing, error, run_info"
 )
-SPAN_COLUMNS = f"{SPAN_HEAD}, input, output"
+PLAIN_WIDTH = 12
+"""Most spans have only the first columns, and a NULL is slow to bind."""
 MARK_COLUMNS = "id, span_id, name, actor, at, attrs"
 
 
@@ -49,10 +50,10 @@ def _value(text: str | None, unpacker: Unpacker) -> Any:
 
 def span_row(run: int, event: SpanStart | SpanEnd, packer: Packer) -> Row:
     span = event.span
-    return (
+    plain = (
         run,
         span.id,
-        type(event) is SpanEnd,
+        int(type(event) is SpanEnd),
         span.parent_id,
         span.kind,
         span.name,
@@ -60,24 +61,22 @@ def span_row(run: int, event: SpanStart | SpanEnd, packer: Packer) -> Row:
         span.actor,
         to_micros(span.started_at),
         span.duration_ms,
-        span.model,
-        span.cost_usd,
-        span.price_source,
-        span.cost_note,
-        *(msgspec.structs.astuple(span.usage) if span.usage else _NO_USAGE),
-        _json(span.billing),
-        _json(span.error),
-        _json(event.run),
-        _json(packer.pack(span.attrs or None)),
-        _json(packer.pack(span.input)),
-        _json(packer.pack(span.output)),
+        _encode(packer.pack(span.attrs)).decode(),
+        _encode(packer.pack(span.input)).decode(),
+        _encode(packer.pack(span.output)).decode(),
     )
+    price = span.model, span.cost_usd, span.price_source, span.cost_note
+    rest = span.billing, span.error, event.run
+    if (*price, span.usage, *rest).count(None) == 8:
+        return plain
+    usage = msgspec.structs.astuple(span.usage) if span.usage else _NO_USAGE
+    return *plain, *price, *usage, *map(_json, rest)
 
 
 def span_event(run_id: str, project: str, row: Row, unpacker: Unpacker) -> SpanStart | SpanEnd:
     span_id, ended, parent_id, kind, name, status, actor, started_at, duration_ms = row[:9]
-    model, cost_usd, price_source, cost_note, *tokens = row[9:18]
-    billing, error, info, attrs, given, result = row[18:]
+    attrs, given, result, model, cost_usd, price_source, cost_note, *tokens = row[9:21]
+    billing, error, info = row[21:]
     span = Span(
         id=span_id,
         parent_id=parent_id,

@@ -18,6 +18,8 @@ from spanloom._stores.sqlite.database import Database
 class SqliteSink:
     """Stores runs in the file `path`, which is created at the first write."""
 
+    merges_events = True
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self._database = Database(self.path)
