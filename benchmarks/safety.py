@@ -8,9 +8,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from _common import prose, report, scratch_folder
-
 import spanloom
+from benchmarks._common import prose, report, scratch_folder
 
 RESULTS: dict[str, Callable[[], object]] = {
     "text": lambda: prose(1_000_000) * 20,

@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx
 import psutil
-from _common import median_ms, prose, report, scratch_folder
 
+from benchmarks._common import median_ms, prose, report, scratch_folder
 from spanloom import Event, Span, SpanEnd, Usage
 from spanloom._schema.shared import Shared
 from spanloom.stores import encode_batch, open_store

@@ -4,10 +4,10 @@ import shutil
 from importlib import resources
 from pathlib import Path
 
-from _common import median_ms, prose, record_conversation, report, scratch_folder
 from playwright.sync_api import sync_playwright
 
 import spanloom
+from benchmarks._common import median_ms, prose, record_conversation, report, scratch_folder
 from spanloom.adapter import open_span
 
 

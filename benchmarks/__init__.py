@@ -1,0 +1,1 @@
+"""The figures of docs/performance.md. Each public module is run with `python -m`."""

@@ -1,0 +1,1 @@
+"""What a tracer adds to an agent's run, for Spanloom and its peers."""

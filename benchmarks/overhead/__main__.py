@@ -1,0 +1,80 @@
+"""Print the tables. Name some tracers, such as `Spanloom LangSmith`, or get all."""
+
+import contextlib
+import random
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.overhead.receiver import running_receiver
+from benchmarks.overhead.subject import Subject, Workload
+from benchmarks.overhead.tracers import BASELINES, LANGCHAIN_ONLY, TRACERS
+
+WORKLOADS = {
+    "LangGraph invoke": Workload("invoke"),
+    "LangGraph ainvoke": Workload("ainvoke"),
+    "Agents SDK": Workload("sdk"),
+    "100 turns": Workload("invoke", turns=100, runs_a_round=1, rounds=7),
+}
+
+
+class Figures(NamedTuple):
+    ratio: float
+    added_ms: float
+    kb: float
+
+
+def measure(workload: Workload, names: list[str], receiver: str) -> dict[str, Figures]:
+    """The subjects take turns in a shuffled order, so that the machine's noise hits them alike."""
+    with contextlib.ExitStack() as stack:
+        subjects = {}
+        for name in names:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            subjects[name] = stack.enter_context(Subject(workload, name, folder, receiver))
+            subjects[name].cpu_ms_a_run()
+        warm = {name: subject.bytes_kept() for name, subject in subjects.items()}
+        shuffled = random.Random(0).sample
+        rounds = [
+            {name: subjects[name].cpu_ms_a_run() for name in shuffled(names, len(names))}
+            for _ in range(workload.rounds)
+        ]
+        kept = {name: subject.bytes_kept() - warm[name] for name, subject in subjects.items()}
+    if silent := [name for name in names if name not in BASELINES and not kept[name]]:
+        sys.exit(f"nothing was recorded by {', '.join(silent)}")
+    return {
+        name: Figures(
+            statistics.median(each[name] / each["untraced"] for each in rounds),
+            statistics.median(each[name] - each["untraced"] for each in rounds),
+            kept[name] / workload.rounds / workload.runs_a_round / 1000,
+        )
+        for name in names
+    }
+
+
+def print_table(
+    title: str, cell: str, names: list[str], rows: dict[str, dict[str, Figures]]
+) -> None:
+    print(f"\n| {title} | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
+    for workload, row in rows.items():
+        cells = (cell.format(**row[name]._asdict()) if name in row else "" for name in names)
+        print(f"| {workload} | {' | '.join(cells)} |")
+
+
+def main(wanted: list[str]) -> None:
+    if unknown := set(wanted) - TRACERS.keys():
+        sys.exit(f"unknown tracer {min(unknown)}; choose from {', '.join(TRACERS)}")
+    names = [name for name in TRACERS if name in BASELINES or name in (wanted or TRACERS)]
+    rows = {}
+    with running_receiver() as receiver:
+        for title, workload in WORKLOADS.items():
+            able = [each for each in names if workload.way != "sdk" or each not in LANGCHAIN_ONLY]
+            rows[title] = measure(workload, able, receiver)
+    print_table("CPU, against untraced", "{ratio:.2f}x", names[1:], rows)
+    print_table("Added CPU a run, ms", "{added_ms:,.1f}", names[1:], rows)
+    print_table("Stored or sent a run, kB", "{kb:,.1f}", names[2:], rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
