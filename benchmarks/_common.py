@@ -4,10 +4,12 @@ import contextlib
 import functools
 import itertools
 import random
+import sqlite3
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import spanloom
 from spanloom.adapter import MessageFormat, open_span
@@ -24,7 +26,17 @@ def scratch_folder() -> Iterator[None]:
 
 
 def report(what: str, value: float, unit: str) -> None:
-    print(f"| {what} | {value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit} |")
+    print(
+        f"| {what} | {value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit} |",
+        flush=True,
+    )
+
+
+def database_bytes(path: Path) -> int:
+    """The file's size once its write-ahead log is folded in."""
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        query = "SELECT page_size * page_count FROM pragma_page_size, pragma_page_count"
+        return int(db.execute(query).fetchone()[0])
 
 
 def median_ms(action: Callable[[], object], times: int = 5) -> float:

@@ -1,9 +1,7 @@
 """One workload under one tracer, in a process of its own."""
 
-import contextlib
 import multiprocessing
 import os
-import sqlite3
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pytest_socket import socket_allow_hosts
 
+from benchmarks._common import database_bytes
 from benchmarks.overhead.receiver import received
 from benchmarks.overhead.tracers import TRACERS
 
@@ -19,15 +18,24 @@ class Workload(NamedTuple):
     way: str
     turns: int = 5
     runs_a_round: int = 20
-    rounds: int = 21
+    rounds: int = 15
 
 
+_STAY_OFFLINE = {
+    "no_proxy": "*",
+    "DO_NOT_TRACK": "true",
+    "LANGSMITH_TRACING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # Each of these would fetch a price list. MLflow imports LiteLLM wherever it is installed.
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
 _loaded: list[Any] = []
 
 
 def _load(workload: Workload, tracer: str, folder: Path, url: str) -> None:
     os.chdir(folder)
-    os.environ.update(NO_PROXY="*", no_proxy="*", DO_NOT_TRACK="true", LANGSMITH_TRACING="false")
+    os.environ.update(_STAY_OFFLINE)
     socket_allow_hosts(["127.0.0.1"], allow_unix_socket=True)
     if workload.way == "sdk":
         from benchmarks.overhead.sdk_agent import SdkAgent
@@ -59,9 +67,4 @@ class Subject(ProcessPoolExecutor):
         return self.submit(_cpu_ms, self._runs).result()
 
     def bytes_kept(self) -> int:
-        total = received[self._folder.name]
-        for path in self._folder.glob("*.db"):
-            with contextlib.closing(sqlite3.connect(path)) as db:
-                sizes = "SELECT page_size * page_count FROM pragma_page_size, pragma_page_count"
-                total += db.execute(sizes).fetchone()[0]
-        return total
+        return received[self._folder.name] + sum(map(database_bytes, self._folder.glob("*.db")))

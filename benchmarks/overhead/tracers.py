@@ -82,7 +82,6 @@ def lanetrace(callbacks: Callbacks, url: str) -> Flush:
 
 
 def mlflow(callbacks: Callbacks, url: str) -> Flush:
-    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
     peer = import_module("mlflow")
     peer.set_tracking_uri("sqlite:///peer.db")
     (peer.openai if callbacks is None else peer.langchain).autolog()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import spanloom
-from spanloom.stores import open_store
+from spanloom.stores import RunQuery, open_store
 from spanloom.testing._samples import sample_run
 from support.apps.deep import QUESTION, deep_agent
 from support.cli import cli, cli_json
@@ -73,7 +73,7 @@ def test_scrubbed_text_is_gone_from_the_bytes_while_the_app_has_the_store_open(
     mention_everywhere(SECRET)
     spanloom.log_event("unrelated")
     with open_store() as indexed:
-        assert len(indexed.search(spanloom.RunQuery(words="quist"))) == 2
+        assert len(indexed.search(RunQuery(words="quist"))) == 2
     before = everything()
     assert len(cli_json("scrub", "--match", "quist", "--dry-run")) == 2
     assert everything() == before

@@ -33,7 +33,7 @@ from spanloom._schema.errors import (
 )
 from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
 from spanloom._schema.run import Finding, Run, RunSummary
-from spanloom._schema.sinks import RunQuery, Store, TraceSink
+from spanloom._schema.sinks import Store, TraceSink
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._stores.memory import MemorySink
 
@@ -54,7 +54,6 @@ __all__ = [
     "PatternAnonymizer",
     "Run",
     "RunNotFoundError",
-    "RunQuery",
     "RunSummary",
     "SettingError",
     "Span",

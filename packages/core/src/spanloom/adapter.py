@@ -9,7 +9,7 @@ from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import register_outcome, status_of
 from spanloom._recording.parents import admit_next_call, current_span, open_span, register_resolver
 from spanloom._recording.recorder_link import keep_private
-from spanloom._recording.settings import is_disabled, is_on
+from spanloom._recording.settings import env_flag, is_disabled
 from spanloom._reports.phrases import PHRASES
 from spanloom._safety.guard import guarded, warn_once
 from spanloom._values.formats import MessageFormat, fingerprint
@@ -23,11 +23,11 @@ __all__ = [
     "RunOptions",
     "admit_next_call",
     "current_span",
+    "env_flag",
     "extensions",
     "fingerprint",
     "guarded",
     "is_disabled",
-    "is_on",
     "keep_private",
     "mask",
     "media_part",

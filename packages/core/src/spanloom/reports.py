@@ -1,6 +1,6 @@
 """Figures of a run, for programs and plug-ins: the same ones that the commands show."""
 
-from spanloom._reports.costs import CostRow, cost_rows, inclusive_totals
+from spanloom._reports.costs import CostRow, cost_rows
 from spanloom._reports.figures import duration, money, price_note
 from spanloom._reports.stories import busy_ms
 from spanloom._runs.totals import Totals, totals
@@ -13,7 +13,6 @@ __all__ = [
     "busy_ms",
     "cost_rows",
     "duration",
-    "inclusive_totals",
     "money",
     "owners",
     "price_note",

@@ -6,7 +6,7 @@ import agents
 from agents.tracing import get_trace_provider
 from agents.tracing.processors import default_processor
 
-from spanloom.adapter import is_on, warn_once
+from spanloom.adapter import env_flag, warn_once
 from spanloom_openai_agents._processor import Processor
 
 processor = Processor()
@@ -22,7 +22,7 @@ def _is_registered() -> bool:
 
 def attach(keep_exporter: bool | None) -> None:
     global _added
-    if not (is_on("SPANLOOM_KEEP_OPENAI_EXPORTER") if keep_exporter is None else keep_exporter):
+    if not (env_flag("SPANLOOM_KEEP_OPENAI_EXPORTER") if keep_exporter is None else keep_exporter):
         try:
             agents.remove_trace_processor(default_processor())
         except NotImplementedError:

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from spanloom import Event, RunQuery, RunSummary
-from spanloom.stores import Unpacker, confirm, with_values, words_in
+from spanloom import Event, RunSummary
+from spanloom.stores import RunQuery, Unpacker, match_run, with_values, words_in
 from spanloom_postgres._database import Db
 
 _PAGE = 500
@@ -55,7 +55,7 @@ def search(db: Db, query: RunQuery) -> list[RunSummary]:
         for run_id, _, body in page:
             known = body and _decode_summary(body)
             load = functools.partial(events, db, run_id)
-            if len(found) != query.limit and (run := confirm(query, known, load)):
+            if len(found) != query.limit and (run := match_run(query, known, load)):
                 found.append(run)
         if len(page) < size:
             break

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import msgspec
 
-from spanloom import Event, RunQuery, RunSummary
-from spanloom.stores import Aggregate, ApiKey
+from spanloom import Event, RunSummary
+from spanloom.stores import Aggregate, ApiKey, RunQuery
 from spanloom_postgres import _digests, _reading, _writing
 from spanloom_postgres._database import Database
 

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from spanloom import Event, JsonlSink, RunQuery, Span, SpanEnd
-from spanloom.stores import open_store
+from spanloom import Event, JsonlSink, Span, SpanEnd
+from spanloom.stores import RunQuery, open_store
 from spanloom_replay._calls import span_of
 from spanloom_replay._exchange import Exchange, exchanges_in, now
 from spanloom_replay._masking import masked

@@ -10,8 +10,8 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from msgspec import structs
 
-from spanloom import Event, Run, RunQuery, RunSummary, Store
-from spanloom.stores import Aggregate, ApiKey, load_runs, story_of
+from spanloom import Event, Run, RunSummary, Store
+from spanloom.stores import Aggregate, ApiKey, RunQuery, load_runs, story_of
 from spanloom_server import _keys
 
 COOKIE = "spanloom_key"

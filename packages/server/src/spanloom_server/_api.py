@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from spanloom import Run, RunQuery
-from spanloom.stores import Aggregate, RunPage, encode_batch
+from spanloom import Run
+from spanloom.stores import Aggregate, RunPage, RunQuery, encode_batch
 from spanloom_server._access import Admin, Reader, Scope, Writer
 from spanloom_server._answers import answer, described
 from spanloom_server._bodies import Body, events_in

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from spanloom import RunQuery, SettingError, cli
-from spanloom.stores import ApiKey, open_store
+from spanloom import SettingError, cli
+from spanloom.stores import ApiKey, RunQuery, open_store
 from spanloom_server import _keys
 
 keys = typer.Typer(help="Create, list and revoke the server's API keys.", rich_markup_mode=None)

@@ -42,13 +42,14 @@ class Settings(Struct):
 current = Settings()
 
 
-def is_on(variable: str) -> bool:
+def env_flag(variable: str) -> bool:
     """Whether an environment variable is set to something other than a no."""
     return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def is_disabled() -> bool:
-    return is_on("SPANLOOM_DISABLED")
+    """Whether the environment makes everything inert."""
+    return env_flag("SPANLOOM_DISABLED")
 
 
 def set_tracking_uri(uri: uris.Location | None) -> None:

@@ -16,7 +16,7 @@ from spanloom._schema.span import Error
 _SHAPE_KEYS = frozenset({"role", "type"})
 
 
-def confirm(
+def match_run(
     query: RunQuery, known: RunSummary | None, load: Callable[[bool], list[Event]]
 ) -> RunSummary | None:
     """A run's summary, if the run answers the query, `words` apart.

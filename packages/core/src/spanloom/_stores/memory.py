@@ -7,7 +7,7 @@ from typing import Any
 
 from spanloom._runs.assemble import assemble, info_of, time_of
 from spanloom._runs.digest import add_up, has_words
-from spanloom._runs.matching import confirm
+from spanloom._runs.matching import match_run
 from spanloom._safety.forking import ForkLock
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, SpanEnd, merge
@@ -64,7 +64,7 @@ class MemorySink:
             if len(found) == query.limit:
                 break
             if events[0].run_id.startswith(query.id_prefix or ""):
-                run = confirm(query, None, functools.partial(_given, events))
+                run = match_run(query, None, functools.partial(_given, events))
                 if run and (not query.words or has_words(assemble(events), query.words)):
                     run.resumes = _resumed(runs, position)
                     found.append(run)

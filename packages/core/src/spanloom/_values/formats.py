@@ -60,10 +60,13 @@ class MessageCache(defaultdict[MessageFormat, dict[Hashable, Shared]]):
         super().__init__(dict)
         self._bytes = 0
 
+    def clear(self) -> None:
+        super().clear()
+        self._bytes = 0
+
     def add(self, message_format: MessageFormat, key: Hashable, message: Shared, size: int) -> None:
         if self._bytes > self.MAX_BYTES:
             self.clear()
-            self._bytes = 0
         self[message_format][key] = message
         self._bytes += size
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from spanloom._runs.digest import words_in
-from spanloom._runs.matching import confirm
+from spanloom._runs.matching import match_run
 from spanloom._schema.events import Event
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery
@@ -61,7 +61,7 @@ def search(db: sqlite3.Connection, query: RunQuery) -> list[RunSummary]:
         if not stale:
             [body] = db.execute("SELECT body FROM summaries WHERE run = ?", (key,)).fetchone()
             known = _decode_summary(body)
-        if run := confirm(query, known, functools.partial(events, db, run_id)):
+        if run := match_run(query, known, functools.partial(events, db, run_id)):
             run.resumes = _resumed(db, key)
             found.append(run)
     return found

@@ -1,0 +1,52 @@
+"""What Spanloom adds to a program's start, and how soon a command answers."""
+
+import statistics
+import subprocess
+import sys
+
+import spanloom
+from benchmarks._common import median_ms, record_conversation, report, scratch_folder
+
+TIMES = 21
+AUTOLOG = """
+import threading, time, {framework}
+threads, began = threading.active_count(), time.perf_counter()
+import spanloom
+spanloom.autolog()
+print((time.perf_counter() - began) * 1000, threading.active_count() - threads)
+"""
+STARTS = """
+import os, statistics, subprocess, sys, time
+plain = {{name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
+def start(env):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", ""], env=env, check=True)
+    return (time.perf_counter() - began) * 1000
+print(statistics.median(start(None) - start(plain) for _ in range({times})))
+"""
+
+
+def python(*arguments: str) -> str:
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+    return done.stdout
+
+
+def main() -> None:
+    for framework in "agents", "langchain.agents":
+        program = AUTOLOG.format(framework=framework)
+        times, threads = zip(*(python("-c", program).split() for _ in range(TIMES)), strict=True)
+        what = f"`import spanloom` and `autolog()`, after `{framework}`"
+        report(what, statistics.median(map(float, times)), "ms")
+        report("Threads that they start", max(map(int, threads)), "")
+    record_conversation(5)
+    spanloom.flush()
+    show = median_ms(lambda: python("-m", "spanloom", "show", "last"), TIMES)
+    report("`spanloom show last`", show, "ms")
+    starts = STARTS.format(times=5 * TIMES)
+    added = python("-m", "spanloom", "record", "--", sys.executable, "-c", starts)
+    report("Added to Python's start under `spanloom record`", float(added), "ms")
+
+
+if __name__ == "__main__":
+    with scratch_folder():
+        main()

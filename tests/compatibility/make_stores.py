@@ -1,0 +1,80 @@
+"""Write a store of each kind into a new folder of `stores`. Run in tests/, when a format changes:
+
+    python -m compatibility.make_stores 2
+
+The older folders stay as they are, for good.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import spanloom
+from spanloom.stores import open_store
+from spanloom.testing._samples import sample_run
+from support import stories
+from support.cli import cli, cli_json
+from support.postgres import find_programs, running_postgres
+from support.provider import Provider, Reply
+
+STORES = Path(__file__).with_name("stores")
+PROGRAM = (
+    "import openai; print(openai.OpenAI().responses.create(model='gpt-5', input='Hi').output_text)"
+)
+ANSWER = "Recorded long ago."
+
+
+def record_runs(provider):
+    stories.handoff(provider)
+    stories.pause_and_resume(provider)
+    provider.replies(Reply(ANSWER))
+    env = os.environ | {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "none"}
+    record = [sys.executable, "-m", "spanloom", "record", "--project=recorded"]
+    subprocess.run([*record, "--", "python", "-c", PROGRAM], env=env, check=True)
+    spanloom.SqliteSink("spanloom.db").emit(sample_run(status="error"))
+    # Tracebacks and the recorded command name folders of the machine.
+    for folder in sys.prefix, sys.base_prefix, Path(__file__).parents[2], Path.cwd():
+        assert cli("scrub", "--match", folder).status == 0
+
+
+def fill(uri):
+    """With a key, and with the indexes built, as a server leaves a store."""
+    assert cli("export", "-o", uri).status == 0
+    secret = cli_json("keys", "create", "--project=shop", "--role=read", "--uri", uri)["key"]
+    with open_store(uri) as store:
+        store.aggregate("model")
+    return secret
+
+
+def dump(uri):
+    options = "--inserts", "--no-owner", "--no-privileges"
+    text = subprocess.check_output([find_programs() / "pg_dump", *options, uri], text=True)
+    return "".join(f"{line}\n" for line in text.splitlines() if line and line[0] not in "-\\")
+
+
+def make(folder):
+    with Provider() as provider:
+        record_runs(provider)
+    keys = {"sqlite": fill("runs.db")}
+    with contextlib.closing(sqlite3.connect("runs.db")) as db:
+        db.execute("VACUUM")
+    assert cli("export", "-o", "runs.jsonl").status == 0
+    with running_postgres() as postgres:
+        keys["postgresql"] = fill(uri := postgres.new_database())
+        Path("runs.sql").write_text(dump(uri))
+    runs = [cli_json("show", run["id"]) for run in cli_json("runs")]
+    Path("expected.json").write_text(json.dumps({"keys": keys, "runs": runs}) + "\n")
+    folder.mkdir(parents=True)
+    for name in "runs.db", "runs.jsonl", "runs.sql", "expected.json":
+        shutil.copyfile(name, folder / name)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        make(STORES / sys.argv[1])

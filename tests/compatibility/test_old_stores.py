@@ -1,0 +1,103 @@
+"""What an earlier version stored opens whole, and can still be used."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import httpx
+import psycopg
+import pytest
+
+import spanloom
+from compatibility.make_stores import ANSWER, PROGRAM, STORES
+from spanloom._stores.sqlite import migrations
+from spanloom.stores import RunQuery, open_store
+from spanloom_postgres import _migrations as postgres_migrations
+from support.cli import cli, cli_json
+from support.server import serving_store
+
+# These are worked out on reading, by rules that may improve.
+DERIVED = {"findings"}
+
+
+@pytest.fixture(params=sorted(STORES.iterdir()), ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.fixture
+def restore(folder, request):
+    def restore(kind):
+        if kind != "postgresql":
+            name = {"sqlite": "runs.db", "jsonl": "runs.jsonl"}[kind]
+            return str(shutil.copyfile(folder / name, name))
+        with psycopg.connect(uri := request.getfixturevalue("postgres").new_database()) as db:
+            db.execute((folder / "runs.sql").read_bytes())
+        return uri
+
+    return restore
+
+
+def assert_holds(now, then):
+    """Fields may have been added."""
+    if isinstance(then, dict):
+        for key in then.keys() - DERIVED:
+            assert_holds(now[key], then[key])
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == then
+
+
+def assert_whole(uri, expected):
+    listed = cli_json("runs", "--uri", uri)
+    assert_holds([cli_json("show", run["id"], "--uri", uri) for run in listed], expected["runs"])
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "jsonl", "postgresql"])
+def test_it_reads_whole_and_takes_new_runs(restore, expected, kind):
+    assert_whole(uri := restore(kind), expected)
+    with open_store(uri) as store:
+        assert [run.project for run in store.search(RunQuery(words="parcel"))] == ["shop"]
+        total = sum(part.known_usd for part in store.aggregate("model"))
+    assert total == pytest.approx(sum(run["cost_usd"] or 0 for run in expected["runs"]))
+
+    spanloom.set_tracking_uri(uri)
+    with spanloom.start_run("today", input="Where is my parcel?") as run:
+        pass
+    assert spanloom.get_run("last").id == run.id
+    assert cli("delete", run.id).status == 0
+    assert_whole(uri, expected)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_its_keys_still_open_their_project(restore, expected, kind):
+    headers = {"Authorization": f"Bearer {expected['keys'][kind]}"}
+    with serving_store(restore(kind), auth=True) as url:
+        runs = httpx.get(f"{url}/api/runs", headers=headers).json()["runs"]
+    assert [run["project"] for run in runs] == ["shop"]
+
+
+def test_the_server_takes_its_batches(folder, expected):
+    with serving_store() as url:
+        httpx.post(f"{url}/api/events", content=(folder / "runs.jsonl").read_bytes())
+        assert_whole(url, expected)
+
+
+def test_its_recording_replays(restore, expected):
+    [run] = [run for run in expected["runs"] if run["project"] == "recorded"]
+    replay = [sys.executable, "-m", "spanloom", "replay", run["id"], "--uri", restore("sqlite")]
+    printed = subprocess.check_output([*replay, "--", sys.executable, "-c", PROGRAM], text=True)
+    assert printed == f"{ANSWER}\n"
+
+
+def test_a_new_format_comes_with_its_stores():
+    formats = max(len(migrations.STEPS), len(postgres_migrations.STEPS))
+    assert len(list(STORES.iterdir())) >= formats
