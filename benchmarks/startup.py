@@ -9,12 +9,18 @@ from benchmarks._common import median_ms, record_conversation, report, scratch_f
 
 TIMES = 21
 AUTOLOG = """
-import threading, time, {framework}
+import threading, time
+{before}
 threads, began = threading.active_count(), time.perf_counter()
 import spanloom
 spanloom.autolog()
 print((time.perf_counter() - began) * 1000, threading.active_count() - threads)
 """
+BEFORE = {
+    "LangGraph": "import langchain.agents",
+    "the Agents SDK": "import agents",
+    "the SDK has set up its own tracing": "import agents; agents.tracing.get_trace_provider()",
+}
 STARTS = """
 import os, statistics, subprocess, sys, time
 plain = {{name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
@@ -32,10 +38,10 @@ def python(*arguments: str) -> str:
 
 
 def main() -> None:
-    for framework in "agents", "langchain.agents":
-        program = AUTOLOG.format(framework=framework)
+    for framework, before in BEFORE.items():
+        program = AUTOLOG.format(before=before)
         times, threads = zip(*(python("-c", program).split() for _ in range(TIMES)), strict=True)
-        what = f"`import spanloom` and `autolog()`, after `{framework}`"
+        what = f"`import spanloom` and `autolog()`, after {framework}"
         report(what, statistics.median(map(float, times)), "ms")
         report("Threads that they start", max(map(int, threads)), "")
     record_conversation(5)

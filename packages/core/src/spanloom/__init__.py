@@ -8,10 +8,8 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn when this is imported before it
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from spanloom._library.finding import get_run, search_runs
 from spanloom._pipeline.lifecycle import Stats, flush, stats
 from spanloom._prices.overrides import ModelPrice, register_alias, register_price
-from spanloom._privacy.patterns import PatternAnonymizer
 from spanloom._recording.autolog import autolog
 from spanloom._recording.blocks import Block, log_event, span, start_run, untraced
 from spanloom._recording.budgets import Budget, budget
@@ -35,7 +33,6 @@ from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
 from spanloom._schema.run import Finding, Run, RunSummary
 from spanloom._schema.sinks import Store, TraceSink
 from spanloom._schema.span import Billing, Error, Span, Usage
-from spanloom._stores.memory import MemorySink
 
 __all__ = [
     "PRICES_AS_OF",
@@ -92,13 +89,20 @@ __all__ = [
 _LAZY = {
     "HttpSink": "spanloom._recording.http_sink",
     "JsonlSink": "spanloom._stores.jsonl",
+    "MemorySink": "spanloom._stores.memory",
+    "PatternAnonymizer": "spanloom._privacy.patterns",
     "SqliteSink": "spanloom._stores.sqlite.sink",
+    "get_run": "spanloom._library.finding",
     "render_html": "spanloom._viewer.page",
+    "search_runs": "spanloom._library.finding",
 }
 
 if TYPE_CHECKING:
+    from spanloom._library.finding import get_run, search_runs
+    from spanloom._privacy.patterns import PatternAnonymizer
     from spanloom._recording.http_sink import HttpSink
     from spanloom._stores.jsonl import JsonlSink
+    from spanloom._stores.memory import MemorySink
     from spanloom._stores.sqlite.sink import SqliteSink
     from spanloom._viewer.page import render_html
 
@@ -112,3 +116,6 @@ else:
         if name in _LAZY:
             return getattr(importlib.import_module(_LAZY[name]), name)
         raise AttributeError(f"module 'spanloom' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]

@@ -19,10 +19,10 @@ from spanloom._pipeline.channel import Channel
 from spanloom._pipeline.channels import used_channels
 from spanloom._pipeline.couriers import Couriers
 from spanloom._pipeline.flushing import Flush
-from spanloom._pipeline.prepare import prepare, processors
 from spanloom._pipeline.pressure import Keep
 from spanloom._pipeline.records import LiveRun, MarkRecord, ReadyRecord, Record, SpanRecord
 from spanloom._pipeline.threads import start_thread
+from spanloom._safety.forking import IMPORTS
 from spanloom._safety.guard import counts, guard, report, warn_once
 from spanloom._schema.events import HEARTBEAT, HEARTBEAT_SECONDS, Event, Mark
 from spanloom._schema.span import Error, Span
@@ -117,6 +117,11 @@ class Worker:
                 self._drain()
 
     def _drain(self) -> None:
+        # Loaded here, so that the app's start does not pay for masking and pricing.
+        with IMPORTS:
+            from spanloom._pipeline import prepare
+
+        self._stage = prepare
         outbox: Outbox = defaultdict(list)
         send_by = time.monotonic() + _BATCH_SECONDS
         while self._queue:
@@ -145,7 +150,7 @@ class Worker:
         """A start whose end is queued, with no flush between them, need not be masked."""
         if type(record) is not SpanRecord or record.overrides is not None:
             return False
-        if not record.scope.is_end_queued or self._flushes or processors():
+        if not record.scope.is_end_queued or self._flushes or self._stage.processors():
             return False
         channels = [channel for run in record.runs for channel in run.channels]
         if is_outdated := all(channel.merges_events for channel in channels):
@@ -155,7 +160,7 @@ class Worker:
 
     def _prepare(self, record: Record, outbox: Outbox) -> None:
         try:
-            events = prepare(record)
+            events = self._stage.prepare(record)
         except BaseException as error:  # This is our own thread: even `sys.exit` ends here.
             report("preparing an event", error)
             self._note_loss(record, Keep.NOTHING)

@@ -9,8 +9,9 @@ from spanloom._schema.markers import MASK
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 
 
-def _shape(prefix: str, rest: str) -> tuple[str, re.Pattern[str]]:
-    return prefix, re.compile(_START + re.escape(prefix) + rest, re.ASCII)
+def _shape(prefix: str, rest: str) -> tuple[str, str]:
+    """Not compiled yet: most never are, and all together would slow the app's start."""
+    return prefix, _START + re.escape(prefix) + rest
 
 
 # A search for the prefix costs far less than the pattern, and nearly always rules it out.
@@ -45,7 +46,7 @@ _SHAPES = [
 ]
 
 # Most prefixes hold one of these characters, and plain prose holds few of them.
-_SHAPES_BY_GATE: dict[str, list[tuple[str, re.Pattern[str]]]] = {}
+_SHAPES_BY_GATE: dict[str, list[tuple[str, str]]] = {}
 for _prefix, _pattern in _SHAPES:
     _gate = next(character for character in "_-.JIK" if character in _prefix)
     _SHAPES_BY_GATE.setdefault(_gate, []).append((_prefix, _pattern))
@@ -99,7 +100,7 @@ def mask_credentials(text: str) -> str:
         if gate in text:
             for prefix, pattern in shapes:
                 if prefix in text:
-                    text = pattern.sub(MASK, text)
+                    text = re.sub(pattern, MASK, text, flags=re.ASCII)
     if "earer" in text:
         text = _BEARER.sub(rf"\1{MASK}", text)
     if ":" in text or "=" in text:

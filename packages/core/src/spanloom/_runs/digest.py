@@ -19,7 +19,7 @@ from spanloom._schema.span import Span
 
 # These scripts put no space between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[^\\W_{_UNSPACED}]+|[{_UNSPACED}]")
+_WORD = f"[^\\W_{_UNSPACED}]+|[{_UNSPACED}]"
 _LONGEST_WORD = 40
 _MOST_WORD_BYTES = 800_000
 
@@ -38,7 +38,7 @@ def digest(events: Iterable[Event]) -> Digest:
 
 def words_in(text: str) -> list[str]:
     """The distinct words, as full-text search compares them."""
-    return [word[:_LONGEST_WORD] for word in dict.fromkeys(_WORD.findall(text.casefold()))]
+    return [word[:_LONGEST_WORD] for word in dict.fromkeys(re.findall(_WORD, text.casefold()))]
 
 
 def run_words(run: Run) -> list[str]:

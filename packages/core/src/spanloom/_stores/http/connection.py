@@ -1,6 +1,7 @@
 """Requests to a server, with its answers put in the pipeline's terms."""
 
 import email.utils
+import encodings.idna  # noqa: F401 (`socket` would load it later, where a fork could interrupt.)
 import os
 import time
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import httpx
 
 from spanloom._privacy.credentials import mask_credentials
+from spanloom._safety.forking import IMPORTS
 from spanloom._schema.errors import (
     BatchTooLargeError,
     SettingError,
@@ -37,7 +39,8 @@ class Connection:
     def _client(self) -> httpx.Client:
         # A forked child must not share its parent's connections.
         if self._given is None and os.getpid() not in self._own:
-            self._own[os.getpid()] = httpx.Client(timeout=self._timeout)
+            with IMPORTS:  # httpx loads its transport only now.
+                self._own[os.getpid()] = httpx.Client(timeout=self._timeout)
         return self._given or self._own[os.getpid()]
 
     def close(self) -> None:
