@@ -36,6 +36,7 @@ _NOT_SETTINGS = ("tools", "_type", "model", "model_name", "stream")
 
 register_resolver(current_span)
 register_outcome(_control_flow.outcome)
+_guarded_bill_of = guarded(bill_of)
 _anonymizing: "weakref.WeakSet[SpanloomCallbackHandler]" = weakref.WeakSet()
 
 
@@ -222,7 +223,7 @@ class SpanloomCallbackHandler(BaseCallbackHandler):
         if (run := ChainRun.find(run_id)) and run._request:
             if reason := _finish_reason(response):
                 run.end_attrs["finish_reason"] = reason
-            bill = guarded(bill_of)(run._request, response)
+            bill = _guarded_bill_of(run._request, response)
             self._close(run_id, output=_replies(response), **(bill._asdict() if bill else {}))
 
     @guarded
