@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import tomllib
 from pathlib import Path
 
 import nox
@@ -16,6 +17,22 @@ ADAPTERS = {
     "langchain": ["langchain"],
     "langgraph": ["langchain", "langgraph-cost"],
 }
+PEERS = [
+    "langfuse",
+    "lanetrace",
+    "langsmith",
+    "mlflow",
+    "openinference-instrumentation-langchain",
+    "openinference-instrumentation-openai-agents",
+    "opentelemetry-instrumentation>=0.60b0",
+]
+PACKAGES = sorted(Path("packages").iterdir())
+EDITABLE = [f"--editable={package}" for package in PACKAGES]
+# Compiled files are part of a real install, and the scripts borrow the tests' mock provider.
+MEASURING = {
+    "PYTHONDONTWRITEBYTECODE": None,
+    "PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in (".", "tests")),
+}
 
 
 def sync(session: nox.Session, *groups: str) -> None:
@@ -27,6 +44,15 @@ def sync(session: nox.Session, *groups: str) -> None:
     )
 
 
+def install(session: nox.Session, *others: str) -> None:
+    """Our packages and these others, without the lock file."""
+    session.install("--quiet", "--no-sources", "--compile-bytecode", *EDITABLE, *others)
+
+
+def pytest(session: nox.Session) -> None:
+    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
+
+
 def missing(session: nox.Session, what: str) -> None:
     """CI never skips a check. Elsewhere, a missing program must not hide the other results."""
     (session.error if os.environ.get("CI") else session.skip)(f"this needs {what}")
@@ -35,7 +61,7 @@ def missing(session: nox.Session, what: str) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, types, and the direction of imports."""
-    sync(session, "lint", "dev")
+    sync(session, "lint", "dev", "test")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -55,7 +81,31 @@ def viewer(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     sync(session, "test")
-    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
+    pytest(session)
+
+
+@nox.session(default=False, python=["3.11", "3.12", "3.13", "3.14"])
+def pythons(session: nox.Session) -> None:
+    """The tests on each supported Python."""
+    sync(session, "test")
+    pytest(session)
+
+
+@nox.session(default=False, reuse_venv=False)
+def lowest(session: nox.Session) -> None:
+    """The tests with every dependency at the lower bound that we declare."""
+    projects = (tomllib.loads((each / "pyproject.toml").read_text()) for each in PACKAGES)
+    needs = {need for each in projects for need in each["project"]["dependencies"]}
+    pins = (need.replace(">=", "==") for need in needs if ">=" in need)
+    install(session, "--group=test", *pins)
+    pytest(session)
+
+
+@nox.session(default=False, reuse_venv=False)
+def newest(session: nox.Session) -> None:
+    """The tests with today's newest releases, whatever the lock file says."""
+    install(session, "--group=test", "--upgrade")
+    pytest(session)
 
 
 @nox.session(default=False)
@@ -63,9 +113,15 @@ def benchmarks(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. Name some, such as `-- viewer`, or get all."""
     sync(session, "test")
     scripts = session.posargs or sorted(p.stem for p in Path("benchmarks").glob("[a-z]*.py"))
-    settings = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPATH": str(Path("tests").absolute())}
     for name in scripts:
-        session.run("python", f"benchmarks/{name}.py", env=settings)
+        session.run("python", "-m", f"benchmarks.{name}", env=MEASURING)
+
+
+@nox.session(default=False)
+def overhead(session: nox.Session) -> None:
+    """Install the peers and compare. Name some, such as `-- Spanloom LangSmith`, or get all."""
+    install(session, "langchain", "pytest-socket", *PEERS)
+    session.run("python", "-m", "benchmarks.overhead", *session.posargs, env=MEASURING)
 
 
 @nox.session(default=False)
@@ -84,7 +140,7 @@ def wheels(session: nox.Session) -> None:
     check = Path("tests/installed/check_adapter.py").absolute()
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "wheels")
-        for package in sorted(Path("packages").iterdir()):
+        for package in PACKAGES:
             session.run("uv", "build", "-q", "--wheel", package, "-o", built / package.name)
         for adapter, packages in ADAPTERS.items():
             (home := Path(folder, adapter)).mkdir()

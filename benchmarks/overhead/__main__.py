@@ -5,12 +5,13 @@ import random
 import statistics
 import sys
 import tempfile
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.overhead.receiver import running_receiver
 from benchmarks.overhead.subject import Subject, Workload
-from benchmarks.overhead.tracers import BASELINES, LANGCHAIN_ONLY, TRACERS
+from benchmarks.overhead.tracers import BASELINES, LANGCHAIN_ONLY, MEASURED, TRACERS
 
 WORKLOADS = {
     "LangGraph invoke": Workload("invoke"),
@@ -66,10 +67,16 @@ def main(wanted: list[str]) -> None:
     if unknown := set(wanted) - TRACERS.keys():
         sys.exit(f"unknown tracer {min(unknown)}; choose from {', '.join(TRACERS)}")
     names = [name for name in TRACERS if name in BASELINES or name in (wanted or TRACERS)]
+    print(
+        ", ".join(
+            f"{each.name} {each.version}" for each in distributions() if each.name in MEASURED
+        )
+    )
     rows = {}
     with running_receiver() as receiver:
         for title, workload in WORKLOADS.items():
             able = [each for each in names if workload.way != "sdk" or each not in LANGCHAIN_ONLY]
+            print(f"measuring {title}", file=sys.stderr, flush=True)
             rows[title] = measure(workload, able, receiver)
     print_table("CPU, against untraced", "{ratio:.2f}x", names[1:], rows)
     print_table("Added CPU a run, ms", "{added_ms:,.1f}", names[1:], rows)

@@ -98,3 +98,9 @@ TRACERS = BASELINES | {
     "MLflow": mlflow,
 }
 LANGCHAIN_ONLY = {"LaneTrace"}
+MEASURED = [
+    *("langgraph", "langchain-core", "openai-agents", "langsmith", "langfuse", "lanetrace"),
+    *("mlflow", "openinference-instrumentation-langchain"),
+    "openinference-instrumentation-openai-agents",
+]
+"""The distributions whose versions belong beside the figures."""
