@@ -73,6 +73,27 @@ def test_the_spool_is_bounded_and_kept_apart_for_each_key(monkeypatch):
     assert len(requests) == 1
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda body: body[:-9],
+        lambda body: body[:10] + b"\xff" * 50,
+        lambda body: b"\0" * len(body),
+        lambda body: gzip.compress(b"not an event"),
+    ],
+)
+def test_a_damaged_spool_file_costs_only_itself(damage, warned):
+    client, requests = answering()
+    sink = spanloom.HttpSink("http://a.test", client=client)
+    sink.keep_for_later(sample_run(1))
+    [kept] = Path("state").rglob("*.gz")
+    kept.write_bytes(damage(kept.read_bytes()))
+    sink.keep_for_later(sample_run(2))
+    sink.emit(sample_run(3))
+    assert (len(requests), list(Path("state").rglob("*.gz"))) == (2, [])
+    assert ["damaged" in warning for warning in warned()] == [True]
+
+
 def test_retry_after_is_honoured_and_the_callers_client_stays_open():
     client, requests = answering(httpx.Response(429, headers={"Retry-After": "120"}))
     sink = spanloom.HttpSink("http://a.test", client=client)

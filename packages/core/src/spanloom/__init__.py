@@ -92,13 +92,13 @@ _LAZY = {
     "MemorySink": "spanloom._stores.memory",
     "PatternAnonymizer": "spanloom._privacy.patterns",
     "SqliteSink": "spanloom._stores.sqlite.sink",
-    "get_run": "spanloom._library.finding",
+    "get_run": "spanloom._library.lookup",
     "render_html": "spanloom._viewer.page",
-    "search_runs": "spanloom._library.finding",
+    "search_runs": "spanloom._library.lookup",
 }
 
 if TYPE_CHECKING:
-    from spanloom._library.finding import get_run, search_runs
+    from spanloom._library.lookup import get_run, search_runs
     from spanloom._privacy.patterns import PatternAnonymizer
     from spanloom._recording.http_sink import HttpSink
     from spanloom._stores.jsonl import JsonlSink

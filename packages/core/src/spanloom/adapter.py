@@ -1,6 +1,7 @@
 """What an adapter needs to turn a framework's callbacks into spans."""
 
 from spanloom._plugins.registry import extensions
+from spanloom._prices.hosted_tools import hosted_tool_units
 from spanloom._prices.quote import price
 from spanloom._prices.refusals import was_refused
 from spanloom._privacy.masking import mask
@@ -27,6 +28,7 @@ __all__ = [
     "extensions",
     "fingerprint",
     "guarded",
+    "hosted_tool_units",
     "is_disabled",
     "keep_private",
     "mask",

@@ -8,12 +8,11 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from spanloom import Billing, Usage
-from spanloom.adapter import was_refused
+from spanloom.adapter import hosted_tool_units, was_refused
 
 NO_USAGE = "the reply reported no usage; for a stream, pass stream_usage=True to the model"
 _TIER_PREFIXES = ("", "priority_", "flex_")
 _NUMBERS = (int, float)
-_UNPRICED_TOOLS = ("code_interpreter_call", "image_generation_call")
 
 Fields = dict[str, Any]
 
@@ -134,19 +133,14 @@ def _hosted_tools(message: Any, reply: Fields, raw: Fields) -> tuple[dict[str, i
     blocks = list(map(_fields, content)) if isinstance(content, list) else []
     if not (blocks or "server_tool_use" in raw or "grounding_metadata" in reply):
         return {}, None
-    kinds = [block.get("type") for block in blocks]
     searches = _fields(raw.get("server_tool_use")).get("web_search_requests")
     if not isinstance(searches, int):
-        searches = sum(map(_is_search, blocks))
-        searches += len(_fields(reply.get("grounding_metadata")).get("web_search_queries") or ())
-    unpriced = next((kind for kind in _UNPRICED_TOOLS if kind in kinds), None)
-    units = {"web_searches": searches, "storage_searches": kinds.count("file_search_call")}
-    return units, unpriced and f"the reply does not say what its {unpriced} cost"
+        queries = _fields(reply.get("grounding_metadata")).get("web_search_queries") or ()
+        searches = sum(map(_is_search, blocks)) + len(queries) or None
+    return hosted_tool_units(blocks, searches)
 
 
 def _is_search(block: Fields) -> bool:
-    if block.get("type") == "web_search_call":
-        return _fields(block.get("action")).get("type") in (None, "search")
     is_hosted = block.get("type") in ("server_tool_use", "server_tool_call")
     return is_hosted and block.get("name") == "web_search"
 

@@ -1,18 +1,16 @@
 """What a response span or a generation span says of its model call."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 from agents.tracing import GenerationSpanData, ResponseSpanData
 
 from spanloom import Billing, Usage
-from spanloom.adapter import was_refused
+from spanloom.adapter import hosted_tool_units, was_refused
 from spanloom_openai_agents._messages import MESSAGES, TOOL_SCHEMAS
 
 _NO_USAGE = "the reply reported no usage; for a stream, pass ModelSettings(include_usage=True)"
 _NO_MODEL = "with trace_include_sensitive_data off, the SDK withholds the model's name"
 _FAILED = "the SDK does not name the model of a call that failed"
-_UNPRICED_TOOLS = ("code_interpreter_call", "image_generation_call")
 
 
 class ModelCall(NamedTuple):
@@ -100,22 +98,11 @@ def _usage(counts: Any) -> Usage | None:
 
 
 def _billing(call: ModelCall, usage: Usage | None, failed: bool) -> Billing:
-    kinds = Counter(
-        field(item, "type")
-        for item in call.reply or ()
-        if field(field(item, "action"), "type") in (None, "search")
-    )
-    units = {
-        "web_searches": kinds["web_search_call"] if call.searches is None else call.searches,
-        "storage_searches": kinds["file_search_call"],
-    }
-    missing = next(
-        (f"the reply does not say what its {k} cost" for k in _UNPRICED_TOOLS if kinds[k]), None
-    )
+    units, missing = hosted_tool_units(call.reply or (), call.searches)
     if call.model is None:
         missing = _FAILED if failed else _NO_MODEL
     return Billing(
         service_tier=call.tier,
-        units={unit: count for unit, count in units.items() if count},
+        units=units,
         missing=_NO_USAGE if usage is None else missing,
     )

@@ -1,11 +1,10 @@
 """An exchange as a model span."""
 
 import os
-from collections import Counter
 from typing import Any
 
 from spanloom import Billing, Error, Span, Usage
-from spanloom.adapter import mask, price, snapshot, was_refused
+from spanloom.adapter import hosted_tool_units, mask, price, snapshot, was_refused
 from spanloom_replay import _streams
 from spanloom_replay._exchange import Exchange, now, parsed
 from spanloom_replay._messages import MESSAGES, conversation_of
@@ -85,36 +84,26 @@ def _usage(told: Fields) -> Usage | None:
 
 def _billing(reply: Fields, asked: str | None, usage: Usage | None) -> Billing:
     told = fields(reply.get("usage"))
-    kinds = Counter(
-        str(item.get("type"))
-        for item in listed(reply.get("output"))
-        if fields(item.get("action")).get("type") in (None, "search")
-    )
-    units = {
-        "cache_write_1h_tokens": _count(told.get("cache_creation"), "ephemeral_1h_input_tokens"),
-        "web_searches": _count(told.get("server_tool_use"), "web_search_requests")
-        + kinds["web_search_call"],
-        "storage_searches": kinds["file_search_call"],
-    }
+    searches = fields(told.get("server_tool_use")).get("web_search_requests")
+    if searches is None:
+        searches = fields(fields(reply.get("tool_usage")).get("web_search")).get("num_requests")
+    units, missing = hosted_tool_units(listed(reply.get("output")), searches)
+    if hour_writes := _count(told.get("cache_creation"), "ephemeral_1h_input_tokens"):
+        units["cache_write_1h_tokens"] = hour_writes
     tier = (
         "fast"
         if told.get("speed") == "fast"
         else reply.get("service_tier") or told.get("service_tier")
     )
     stated = told.get("cost")
-    unpriced = next(
-        (k for k in ("code_interpreter_call", "image_generation_call") if kinds[k]), None
-    )
     return Billing(
         requested_model=asked,
         service_tier=tier if isinstance(tier, str) else None,
-        units={unit: count for unit, count in units.items() if count},
+        units=units,
         reported_usd=float(stated)
         if isinstance(stated, int | float) and 0 <= stated < 1e9
         else None,
-        missing=_NO_USAGE
-        if usage is None
-        else unpriced and f"the reply does not say what its {unpriced} cost",
+        missing=_NO_USAGE if usage is None else missing,
     )
 
 

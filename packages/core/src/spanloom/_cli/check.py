@@ -8,7 +8,7 @@ import typer
 from msgspec import Struct
 
 from spanloom._cli import options
-from spanloom._library import finding
+from spanloom._library import lookup
 from spanloom._reports.checks import Failure, Limits, failures
 from spanloom._reports.figures import counted, money
 from spanloom._reports.markdown import code
@@ -79,7 +79,7 @@ def check(
         no_errors=no_errors,
         no_findings=no_findings,
         increase=0.0 if max_increase is None else _share(max_increase),
-        baseline=None if baseline is None else finding.get_run(baseline, uri=uri),
+        baseline=None if baseline is None else lookup.get_run(baseline, uri=uri),
     )
     if limits == Limits():
         raise SettingError("there is nothing to check; give a limit, such as --max-cost 0.05")
@@ -117,7 +117,7 @@ def _chosen(run: str | None, uri: str | None, wanted: RunQuery, limits: Limits) 
     with options.selection(run, uri, wanted) as (store, found):
         if limits.baseline and run is None and not is_last:
             found = [each for each in found if each.id != limits.baseline.id]
-        yield from finding.load(store, found, content=limits.no_findings)
+        yield from lookup.load(store, found, content=limits.no_findings)
 
 
 def _headline(verdicts: list[Verdict], failed: list[Verdict]) -> str:

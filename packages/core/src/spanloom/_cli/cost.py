@@ -10,7 +10,7 @@ from msgspec import structs
 from rich.text import Text
 
 from spanloom._cli import options
-from spanloom._library import finding, repricing
+from spanloom._library import lookup, repricing
 from spanloom._prices import project_file
 from spanloom._reports.costs import CostRow, Grouping, add_totals, cost_rows
 from spanloom._reports.figures import counted, duration, money, price_note
@@ -55,7 +55,7 @@ def cost(
 
     wanted = options.query(project, status, session, since, until, text)
     with options.selection(run, uri, wanted) as (store, found):
-        rows = cost_rows(noting_sources(finding.load(store, found, content=False)), by)
+        rows = cost_rows(noting_sources(lookup.load(store, found, content=False)), by)
     notes = [price_note(sources)]
     if as_model is not None:
         notes.append(f"An estimate at the rates of {as_model}, which may count tokens differently.")

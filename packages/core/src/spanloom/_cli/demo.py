@@ -6,7 +6,7 @@ import typer
 
 from spanloom._cli import options
 from spanloom._cli.show import print_run
-from spanloom._library.finding import get_run
+from spanloom._library.lookup import get_run
 from spanloom._pipeline.lifecycle import flush
 from spanloom._plugins import adapters
 from spanloom._prices.overrides import ModelPrice, register_price

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from spanloom._cli import options
-from spanloom._library import finding
+from spanloom._library import lookup
 from spanloom._plugins import adapters, registry, uris
 from spanloom._plugins.specs import Adapter
 from spanloom._prices import project_file
@@ -141,6 +141,6 @@ def _check_store(found: Checkup, given: str | None) -> None:
             found.problems.append(
                 f"{path} cannot be written; set SPANLOOM_TRACKING_URI to another path"
             )
-    with finding.opened(uri) as store:
+    with lookup.opened(uri) as store:
         for run in store.search(RunQuery(limit=1)):
             found.last_run = f"{run.id[:8]}, {local_time(run.started_at)}, {run.status}"

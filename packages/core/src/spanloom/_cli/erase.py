@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._library import erasing, finding
+from spanloom._library import erasing, lookup
 from spanloom._reports.figures import counted
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import RunSummary
@@ -22,7 +22,7 @@ def scrub(
     as_json: options.JsonOption = False,
 ) -> None:
     """Remove a text from every run, and from the store's bytes."""
-    with finding.opened(options.named_store(uri)) as store:
+    with lookup.opened(options.named_store(uri)) as store:
         found = erasing.scrub(store, match, dry_run)
     _report("Would scrub" if dry_run else "Scrubbed", found, as_json)
 
@@ -34,10 +34,10 @@ def delete(
     as_json: options.JsonOption = False,
 ) -> None:
     """Delete runs, and the text that no other run uses."""
-    if any(map(finding.is_file_reference, runs)):
+    if any(map(lookup.is_file_reference, runs)):
         raise SettingError("to delete a run from a file, give its id, and the file as --uri")
-    with finding.opened(options.named_store(uri)) as store:
-        found = {(run := finding.find(store, each)).id: run for each in runs}
+    with lookup.opened(options.named_store(uri)) as store:
+        found = {(run := lookup.find(store, each)).id: run for each in runs}
         if not dry_run:
             store.delete(list(found))
     _report("Would delete" if dry_run else "Deleted", list(found.values()), as_json)
@@ -57,7 +57,7 @@ def prune(
     if older_than is None and keep is None:
         raise SettingError("say what to prune: --older-than 30d, or --keep N")
     before = options.moment(older_than, "--older-than")
-    with finding.opened(options.named_store(uri)) as store:
+    with lookup.opened(options.named_store(uri)) as store:
         found = erasing.to_prune(store, project, before, keep)
         if not dry_run:
             store.delete([run.id for run in found])

@@ -24,7 +24,7 @@ from spanloom._cli import (
 )
 from spanloom._plugins.registry import collect
 from spanloom._schema.errors import SpanloomError
-from spanloom._terminal import one_line
+from spanloom._terminal import one_line, print_note
 
 
 def _print_version(wanted: bool) -> None:
@@ -83,7 +83,7 @@ def run(arguments: list[str]) -> int:
         return 130
     else:
         return status if isinstance(status, int) else 0
-    print(f"spanloom: {one_line(message, 1000)}", file=sys.stderr)
+    print_note(one_line(message, 1000))
     return 2
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from spanloom._library import finding
+from spanloom._library import lookup
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store
@@ -27,7 +27,7 @@ UriOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change; change nothing.")]
 Project = Annotated[str | None, typer.Option("--project", help="Only this project's runs.")]
-Status = Annotated[str | None, typer.Option("--status", help=", ".join(finding.STATUSES) + ".")]
+Status = Annotated[str | None, typer.Option("--status", help=", ".join(lookup.STATUSES) + ".")]
 Session = Annotated[str | None, typer.Option("--session", help="Only this session's runs.")]
 Since = Annotated[str | None, typer.Option("--since", help=_TIME_HELP)]
 Until = Annotated[str | None, typer.Option("--until", help="The same, as the end of the period.")]
@@ -76,12 +76,12 @@ def query(
         text=text,
         limit=limit,
     )
-    return finding.check_query(built)
+    return lookup.check_query(built)
 
 
 def named_store(uri: str | None) -> str | None:
     """A mistyped path must not read as an empty store."""
-    return None if uri is None else finding.existing(uri)
+    return None if uri is None else lookup.existing(uri)
 
 
 @contextlib.contextmanager
@@ -89,15 +89,15 @@ def selection(
     run: str | None, uri: str | None, wanted: RunQuery
 ) -> Iterator[tuple[Store, list[RunSummary]]]:
     """One run, or the matching runs of a file or of the store."""
-    if run is not None and finding.is_file_reference(run):
+    if run is not None and lookup.is_file_reference(run):
         run, uri = None, run
     if run is not None and wanted != RunQuery():
         raise SettingError("give a run or filters, not both")
-    with finding.opened(named_store(uri)) as store:
-        yield store, store.search(wanted) if run is None else [finding.find(store, run)]
+    with lookup.opened(named_store(uri)) as store:
+        yield store, store.search(wanted) if run is None else [lookup.find(store, run)]
 
 
 def read_runs(run: str, uri: str | None) -> list[Run]:
     """The run that a RUN argument names, or all the runs of a file, newest first."""
     with selection(run, uri, RunQuery()) as (store, found):
-        return list(finding.load(store, found))
+        return list(lookup.load(store, found))

@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from spanloom._cli import options
-from spanloom._library.finding import get_run
+from spanloom._library.lookup import get_run
 from spanloom._reports.costs import inclusive_totals
 from spanloom._reports.figures import counted, duration, money, price_note, tokens
 from spanloom._reports.lanes import lanes

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._library import finding
+from spanloom._library import lookup
 from spanloom._library.transfer import copy_runs
 from spanloom._plugins import uris
 from spanloom._reports.figures import counted
@@ -29,7 +29,7 @@ def export(
 ) -> None:
     """Copy runs, whole, to a file or another store."""
     wanted = options.query(project, status, session, since, until, text)
-    with options.selection(run, uri, wanted) as (source, found), finding.opened(output) as target:
+    with options.selection(run, uri, wanted) as (source, found), lookup.opened(output) as target:
         copied = copy_runs(source, target, found)
     _report(f"Exported {{}} to {uris.shown(uris.normalize(output))}", copied, len(found), as_json)
 
@@ -42,7 +42,7 @@ def import_(
     """Add the runs of a file to the store."""
     with (
         options.selection(None, file, RunQuery()) as (source, found),
-        finding.opened(uri) as target,
+        lookup.opened(uri) as target,
     ):
         copied = copy_runs(source, target, found)
     _report("Imported {}", copied, len(found), as_json)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
-from spanloom._library import finding
+from spanloom._library import lookup
 from spanloom._reports.figures import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run
@@ -34,9 +34,9 @@ def view(
 ) -> None:
     """Write a run, or all runs of a file, as one HTML page that works offline."""
     with options.selection(run, uri, RunQuery()) as (store, found):
-        if not finding.is_file_reference(run):
-            found = finding.story_of(store, found[0])
-        runs = list(finding.load(store, found))
+        if not lookup.is_file_reference(run):
+            found = lookup.story_of(store, found[0])
+        runs = list(lookup.load(store, found))
     if not runs:
         raise RunNotFoundError(f"there are no runs in {run}")
     page = render_html(runs, content=content).encode()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from spanloom._reports.figures import counted
 from spanloom._reports.previews import line
+from spanloom._runs.totals import is_fully_priced
 from spanloom._schema.run import Finding, Run
 from spanloom._schema.span import Span
 
@@ -42,7 +43,7 @@ def unpriced(run: Run) -> Iterator[Finding]:
     groups: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for span in run.spans:
         is_done = span.kind == "model" and (span.status == "ok" or span.usage)
-        if is_done and (span.cost_usd is None or span.cost_note):
+        if is_done and not is_fully_priced(span):
             groups[span.model or span.name, span.cost_note or "it has no price"].append(span)
     for (model, reason), calls in groups.items():
         yield Finding(

@@ -1,11 +1,13 @@
 """A run as a flat list of what happened."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
+from spanloom._reports.previews import error_text
+from spanloom._reports.stories import end_of
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
 
@@ -30,7 +32,7 @@ def _moments(span: Span) -> Iterator[Moment]:
             kind, span.actor, at, span.id, {"name": span.name} | attrs | {"name": span.name}
         )
 
-    ended_at = span.started_at + timedelta(milliseconds=span.duration_ms or 0)
+    ended_at = end_of(span)
     if span.kind == "handoff":
         yield moment("agent.handoff", span.started_at, span.attrs)
     elif span.kind == "guardrail":
@@ -40,7 +42,7 @@ def _moments(span: Span) -> Iterator[Moment]:
         if span.duration_ms is not None:
             result: dict[str, Any] = {"status": span.status, "duration_ms": span.duration_ms}
             if span.error:
-                result["error"] = f"{span.error.type}: {span.error.message}"
+                result["error"] = error_text(span.error)
             if span.kind == "model":
                 result |= {"model": span.model, "usage": span.usage, "cost_usd": span.cost_usd}
             yield moment(f"{span.kind}.end", ended_at, result)

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from spanloom._runs.assemble import assemble, summarize
-from spanloom._runs.totals import totals
+from spanloom._runs.totals import is_fully_priced, totals
 from spanloom._runs.tree import Tree, owners
 from spanloom._schema.events import Event
 from spanloom._schema.run import Run, RunSummary
@@ -104,9 +104,7 @@ def _figures(run: Run, key: str | None, executions: list[Span], spans: list[Span
         ended=len(times),
         duration_ms=sum(times),
         calls=total.calls,
-        unpriced=sum(
-            s.kind == "model" and (s.cost_usd is None or bool(s.cost_note)) for s in spans
-        ),
+        unpriced=sum(s.kind == "model" and not is_fully_priced(s) for s in spans),
         input_tokens=total.usage.input_tokens if total.usage else 0,
         output_tokens=total.usage.output_tokens if total.usage else 0,
         known_usd=total.cost_usd or 0.0,

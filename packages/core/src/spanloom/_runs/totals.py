@@ -17,6 +17,10 @@ class Totals(Struct, frozen=True):
     cost_complete: bool
 
 
+def is_fully_priced(call: Span) -> bool:
+    return call.cost_usd is not None and not call.cost_note
+
+
 def totals(spans: Iterable[Span]) -> Totals:
     """Add up the model calls among `spans`."""
     calls = [span for span in spans if span.kind == "model"]
@@ -26,5 +30,5 @@ def totals(spans: Iterable[Span]) -> Totals:
         calls=len(calls),
         usage=sum(usages, Usage()) if usages or not calls else None,
         cost_usd=round(math.fsum(costs), 15) if costs or not calls else None,
-        cost_complete=all(call.cost_usd is not None and not call.cost_note for call in calls),
+        cost_complete=all(map(is_fully_priced, calls)),
     )

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import overload
 
-from spanloom._library.finding import load, opened
+from spanloom._library.lookup import load, opened
 from spanloom._pipeline.channels import channel_for
 from spanloom._plugins import adapters
 from spanloom._recording import settings, watchers
-from spanloom._runs.totals import totals
+from spanloom._runs.totals import is_fully_priced, totals
 from spanloom._runs.tree import Tree, owners
 from spanloom._schema.run import Finding, Run
 from spanloom._schema.sinks import RunQuery
@@ -50,7 +50,7 @@ class Runs(Sequence[Run]):
         """Raises AssertionError if a call is unpriced, since no limit could be trusted then."""
         __tracebackhide__ = True
         for call in (calls := self._spans("model")):
-            if call.cost_usd is None or call.cost_note:
+            if not is_fully_priced(call):
                 raise AssertionError(f"the cost is not known: {call.cost_note or 'a call is open'}")
         return totals(calls).cost_usd or 0.0
 

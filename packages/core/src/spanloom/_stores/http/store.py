@@ -1,6 +1,7 @@
 """Sends events to `spanloom ui`, and reads them back."""
 
 import gzip
+import zlib
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
@@ -27,6 +28,13 @@ _REWRITTEN_AT_ONCE = 20
 
 def _body(events: Sequence[Event]) -> bytes:
     return gzip.compress(encode_batch(events), 5)
+
+
+def _spooled(body: bytes) -> list[Event]:
+    try:
+        return decode_batch(gzip.decompress(body), trusted=True)
+    except (OSError, EOFError, zlib.error, StoreError) as error:
+        raise ValueError(f"their file is damaged ({error})") from None
 
 
 class HttpStore:
@@ -63,8 +71,8 @@ class HttpStore:
     def _send_spool(self) -> None:
         for path, body in () if self._has_sent_spool else self._spool.waiting():
             try:
-                self._send(decode_batch(gzip.decompress(body), trusted=True))
-            except (RefusedError, BatchTooLargeError, OSError, EOFError) as error:
+                self._send(_spooled(body))
+            except (RefusedError, BatchTooLargeError, ValueError) as error:
                 warn(f"events from an earlier start are dropped: {error}")
             path.unlink(missing_ok=True)
         self._has_sent_spool = True
