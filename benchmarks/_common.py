@@ -26,10 +26,8 @@ def scratch_folder() -> Iterator[None]:
 
 
 def report(what: str, value: float, unit: str) -> None:
-    print(
-        f"| {what} | {value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit} |",
-        flush=True,
-    )
+    digits = 0 if isinstance(value, int) or value >= 100 else 1 if value >= 10 else 2
+    print(f"| {what} | {value:,.{digits}f} {unit} |", flush=True)
 
 
 def database_bytes(path: Path) -> int:

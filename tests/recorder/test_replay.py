@@ -96,6 +96,18 @@ def test_the_agents_sdk_gets_one_span_and_one_charge_a_call(provider, record, re
     assert (spanloom.get_run("last").cost_usd, spanloom.get_run("last").answer) == (0, run.answer)
 
 
+def test_a_bare_clients_hosted_searches_are_billed(provider, record):
+    provider.replies(*[Reply("Found", tokens=Tokens(web_searches=2))] * 2)
+    record("""
+        import anthropic, openai
+        ask = [{"role": "user", "content": "News?"}]
+        openai.OpenAI().responses.create(model="gpt-5", input=ask)
+        anthropic.Anthropic().messages.create(model="claude-sonnet-4-5", messages=ask, max_tokens=9)
+    """)
+    assert_billed(provider, run := only_run())
+    assert [each.billing.units for each in spans(run, "model")] == [{"web_searches": 2}] * 2
+
+
 def test_parallel_identical_requests_and_a_retry_are_joined(provider, record, replay):
     replies = [Reply(f"Idea {n}", tokens=Tokens(1000 + n), delay=0.4 - n / 20) for n in range(6)]
     provider.replies(*replies, Reply(status=429), Reply("Done"), Reply("Bare"))
