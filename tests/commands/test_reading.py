@@ -13,6 +13,7 @@ from spanloom.testing import fixed_clock_and_ids
 from support.apps.modes import run_agent
 from support.apps.triage import QUESTION, triage_agent
 from support.cli import cli, cli_json
+from support.processes import environment
 
 HOSTILE = "[bold red]x[/] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\u202e"
 
@@ -133,3 +134,14 @@ def test_a_reader_that_hangs_up_causes_no_traceback():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_the_tree_keeps_its_shape_where_output_is_ascii():
+    with spanloom.span("outer"):
+        for name in "ab":
+            with spanloom.span(name):
+                pass
+    spanloom.flush()
+    command = [sys.executable, "-m", "spanloom", "show"]
+    shown = subprocess.check_output(command, env=environment(PYTHONIOENCODING="ascii"), text=True)
+    assert re.findall(r"^(\S+) \w+ ([ab]) ", shown, re.M) == [("|-", "a"), ("`-", "b")]

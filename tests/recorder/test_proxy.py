@@ -1,6 +1,7 @@
 """What passes through the proxy, and what does not."""
 
 import asyncio
+import sys
 import threading
 import types
 from pathlib import Path
@@ -13,6 +14,7 @@ from fastapi.responses import Response, StreamingResponse
 from langchain_openai import ChatOpenAI
 
 from spanloom_replay import _upstreams
+from spanloom_replay._dotenv import dotenv_names
 from spanloom_replay._proxy import Proxy
 from spanloom_replay._tap import ProxyTap
 from support.postgres import free_port
@@ -91,7 +93,7 @@ def test_it_forwards_only_for_its_own_path_and_upstreams(through):
 def test_in_front_of_openai_itself_a_stream_keeps_its_usage(provider, monkeypatch):
     monkeypatch.setattr(_upstreams, "OPENAI", f"{provider.url}/v1")
     provider.script = lambda request: Reply("Hello there")
-    (tap := ProxyTap()).start(types.SimpleNamespace(say=print), env := {})
+    (tap := ProxyTap()).start(types.SimpleNamespace(command=[], cwd=None), env := {})
     settings = {"base_url": env["OPENAI_BASE_URL"], "api_key": "none"}
     chunks = list(ChatOpenAI(model="gpt-5", **settings).stream("Hi"))
     assert sum(chunks[1:], chunks[0]).usage_metadata["input_tokens"] == 1000
@@ -105,7 +107,27 @@ def test_in_front_of_openai_itself_a_stream_keeps_its_usage(provider, monkeypatc
 def test_the_users_upstreams_are_kept_and_one_in_a_dotenv_file_is_left_alone():
     Path(".env").write_text("export ANTHROPIC_BASE_URL=http://gateway.test\n")
     env, said = {"OPENAI_BASE_URL": "http://a.test/v1/", "no_proxy": "corp"}, []
-    upstreams = _upstreams.redirect(env, "http://proxy", False, said.append)
+    upstreams = _upstreams.redirect(env, dotenv_names(), "http://proxy", False, said.append)
     assert upstreams == dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], "http://a.test/v1")
     assert (env["NO_PROXY"], "ANTHROPIC_BASE_URL" in env) == ("corp,127.0.0.1", False)
-    assert "set in .env" in said[0]
+    assert f"set in {Path('.env').absolute()}" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "command", "cwd"),
+    [(".env", [], "app"), ("app/.env", [], "app"), ("app/.env", ["python", "app/main.py"], None)],
+)
+def test_a_dotenv_file_is_found_where_the_program_would_find_it(file, command, cwd):
+    Path("app").mkdir()
+    Path("app/main.py").touch()
+    Path(file).write_bytes(b"\xef\xbb\xbfA=1\r\n# B=2\r\nexport\t'C'\t= 3\r\n")
+    found = dotenv_names([*command, "x" * 5000], cwd)
+    assert found == dict.fromkeys("AC", Path(file).absolute())
+
+
+def test_a_gateway_in_the_scripts_dotenv_file_is_not_overridden(spanloom_command):
+    Path("app").mkdir()
+    Path("app/.env").write_text("OPENAI_BASE_URL=http://gateway.test\n")
+    Path("app/main.py").write_text("import os; print('OPENAI_BASE_URL' in os.environ)")
+    done = spanloom_command("record", "--", sys.executable, "app/main.py", offline=True)
+    assert (done.stdout, "app/.env, so that" in done.stderr) == ("False\n", True)

@@ -12,6 +12,7 @@ import pytest
 from spanloom import SettingError
 from spanloom.testing import watch
 from spanloom_replay import _cassette, _upstreams
+from spanloom_replay._dotenv import dotenv_names
 from spanloom_replay._exchange import Exchange
 from spanloom_replay._player import DivergenceError, Player
 from spanloom_replay._proxy import Proxy, Refusal
@@ -38,7 +39,9 @@ class Deck:
     def redirected(self, offline: bool) -> Iterator[None]:
         env = dict(os.environ)
         if not self._is_redirected:
-            self.proxy.upstreams = _upstreams.redirect(env, self.proxy.url, offline, warnings.warn)
+            self.proxy.upstreams = _upstreams.redirect(
+                env, dotenv_names(), self.proxy.url, offline, warnings.warn
+            )
         with pytest.MonkeyPatch.context() as patch:
             for name, value in env.items() - os.environ.items():
                 patch.setenv(name, value)

@@ -11,6 +11,7 @@ from spanloom.recorder import Recording
 from spanloom.reports import money
 from spanloom_replay import _upstreams
 from spanloom_replay._calls import span_of
+from spanloom_replay._dotenv import dotenv_names
 from spanloom_replay._exchange import Exchange
 from spanloom_replay._joining import Joiner
 from spanloom_replay._masking import masked
@@ -38,7 +39,10 @@ class ProxyTap:
         self._recording, self._proxy = recording, Proxy(self._decide)
         self._joiner = Joiner(self._proxy.exchanges)
         offline = self._player is not None and not self._player.goes_live
-        self._proxy.upstreams = _upstreams.redirect(env, self._proxy.url, offline, print_note)
+        dotenv = dotenv_names(recording.command, recording.cwd)
+        self._proxy.upstreams = _upstreams.redirect(
+            env, dotenv, self._proxy.url, offline, print_note
+        )
         if self._max_cost is not None:
             threading.Thread(target=lambda: spanloom.PRICES_AS_OF, daemon=True).start()
 

@@ -1,6 +1,5 @@
 """Which providers a program is set up to call, and how to send it to the proxy instead."""
 
-import re
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,20 +35,20 @@ def usage_request(exchange: Exchange, is_wanted: bool) -> dict[str, Any]:
 
 
 def redirect(
-    env: MutableMapping[str, str], proxy_url: str, offline: bool, say: Callable[[str], None]
+    env: MutableMapping[str, str],
+    dotenv: dict[str, Path],
+    proxy_url: str,
+    offline: bool,
+    say: Callable[[str], None],
 ) -> dict[str, str]:
     """Returns the upstream for each name that now follows `proxy_url` in a variable."""
-    dotenv = Path(".env").read_text("utf-8-sig", "replace") if Path(".env").is_file() else ""
     upstreams = {}
     for provider in _providers():
-        hidden = [
-            name
-            for name in provider.variables
-            if not env.get(name) and re.search(rf"^[ \t]*(export +)?{name} *=", dotenv, re.M)
-        ]
+        hidden = [name for name in provider.variables if not env.get(name) and name in dotenv]
         # Our value would win over the file's, and send a gateway's key to the wrong place.
         if hidden and not offline:
-            say(f"{hidden[0]} is set in .env, so that traffic is not captured; export it first")
+            where = f"{hidden[0]} is set in {dotenv[hidden[0]]}"
+            say(f"{where}, so that traffic is not captured; export it first")
             continue
         upstream = provider.default
         for name in provider.variables:

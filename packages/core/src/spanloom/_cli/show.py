@@ -126,13 +126,14 @@ def _print_findings(findings: list[Finding], full: bool) -> None:
 def _rows(tree: Tree) -> Iterator[list[str | Text]]:
     inclusive = inclusive_totals(tree)
     guides: list[str] = []
+    last, fork, line = (
+        ("`- ", "|- ", "|  ") if console().options.ascii_only else ("└─ ", "├─ ", "│  ")
+    )
     for span, depth in tree.walk():
         is_last = span.parent_id is None or tree.children(tree.by_id[span.parent_id])[-1] is span
         del guides[depth:]
-        prefix = "".join(guides[1:][-_DEEPEST_INDENT:]) + ("└─ " if is_last else "├─ ") * bool(
-            depth
-        )
-        guides.append("   " if is_last else "│  ")
+        prefix = "".join(guides[1:][-_DEEPEST_INDENT:]) + (last if is_last else fork) * bool(depth)
+        guides.append("   " if is_last else line)
         total = inclusive[span.id]
         figures = ["", "", ""]
         if total.calls:

@@ -60,8 +60,9 @@ class Recording:
     ) -> None:
         if settings.is_disabled():
             raise SettingError("SPANLOOM_DISABLED is set, so nothing would be recorded; unset it")
-        self._command, self._tap, self._cwd = list(command), tap, cwd
-        self._agent_spans = agent_spans
+        self.command = list(command)
+        self.cwd = cwd
+        self._tap, self._agent_spans = tap, agent_spans
         self.attrs: dict[str, Any] = {}
         """These go on the run's root."""
         self.outcome: tuple[str, Error] | None = None
@@ -80,7 +81,7 @@ class Recording:
         with tempfile.TemporaryDirectory(prefix="spanloom-", ignore_cleanup_errors=True) as folder:
             self._folder = folder
             # Arguments may hold what the app's anonymizer would hide, so the name has none.
-            words = [Path(word).name for word in self._command[:2]]
+            words = [Path(word).name for word in self.command[:2]]
             is_script = words[-1].endswith((".py", ".js", ".ts", ".sh"))
             self._root = open_span("run", " ".join(words if is_script else words[:1]), actor="app")
             self.run_id, self.root_id = self._root.run_id, self._root.id
@@ -105,7 +106,7 @@ class Recording:
         env, relay, tap = self._environment(), Relay(self._folder), self._tap
         if tap:
             tap.start(self, env)
-        with running(self._command, env, self._cwd) as child:
+        with running(self.command, env, self.cwd) as child:
             status, patience = None, 100
             while status is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -138,10 +139,10 @@ class Recording:
 
     def _end(self, status: int) -> None:
         outcome, error = self.outcome or _outcome_of(status)
-        cwd = self._cwd or os.getcwd()
+        cwd = self.cwd or os.getcwd()
         if not self.is_private:
-            signature = sign(settings.get_tracking_uri(), self.run_id, self._command, cwd)
-            self.attrs |= {"command": self._command, "cwd": cwd, "signature": signature}
+            signature = sign(settings.get_tracking_uri(), self.run_id, self.command, cwd)
+            self.attrs |= {"command": self.command, "cwd": cwd, "signature": signature}
         self._root.end(status=outcome, error=error, details=self.attrs | {"exit_status": status})
         is_stored = lifecycle.flush(_FLUSH_SECONDS)
         if not self._saw_spans:
