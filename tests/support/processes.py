@@ -19,7 +19,9 @@ def command(source, name="program.py"):
 
 def environment(**extra):
     paths = [extra.pop("PYTHONPATH", ""), TESTS]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
+    # From Python 3.12, forking beside any thread warns, as docs/safety.md says.
+    quiet = {"PYTHONWARNINGS": "ignore:This process (pid=:DeprecationWarning"}
+    return os.environ | quiet | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
 
 
 def run_program(source, *arguments, check=True, **env):
