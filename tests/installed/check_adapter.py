@@ -21,6 +21,7 @@ assert Path(spanloom.__file__).is_relative_to(sys.prefix)
 assert (resources.files("spanloom") / "py.typed").is_file()
 assert set(spanloom.autolog()) == {ADAPTER} | ({"langchain"} if ADAPTER == "langgraph" else set())
 assert command("doctor")["problems"] == []
+assert "spanloom-server" in subprocess.run([COMMAND, "ui"], capture_output=True, text=True).stderr
 
 command("demo", ADAPTER)
 run = command("show", "last")

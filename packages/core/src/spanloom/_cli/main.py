@@ -26,6 +26,8 @@ from spanloom._plugins.registry import collect
 from spanloom._schema.errors import SpanloomError
 from spanloom._terminal import one_line, print_note
 
+_FROM_PLUGINS = {"ui": "spanloom-server", "keys": "spanloom-server", "replay": "spanloom-replay"}
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -79,6 +81,8 @@ def run(arguments: list[str]) -> int:
         message = str(error)
     except typer.TyperException as error:
         message = f"{error.format_message()} See --help."
+        if "No such command" in message and (package := _FROM_PLUGINS.get(arguments[0])):
+            message = f"the command {arguments[0]} needs the package {package}; install it"
     except typer.Abort:
         return 130
     else:
