@@ -34,7 +34,9 @@ def serving(app):
     """Yields the URL of an ASGI app."""
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=5)
+    )
     (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
     try:
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
