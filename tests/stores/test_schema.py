@@ -18,7 +18,12 @@ def schema():
 
 
 def test_the_published_schema_is_current():
-    assert json.loads(PUBLISHED.read_text()) == json.loads(json.dumps(schema()))
+    def in_order(node):
+        # Releases of msgspec list the choices of a union in different orders.
+        return node | {"anyOf": sorted(node["anyOf"], key=str)} if "anyOf" in node else node
+
+    published, current = PUBLISHED.read_text(), json.dumps(schema())
+    assert json.loads(published, object_hook=in_order) == json.loads(current, object_hook=in_order)
 
 
 def test_real_events_fit_it_and_may_gain_fields(provider, autolog):
