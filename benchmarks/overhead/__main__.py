@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.overhead.receiver import running_receiver
-from benchmarks.overhead.subject import Subject, Workload
+from benchmarks.overhead.subject import ALL, OUR_THREADS, Subject, Workload
 from benchmarks.overhead.tracers import BASELINES, LANGCHAIN_ONLY, MEASURED, TRACERS
 
 WORKLOADS = {
@@ -25,6 +25,8 @@ class Figures(NamedTuple):
     ratio: float
     added_ms: float
     kb: float
+    by_thread: list[float]
+    """The CPU of each of our threads, against untraced."""
 
 
 def measure(workload: Workload, names: list[str], receiver: str) -> dict[str, Figures]:
@@ -46,9 +48,13 @@ def measure(workload: Workload, names: list[str], receiver: str) -> dict[str, Fi
         sys.exit(f"nothing was recorded by {', '.join(silent)}")
     return {
         name: Figures(
-            statistics.median(each[name] / each["untraced"] for each in rounds),
-            statistics.median(each[name] - each["untraced"] for each in rounds),
+            statistics.median(each[name][ALL] / each["untraced"][ALL] for each in rounds),
+            statistics.median(each[name][ALL] - each["untraced"][ALL] for each in rounds),
             kept[name] / workload.rounds / workload.runs_a_round / 1000,
+            [
+                statistics.median(each[name][thread] / each["untraced"][ALL] for each in rounds)
+                for thread in OUR_THREADS
+            ],
         )
         for name in names
     }
@@ -61,6 +67,14 @@ def print_table(
     for workload, row in rows.items():
         cells = (cell.format(**row[name]._asdict()) if name in row else "" for name in names)
         print(f"| {workload} | {' | '.join(cells)} |")
+
+
+def print_profile(rows: dict[str, dict[str, Figures]]) -> None:
+    print("\n| Added CPU | Framework's hooks | Capture | Worker | SQLite |\n|---|--:|--:|--:|--:|")
+    for workload, row in rows.items():
+        ours, hooks = row["Spanloom"], row["empty hooks"].ratio
+        parts = hooks - 1, ours.ratio - hooks - sum(ours.by_thread), *ours.by_thread
+        print(f"| {workload} | {' | '.join(f'{part:.0%}' for part in parts)} |")
 
 
 def main(wanted: list[str]) -> None:
@@ -81,6 +95,8 @@ def main(wanted: list[str]) -> None:
     print_table("CPU, against untraced", "{ratio:.2f}x", names[1:], rows)
     print_table("Added CPU a run, ms", "{added_ms:,.1f}", names[1:], rows)
     print_table("Stored or sent a run, kB", "{kb:,.1f}", names[2:], rows)
+    if "Spanloom" in names:
+        print_profile(rows)
 
 
 if __name__ == "__main__":

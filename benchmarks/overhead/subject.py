@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,6 +22,8 @@ class Workload(NamedTuple):
     rounds: int = 15
 
 
+ALL = "all threads"
+OUR_THREADS = "spanloom-worker", "spanloom-courier"
 _STAY_OFFLINE = {
     "no_proxy": "*",
     "DO_NOT_TRACK": "true",
@@ -48,12 +51,21 @@ def _load(workload: Workload, tracer: str, folder: Path, url: str) -> None:
         _loaded[:] = agent, TRACERS[tracer](agent.callbacks, url)
 
 
-def _cpu_ms(runs: int) -> float:
+def _cpu_seconds() -> dict[str, float]:
+    seconds = dict.fromkeys(OUR_THREADS, 0.0) | ({ALL: time.process_time()})
+    for thread in threading.enumerate():
+        if thread.name in OUR_THREADS and thread.ident:
+            seconds[thread.name] += time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+    return seconds
+
+
+def _cpu_ms(runs: int) -> dict[str, float]:
     agent, flush = _loaded
-    began = time.process_time()
+    before = _cpu_seconds()
     agent.run(runs)
     flush()
-    return (time.process_time() - began) * 1000 / runs
+    after = _cpu_seconds()
+    return {part: (after[part] - before[part]) * 1000 / runs for part in (ALL, *OUR_THREADS)}
 
 
 class Subject(ProcessPoolExecutor):
@@ -62,8 +74,8 @@ class Subject(ProcessPoolExecutor):
         setting = workload, tracer, folder, f"{receiver}/{folder.name}"
         super().__init__(1, multiprocessing.get_context("spawn"), _load, setting)
 
-    def cpu_ms_a_run(self) -> float:
-        """Over one round, for all threads, with the flush."""
+    def cpu_ms_a_run(self) -> dict[str, float]:
+        """Over one round, with the flush: for the whole process, and for each of our threads."""
         return self.submit(_cpu_ms, self._runs).result()
 
     def bytes_kept(self) -> int:
