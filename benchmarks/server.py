@@ -1,4 +1,4 @@
-"""Ingestion, and reading from a store of a million spans. It takes about ten minutes."""
+"""Ingestion, and reading from a store of a million spans. It takes about 20 minutes."""
 
 import gzip
 import os
