@@ -18,12 +18,13 @@ def schema():
 
 
 def test_the_published_schema_is_current():
-    def in_order(node):
-        # Releases of msgspec list the choices of a union in different orders.
-        return node | {"anyOf": sorted(node["anyOf"], key=str)} if "anyOf" in node else node
+    def evened(node):
+        # Releases of msgspec differ in the order of a union, and in a docstring's indentation.
+        tidy = {"anyOf": lambda choices: sorted(choices, key=str), "description": str.split}
+        return {key: tidy[key](value) if key in tidy else value for key, value in node.items()}
 
     published, current = PUBLISHED.read_text(), json.dumps(schema())
-    assert json.loads(published, object_hook=in_order) == json.loads(current, object_hook=in_order)
+    assert json.loads(published, object_hook=evened) == json.loads(current, object_hook=evened)
 
 
 def test_real_events_fit_it_and_may_gain_fields(provider, autolog):
