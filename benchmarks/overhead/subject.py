@@ -52,7 +52,7 @@ def _load(workload: Workload, tracer: str, folder: Path, url: str) -> None:
 
 
 def _cpu_seconds() -> dict[str, float]:
-    seconds = dict.fromkeys(OUR_THREADS, 0.0) | ({ALL: time.process_time()})
+    seconds = dict.fromkeys(OUR_THREADS, 0.0) | {ALL: time.process_time()}
     for thread in threading.enumerate():
         if thread.name in OUR_THREADS and thread.ident:
             seconds[thread.name] += time.clock_gettime(time.pthread_getcpuclockid(thread.ident))

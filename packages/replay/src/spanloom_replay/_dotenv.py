@@ -14,7 +14,7 @@ def dotenv_names(command: Sequence[str] = (), cwd: str | None = None) -> dict[st
     here = Path(cwd or ".").absolute()
     starts = [here, *((here / word).parent for word in command if os.path.isfile(here / word))]
     names: dict[str, Path] = {}
-    for start in starts:
+    for start in dict.fromkeys(starts):
         files = (folder / ".env" for folder in (start, *start.parents))
         if nearest := next(filter(os.path.isfile, files), None):
             with contextlib.suppress(PermissionError):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from spanloom._reports.diff.shares import owner_keys, shares
 from spanloom._reports.figures import counted, duration, money
 from spanloom._reports.previews import error_text, line
+from spanloom._runs.totals import is_fully_priced
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
@@ -147,7 +148,7 @@ class _Checks:
 
 
 def _known_cost(call: Span) -> float | None:
-    return None if call.cost_note else call.cost_usd
+    return call.cost_usd if is_fully_priced(call) else None
 
 
 def _largest(parts: dict[str, float], words: Callable[[float], str]) -> list[str]:
