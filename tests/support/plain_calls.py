@@ -85,3 +85,7 @@ def ask(provider, client, mode="sync", **kw):
         return asyncio.run(awaited())
     reply = CALLERS[client](provider, False, mode == "stream", **kw)
     return list(reply) if mode == "stream" else reply
+
+
+def said(text, role="assistant"):
+    return [{"role": role, "parts": [{"type": "text", "content": text}]}]
