@@ -1,4 +1,7 @@
-"""All that is public, a line each. `python -m compatibility.surface`, in tests/, pins it anew."""
+"""All that is public, a line each. `python -m compatibility.surface`, in tests/, pins it anew.
+
+A line that was widened stays beside its wider form, so that the tests can hold one to the other.
+"""
 
 import argparse
 import dataclasses
@@ -11,6 +14,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
+from compatibility.widening import still_taken
 from spanloom import MemorySink, _pytest
 from spanloom._cli.cost import GROUPINGS
 from spanloom._cli.typer_app import build
@@ -21,8 +25,17 @@ PINNED = Path(__file__).with_name("surface.txt")
 PACKAGES = Path(__file__).parents[2] / "packages"
 # The recorder tells its own child processes through these.
 PRIVATE_SETTINGS = {"SPANLOOM_RECORDER", "SPANLOOM_RECORDER_MODULES", "SPANLOOM_RECORDER_SESSION"}
-# The adapter's helpers make these; users only receive them.
-NOT_CONSTRUCTED = {"Block", "Budget", "ChainRun", "OpenSpan", "Runs", "Trace"}
+# Users only read these, or receive them.
+NOT_CONSTRUCTED = {
+    "Attr",
+    "Block",
+    "Budget",
+    "ChainRun",
+    "OpenSpan",
+    "OutgoingCall",
+    "Runs",
+    "Trace",
+}
 # A choice with a free part cannot be a Literal.
 OPEN_CHOICES = {"spanloom cost --by": (*GROUPINGS, "meta.KEY")}
 
@@ -142,4 +155,6 @@ def surface():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(surface()) + "\n")
+    current = set(surface())
+    lines = current | still_taken(PINNED.read_text().splitlines(), current)
+    PINNED.write_text("\n".join(sorted(lines)) + "\n")

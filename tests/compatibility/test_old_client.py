@@ -1,7 +1,6 @@
 """The code of release 0.1, out of git's history, as an app and a command line of today's server."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,12 +8,12 @@ import pytest
 
 import spanloom
 from compatibility.make_stores import STORES
+from compatibility.release import from_release
 from compatibility.test_old_stores import assert_holds
 from support.cli import cli, cli_json
 from support.processes import run_program
 from support.server import serving_store
 
-RELEASE = "d2a02a4"
 PROGRAM = """
     import contextlib, io, json, sys, spanloom
     from spanloom._cli.main import run
@@ -39,10 +38,7 @@ PROGRAM = """
 
 @pytest.fixture
 def release():
-    git = ["git", "-C", Path(__file__).parents[2], "archive", f"{RELEASE}:packages/core/src"]
-    if not shutil.which("git") or (done := subprocess.run(git, capture_output=True)).returncode:
-        pytest.skip("this test needs a clone with its history")
-    Path("release.tar").write_bytes(done.stdout)
+    Path("release.tar").write_bytes(from_release("archive", "packages/core/src"))
     Path("release").mkdir()
     subprocess.run(["tar", "-xf", "release.tar", "-C", "release"], check=True)
     return str(Path("release").absolute())

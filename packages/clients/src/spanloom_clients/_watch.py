@@ -62,7 +62,7 @@ def _span_to_join(spans: list[OpenSpan], model: ModelCall) -> OpenSpan | None:
         return None
     # A chat model may embed its prompt, to look it up in a cache.
     is_generation = Attr.OPERATION not in model.opening(content=False)["attrs"]
-    spans = [s for s in spans if not s.ended and (is_generation or s.name == model.requested_model)]
+    spans = [s for s in spans if not s.ended and (is_generation or s.name == model.model)]
     failed = [s for s in spans if s in _joined and _joined[s].latest.has_failed]
     retried = (span for span in failed if _joined[span].model.request == model.request)
     unanswered = (span for span in spans if span not in _joined)

@@ -23,6 +23,7 @@ from spanloom._settings.pending import flush
 __all__ = [
     "PRICES_AS_OF",
     "Billing",
+    "BillingPass",
     "Block",
     "Budget",
     "BudgetExceeded",
@@ -96,7 +97,7 @@ if TYPE_CHECKING:
     from spanloom._schema.queries import SpanSummary
     from spanloom._schema.run import Finding, Run, RunSummary, Score
     from spanloom._schema.sinks import Store, TraceSink
-    from spanloom._schema.span import Billing, Error, Span, Usage
+    from spanloom._schema.span import Billing, BillingPass, Error, Span, Usage
     from spanloom._settings.settings import (
         configure,
         get_project,
@@ -132,7 +133,7 @@ else:
             "._schema.queries": "SpanSummary",
             "._schema.run": "Finding Run RunSummary Score",
             "._schema.sinks": "Store TraceSink",
-            "._schema.span": "Billing Error Span Usage",
+            "._schema.span": "Billing BillingPass Error Span Usage",
             "._settings.settings": (
                 "configure get_project get_tracking_uri set_project set_tracking_uri"
             ),

@@ -1,16 +1,15 @@
 """What a plug-in's command needs in order to behave like the built-in ones."""
 
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spanloom._cli import filters as _filters
 from spanloom._cli import parameters as _parameters
-from spanloom._cli.filters import Filters
 from spanloom._cli.options import JsonOption, RunArgument, UriOption, read_runs
 from spanloom._terminal import print_json, print_line, print_note, print_table
 
 __all__ = [
-    "Filters",
     "JsonOption",
     "RunArgument",
     "UriOption",
@@ -31,6 +30,12 @@ if not TYPE_CHECKING:
 def filtered(command: Callable[..., None]) -> Callable[..., None]:
     """Put the filters' options in the place of the command's parameter `filters`.
 
-    A parameter of the command's own wins over a filter of the same name.
+    That gets them as a `spanloom.stores.RunQuery`. A parameter of the command's own wins over a
+    filter of the same name.
     """
-    return _parameters.for_typer(_filters.filtered(command))
+
+    @functools.wraps(command)
+    def with_query(filters: _filters.Filters, **given: Any) -> None:
+        command(filters=filters.query, **given)
+
+    return _parameters.for_typer(_filters.filtered(with_query))

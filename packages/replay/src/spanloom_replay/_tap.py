@@ -5,7 +5,7 @@ import time
 
 from msgspec import structs
 
-from spanloom import Billing, Error, Event, Mark, SettingError, Span, SpanEnd, Usage
+from spanloom import Billing, Error, Event, Mark, SettingError, Span, SpanEnd, Usage, get_project
 from spanloom.adapter import price
 from spanloom.cli import print_note
 from spanloom.recorder import Recording
@@ -97,7 +97,7 @@ class SessionTap:
     def finish(self) -> list[Event]:
         self._endpoints.close()
         recording, events = self._recording, self.pass_on([], is_last=True)
-        run_id, project, root_id = recording.run_id, recording.project, recording.root_id
+        run_id, project, root_id = recording.run_id, get_project(), recording.root_id
         # Only now is it known whether the app ever asked for privacy.
         content, exchanges = not recording.is_private, self._session.exchanges()
         for span in self._open.values():

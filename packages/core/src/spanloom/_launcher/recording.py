@@ -90,7 +90,7 @@ class Recording:
             is_script = words[-1].endswith((".py", ".js", ".ts", ".sh"))
             self._root = open_span("run", " ".join(words if is_script else words[:1]), actor="app")
             self.run_id, self.root_id = self._root.run_id, self._root.id
-            self.project = settings.get_project()
+            self._project = settings.get_project()
             try:
                 status = self._follow()
             except SettingError as error:
@@ -100,7 +100,7 @@ class Recording:
         return status
 
     def _environment(self) -> dict[str, str]:
-        link = Link(self._folder, self.run_id, self.project, settings.get_tracking_uri())
+        link = Link(self._folder, self.run_id, self._project, settings.get_tracking_uri())
         env = dict(os.environ) | link.environment()
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
         watched = adapters.installed().values() if self._agent_spans else ()
@@ -126,7 +126,7 @@ class Recording:
         return status
 
     def _adopt(self, event: Event) -> Event:
-        event.run_id, event.project = self.run_id, self.project
+        event.run_id, event.project = self.run_id, self._project
         if not isinstance(event, Mark):
             if info := event.run:
                 labels = info.session_id, info.tags, info.user_id, info.metadata or None

@@ -17,7 +17,7 @@ from spanloom._providers.data import (
 )
 from spanloom._providers.messages import MESSAGES, split_results
 from spanloom._providers.reader import Reader, Reply
-from spanloom._schema.span import Pass, Usage
+from spanloom._schema.span import BillingPass, Usage
 
 # A refusal before any output is billed only in these categories.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
@@ -103,14 +103,14 @@ def _add_passes(reply: Reply, iterations: list[Fields], blocks: list[Fields]) ->
         kind, model, part = str(told.get("type"))[:40], text(told.get("model")), _counted(told)
         if part.usage is None:
             continue
-        found = Pass(kind, part.usage, model if model != reply.model else None, part.units)
+        found = BillingPass(kind, part.usage, model if model != reply.model else None, part.units)
         if kind in ("compaction", "advisor_message"):
             extra.append(found)
         elif kind == "message" and served and model not in served:
             if part.usage.output_tokens or fallbacks.get(str(model)) in _BILLED_REFUSALS:
-                extra.append(Pass("declined", part.usage, model, part.units))
+                extra.append(BillingPass("declined", part.usage, model, part.units))
         elif kind in ("message", "fallback_message"):
-            own.append(Pass(kind, part.usage, None, part.units))
+            own.append(BillingPass(kind, part.usage, None, part.units))
         else:
             reply.missing = f"it is not known how the reply's {kind} pass is billed"
     # Each pass has its own length, which may decide its rate.

@@ -78,7 +78,7 @@ class ModelCall:
             # The id of a profile or a provisioned model does not say that it is Claude.
             api = "anthropic" if "anthropic_version" in self.request else api
         self._reader = _reader(api)
-        self.requested_model = named or text(self.request.get("model"))
+        self._requested_model = named or text(self.request.get("model"))
         if named:
             self.request["model"] = named
         self._operation = self._reader.operation
@@ -100,7 +100,7 @@ class ModelCall:
         """False for other traffic on a path such as `/messages`."""
         if self._reader.is_call:
             return bool(self._reader.is_call(self.request))
-        return bool(self.requested_model) and any(k in self.request for k in self._reader.content)
+        return bool(self._requested_model) and any(k in self.request for k in self._reader.content)
 
     @property
     def pending_id(self) -> str | None:
@@ -110,8 +110,8 @@ class ModelCall:
     def opening(self, *, content: bool = True) -> dict[str, Any]:
         """The arguments of `open_span`, after the kind."""
         opening: Fields = {
-            "name": self.requested_model or self._operation or "model call",
-            "model": self.requested_model,
+            "name": self._requested_model or self._operation or "model call",
+            "model": self._requested_model,
             "attrs": {Attr.OPERATION: self._operation} if self._operation else {},
         }
         if content:
@@ -205,8 +205,8 @@ class ModelCall:
 
     @property
     def model(self) -> str | None:
-        """The one that answered, if the reply says."""
-        return self._reply.model or self.requested_model
+        """The one that answered, if a reply says; else the one that was asked for."""
+        return self._reply.model or self._requested_model
 
     def ending(self, *, content: bool = True) -> dict[str, Any]:
         """The arguments of `OpenSpan.end`, but for the status and the error."""
@@ -219,8 +219,8 @@ class ModelCall:
                 provider=reply.provider,
                 host=self._host,
                 requested_model=None
-                if self.model == self.requested_model
-                else self.requested_model,
+                if self.model == self._requested_model
+                else self._requested_model,
                 service_tier=reply.tier,
                 region=reply.region,
                 units={unit: count for unit, count in reply.units.items() if count},

@@ -7,7 +7,7 @@ from spanloom._providers.data import Fields, append, count, fields, given, objec
 from spanloom._providers.hosted_tools import hosted_tool_units, is_billed
 from spanloom._providers.messages import read_message
 from spanloom._providers.reader import Reader, Reply
-from spanloom._schema.span import Pass, Usage
+from spanloom._schema.span import BillingPass, Usage
 from spanloom._values.formats import MessageFormat
 
 _FROM_THE_CALLER = ("_output", "_response", "item_reference", "compaction")
@@ -98,7 +98,7 @@ def _add_image_pass(reply: Reply, told: Fields, tool: Fields) -> bool:
         return False
     units = {unit: n for unit, n in image.units.items() if n}
     units.setdefault("output_image_tokens", image.usage.output_tokens)
-    reply.passes = (Pass("image_generation", image.usage, model, units),)
+    reply.passes = (BillingPass("image_generation", image.usage, model, units),)
     reply.usage = (reply.usage or Usage()) + image.usage
     for unit, tokens in units.items():
         reply.units[unit] = reply.units.get(unit, 0) + tokens

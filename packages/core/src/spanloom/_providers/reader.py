@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spanloom._providers import streams
 from spanloom._providers.data import Fields, fields, parsed
-from spanloom._schema.span import Pass, Usage
+from spanloom._schema.span import BillingPass, Usage
 
 # The price data's rate for cache writes is that of the provider's default lifetime.
 _DEFAULT_LIFETIMES = ("5m", "30m")
@@ -22,7 +22,7 @@ class Reply(Struct, kw_only=True):
     finish_reason: str | None = None
     usage: Usage | None = None
     units: dict[str, int] = {}
-    passes: tuple[Pass, ...] = ()
+    passes: tuple[BillingPass, ...] = ()
     provider: str | None = None
     tier: str | None = None
     region: str | None = None

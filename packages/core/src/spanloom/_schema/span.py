@@ -36,7 +36,7 @@ class Usage(Struct, frozen=True):
         )
 
 
-class Pass(Struct, frozen=True, omit_defaults=True):
+class BillingPass(Struct, frozen=True, omit_defaults=True):
     """A part of a call that is priced by itself, such as a compaction or an advisor's turn."""
 
     kind: str
@@ -64,7 +64,7 @@ class Billing(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The server that was called. It decides whose prices apply."""
     region: str | None = None
     """Where the reply says that the call was kept, if that costs more."""
-    passes: tuple[Pass, ...] = ()
+    passes: tuple[BillingPass, ...] = ()
     """The call's usage and units include these."""
     fees_usd: dict[str, float | None] = {}
     """Filled in by pricing: the part of the cost that went to each hosted tool, by its unit."""

@@ -34,7 +34,7 @@ class MessageFormat:
         *,
         fields: tuple[str, ...] | None = None,
     ) -> None:
-        self.fields = fields
+        self._fields = fields
         self.convert = convert
         self.key = key
 

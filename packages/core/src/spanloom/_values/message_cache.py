@@ -27,7 +27,7 @@ class Conversation(msgspec.Struct, eq=False):
     def add(self, item: Any, message: Any) -> None:
         """A message that is not plain data is left out, and with it all that follow."""
         try:
-            if (names := self.format.fields) is None:
+            if (names := self.format._fields) is None:
                 original, copy = item, msgspec.to_builtins(item)
             else:
                 original = vars(item)
@@ -66,10 +66,10 @@ class MessageCache(defaultdict[MessageFormat, dict[Hashable, Shared]]):
         The first message is left out of a new one: a system prompt may change with each call, and
         a graph's state has none. No other thread gets the conversation until `keep`.
         """
-        if of.fields is None and of.key is not fingerprint:
+        if of._fields is None and of.key is not fingerprint:
             return 0, None
         try:
-            now = items if of.fields is None else list(map(vars, items))
+            now = items if of._fields is None else list(map(vars, items))
             for each in reversed(self._conversations.copy()):
                 seen = each.originals.copy()
                 if each.format is of and seen[0] in now[:_MAX_LEADING]:

@@ -2,12 +2,15 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
 
 from spanloom import SettingError, cli
+
+if TYPE_CHECKING:
+    from spanloom.stores import RunQuery
 
 _AFTER_DASHES = "spanloom_replay.command"
 _RUN_HELP = "An id, a unique prefix of one, last, an exported file, or a folder of those."
@@ -60,7 +63,7 @@ def replay(
     uri: cli.UriOption = None,
     as_json: cli.JsonOption = False,
     *,
-    filters: cli.Filters,
+    filters: "RunQuery",
 ) -> None:
     """Run a program again, answering its model calls from a recorded run.
 
@@ -80,7 +83,7 @@ def replay(
         names.append(typed.pop(0))
     if _AFTER_DASHES in context.meta:
         names, typed = names + typed, context.meta[_AFTER_DASHES]
-    sources = selecting.select(names, uri, filters.query)
+    sources = selecting.select(names, uri, filters)
     choices = running.Choices(typed, tools == "recorded", loose, live_from, model, max_cost)
     is_one = len(names) == len(sources) == 1 and not os.path.isdir(names[0])
     if is_one and not as_json and form == "text":
