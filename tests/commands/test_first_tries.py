@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import spanloom
 from support.cli import cli
 from support.runs import record_call
 
@@ -33,3 +34,24 @@ def test_a_near_miss_is_shown_the_way(command, told):
     Path("app.py").write_text("")
     result = cli(*command.split())
     assert told in result.out + result.err
+
+
+def test_months_are_not_taken_for_minutes():
+    result = cli("prune", "--older-than", "6M")
+    assert (result.status, "months as days" in result.err) == (2, True)
+
+
+def test_an_empty_period_is_pointed_out():
+    assert "period is empty" in cli("runs", "--since", "2026-01-31", "--until", "2026-01-31").err
+    assert cli("runs", "--since", "2026-01-31", "--until", "2026-02-01", "--tz", "utc").err == ""
+
+
+def test_erasing_a_user_who_has_no_runs_says_how_to_find_the_id():
+    with spanloom.start_run("chat", user_id="Ann"):
+        pass
+    assert "`spanloom cost --by user`" in cli("delete", "--user", "ann").err
+    assert cli("delete", "--user", "Ann").err == ""
+
+
+def test_help_may_come_before_the_command():
+    assert cli("help", "runs").out == cli("runs", "--help").out

@@ -6,10 +6,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
 
 import spanloom
 from compatibility.make_stores import STORES
 from spanloom import _progress
+from spanloom._terminal import Text
 from support.cli import cli, in_terminal
 from support.runs import record_call
 
@@ -46,12 +50,49 @@ def test_costs_line_up_at_the_point(failed_run, command):
     assert len({each.start(1) for each in costs}) == 1
 
 
+@pytest.mark.parametrize("columns", [50, 80])
+def test_output_fits_the_screen(failed_run, columns):
+    labels = {"input": "届きません。" * 30, "session_id": "s", "user_id": "山田" * 30}
+    with spanloom.start_run("問い合わせ" * 9, **labels), spanloom.span("long_" * 12, kind="node"):
+        record_call("acme-" * 9)
+    lists = "runs", "spans", "events", "cost --by user", "cost --compare --since 1d"
+    for command in *lists, "show --full", "show --session s", "prune --keep 0 --dry-run":
+        shown = in_terminal(*command.split(), columns=columns)
+        assert max(map(cell_len, shown.splitlines())) <= columns, shown
+
+
+def test_what_does_not_fit_beside_the_names_goes_on_below(failed_run):
+    tables = in_terminal("cost", "--compare", "--since", "1d", columns=60).split("\n\n")
+    assert [" ".join(each.splitlines()[0].split()) for each in tables] == [
+        "model change cost before runs before",
+        "model per run before tokens a call before",
+    ]
+    assert all("total of 1 run " in each for each in tables)
+
+
+@pytest.mark.parametrize("command", ["runs", "spans"])
 @pytest.mark.parametrize(
-    "command", ["runs", "spans", "cost", "cost --compare --since 1d", "events"]
+    ("sort", "heading"), [("duration", "time"), ("tokens", "tokens in"), ("cost", "cost")]
 )
-def test_tables_fit_80_columns(failed_run, command):
-    lines = in_terminal(*command.split()).splitlines()
-    assert max(len(line) for line in lines if not line.startswith("Prices")) <= 80
+def test_a_list_shows_what_it_is_sorted_by(failed_run, command, sort, heading):
+    assert heading in in_terminal(command, "--sort", sort, columns=50).splitlines()[0]
+
+
+@given(st.text("ab 注\u0301\n"), st.integers(2, 9))
+def test_wrapping_loses_only_spaces(text, width):
+    lines = list(map(str, Text(text[:3], "bold").append(text[3:]).lines(width)))
+    assert max(map(cell_len, lines)) <= width
+    assert "".join("".join(lines).split()) == "".join(text.split())
+
+
+def test_lines_break_between_words_or_wide_characters():
+    lines = Text("  one two-three\n\nA: 注文注文注文").lines(10)
+    assert list(map(str, lines)) == ["  one", "two-three", "", "A: 注文注", "文注文"]
+
+
+@pytest.mark.parametrize("command", ["cost", "delete", "demo", "prices"])
+def test_an_optional_argument_has_one_pair_of_brackets(command):
+    assert re.search(r" \[[A-Z.]+\]\.*$", cli(command, "--help").out.splitlines()[0])
 
 
 def test_a_narrow_screen_keeps_when_a_run_began_and_what_the_total_is_of(failed_run):

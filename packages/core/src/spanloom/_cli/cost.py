@@ -10,8 +10,7 @@ from msgspec import structs
 from spanloom._cli import options, spreadsheets
 from spanloom._cli.filters import NONE, Filters, filtered
 from spanloom._cli.parameters import Option
-from spanloom._prices import project_file
-from spanloom._queries import comparing, lookup, repricing
+from spanloom._queries import comparing, lookup
 from spanloom._queries.comparing import Compared
 from spanloom._queries.searching import each_found
 from spanloom._reports.formatting import counted, duration, money, price_note
@@ -28,6 +27,7 @@ from spanloom._terminal import (
     print_fitted,
     print_json,
     print_line,
+    print_wrapped,
 )
 
 _LONGEST_NAME = 24
@@ -60,6 +60,9 @@ def cost(
     spreadsheets.check_one_format(as_json, as_csv)
     check_grouping(by)
     if as_model is not None:
+        from spanloom._prices import project_file
+        from spanloom._queries import repricing
+
         project_file.read()
         repricing.check_priced(as_model)
     with options.scope(run, uri, filters.query) as (store, runs):
@@ -78,7 +81,7 @@ def cost(
             _print_compared([*pairs, Compared(now.total, reports[1].total)], by)
         else:
             _print_rows([*now.rows, now.total], by)
-        print_line("\n".join(notes), "dim")
+        print_wrapped("\n".join(notes), "dim")
     else:
         print_line(
             f"No model calls in {counted(now.total.runs, 'run')}."
@@ -90,6 +93,8 @@ def cost(
 def _report(store: Store, query: CostQuery, as_model: str | None) -> CostReport:
     if as_model is None:
         return queryable(store).costs(query)
+    from spanloom._queries import repricing
+
     runs = lookup.load(store, each_found(store, query.runs), content=False)
     return Costs(query).add_runs(repricing.as_model(run, as_model) for run in runs).report()
 
@@ -146,7 +151,7 @@ def _print_with_total(
     rows: Sequence[CostRow],
     columns: list[str],
     lines: list[list[str | Text]],
-    spare: Sequence[str | int],
+    spare: Sequence[str],
 ) -> None:
     """The last of the rows is the total."""
     names = [f"(no {by})" if row.key is None else row.key for row in rows[:-1]]
@@ -184,7 +189,7 @@ def _print_rows(rows: list[CostRow], by: str) -> None:
         rows,
         [*counts, ">cost", ">per run", ">share", "", ">p50", ">p95"],
         lines,
-        ["", ">p95", ">p50", ">cached", ">out", ">calls"],
+        ["", ">p95", ">p50", ">cached", ">out", ">calls", ">tokens in", ">share", ">per run"],
     )
 
 
@@ -207,4 +212,4 @@ def _print_compared(pairs: list[Compared], by: str) -> None:
         lines.append([_change(pair), *(cell for side in sides for cell in side)])
     named = (">cost", ">runs", ">per run", ">tokens a call")
     columns = [">change", *(column for name in named for column in (name, ">before"))]
-    _print_with_total(by, [pair.now for pair in pairs], columns, lines, spare=[-3, -4])
+    _print_with_total(by, [pair.now for pair in pairs], columns, lines, spare=())

@@ -22,7 +22,7 @@ _FLUSH_SECONDS = 60
 
 def demo(
     adapter: Annotated[
-        str | None, typer.Argument(metavar="[ADAPTER]", help="By default, all that are installed.")
+        str | None, typer.Argument(metavar="ADAPTER", help="By default, all that are installed.")
     ] = None,
     uri: options.UriOption = None,
     as_json: options.JsonOption = False,

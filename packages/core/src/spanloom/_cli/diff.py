@@ -14,13 +14,13 @@ from spanloom._reports.formatting import counted
 from spanloom._schema.errors import SettingError
 from spanloom._terminal import (
     Text,
-    harmless,
     local_time,
     one_line,
+    print_fitted,
     print_json,
     print_labelled,
     print_line,
-    print_table,
+    print_wrapped,
 )
 from spanloom._viewer.page import diff_page
 
@@ -35,8 +35,8 @@ _MOST_EDITS = 20
 
 
 def diff(
-    old: Annotated[str, typer.Argument(metavar="A", help=f"The old run. {options.RUN_HELP}")],
-    new: Annotated[str, typer.Argument(metavar="B", help="The new run.")],
+    old: Annotated[str, typer.Argument(metavar="OLD", help=f"The old run. {options.RUN_HELP}")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The new run.")],
     full: Annotated[bool, typer.Option("--full", help="Show every changed passage.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write an HTML page.")
@@ -64,7 +64,7 @@ def diff(
 def _print(found: Diff, full: bool) -> None:
     for label, run in ("Old", found.old), ("New", found.new):
         facts = f"{run.id[:8]} {one_line(run.name)}, {local_time(run.started_at)}"
-        print_line(f"{label:<10}{facts}", "dim")
+        print_labelled(label, facts, "dim")
     for label, text in summary_lines(found):
         print_labelled(label, text)
     print()
@@ -75,20 +75,19 @@ def _print(found: Diff, full: bool) -> None:
         lines.append(
             [name.append(row.note and f" ({row.note})", "dim"), row.time, row.tokens, row.cost]
         )
-    print_table(["~  span", ">time", ">tokens", ">cost"], lines)
+    print_fitted(["~  span", ">time", ">tokens", ">cost"], lines, [">tokens", ">time"], 20)
     edits = [(step, edit) for step in found.steps for edit in step.edits]
     for step, edit in edits if full else edits[:_MOST_EDITS]:
         print()
-        print_line(f"{one_line(step.path)}: {edit.field}", "bold")
-        _marked(edit).print()
+        print_wrapped(f"{one_line(step.path)}: {edit.field}", "bold")
+        print_wrapped(_marked(edit), indent=2)
     if not full and len(edits) > _MOST_EDITS:
         print_line(f"\nAnd {counted(len(edits) - _MOST_EDITS, 'more passage')}; --full shows all.")
 
 
 def _marked(edit: Edit) -> Text:
     """With the brackets of `git diff --word-diff`, so that it reads without colour too."""
-    marked = Text("  ")
+    marked = Text()
     for piece in edit.pieces:
-        text = harmless(piece.text).replace("\n", "\n  ")
-        marked.append(_BRACKETS[piece.change].format(text), _SIGNS[piece.change][1])
+        marked.append(_BRACKETS[piece.change].format(piece.text), _SIGNS[piece.change][1])
     return marked

@@ -13,7 +13,7 @@ from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery
 from spanloom._stores.scanning import queryable
-from spanloom._terminal import local_time, print_json, print_line, print_table
+from spanloom._terminal import local_time, print_fitted, print_json, print_line, print_note
 
 _LISTED = 20
 
@@ -32,7 +32,7 @@ def scrub(
 
 def delete(
     runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, prefixes, or last.")
+        list[str] | None, typer.Argument(metavar="RUN", help="Ids, prefixes, or last.")
     ] = None,
     user: Annotated[
         str | None, typer.Option(metavar="ID", help="Delete every run of this user.")
@@ -65,6 +65,8 @@ def delete(
         if not dry_run:
             store.delete(list(found))
     _report("Would delete" if dry_run else "Deleted", list(found.values()), as_json)
+    if not found:
+        print_note("no run has exactly that user id; `spanloom cost --by user` lists the ids")
 
 
 def prune(
@@ -95,7 +97,7 @@ def _report(verb: str, runs: Sequence[RunSummary], as_json: bool) -> None:
         return
     if runs:
         rows = ([run.id, local_time(run.started_at), run.status] for run in runs[:_LISTED])
-        print_table(["id", "started", "status"], rows)
+        print_fitted(["id", "started", "status"], rows, ["started"])
     print_line(f"{verb} {counted(len(runs), 'run')}.")
     if any(run.status == "running" for run in runs):
         print_line("A run that is still going will write more. Repeat this when it has ended.")

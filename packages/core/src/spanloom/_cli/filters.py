@@ -12,6 +12,7 @@ from spanloom._runs.days import LOCAL, zone_named
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError
 from spanloom._schema.sinks import RunQuery
+from spanloom._terminal import print_note
 
 
 class Filters(NamedTuple):
@@ -35,10 +36,15 @@ def _filters(
         list[str] | None, _option("--tag", "TAG", "Only runs with this tag. May be repeated.")
     ] = None,
     meta: Annotated[
-        list[str] | None, _option("--meta", "KEY=VALUE", "The same, for metadata.")
+        list[str] | None,
+        _option("--meta", "KEY=VALUE", "Only runs with this metadata. May be repeated."),
     ] = None,
-    model: Annotated[str | None, _option("--model", "MODEL", "Only runs that called it.")] = None,
-    tool: Annotated[str | None, _option("--tool", "NAME", "Only runs that called it.")] = None,
+    model: Annotated[
+        str | None, _option("--model", "MODEL", "Only runs that called this model.")
+    ] = None,
+    tool: Annotated[
+        str | None, _option("--tool", "NAME", "Only runs that called this tool.")
+    ] = None,
     min_cost: Annotated[
         float | None, _option("--min-cost", "USD", "Only runs that cost this much or more.")
     ] = None,
@@ -46,14 +52,16 @@ def _filters(
         list[str] | None,
         _option("--score", "FILTER", "Such as 'accuracy<0.5' or thumb=false. May be repeated."),
     ] = None,
-    text: Annotated[str | None, _option("--text", "TEXT", "Only runs that hold it.")] = None,
+    text: Annotated[str | None, _option("--text", "TEXT", "Only runs that hold this text.")] = None,
     since: options.Since = None,
     until: options.Until = None,
     tz: Annotated[
-        str | None, _option("--tz", "ZONE", "Whose days, if not local: Europe/Oslo, UTC, +05:30.")
+        str | None,
+        _option("--tz", "ZONE", "The time zone, if not local: Europe/Oslo, UTC, +05:30."),
     ] = None,
 ) -> Filters:
-    zone = zone_named(tz or LOCAL)
+    tz = "UTC" if tz == "utc" else tz or LOCAL
+    zone = zone_named(tz)
     for pair in meta or ():
         if pair.find("=") < 1:
             raise SettingError(f"--meta {pair}: give KEY=VALUE, such as plan=free")
@@ -72,7 +80,9 @@ def _filters(
         since=options.moment(since, "--since", zone),
         until=options.moment(until, "--until", zone),
     )
-    return Filters(check_query(query), tz or LOCAL)
+    if query.since and query.until and query.until <= query.since:
+        print_note("the period is empty: --until must be later than --since. A date means 00:00")
+    return Filters(check_query(query), tz)
 
 
 def filtered(command: Callable[..., None]) -> Callable[..., None]:

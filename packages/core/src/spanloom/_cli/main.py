@@ -20,6 +20,8 @@ def _dispatch(arguments: list[str]) -> int:
 
         print_overview()
         return 0
+    if arguments[0] == "help":
+        arguments = [*arguments[1:], "--help"]
     if arguments[0] in _PLAINLY_READ:
         from spanloom._cli.parameters import read_plainly
 

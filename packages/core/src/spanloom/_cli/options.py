@@ -15,11 +15,11 @@ from spanloom._schema.sinks import RunQuery, Store
 from spanloom._stores.scanning import queryable
 
 RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
-_TIME_HELP = "An age such as 30m, 12h or 7d, or a date or time such as 2026-01-31."
+_TIME_HELP = "The period's start: an age such as 12h or 7d, or a date or time such as 2026-01-31."
 
 RunArgument = Annotated[str, Argument(metavar="RUN", help=RUN_HELP)]
 OptionalRun = Annotated[
-    str | None, Argument(metavar="[RUN]", help=f"{RUN_HELP} By default, all that match.")
+    str | None, Argument(metavar="RUN", help=f"{RUN_HELP} By default, all that match.")
 ]
 UriOption = Annotated[
     str | None,
@@ -37,7 +37,7 @@ Project = Annotated[
 User = Annotated[str | None, Option("--user", metavar="ID", help="Only this user's runs.")]
 Since = Annotated[str | None, Option("--since", metavar="TIME", help=_TIME_HELP)]
 Until = Annotated[
-    str | None, Option("--until", metavar="TIME", help="The same, as the end of the period.")
+    str | None, Option("--until", metavar="TIME", help="The period's end, which is not included.")
 ]
 
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
@@ -48,6 +48,9 @@ def moment(text: str | None, flag: str, zone: tzinfo | None = None) -> datetime 
     """A time without a zone is in `zone`, or else local."""
     if text is None:
         return None
+    if _AGE.fullmatch(text.strip().lower()) and "M" in text:
+        # With `prune`, the wrong guess would delete nearly everything.
+        raise SettingError(f"{flag} {text}: write minutes as 30m, and months as days, such as 90d")
     try:
         if age := _AGE.fullmatch(text.strip().lower()):
             return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])

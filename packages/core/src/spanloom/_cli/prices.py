@@ -13,7 +13,7 @@ from spanloom._terminal import print_json, print_line, print_table
 
 
 def prices(
-    model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None,
+    model: Annotated[str | None, typer.Argument(metavar="MODEL", help="By default, all.")] = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show the rates in force, in dollars per million tokens."""

@@ -22,6 +22,7 @@ from spanloom._terminal import (
     print_fitted,
     print_labelled,
     print_line,
+    print_wrapped,
     status_text,
 )
 
@@ -37,7 +38,7 @@ _MOST_ACCOUNT_LINES = 20
 def print_run(run: Run, full: bool = False, earlier: Story = ()) -> None:
     tree = Tree(run.spans)
     _print_heading(run)
-    print_line(story_note([*earlier, run]) if earlier else "", "dim")
+    print_wrapped(story_note([*earlier, run]) if earlier else "", "dim")
     if run.status != "paused" and (cause := cause_of(run, tree)):
         _print_cause(cause, run.status, full)
     _print_findings(run, full)
@@ -48,7 +49,7 @@ def print_run(run: Run, full: bool = False, earlier: Story = ()) -> None:
     print_fitted(columns, _rows(run, tree), [">out", ">tokens in"], _NARROWEST_TREE)
     if notes := [*run_notes(run), *filter(None, [price_note(run.price_sources)])]:
         print()
-        print_line("\n".join(one_line(note, 1000) for note in notes), "dim")
+        print_wrapped("\n".join(one_line(note, 1000) for note in notes), "dim")
     if full:
         _print_transcript(tree)
 
@@ -60,21 +61,21 @@ def _print_heading(run: Run) -> None:
     if run.status == "ok" and run.error_count:
         cells.append(f"recovered from {counted(run.error_count, 'error')}")
     heading = Text(one_line(run.name), "bold").append("  ").append(status_text(run.status))
-    heading.append("  ".join(["", *filter(None, cells)])).print()
+    print_wrapped(heading.append("  ".join(["", *filter(None, cells)])))
     facts = [f"run {run.id}", local_time(run.started_at), f"project {run.project}"]
     facts += [f"user {run.user_id}"] if run.user_id else []
     facts += [f"session {run.session_id}"] if run.session_id else []
     facts += [f"resumes {run.resumes[:8]}"] if run.resumes else []
     facts += [f"tags {as_text(run.tags)}"] if run.tags else []
     facts += [f"metadata {as_text(run.metadata)}"] if run.metadata else []
-    print_line(one_line(", ".join(facts), 1000), "dim")
+    print_wrapped(one_line(", ".join(facts), 1000), "dim")
 
 
 def _print_cause(cause: Cause, status: str, full: bool) -> None:
     path = f" ({' > '.join(cause.path)})" if len(cause.path) > 1 else ""
     print()
-    print_line(one_line(cause.place + path), "bold")
-    print_line(one_line(cause.error, 1000), "red" if status == "error" else "yellow")
+    print_wrapped(one_line(cause.place + path), "bold")
+    print_wrapped(one_line(cause.error, 1000), "red" if status == "error" else "yellow")
     lines = (cause.traceback or "").splitlines()
     if len(lines) > _TRACEBACK_LINES and not full:
         lines = ["Traceback, last lines (--full shows all):", *lines[-_TRACEBACK_LINES:]]
@@ -107,12 +108,12 @@ def _print_findings(run: Run, full: bool) -> None:
     shown = findings if full else findings[:_MOST_FINDINGS]
     for finding, spent in zip(shown, finding_costs([run]), strict=False):
         said = Text(one_line(finding.kind), "bold yellow").append(": ")
-        said.append(one_line(finding.message, 1000)).print()
-        print_line(spent.total and f"  {spent.total}")
+        print_wrapped(said.append(one_line(finding.message, 1000)))
+        print_wrapped(spent.total or "", indent=2)
         for call in spent.calls if full else ():
             facts = call.span_id, call.name, call.time, call.cost
-            print_line("    " + "  ".join(map(one_line, filter(None, facts))), "dim")
-        print_line(finding.advice and f"  {one_line(finding.advice, 1000)}", "dim")
+            print_wrapped("  ".join(map(one_line, filter(None, facts))), "dim", indent=4)
+        print_wrapped(one_line(finding.advice or "", 1000), "dim", indent=2)
     if more := len(findings) - len(shown):
         print_line(f"And {counted(more, 'more finding')}; --full shows all.", "dim")
     if shown:
@@ -177,5 +178,5 @@ def _print_transcript(tree: Tree) -> None:
             owner = next((s for kind in ("agent", "node") for s in above if s.kind == kind), None)
             where = f"  in {owner.kind} {one_line(owner.name)}" if owner else ""
             print()
-            _label(speaker).append(where, "dim").print()
+            print_wrapped(_label(speaker).append(where, "dim"))
         print_labelled(each.label, each.text, "dim" if each.is_detail else "", indent=2)

@@ -17,11 +17,13 @@ from spanloom._runs.days import zone_named
 from spanloom._schema.queries import SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.span import Usage
 from spanloom._terminal import (
     local_time,
     print_fitted,
     print_json,
     print_line,
+    print_wrapped,
     screen_width,
     status_text,
 )
@@ -29,6 +31,7 @@ from spanloom._terminal import (
 _SCREENFUL = 50
 _WIDE_SCREEN = 120
 _FIRST = {"started": "newest", "cost": "most expensive", "duration": "slowest", "tokens": "largest"}
+_SORTED_BY = {"cost": [">cost"], "duration": [">time"], "tokens": [">tokens in", ">out"]}
 _NOT_IN_CSV = ("price_sources", "cause_span_id", "losses")
 
 Sort = Annotated[
@@ -58,8 +61,8 @@ def runs(
     """List runs, newest first."""
 
     def show(store: Store, found: list[RunSummary]) -> None:
-        print_runs(found, lookup.finding_kinds(store, found), filters.zone)
-        print_line(price_note(each for run in found for each in run.price_sources), "dim")
+        print_runs(found, lookup.finding_kinds(store, found), filters.zone, sort)
+        print_wrapped(price_note(each for run in found for each in run.price_sources), "dim")
 
     _list(structs.replace(filters.query, sort=sort, limit=limit), uri, as_json, as_csv, show)
 
@@ -90,7 +93,7 @@ def spans(
         limit=limit,
     )
     check_span_query(query)
-    _list(query, uri, as_json, as_csv, lambda _, found: _print_spans(found, filters.zone))
+    _list(query, uri, as_json, as_csv, lambda _, found: _print_spans(found, filters.zone, sort))
 
 
 def _list(
@@ -115,7 +118,7 @@ def _list(
             show(store, shown := found[: query.limit or _SCREENFUL])
             if len(shown) < len(found):
                 more = f"These are the {_FIRST[query.sort]} {len(shown)}; --limit shows more."
-                print_line(more, "dim")
+                print_wrapped(more, "dim")
         else:
             is_filtered = query != type(query)(sort=query.sort, limit=query.limit)
             print_line(options.nothing_found(noun, store, is_filtered))
@@ -137,10 +140,19 @@ def _trouble(run: RunSummary, findings: Mapping[str, list[str] | None]) -> str:
     return ", ".join([*errors, *(["findings: see show"] if kinds is None else kinds)])
 
 
+def _counts(usage: Usage | None) -> list[str]:
+    return [f"{usage.input_tokens:,}", f"{usage.output_tokens:,}"] if usage else ["", ""]
+
+
 def _print_filled(
-    columns: Sequence[str], rows: list[list[Any]], optional: Sequence[str], spare: Sequence[str]
+    columns: Sequence[str],
+    rows: list[list[Any]],
+    optional: Sequence[str],
+    spare: Sequence[str],
+    sort: str,
 ) -> None:
     """An optional column is left out if it is empty, and a spare one if the screen is narrow."""
+    spare = [column for column in spare if column not in _SORTED_BY.get(sort, ())]
     kept = [i for i, c in enumerate(columns) if c not in optional or any(row[i] for row in rows)]
     print_fitted([columns[i] for i in kept], ([row[i] for i in kept] for row in rows), spare)
 
@@ -149,6 +161,7 @@ def print_runs(
     found: Sequence[RunSummary],
     findings: Mapping[str, list[str] | None] | None = None,
     zone: str = NONE.zone,
+    sort: str = "started",
 ) -> None:
     rows: list[list[Any]] = [
         [
@@ -160,6 +173,7 @@ def print_runs(
             status_text(run.status),
             _trouble(run, findings or {}),
             duration(run.duration_ms),
+            *_counts(run.usage if sort == "tokens" else None),
             money(run.cost_usd, run.cost_complete),
             run.question or "",
         ]
@@ -167,14 +181,15 @@ def print_runs(
     ]
     about = ["id", "started", "~project", "~user", "~name", "status", "~notes"]
     _print_filled(
-        [*about, ">time", ">cost", "~question"],
+        [*about, ">time", ">tokens in", ">out", ">cost", "~question"],
         rows,
-        ["~user", "~notes"],
-        ["~project", "~user", ">time", "~question"],
+        ["~user", "~notes", ">tokens in", ">out"],
+        ["~project", "~user", ">time", "~question", "started", "~notes", ">cost"],
+        sort,
     )
 
 
-def _print_spans(found: Sequence[SpanSummary], zone: str) -> None:
+def _print_spans(found: Sequence[SpanSummary], zone: str, sort: str) -> None:
     rows: list[list[Any]] = [
         [
             span.run_id[:8],
@@ -183,8 +198,7 @@ def _print_spans(found: Sequence[SpanSummary], zone: str) -> None:
             span.model or span.name,
             status_text(span.status),
             duration(span.duration_ms),
-            f"{span.usage.input_tokens:,}" if span.usage else "",
-            f"{span.usage.output_tokens:,}" if span.usage else "",
+            *_counts(span.usage),
             money(span.cost_usd, not span.cost_note) if span.kind == "model" else "",
             error_text(span.error) if span.error else "",
         ]
@@ -195,5 +209,6 @@ def _print_spans(found: Sequence[SpanSummary], zone: str) -> None:
         ["run", "started", "kind", "~name", "status", ">time", *optional],
         rows,
         optional,
-        [">out", ">tokens in", "started"],
+        [">out", ">tokens in", "started", "kind", ">time", ">cost", "~error"],
+        sort,
     )

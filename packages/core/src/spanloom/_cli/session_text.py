@@ -12,7 +12,7 @@ from spanloom._terminal import (
     one_line,
     print_json,
     print_labelled,
-    print_line,
+    print_wrapped,
     status_text,
 )
 
@@ -32,9 +32,9 @@ def show_session(
     known = [run.cost_usd for run in runs if run.cost_usd is not None]
     cost = money(sum(known) if known else None, all(run.cost_complete for run in runs))
     heading = Text(f"Session {one_line(session_id)}", "bold")
-    heading.append(f"  {counted(len(found), 'turn')}  cost {cost}").print()
+    print_wrapped(heading.append(f"  {counted(len(found), 'turn')}  cost {cost}"))
     users = dict.fromkeys(f"user {run.user_id}" for run in runs if run.user_id)
-    print_line(one_line(", ".join([f"project {runs[0].project}", *users])), "dim")
+    print_wrapped(one_line(", ".join([f"project {runs[0].project}", *users])), "dim")
     for turn in found:
         _print_turn(turn, full)
 
@@ -51,7 +51,7 @@ def _print_turn(turn: Turn, full: bool) -> None:
     facts = Text(f"{local_time(turn.started_at)}  run {ids}  {one_line(turn.name, 40)}  ", "dim")
     figures = duration(turn.duration_ms), money(turn.cost_usd, turn.cost_complete)
     facts.append(status_text(turn.status)).append("  ".join(["", *filter(None, figures)]), "dim")
-    facts.print()
+    print_wrapped(facts)
     say("Question", turn.question or "(not recorded)")
     for pause in turn.pauses:
         say("Pause", pause.asked, "yellow")

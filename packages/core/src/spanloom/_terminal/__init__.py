@@ -9,7 +9,7 @@ import msgspec
 
 from spanloom import _progress
 from spanloom._terminal.tables import print_fitted, print_table, screen_width
-from spanloom._terminal.text import Text, harmless, one_line
+from spanloom._terminal.text import Text, harmless, one_line, width_of
 
 __all__ = [
     "Text",
@@ -22,6 +22,7 @@ __all__ = [
     "print_line",
     "print_note",
     "print_table",
+    "print_wrapped",
     "screen_width",
     "status_text",
 ]
@@ -44,21 +45,25 @@ def print_line(text: str, style: str = "") -> None:
         Text(text, style).print()
 
 
+def print_wrapped(text: str | Text, style: str = "", indent: int = 0) -> None:
+    """Like `print_line`, but on a terminal the lines break between words."""
+    if str(text):
+        _print_beside(Text(" " * indent), Text().append(text, style), indent)
+
+
+def _print_beside(head: Text, text: Text, indent: int) -> None:
+    margin = max(indent, width_of(str(head)))
+    first, *rest = text.lines(max(screen_width() - margin, 20) if sys.stdout.isatty() else None)
+    head.append(first).print()
+    for line in rest:
+        Text(" " * indent).append(line).print()
+
+
 def print_labelled(label: str, text: str, style: str = "", indent: int = 0) -> None:
     """Every line of the text stands to the right of the label, so none can pass for a label."""
-    margin = "\n" + " " * (indent + _LABEL_WIDTH)
     head = f"{'':<{indent}}{one_line(label, 40):<{_LABEL_WIDTH - 1}} "
-    lines = harmless(text).split("\n")
-    if sys.stdout.isatty():
-        import textwrap
-
-        room = max(screen_width() - len(margin), 20)
-        lines = [
-            part
-            for line in lines
-            for part in textwrap.wrap(line, room, break_on_hyphens=False) or [""]
-        ]
-    Text(head, style or "bold").append(margin.join(lines), style).print()
+    text = text.expandtabs() if sys.stdout.isatty() else text
+    _print_beside(Text(head, style or "bold"), Text(text, style), indent + _LABEL_WIDTH)
 
 
 def print_note(text: str) -> None:

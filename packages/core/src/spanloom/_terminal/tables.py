@@ -28,12 +28,12 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
 def print_fitted(
     columns: Sequence[str],
     rows: Iterable[Sequence[str | Text]],
-    spare: Sequence[str | int],
+    spare: Sequence[str],
     narrowest: int = _NARROWEST,
 ) -> None:
     """Before a column is cut to less than `narrowest`, the `spare` ones are left out, in order.
 
-    They are given by heading or by place.
+    They are given by heading. What is still too wide goes on below, beside the same names.
     """
     lines = [[Text(column.lstrip(">~"), "bold") for column in columns]]
     lines += ([c if isinstance(c, Text) else Text(one_line(c)) for c in row] for row in rows)
@@ -46,14 +46,40 @@ def print_fitted(
     for each in spare:
         if _total(_squeezed(wanted, columns, room, narrowest)) <= room:
             break
-        if isinstance(each, int) or each in columns:
-            del wanted[each % len(columns) if isinstance(each, int) else columns.index(each)]
-    widths = _squeezed(wanted, columns, room, _NARROWEST)
-    for line in lines:
-        if len(line) == 1 < len(columns):
-            line[0].cut(room).print()
-        else:
-            _joined(line, columns, widths).print()
+        if each in columns:
+            del wanted[columns.index(each)]
+    least = min(narrowest, max(room * 2 // 5, _NARROWEST))
+    for number, part in enumerate(_parts(wanted, columns, room, least)):
+        widths = _squeezed(part, columns, room, least)
+        if number:
+            print()
+        for line in whole if number else lines:
+            if len(line) == 1 < len(columns):
+                line[0].cut(room).print()
+            else:
+                _joined(line, columns, widths).print()
+
+
+def _parts(
+    wanted: dict[int, int], columns: Sequence[str], room: int, narrowest: int
+) -> list[dict[int, int]]:
+    """Each begins with the columns that name a row."""
+    places = list(wanted)
+    naming = 2 if [columns[place][:1] == "~" for place in places[:2]] == [False, True] else 1
+    groups: list[dict[int, int]] = []
+    for place in places[naming:]:
+        # A heading that comes twice, such as "before", belongs to the one on its left.
+        if not groups or columns.count(columns[place]) == 1:
+            groups.append({})
+        groups[-1][place] = wanted[place]
+    names = {place: wanted[place] for place in places[:naming]}
+    parts = [names]
+    for group in groups:
+        is_full = _total(_squeezed(parts[-1] | group, columns, room, narrowest)) > room
+        if is_full and parts[-1] != names:
+            parts.append(names)
+        parts[-1] = parts[-1] | group
+    return parts
 
 
 def _align_points(lines: list[list[Text]], place: int) -> None:
@@ -86,7 +112,7 @@ def _joined(line: list[Text], columns: Sequence[str], widths: dict[int, int]) ->
         room = width - width_of(str(cell))
         before = room if columns[place].startswith(">") else 0
         if shown := len(str(cell).rstrip()):
-            joined.append(" " * (gap + before)).append(cell.start(shown))
+            joined.append(" " * (gap + before)).append(cell.part(0, shown))
             gap = room - before + len(str(cell)) - shown + 2
         else:
             gap += width + 2

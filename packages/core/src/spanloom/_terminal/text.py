@@ -3,9 +3,11 @@
 Rich's console would take longer to load than most commands take to answer.
 """
 
+import bisect
 import os
 import re
 import sys
+from collections.abc import Iterator
 from typing import Self
 
 from spanloom import _progress
@@ -27,11 +29,36 @@ def one_line(text: object, limit: int = 300) -> str:
 
 def width_of(text: str) -> int:
     """In a terminal's cells."""
-    if not re.search("[^ -\u02ff\u2010-\u2027\u2190-\u21ff\u2500-\u259f]", text):
+    if text.isascii() or not re.search("[^ -\u02ff\u2010-\u2027\u2190-\u21ff\u2500-\u259f]", text):
         return len(text)
     from rich.cells import cell_len
 
     return cell_len(text)
+
+
+def _fitting(text: str, width: int) -> int:
+    """How many of its first characters fit. Some, such as accents, take no room."""
+    return bisect.bisect(range(1, len(text) + 1), width, key=lambda n: width_of(text[:n]))
+
+
+def _line_ends(text: str, width: int | None) -> Iterator[tuple[int, int]]:
+    """Where each line starts and ends. Chinese and Japanese may break at any character."""
+    start = 0
+    for line in text.split("\n"):
+        stop = start + len(line)
+        while width and (stop - start > 3 * width or width_of(text[start:stop]) > width):
+            ahead = text[start : min(stop, start + 3 * width)]
+            end = start + max(_fitting(ahead, width), 1)
+            space = text.rfind(" ", start, end + 1)
+            if space > start and text[start:space].strip() and width_of(text[end : end + 1]) < 2:
+                end = space
+            yield start, start + len(text[start:end].rstrip())
+            start = end
+            while start < stop and text[start] == " ":
+                start += 1
+        if start < stop or not line.strip():
+            yield start, stop
+        start = stop + 1
 
 
 def has_colour() -> bool:
@@ -61,17 +88,18 @@ class Text:
         """At most this wide, with an ellipsis if anything is left out."""
         if width_of(str(self)) <= width:
             return self
-        kept = str(self)[: width - 1]
-        while kept and width_of(kept) >= width:
-            kept = kept[:-1]
-        return self.start(len(kept)).append("…")
+        return self.part(0, _fitting(str(self)[: 3 * width], width - 1)).append("…")
 
-    def start(self, characters: int) -> "Text":
+    def part(self, start: int, end: int) -> "Text":
         kept = Text()
         for text, style in self._pieces:
-            kept.append(text[: max(characters, 0)], style)
-            characters -= len(text)
+            kept.append(text[max(start, 0) : max(end, 0)], style)
+            start, end = start - len(text), end - len(text)
         return kept
+
+    def lines(self, width: int | None) -> list["Text"]:
+        """None of them is wider than `width`, if that is given."""
+        return [self.part(*ends) for ends in _line_ends(str(self), width)]
 
     def print(self) -> None:
         _progress.clear()
