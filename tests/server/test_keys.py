@@ -28,6 +28,7 @@ ROLES = {
     ("POST", "/api/events"): "write",
     ("PUT", "/api/events"): "admin",
     ("POST", "/api/delete"): "admin",
+    ("POST", "/api/holding"): "admin",
 }
 
 
@@ -64,7 +65,7 @@ def site(shared_uri):
 
 
 def test_every_route_asks_for_a_key_of_the_right_role(site):
-    assert len(ROUTES) == 25
+    assert len(ROUTES) == 26
     for method, path in ROUTES:
         for role in None, "sk-loom-guess", "write", "read":
             status = site.ask(role, method, path).status_code
@@ -81,6 +82,7 @@ def test_no_route_shows_or_changes_another_projects_run(site):
     asked += [{"session_id": "s2"}, {"id_prefix": THEIR_ID}, {"tag": "beta"}, {"sort": "cost"}]
     asked += [{"of": "project"}, {"session_id": "s2", "project": "bank"}]
     bodies = {"/api/events": encode_batch(sample_run(2)), "/api/delete": json.dumps([THEIR_ID])}
+    bodies["/api/holding"] = json.dumps(["plan"])
     for method, path in ROUTES:
         for params in asked:
             answer = site.ask("admin", method, path, params, content=bodies.get(path))

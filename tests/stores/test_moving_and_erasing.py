@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 import spanloom
+from spanloom._stores.sql.database import as_str
 from spanloom.stores import RunQuery, open_store
 from spanloom.testing._samples import sample_run
 from support.apps.deep import QUESTION, deep_agent
 from support.cli import cli, cli_json
 from support.provider.clients import chat_openai
 from support.runs import stored_bytes
+from support.server import serving_store
 
 SECRET = "Zoë Quist"
 
@@ -141,6 +143,34 @@ def test_a_scrub_reaches_the_text_of_events_that_came_again_after_the_last(share
             assert b"quist" in texts()
             assert len(cli_json("scrub", "--match", "quist", "--uri", shared_uri)) == scrubbed
             assert b"quist" not in texts()
+
+
+def test_a_scrub_through_a_server_reaches_text_that_no_run_shows_in_the_keys_project(
+    shared_uri, monkeypatch
+):
+    def projects():
+        with store._database.reading() as db:
+            rows = db.run("SELECT project, body FROM texts")
+        return {as_str(project) for project, body in rows if b"Quist" in body}
+
+    admin, reader = (
+        cli_json("keys", "create", "--project=shop", f"--role={role}", "--uri", shared_uri)["key"]
+        for role in ("admin", "read")
+    )
+    with open_store(shared_uri) as store, serving_store(shared_uri, auth=True) as url:
+        for number, project in enumerate(["shop", "bank"], 1):
+            store.emit(sample_run(number, project=project, question=SECRET)[:1])
+            store.emit(sample_run(number, project=project))
+        assert projects() == {"shop", "bank"}
+        with pytest.raises(spanloom.StoreError, match="403"):
+            spanloom.HttpSink(url, reader).holding(["quist"])
+        with pytest.raises(spanloom.StoreError, match="400"):
+            spanloom.HttpSink(url, admin).holding([""])
+        assert spanloom.HttpSink(url, admin).holding(["quist"]) == [f"{1:032x}"]
+        before = everything(shared_uri)
+        monkeypatch.setenv("SPANLOOM_API_KEY", admin)
+        assert cli_json("scrub", "--match=quist", "--uri", url) == []
+        assert (projects(), everything(shared_uri)) == ({"bank"}, before)
 
 
 def test_a_delete_that_was_cut_short_is_ended_by_its_repeat(monkeypatch):

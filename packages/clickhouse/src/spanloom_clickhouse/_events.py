@@ -15,7 +15,6 @@ from spanloom.stores import (
     Packer,
     Unpacker,
     by_run,
-    is_score,
     separate_projects,
     time_of,
     with_values,
@@ -32,6 +31,10 @@ _decode = msgspec.json.Decoder(Event).decode
 
 def micros(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
+
+
+def is_score(event: Event) -> bool:
+    return isinstance(event, Mark) and event.name == "spanloom.score"
 
 
 def in_pieces(run_ids: Iterable[str], size: int = IDS_AT_ONCE) -> list[list[str]]:

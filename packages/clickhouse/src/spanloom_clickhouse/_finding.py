@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from spanloom import RunSummary, SpanSummary
-from spanloom.stores import RunQuery, SpanQuery, labels_wanted, others_wanted, queryable, words_in
+from spanloom.stores import RunQuery, SpanQuery, label_filters, queryable, words_in
 from spanloom_clickhouse import _events
 from spanloom_clickhouse._database import Database, Row
 from spanloom_clickhouse._tables import OWN_COLUMNS, WORD_START
@@ -38,9 +38,10 @@ class Where:
         self.add("started_at >= {}", query.since and _events.micros(query.since))
         self.add("started_at < {}", query.until and _events.micros(query.until))
         self.add("by_cost >= {}", query.min_cost and max(query.min_cost, 0))
-        for name, value in labels_wanted(query):
+        labels, others = label_filters(query)
+        for name, value in labels:
             self.tests.append(f"has({self.values_of(name)}, {self.bind(value)})")
-        self.tests += [self._other_than(*others) for others in others_wanted(query)]
+        self.tests += [self._other_than(*each) for each in others]
         for name, sign, wanted in query.scores:
             column = "label" if isinstance(wanted, str) else "number"
             test = f"n = {self.bind(name)} AND {_COMPARISONS[sign]}(v, {self.bind(wanted)})"
@@ -104,18 +105,36 @@ def runs(db: Database, query: RunQuery) -> list[RunSummary]:
         ):
             run = _decode_summary(summary)
             found[run.id] = run
-            run.resumes = next(filter(None, (_paused(db, run, key) for key in resumed)), None)
+            place = run.project, _events.micros(run.started_at), run.id
+            paused = (_neighbour(db, *place, key, later=False) for key in resumed)
+            run.resumes = next(filter(None, paused), None)
     return [found[run_id] for run_id in ids if run_id in found]
 
 
-def _paused(db: Database, run: RunSummary, key: str) -> str | None:
-    """The run before this one on a thread, if it paused."""
-    where = Where(RunQuery(project=run.project))
+def resumers(db: Database, run_ids: Sequence[str]) -> dict[str, str]:
+    rows = db.rows(
+        f"SELECT project, started_at, id, t.key FROM {RUNS} ARRAY JOIN thread AS t"
+        " WHERE id IN {ids:Array(String)} AND t.paused",
+        ids=list(run_ids),
+    )
+    return {row[2]: found for row in rows if (found := _neighbour(db, *row, later=True))}
+
+
+def _neighbour(
+    db: Database, project: str, started_at: int, run_id: str, key: str, *, later: bool
+) -> str | None:
+    """The next run on a thread if it resumed, or else the one before if it paused."""
+    flag, side, order = ("resumed", ">", "ASC") if later else ("paused", "<", "DESC")
+    where = Where(RunQuery(project=project))
     where.add("has(thread.key, {})", key)
     where.add("t.key = {}", key)
-    page = where.page(["started_at", "id"], (_events.micros(run.started_at), run.id), 1)
-    sql = f"SELECT id, t.paused FROM {RUNS} ARRAY JOIN thread AS t {page}"
-    return next((run_id for run_id, paused in db.rows(sql, **where.values) if paused), None)
+    where.add(f"(started_at, id) {side} ({int(started_at)}, {{}})", run_id)
+    rows = db.rows(
+        f"SELECT id, t.{flag} FROM {RUNS} ARRAY JOIN thread AS t {where}"
+        f" ORDER BY started_at {order}, id {order} LIMIT 1",
+        **where.values,
+    )
+    return next((found for found, counts in rows if counts), None)
 
 
 def _first_spans(

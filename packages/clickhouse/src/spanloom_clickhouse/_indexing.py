@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from spanloom import Event, Mark, Run, Span
-from spanloom.stores import assemble, counted_scores, digest, labels_of, sums_of
+from spanloom import Event, Mark, RunSummary, SpanSummary
+from spanloom.stores import Digest, digest
 from spanloom_clickhouse import _erasing, _events
 from spanloom_clickhouse._database import Database, Row
 from spanloom_clickhouse._tables import OWN_COLUMNS, SPAN_GROUPINGS, SUMS, WORD_START
@@ -35,8 +35,8 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
     # Taken between the batches and the events, so a row holds all that came before its version.
     ids, version, rows = list(batches), db.now(), []
     for run_id, events in _events.load(db, ids).items():
-        rows.append(_row(run := assemble(events), events, version))
-        if run.status != "awaited" and any(span.status == "running" for span in run.spans):
+        rows.append(_row(made := digest(events, findings=True), events, version))
+        if made.summary.status != "awaited" and any(s.status == "running" for s in made.spans):
             del batches[run_id]
     db.append("runs", rows)
     _drop_moved_rows(db, ids)
@@ -55,7 +55,7 @@ def _drop_moved_rows(db: Database, run_ids: list[str]) -> None:
     db.append("runs", moved)
 
 
-def _sorts(item: Run | Span) -> Row:
+def _sorts(item: RunSummary | SpanSummary) -> Row:
     tokens = item.usage and item.usage.input_tokens + item.usage.output_tokens
     return [-1 if each is None else each for each in (item.cost_usd, item.duration_ms, tokens)]
 
@@ -64,13 +64,13 @@ def _nested(rows: Iterable[Row], width: int) -> list[Any]:
     return list(zip(*rows, strict=True)) or [()] * width
 
 
-def _row(run: Run, events: list[Event], version: int) -> Row:
-    made, micros = digest(events), _events.micros
+def _row(made: Digest, events: list[Event], version: int) -> Row:
+    run, micros = made.summary, _events.micros
     labels: defaultdict[str, list[str]] = defaultdict(list)
-    for name, value in sorted(labels_of(run, findings=True)):
+    for name, value in made.labels:
         labels[name].append(value)
     own_labels = [labels.pop(name, []) for name in OWN_COLUMNS]
-    (_, _, total), *parts = sums_of(run)
+    (_, _, total), *parts = made.sums
     sums = (
         _nested(((key, *map(s.get, SUMS)) for its, key, s in parts if its == by), 1 + len(SUMS))
         for by in SPAN_GROUPINGS
@@ -79,11 +79,11 @@ def _row(run: Run, events: list[Event], version: int) -> Row:
     threads = (structs.astuple(thread) for info in infos for thread in info.threads)
     spans = (
         (s.id, s.kind, s.name, s.status, s.model, micros(s.started_at), *_sorts(s))
-        for s in run.spans
+        for s in made.spans
     )
     scores = (
         (s.name, s.span_id or "", micros(s.at), type(s.value) is bool, *compared)
-        for s, *compared in counted_scores(run)
+        for s, *compared in made.scores
     )
     return (
         *(micros(run.started_at), run.id, version, 0, run.project, run.status, *_sorts(run)),

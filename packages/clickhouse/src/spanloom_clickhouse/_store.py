@@ -14,13 +14,16 @@ from spanloom.stores import (
     ApiKey,
     CostQuery,
     CostReport,
+    Grouping,
     RunQuery,
+    ScoreSum,
     SpanQuery,
+    Tallied,
     next_page,
     queryable,
 )
 from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _summing
-from spanloom_clickhouse._database import Database, Row
+from spanloom_clickhouse._database import Database
 
 # An erasure that is younger may still be under way.
 _ERASING_SECONDS = 60
@@ -102,13 +105,18 @@ class ClickHouseStore:
             return report
         return _summing.costs(self._db, query)
 
-    def _tally_rows(self, query: Any) -> tuple[list[Any], Any] | None:
+    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied | None:
         self._index_all()
-        return None if _needs_content(query.runs) else _summing.tally(self._db, query)
+        return None if _needs_content(runs) else _summing.tally(self._db, runs, groupings, timed)
 
-    def _score_rows(self, query: RunQuery, edges: Sequence[int]) -> Sequence[Row] | None:
+    def score_sums(self, runs: RunQuery, edges: Sequence[int]) -> list[ScoreSum] | None:
         self._index_all()
-        return None if _needs_content(query) else _summing.scores(self._db, query, edges)
+        return None if _needs_content(runs) else _summing.scores(self._db, runs, edges)
+
+    def resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
+        self._index_all()
+        pieces = (_finding.resumers(self._db, some) for some in _events.in_pieces(run_ids))
+        return {paused: resumer for found in pieces for paused, resumer in found.items()}
 
     def aggregate(
         self,
@@ -126,7 +134,7 @@ class ClickHouseStore:
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         return _events.load(self._db, [run_id]).get(run_id, [])
 
-    def _holding(self, spellings: Sequence[str]) -> list[str]:
+    def holding(self, spellings: Sequence[str]) -> list[str]:
         return _erasing.holding(self._db, spellings)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:

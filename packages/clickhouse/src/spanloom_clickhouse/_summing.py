@@ -10,10 +10,14 @@ from spanloom.stores import (
     Aggregate,
     CostQuery,
     CostReport,
+    Grouping,
     RunQuery,
+    ScoreSum,
     SessionAggregate,
+    Tallied,
+    Tally,
     cost_row,
-    labels_wanted,
+    label_filters,
     queryable,
     utc_offsets,
 )
@@ -97,7 +101,7 @@ def costs(db: Database, query: CostQuery) -> CostReport:
     if not sums[0]:
         return nothing
     if by.startswith("meta."):
-        [(by, _)] = labels_wanted(RunQuery(metadata=((by.removeprefix("meta."), ""),)))
+        [(by, _)], _ = label_filters(RunQuery(metadata=((by.removeprefix("meta."), ""),)))
     groups = _Groups(None if by == "day" else by, where, unlabelled_too=True)
     keys = f"{_day(db, query.zone)} AS key, NULL AS owner" if by == "day" else groups.keys
     prefix = groups.prefix
@@ -141,21 +145,21 @@ def _period(edges: Sequence[int]) -> str:
     return f"arrayCount(edge -> edge <= started_at, {list(map(int, edges))})" if edges else "0"
 
 
-def scores(db: Database, query: RunQuery, edges: Sequence[int]) -> Sequence[Row]:
+def scores(db: Database, query: RunQuery, edges: Sequence[int]) -> list[ScoreSum]:
     where = Where(query)
-    return db.rows(
+    rows = db.rows(
         f"SELECT s.name, toBool(s.is_bool), s.label, {_period(edges)} AS period,"
         f" count(), sum(s.number), min(s.number) FROM {RUNS} ARRAY JOIN score AS s"
         f" {where} GROUP BY s.name, s.is_bool, s.label, period",
         **where.values,
     )
+    return [ScoreSum(*row) for row in rows]
 
 
-def tally(db: Database, query: Any) -> tuple[list[Any], Any]:
-    """For the overview: the rows of each grouping, and p50 and p95 of the runs' durations."""
+def tally(db: Database, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
     found = []
-    for grouping in query.groupings:
-        groups = _Groups(grouping.by, where := Where(query.runs))
+    for grouping in groupings:
+        groups = _Groups(grouping.by, where := Where(runs))
         if grouping.limit is not None and grouping.by and not groups.prefix:
             groups.keep_largest(where, f"{_RANKS[grouping.order].format('')} DESC", grouping.limit)
         period = _period(grouping.edges)
@@ -163,9 +167,9 @@ def tally(db: Database, query: Any) -> tuple[list[Any], Any]:
             f"SELECT {groups.keys}, {period} AS period, min(started_at), max(started_at), count(),"
             f" {groups.sums(_OF_TALLIES)} FROM {groups.source} {where} GROUP BY key, owner, period"
         )
-        found.append([row for row in db.rows(sql, **where.values) if row[5]])
-    if not query.timed:
-        return found, None
-    (where := Where(query.runs)).add("by_duration >= {}", 0)
+        found.append([Tally(*row) for row in db.rows(sql, **where.values) if row[5]])
+    if not timed:
+        return Tallied(found)
+    (where := Where(runs)).add("by_duration >= {}", 0)
     [(ms,)] = db.rows(f"SELECT {_percentiles('by_duration')} FROM {RUNS} {where}", **where.values)
-    return found, tuple(ms)
+    return Tallied(found, tuple(ms))

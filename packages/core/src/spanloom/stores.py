@@ -1,23 +1,24 @@
 """What a store of your own, or a server, is built from."""
 
-from spanloom._queries.lookup import finding_kinds, story_of
 from spanloom._queries.lookup import load as load_runs
 from spanloom._queries.lookup import opened as open_store
+from spanloom._queries.lookup import story_of
 from spanloom._queries.scoring import score_event
 from spanloom._queries.searching import next_page
+from spanloom._queries.tallying import OverviewStore
 from spanloom._runs.assemble import assemble
 from spanloom._runs.costs import cost_row
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.digest import Digest, digest
-from spanloom._runs.labels import labels_of, labels_wanted
 from spanloom._runs.matching import match_run
-from spanloom._runs.others import others_wanted
+from spanloom._runs.others import label_filters
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
-from spanloom._runs.scores import counted_scores, score_filter
-from spanloom._runs.sums import sums_of
+from spanloom._runs.score_sums import ScoreSum
+from spanloom._runs.scores import score_filter
+from spanloom._runs.tallies import Grouping, Tallied, Tally
 from spanloom._runs.words import words_in
 from spanloom._schema.errors import BatchTooLargeError
-from spanloom._schema.events import by_run, is_score, time_of
+from spanloom._schema.events import by_run, time_of
 from spanloom._schema.queries import (
     CostQuery,
     CostReport,
@@ -41,39 +42,38 @@ __all__ = [
     "CostQuery",
     "CostReport",
     "Digest",
+    "Grouping",
+    "OverviewStore",
     "Packer",
     "QueryStore",
     "RunPage",
     "RunQuery",
+    "ScoreSum",
     "SessionAggregate",
     "SharedStore",
     "SpanPage",
     "SpanQuery",
     "SqlStore",
+    "Tallied",
+    "Tally",
     "Unpacker",
     "assemble",
     "by_run",
     "cost_row",
-    "counted_scores",
     "decode_batch",
     "digest",
     "encode_batch",
-    "finding_kinds",
-    "is_score",
-    "labels_of",
-    "labels_wanted",
+    "label_filters",
     "load_runs",
     "match_run",
     "next_page",
     "open_store",
-    "others_wanted",
     "queryable",
     "score_event",
     "score_filter",
     "separate_projects",
     "sql_tables",
     "story_of",
-    "sums_of",
     "time_of",
     "utc_offsets",
     "with_values",

@@ -16,10 +16,10 @@ from spanloom.stores import (
     ApiKey,
     CostQuery,
     CostReport,
+    QueryStore,
     RunQuery,
     SpanQuery,
     SqlStore,
-    finding_kinds,
     load_runs,
     queryable,
     separate_projects,
@@ -29,6 +29,7 @@ from spanloom_server import _keys
 
 COOKIE = "spanloom_key"
 _NO_SUCH_RUN = "there is no such run"
+_MOST_SPANS_INSPECTED = 5000
 
 
 @dataclass
@@ -60,7 +61,10 @@ class Scope:
         return viewer.screen_view(self._store, name, self._narrowed(query), options)
 
     def finding_kinds(self, run_ids: Sequence[str]) -> dict[str, list[str] | None]:
-        return finding_kinds(self._store, [run for each in run_ids if (run := self._find(each))])
+        runs = [run for each in run_ids if (run := self._find(each))]
+        small = load_runs(self._store, (r for r in runs if r.span_count <= _MOST_SPANS_INSPECTED))
+        kinds = {run.id: sorted({each.kind for each in run.findings}) for run in small}
+        return {run.id: kinds.get(run.id) for run in runs}
 
     def aggregate(self, by: str, project: str | None = None, **filters: Any) -> list[Aggregate]:
         return self._store.aggregate(by, project=self._project(project), **filters)
@@ -117,6 +121,10 @@ class Scope:
         if not kept:
             raise HTTPException(404, "there is no such run in this key's project")
         self.add([score])
+
+    def holding(self, spellings: Sequence[str]) -> list[str]:
+        found = self._store.holding(spellings) if isinstance(self._store, QueryStore) else []
+        return [run_id for run_id in sorted(set(found)) if self._stored(run_id)]
 
     def replace(self, run_ids: Sequence[str], events: list[Event], knows_labels: bool) -> None:
         found = [run for run_id in run_ids if (run := self._stored(run_id))]

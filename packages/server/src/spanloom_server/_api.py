@@ -28,6 +28,9 @@ router = APIRouter(prefix="/api")
 
 By = Literal["model", "agent", "node", "tool", "project", "session"]
 Seconds = Annotated[int | None, Query(ge=1, le=10**9)]
+_Spellings = Annotated[
+    list[Annotated[str, msgspec.Meta(min_length=1)]], msgspec.Meta(min_length=1, max_length=20)
+]
 _BATCH = {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}
 
 
@@ -72,6 +75,19 @@ def delete_runs(scope: Admin, body: Body) -> dict[str, int]:
     except (msgspec.DecodeError, UnicodeError):
         raise HTTPException(400, "the body must be a JSON array of run ids") from None
     return {"deleted": scope.delete(run_ids)}
+
+
+@router.post("/holding")
+def find_holders(scope: Admin, body: Body) -> list[str]:
+    """The runs that brought stored text with one of the texts that the body lists, as JSON.
+
+    That includes text which they no longer show, and which replacing their events erases.
+    """
+    try:
+        spellings = msgspec.json.decode(body, type=_Spellings)
+    except (msgspec.DecodeError, UnicodeError):
+        raise HTTPException(400, "the body must be a JSON array of 1 to 20 texts") from None
+    return scope.holding(spellings)
 
 
 @router.get("/runs", responses=described(RunPage))

@@ -9,6 +9,7 @@ from spanloom._runs.editing import TextEditor
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark
 from spanloom._schema.markers import SCRUBBED
+from spanloom._schema.queries import QueryStore
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import RunQuery, Store
@@ -41,8 +42,8 @@ def scrub(store: Store, text: str, dry_run: bool) -> list[RunSummary]:
     runs = {key: run for key, run in found.items() if edit(old := store.events(key)) != old}
     if not dry_run:
         # A start that its end has replaced, or an event that came twice, may have left it behind.
-        holding = getattr(store, "_holding", lambda _: ())
-        left = holding([json.dumps(each, ensure_ascii=False)[1:-1] for each in spellings])
+        stored = [json.dumps(each, ensure_ascii=False)[1:-1] for each in spellings]
+        left = store.holding(stored) if isinstance(store, QueryStore) else []
         store.rewrite(list({*runs, *left}), edit)
     return sorted(runs.values(), key=lambda run: run.started_at, reverse=True)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, runtime_checkable
 
 from spanloom._plugins import uris
 from spanloom._queries.inspecting import with_findings
@@ -17,6 +18,13 @@ from spanloom._settings import pending, settings, watchers
 Source = Store | uris.Location | None
 
 _MOST_SPANS_INSPECTED = 5000
+
+
+@runtime_checkable
+class _Server(Protocol):
+    """The HTTP store, whose module is too slow to load for a check."""
+
+    def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]: ...
 
 
 def _default_source() -> Store | str:
@@ -95,8 +103,8 @@ def finding_kinds(store: Store, runs: Sequence[RunSummary]) -> dict[str, list[st
     """The kinds of each run's findings, or None for a run too large to inspect for a list."""
     small = [run for run in runs if run.span_count <= _MOST_SPANS_INSPECTED]
     found: dict[str, list[str] | None] = dict.fromkeys(run.id for run in runs)
-    if ask_server := getattr(store, "_finding_kinds", None):
-        return found | dict(ask_server([run.id for run in small]))
+    if isinstance(store, _Server):
+        return found | store._finding_kinds([run.id for run in small])
     return found | {r.id: sorted({each.kind for each in r.findings}) for r in load(store, small)}
 
 

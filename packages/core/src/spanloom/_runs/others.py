@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from spanloom._runs.labels import Label, as_key
+from spanloom._runs.labels import Label, as_key, labels_wanted
 from spanloom._runs.scores import counted_scores
 from spanloom._runs.traits import besides
 from spanloom._schema.run import RunSummary
@@ -26,6 +26,14 @@ def others_wanted(query: RunQuery) -> list[Others]:
         )
         for name, values in filter(None, map(besides, query.labels))
     ]
+
+
+def label_filters(query: RunQuery) -> tuple[set[Label], list[Others]]:
+    """The labels that a matching run has, and the names of which it has some other value.
+
+    With each name come the values that do not count, and whether the label `without` does.
+    """
+    return labels_wanted(query), others_wanted(query)
 
 
 def has_others(run: RunSummary, labels: set[Label], wanted: Iterable[Others]) -> bool:

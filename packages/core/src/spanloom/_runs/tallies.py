@@ -17,8 +17,10 @@ from spanloom._schema.times import to_micros
 
 
 class Grouping(Struct, frozen=True):
+    """How to part some runs into the rows of a sum."""
+
     by: str | None = None
-    """One of `SPAN_GROUPINGS`, project, or the name of a label. None puts all runs in one row."""
+    """One of model, agent, node, tool and project, or a label's name. None makes one row."""
     edges: tuple[int, ...] = ()
     """Where each period after the first begins, in microseconds."""
     order: str = "usd"
@@ -47,9 +49,10 @@ class Tally(Struct, frozen=True):
     period: int = 0
     first_at: int = 0
     last_at: int = 0
+    """The starts of the first and the last run, in microseconds."""
     runs: int = 0
     count: int = 0
-    """Of spans in one of `SPAN_GROUPINGS`, and otherwise of runs."""
+    """Of spans for a model, agent, node or tool, and otherwise of runs."""
     errors: int = 0
     """How many of those failed or were lost."""
     calls: int = 0
@@ -68,17 +71,27 @@ class Tally(Struct, frozen=True):
 SUMMED = Tally.__struct_fields__[6:]
 
 
+class Tallied(Struct, frozen=True):
+    """A store's answer for some groupings."""
+
+    tallies: list[list[Tally]]
+    """For each grouping, in any order. Keys past its limit may be among them."""
+    run_ms: Percentiles = (None, None)
+    """p50 and p95 of the runs' durations, by nearest rank, if they were asked for."""
+    uninspected: int = 0
+    """At most this many runs are missing from the findings, since the index has not come so far."""
+
+
 class Row(Struct, frozen=True):
     total: Tally
     periods: dict[int, Tally]
 
 
-class Tallied(Struct, frozen=True):
+class Ranked(Struct, frozen=True):
     rows: list[list[Row]]
     """For each grouping, the largest first."""
     run_ms: Percentiles
-    uninspected: int = 0
-    """At most this many runs are missing from the findings, since the index has not come so far."""
+    uninspected: int
 
 
 class Tallies:
@@ -107,8 +120,8 @@ class Tallies:
         return self
 
     def result(self, run_ms: Percentiles | None = None, uninspected: int = 0) -> Tallied:
-        rows = list(map(_ranked, self._query.groupings, self.cells))
-        return Tallied(rows, run_ms or percentiles(self.run_ms), uninspected)
+        found = [[t for periods in each.values() for t in periods.values()] for each in self.cells]
+        return Tallied(found, run_ms or percentiles(self.run_ms), uninspected)
 
 
 def _tallies(run: Run, grouping: Grouping) -> Iterator[Tally]:
@@ -128,13 +141,21 @@ def _shares(run: Run, by: str | None) -> list[tuple[Key, Sums]]:
     return [((value, project), whole(run).sums) for name, value in labels if name == by]
 
 
-def _ranked(grouping: Grouping, cells: dict[Key, dict[int, Tally]]) -> list[Row]:
+def ranked(groupings: list[Grouping], found: Tallied) -> Ranked:
+    rows = [_rows(*pair) for pair in zip(groupings, found.tallies, strict=True)]
+    return Ranked(rows, found.run_ms, found.uninspected)
+
+
+def _rows(grouping: Grouping, tallies: list[Tally]) -> list[Row]:
     def place(row: Row) -> tuple[Any, ...]:
         size = getattr(row.total, grouping.order)
         if grouping.order == "usd":
             size = -1 if size is None else round(size * 1e9)
         return -size, row.total.key or "", row.total.key is not None, row.total.detail or ""
 
+    cells: defaultdict[Key, dict[int, Tally]] = defaultdict(dict)
+    for tally in tallies:
+        cells[tally.key, tally.detail][tally.period] = tally
     rows = []
     for periods in cells.values():
         first, *rest = periods.values()

@@ -1,5 +1,6 @@
 """Questions across runs, and their answers."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Protocol, runtime_checkable
 
@@ -112,3 +113,9 @@ class QueryStore(Store, Protocol):
         """The matching spans, largest or newest first."""
 
     def costs(self, query: CostQuery) -> CostReport: ...
+
+    def holding(self, spellings: Sequence[str]) -> list[str]:
+        """For `scrub`: the runs that brought JSON with one of these texts, in any case.
+
+        What a run still shows may be left out, since `search` finds that.
+        """

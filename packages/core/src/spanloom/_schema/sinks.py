@@ -53,7 +53,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     tool: str | None = None
     min_cost: float | None = None
     labels: tuple[tuple[str, str], ...] = ()
-    """The run has each of these labels of `labels_of`, such as ("finding", "loop")."""
+    """The run has each of these labels of its `Digest`, such as ("finding", "loop")."""
     sort: str = "started"
     """Or cost, duration or tokens. The largest comes first, and an unknown one last."""
     before_value: float = 0

@@ -53,6 +53,13 @@ def _spooled(body: bytes) -> list[Event]:
         raise ValueError(f"their file is damaged ({error})") from None
 
 
+def _decoded(answer: bytes, cls: type[T]) -> T:
+    try:
+        return msgspec.json.decode(answer, type=cls)
+    except msgspec.DecodeError:
+        raise StoreError("the tracking URI names a server that is not `spanloom ui`") from None
+
+
 class HttpStore:
     merges_events = True
 
@@ -115,10 +122,7 @@ class HttpStore:
     def _get(self, path: str, cls: type[T], given: parameters.Parameters) -> T:
         is_new = path not in ("runs", "aggregates") or not given.keys() <= parameters.FIRST_KNOWN
         answer = self._connection.request("GET", path, needs_format_2=is_new, params=given)
-        try:
-            return msgspec.json.decode(answer, type=cls)
-        except msgspec.DecodeError:
-            raise StoreError("the tracking URI names a server that is not `spanloom ui`") from None
+        return _decoded(answer, cls)
 
     def _pages(
         self, path: str, cls: type[Any], given: parameters.Parameters, limit: int | None
@@ -158,6 +162,16 @@ class HttpStore:
         path = f"runs/{quote(run_id, safe='')}/events"
         body = self._connection.request("GET", path, params={"content": content})
         return decode_batch(body, trusted=True)
+
+    def holding(self, spellings: Sequence[str]) -> list[str]:
+        try:
+            answer = self._connection.request(
+                "POST", "holding", needs_format_2=True, json=list(spellings), timeout=None
+            )
+        except OlderServerError:
+            warn_once("the server keeps text that no run shows any more; upgrade spanloom-server")
+            return []
+        return _decoded(answer, list[str])
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
         if not run_ids:

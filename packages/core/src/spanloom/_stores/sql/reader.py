@@ -7,7 +7,7 @@ import msgspec
 from spanloom._runs.costs import Costs
 from spanloom._runs.ordering import unpaged
 from spanloom._runs.score_sums import ScoreSum
-from spanloom._runs.tallies import Tallied, Tallies, TallyQuery
+from spanloom._runs.tallies import Grouping, Tallied, Tallies, TallyQuery
 from spanloom._schema.events import Event
 from spanloom._schema.queries import CostQuery, CostReport, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
@@ -47,7 +47,8 @@ class Reader:
         with self._database.reading() as db:
             return summing.aggregate(db, by, scope, seconds) if db else []
 
-    def tally(self, query: TallyQuery) -> Tallied:
+    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
+        query = TallyQuery(runs, groupings, timed)
         self.indexer.prepare_for(query.runs)
         with self._database.reading() as db:
             behind = tallying.uninspected(db, query) if db else 0

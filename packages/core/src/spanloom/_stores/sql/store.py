@@ -15,7 +15,7 @@ from spanloom._stores.sql.database import ENDED, SqlDatabase
 
 if TYPE_CHECKING:
     from spanloom._runs.score_sums import ScoreSum
-    from spanloom._runs.tallies import Tallied, TallyQuery
+    from spanloom._runs.tallies import Grouping, Tallied
     from spanloom._schema.events import Event
     from spanloom._schema.queries import CostQuery, CostReport, SpanQuery, SpanSummary
     from spanloom._schema.run import RunSummary
@@ -25,7 +25,7 @@ _MOST_PACKERS = 2000
 
 
 class SqlStore:
-    """A `SharedStore` and `QueryStore` in any database that has a `SqlDatabase`."""
+    """A `SharedStore` and `OverviewStore` in any database that has a `SqlDatabase`."""
 
     merges_events = True
 
@@ -88,19 +88,19 @@ class SqlStore:
         scope = RunQuery(project=project, since=since, until=until)
         return self._reader.aggregate(by, scope, seconds)
 
-    def _tally(self, query: TallyQuery) -> Tallied:
-        return self._reader.tally(query)
+    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
+        return self._reader.tally(runs, groupings, timed)
 
-    def _score_sums(self, query: RunQuery, edges: Sequence[int]) -> list[ScoreSum]:
-        return self._reader.score_sums(query, edges)
+    def score_sums(self, runs: RunQuery, edges: Sequence[int]) -> list[ScoreSum]:
+        return self._reader.score_sums(runs, edges)
 
-    def _resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
+    def resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
         return self._reader.resumers(run_ids)
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         return self._reader.events(run_id, content)
 
-    def _holding(self, spellings: Sequence[str]) -> list[str]:
+    def holding(self, spellings: Sequence[str]) -> list[str]:
         return self._reader.holding(spellings)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:

@@ -9,7 +9,7 @@ from spanloom._queries.comparing import period_before
 from spanloom._queries.tallying import score_sums, tally
 from spanloom._reports.formatting import duration
 from spanloom._runs.days import zone_named
-from spanloom._runs.tallies import Grouping, Row, Tallied, Tally, TallyQuery
+from spanloom._runs.tallies import Grouping, Ranked, Row, Tally, TallyQuery
 from spanloom._runs.traits import FINDING
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import CostQuery
@@ -133,7 +133,7 @@ def _lines(rows: list[Row]) -> list[Line]:
     return [Line(row.total.key, sums(row.total)) for row in rows]
 
 
-def _totals(runs: RunQuery, found: Tallied) -> Totals:
+def _totals(runs: RunQuery, found: Ranked) -> Totals:
     times = list(map(duration, found.run_ms))
     return Totals(sums(only(found.rows[0]).total), found.run_ms, times, runs.since, runs.until)
 
