@@ -24,7 +24,7 @@ from spanloom_server import create_app
 PINNED = Path(__file__).with_name("surface.txt")
 PACKAGES = Path(__file__).parents[2] / "packages"
 # The recorder tells its own child processes through these.
-PRIVATE_SETTINGS = {"SPANLOOM_RECORDER", "SPANLOOM_RECORDER_MODULES", "SPANLOOM_RECORDER_SESSION"}
+PRIVATE_SETTINGS = {f"SPANLOOM_RECORDER{end}" for end in ("", "_MODULES", "_SCRIPTS", "_SESSION")}
 # Users only read these, or receive them.
 NOT_CONSTRUCTED = {
     "Attr",

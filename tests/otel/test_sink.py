@@ -127,7 +127,8 @@ def recorded_events(calls=1):
 @pytest.mark.parametrize("as_date", [False, True])
 def test_nothing_is_sent_before_retry_after(collector, monkeypatch, as_date):
     now, wall = 0, time.time()
-    monkeypatch.setattr(_client, "time", SimpleNamespace(monotonic=lambda: now, time=lambda: wall))
+    monkeypatch.setattr(_client, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr("spanloom._providers.retrying.time", SimpleNamespace(time=lambda: wall))
     after = email.utils.formatdate(wall + 120, usegmt=True) if as_date else "120"
     collector.answers.append(Response(status_code=429, headers={"Retry-After": after}))
     sink, events = OtlpSink(f"otlp+{collector.url}"), recorded_events()

@@ -7,7 +7,7 @@ import weakref
 from contextvars import ContextVar
 
 from spanloom import BudgetExceeded
-from spanloom.adapter import ModelCall, OpenSpan, guarded, open_span
+from spanloom.adapter import ModelCall, OpenSpan, guarded, open_span, retry_after
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._background import in_background
 from spanloom_clients._calls import Call
@@ -71,8 +71,7 @@ class OwnCall:
     def attempt_ended(self, attempt: Attempt) -> None:
         if self._waits_for_retry and attempt.may_be_retried:
             self._failed.add(attempt)
-            asked = attempt.headers.get("retry-after", "")
-            seconds = min(float(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
+            seconds = retry_after(attempt.headers, _LONGEST_RETRY_AFTER)
             self.span.defer(functools.partial(self._give_up, attempt), _RETRY_SECONDS + seconds)
         else:
             self.end()

@@ -26,12 +26,14 @@ __all__ = [
     "mask",
     "media_part",
     "open_span",
+    "parse_json",
     "prepare_events",
     "price",
     "read_message",
     "register_content_switch",
     "register_outcome",
     "register_resolver",
+    "retry_after",
     "snapshot",
     "status_of",
     "warn_once",
@@ -45,9 +47,11 @@ if TYPE_CHECKING:
     from spanloom._plugins.registry import extensions
     from spanloom._prices.quote import price
     from spanloom._providers.call import ModelCall
+    from spanloom._providers.data import parse_json
     from spanloom._providers.hosted_tools import hosted_tool_units
     from spanloom._providers.messages import read_message
     from spanloom._providers.refusals import was_refused
+    from spanloom._providers.retrying import retry_after
     from spanloom._providers.routes import find_api
     from spanloom._providers.settings import without_credentials
     from spanloom._recording.content_switches import register_content_switch
@@ -75,9 +79,11 @@ else:
             "._plugins.registry": "extensions",
             "._prices.quote": "price",
             "._providers.call": "ModelCall",
+            "._providers.data": "parse_json",
             "._providers.hosted_tools": "hosted_tool_units",
             "._providers.messages": "read_message",
             "._providers.refusals": "was_refused",
+            "._providers.retrying": "retry_after",
             "._providers.routes": "find_api",
             "._providers.settings": "without_credentials",
             "._recording.content_switches": "register_content_switch",

@@ -3,7 +3,6 @@
 OpenTelemetry's own exporter does not tell its caller whether a failure may be retried.
 """
 
-import email.utils
 import gzip
 import os
 import random
@@ -19,7 +18,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanloom import SettingError, StoreBusyError
-from spanloom.adapter import mask, warn_once
+from spanloom.adapter import mask, retry_after, warn_once
 from spanloom_otel._conventions import PROTOBUF
 
 _RETRYABLE = (429, 502, 503, 504)
@@ -112,7 +111,7 @@ class Client:
             raise self._later(f"cannot reach {self.name}: {error}") from None
         answered = f"{self.name} answered {response.status_code}"
         if response.status_code in _RETRYABLE:
-            raise self._later(answered, _seconds(response.headers.get("Retry-After", "").strip()))
+            raise self._later(answered, retry_after(response.headers, _LONGEST_RETRY_AFTER))
         self._pause = 0.0
         # Some redirects turn the request into a GET, which carries no spans.
         if not response.is_success or response.request.method != "POST":
@@ -123,7 +122,7 @@ class Client:
         self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
         # The app may have seeded `random`, and count on its sequence.
         pause = self._pause * random.SystemRandom().uniform(0.8, 1.2)
-        self._not_before = time.monotonic() + max(pause, min(asked, _LONGEST_RETRY_AFTER))
+        self._not_before = time.monotonic() + max(pause, asked)
         warn_once(f"{cause}. Spans wait, and will be sent again", key=self.name)
         return StoreBusyError(cause)
 
@@ -149,10 +148,3 @@ def _reason(response: httpx.Response) -> str:
         return str(Status.FromString(response.content).message[:300] or response.reason_phrase)
     except DecodeError:
         return response.text[:300]
-
-
-def _seconds(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    moment = email.utils.parsedate_tz(retry_after)
-    return email.utils.mktime_tz(moment) - time.time() if moment else 0

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import msgspec
 
 from spanloom import SettingError
+from spanloom.recorder import run_at_startup
 from spanloom_replay._link import LinkServer
 from spanloom_replay._messages import ProcessSettings
 from spanloom_replay._proxy.listener import Proxy
 from spanloom_replay._session import Session
 
-_STARTUP = str(Path(__file__).parent / "_process" / "startup")
+_STARTUP = Path(__file__).parent / "_process" / "startup.py"
 # The clients' own, and those of LangChain and LiteLLM.
 _BASE_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL")
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -79,8 +80,7 @@ class Endpoints:
             "variables": {name: [ours, env.get(name)] for name, ours in proxied.items()},
         }
         shared["SPANLOOM_RECORDER_SESSION"] = json.dumps(settings)
-        shared["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
-        return Variables(shared, proxied)
+        return Variables(shared | run_at_startup(_STARTUP, env), proxied)
 
 
 def _check_exported(used: set[str | None], exported: Mapping[str, str]) -> None:

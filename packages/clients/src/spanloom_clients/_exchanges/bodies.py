@@ -1,13 +1,10 @@
 """A request's body as plain data, and how a conversation is kept in linear room."""
 
 import hashlib
-import json
 import re
 from typing import Any
 
-import msgspec
-
-from spanloom.adapter import MessageFormat, without_credentials
+from spanloom.adapter import MessageFormat, parse_json, without_credentials
 
 _CONVERSATIONS = ("messages", "input", "contents")
 # A cache marker moves along the last messages. Those before them stay the same from call to call.
@@ -16,26 +13,13 @@ _MEDIA = re.compile(r"data:[\w.+/;=-]{0,200};base64,|[A-Za-z0-9+/_-]{1000}")
 _BASE64 = re.compile(r"[\w+/=;,:.-]+")
 _BOUNDARY = re.compile(r'^multipart/.*boundary="?([^";]+)', re.I)
 _FIELD = re.compile(rb'; name="([^"]*)"')
-_decode = msgspec.json.Decoder().decode
-
-
-def parsed(text: bytes | str) -> Any:
-    """None if it is not JSON."""
-    try:
-        return _decode(text)
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        # Python's own encoder writes NaN and lone surrogates, which only its own decoder takes.
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return None
 
 
 def read_body(body: bytes, content_type: str) -> Any:
     """JSON, a form's fields, or text. A file is known by its hash."""
     if boundary := _BOUNDARY.match(content_type):
         return _form(body, boundary[1].encode())
-    return _text_or_hash(body) if (value := parsed(body)) is None else value
+    return _text_or_hash(body) if (value := parse_json(body)) is None else value
 
 
 def _form(body: bytes, boundary: bytes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from spanloom_clients._exchanges.bodies import parsed
+from spanloom.adapter import parse_json
 
 Frame = tuple[Any, Any]
 """An event's label, and its data: a JSON object, or else text."""
@@ -24,8 +24,8 @@ def split(reply: bytes, content_type: str) -> tuple[str, list[Frame]] | None:
     if "event-stream" in content_type or _SSE_START.match(reply):
         return "sse", list(_server_sent_events(reply))
     if "ndjson" in content_type:
-        return "lines", [(None, data) for data in map(parsed, reply.splitlines()) if data]
-    if reply[:1] == b"[" and isinstance(items := parsed(reply), list):
+        return "lines", [(None, data) for data in map(parse_json, reply.splitlines()) if data]
+    if reply[:1] == b"[" and isinstance(items := parse_json(reply), list):
         return "array", [(None, item) for item in items]
     return None
 
@@ -64,7 +64,7 @@ def _server_sent_events(reply: bytes) -> Iterator[Frame]:
 
 
 def _data(text: bytes) -> Any:
-    value = parsed(text) if text.lstrip()[:1] == b"{" else None
+    value = parse_json(text) if text.lstrip()[:1] == b"{" else None
     return text.decode(errors="replace") if value is None else value
 
 
@@ -78,10 +78,10 @@ def _aws_frames(reply: bytes) -> Iterator[Frame]:
             headers[reply[at + 1 : name_end].decode()] = reply[name_end + 3 : value_end].decode()
             at = value_end
         start += size
-        data = parsed(reply[head_end : start - _AWS_CHECKSUM]) or {}
+        data = parse_json(reply[head_end : start - _AWS_CHECKSUM]) or {}
         # InvokeModel wraps the model's own events.
         is_wrapped = headers.get(":event-type") == "chunk"
-        yield headers, parsed(base64.b64decode(data["bytes"])) if is_wrapped else data
+        yield headers, parse_json(base64.b64decode(data["bytes"])) if is_wrapped else data
 
 
 def _aws_frame(headers: dict[str, str], data: Any) -> bytes:

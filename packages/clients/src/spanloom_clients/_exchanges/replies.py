@@ -13,9 +13,8 @@ from typing import Any
 
 import msgspec
 
-from spanloom.adapter import mask, without_credentials
+from spanloom.adapter import mask, parse_json, without_credentials
 from spanloom_clients._exchanges import framing
-from spanloom_clients._exchanges.bodies import parsed
 
 Fields = dict[str, Any]
 
@@ -43,7 +42,7 @@ def pack(reply: bytes, content_type: str) -> Fields:
 def _pack(reply: bytes, content_type: str) -> Fields:
     if stream := framing.split(reply, content_type):
         return {"framing": stream[0], **_pack_events(stream[1])}
-    if (value := parsed(reply)) is not None:
+    if (value := parse_json(reply)) is not None:
         _pack_echo(value)
         return {"json": value}
     try:
@@ -72,13 +71,13 @@ def _pack_echo(response: Any) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _tools_as_text(tools: bytes) -> str:
-    return json.dumps(without_credentials(parsed(tools)), ensure_ascii=False)
+    return json.dumps(without_credentials(parse_json(tools)), ensure_ascii=False)
 
 
 def _with_echo(response: Any) -> Any:
     match response:
         case {"tools": {"json": str(tools)}}:
-            return response | {"tools": parsed(tools) or []}
+            return response | {"tools": parse_json(tools) or []}
     return response
 
 

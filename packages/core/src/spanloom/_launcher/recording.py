@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from msgspec import structs
 
+from spanloom._launcher.child_python import with_sitecustomize
 from spanloom._launcher.process import running
 from spanloom._launcher.signature import sign
 from spanloom._plugins import adapters
@@ -31,7 +32,6 @@ from spanloom._terminal import print_note
 
 _POLL_SECONDS = 0.05
 _FLUSH_SECONDS = 45.0
-_STARTUP = str(Path(__file__).with_name("startup"))
 _CANCELLING = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -101,8 +101,7 @@ class Recording:
 
     def _environment(self) -> dict[str, str]:
         link = Link(self._folder, self.run_id, self._project, settings.get_tracking_uri())
-        env = dict(os.environ) | link.environment()
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, env.get("PYTHONPATH")]))
+        env = dict(os.environ) | link.environment() | with_sitecustomize(os.environ)
         watched = adapters.installed().values() if self._agent_spans else ()
         env["SPANLOOM_RECORDER_MODULES"] = " ".join(
             module for adapter in watched for module in adapters.modules_of(adapter)

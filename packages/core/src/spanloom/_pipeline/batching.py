@@ -31,8 +31,8 @@ def add_batch(queue: SinkQueue, merges_before: float) -> bool:
         else:
             try:
                 event = prepare.event_for(record, run)
-                if event and (policy := record.policy) and policy.capture_media:
-                    items += (Item(m, run, 0) for m in media_marks(event, run, policy, queue))
+                if event and (policy := record.policy) and policy.keeps_media:
+                    items += (Item(m, run, 0) for m in media_marks(event, run, queue))
             except BaseException as error:  # This is our own thread: even `sys.exit` ends here.
                 report("preparing an event", error)
                 queue.losses.add(run, "events")

@@ -6,19 +6,13 @@ from typing import Any
 
 from spanloom._pipeline.prepare import processed
 from spanloom._pipeline.records import LiveRun
-from spanloom._privacy.policy import Policy
 from spanloom._schema.events import EXCHANGE, MEDIA, Event, Mark, time_of
 from spanloom._values.media import Media, alive
 
 
-def media_marks(event: Event, run: LiveRun, policy: Policy, sink: object) -> Iterator[Event]:
-    """For the media in a masked event that the sink has not had with this run.
-
-    An anonymizer cannot see into an image, so none is kept under one.
-    """
-    if not (alive and policy.capture_media) or policy.withholds:
-        return
-    for media in _media_in(event):
+def media_marks(event: Event, run: LiveRun, sink: object) -> Iterator[Event]:
+    """For the media in a masked event that the sink has not had with this run."""
+    for media in _media_in(event) if alive else ():
         if (sink, digest := media["sha256"]) not in run.sent_media:
             run.sent_media |= {(sink, digest)}
             data = binascii.b2a_base64(media.content, newline=False).decode()

@@ -49,27 +49,25 @@ class _Threads:
 
     def __init__(self) -> None:
         self.made_under = threading.get_ident
-        self.count = 0
-        self._started: list[threading.Thread] = []
+        self.started: list[threading.Thread] = []
         self._may_end = False
         self._asleep_until = 0.0
         self._turn, self._alarm = threading.Lock(), threading.Lock()
 
     def add(self) -> None:
-        self.count += 1
         thread = threading.Thread(target=_as_ours, args=(self._work,), name="spanloom-exporter")
         thread.daemon = True
+        # Listed first, since other threads run while this one starts.
+        self.started.append(thread)
         try:
             thread.start()
         except RuntimeError:  # Python is exiting. A flush then does the work itself.
-            self.count -= 1
-        else:
-            self._started.append(thread)
+            self.started.remove(thread)
 
     def join(self, give_up: float) -> None:
         """For threads that have been replaced."""
         self._may_end = True
-        while (alive := [t for t in self._started if t.is_alive()]) and time.monotonic() < give_up:
+        while (alive := [t for t in self.started if t.is_alive()]) and time.monotonic() < give_up:
             release(self._alarm)
             alive[0].join(0.01)
         self._may_end = False
@@ -150,7 +148,7 @@ def wake_by(moment: float, threads: int = 1) -> None:
     if _threads is None or _threads.made_under is not threading.get_ident:
         _threads = _Threads()
     # A thread that is started while Python is being torn down never runs.
-    if _threads.count < min(threads, MAX_THREADS) and not sys.is_finalizing():
+    if len(_threads.started) < min(threads, MAX_THREADS) and not sys.is_finalizing():
         _threads.add()
     _threads.wake_by(moment)
 
@@ -165,7 +163,7 @@ def retire(longest_wait: float) -> None:
 
 def work_if_no_thread_can() -> bool:
     """From Python 3.12, no thread starts in an exit handler. Returns whether a job was run."""
-    if _threads is None or _threads.count or not (job := _claim()[0]):
+    if _threads is None or _threads.started or not (job := _claim()[0]):
         return False
     _as_ours(lambda: _run(job))
     return True

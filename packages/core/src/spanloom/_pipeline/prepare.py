@@ -24,6 +24,7 @@ from spanloom._values.exceptions import to_error
 
 _NAMED_BY_CODE = frozenset({"tool", "node", "model"})
 _IDS = ("session_id", "user_id")
+CONTENT_LABELS = ("tags", "metadata")
 _AGENT_KINDS = frozenset({"agent", "handoff"})
 _AGENT_ATTRS = frozenset({Attr.FROM, Attr.TO, Attr.HANDOFFS})
 
@@ -87,7 +88,9 @@ def _clean(record: Record, cleaner: Cleaner) -> Span | Mark:
         attrs = cleaner.payload(subject.attrs) if subject.attrs else None
         return structs.replace(subject, name=cleaner.name(subject.name), attrs=attrs or {})
     span = _clean_span(record, subject, cleaner)
-    return _price(span, record.overrides) if span.kind == "model" and record.overrides else span
+    if span.kind == "model" and record.overrides:
+        return with_price(span, record.overrides, warns=True)
+    return span
 
 
 def _clean_span(record: Record, span: Span, cleaner: Cleaner) -> Span:
@@ -124,15 +127,19 @@ def _agent_names(value: Any, cleaner: Cleaner) -> Any:
     return cleaner.agent_name(value) if isinstance(value, str) else cleaner.payload(value)
 
 
-def _price(span: Span, overrides: Overrides) -> Span:
+def with_price(span: Span, overrides: Overrides, *, warns: bool) -> Span:
     with guard("pricing a call"):
         price = quote(span, overrides)
-        if price.unknown_model and span.model:
+        if warns and price.unknown_model and span.model:
             warn_once(f"{price.note}, so its cost is unknown. Fix: {how_to_price(span.model)}")
-        elif price.usd is None and span.status == "ok":
+        elif warns and price.usd is None and span.status == "ok":
             warn_once(f"the cost of a call to {span.name} is unknown: {price.note}")
         return priced(span, price)
     return structs.replace(span, cost_note="the price could not be worked out")
+
+
+def labels_on(run: LiveRun | RunInfo) -> dict[str, Any]:
+    return {name: getattr(run, name) for name in (*_IDS, *CONTENT_LABELS)}
 
 
 def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[str, Any]:
@@ -146,9 +153,8 @@ def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[s
 
 
 def _run_info(run: LiveRun, policy: Policy, status: str) -> RunInfo:
-    labels = {name: getattr(run, name) for name in (*_IDS, "tags", "metadata")}
     return RunInfo(
-        **clean_labels(labels, run, policy),
+        **clean_labels(labels_on(run), run, policy),
         process=describe(os.getpid()),
         threads=tuple(
             # The key is only ever compared, and may be personal.

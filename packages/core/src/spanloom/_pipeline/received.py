@@ -6,20 +6,22 @@ from typing import Any
 from msgspec import structs
 
 from spanloom._pipeline.media import media_marks
-from spanloom._pipeline.prepare import clean_labels, event_for
+from spanloom._pipeline.prepare import (
+    CONTENT_LABELS,
+    clean_labels,
+    event_for,
+    labels_on,
+    with_price,
+)
 from spanloom._pipeline.records import LiveRun, Record
-from spanloom._prices.quote import price
+from spanloom._prices import overrides
 from spanloom._privacy.policy import Policy
-from spanloom._safety.guard import guard
 from spanloom._schema.attrs import Attr
 from spanloom._schema.events import LABELS, LOSS, SCORE, Event, Mark, RunInfo
-from spanloom._schema.span import Span
 from spanloom._settings import settings
 from spanloom._values.message_cache import MessageCache
 from spanloom._values.snapshot import Snapshot
 
-_LABELS = ("session_id", "user_id", "tags", "metadata")
-_CONTENT_LABELS = ("tags", "metadata")
 _DETAILS = {Attr.METADATA, Attr.QUESTION, Attr.SEARCHES, Attr.SETTINGS, Attr.TOOLS}
 _STRUCTURAL = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
 
@@ -33,9 +35,9 @@ def prepare_events(events: Iterable[Event]) -> list[Event]:
     copies = Snapshot(MessageCache(), bool(policy.anonymizers))
     prepared = [done for event in events if (done := _prepare(event, copies, policy))]
     runs: dict[str, LiveRun] = {}
-    for event in list(prepared) if policy.capture_media else ():
+    for event in list(prepared) if policy.keeps_media else ():
         run = runs.setdefault(event.run_id, LiveRun(event.run_id, "", event.project, ()))
-        prepared += media_marks(event, run, policy, None)
+        prepared += media_marks(event, run, None)
     return prepared
 
 
@@ -57,7 +59,8 @@ def _prepare(event: Event, copies: Snapshot, policy: Policy) -> Event | None:
         attrs=structure and copies.take(structure),
     )
     if span.kind == "model" and not (span.price_source or span.cost_note):
-        span = _priced(span)
+        # The span's note tells the sender what a server's log would not.
+        span = with_price(span, overrides.registered, warns=False)
     kept = copies.take(details) if keeps and details else None
     done = event_for(Record(0, type(event), span, 0, (run,), policy, kept), run)
     if event.run and done and not isinstance(done, Mark):
@@ -67,20 +70,13 @@ def _prepare(event: Event, copies: Snapshot, policy: Policy) -> Event | None:
 
 def _without_content(mark: Mark) -> dict[str, Any]:
     if mark.name == LABELS:
-        return {name: value for name, value in mark.attrs.items() if name not in _CONTENT_LABELS}
+        return {name: value for name, value in mark.attrs.items() if name not in CONTENT_LABELS}
     # A score loses its comment when it is masked.
     return mark.attrs if mark.name in (SCORE, LOSS) else {}
-
-
-def _priced(span: Span) -> Span:
-    """Without a warning: the span's note tells the sender what a server's log would not."""
-    with guard("pricing a call"):
-        return price(span)
-    return structs.replace(span, cost_note="the price could not be worked out")
 
 
 def _clean_info(info: RunInfo, run: LiveRun, copies: Snapshot, policy: Policy) -> RunInfo:
     if not policy.capture_content:
         info = structs.replace(info, tags=None, metadata={})
-    labels = {name: copies.take(getattr(info, name)) for name in _LABELS}
+    labels = {name: copies.take(value) for name, value in labels_on(info).items()}
     return structs.replace(info, **clean_labels(labels, run, policy))

@@ -16,6 +16,11 @@ class Policy(NamedTuple):
     def withholds(self) -> bool:
         return bool(self.anonymizers) or not self.capture_content
 
+    @property
+    def keeps_media(self) -> bool:
+        """An anonymizer cannot see into an image, so none is kept under one."""
+        return self.capture_media and not self.withholds
+
     def adding(self, anonymizer: Anonymizer | None) -> "Policy":
         """A run's own anonymizer goes first. It never switches off the process-wide one."""
         if anonymizer is None or anonymizer in self.anonymizers:

@@ -12,7 +12,7 @@ from spanloom._providers.data import (
     fields,
     given,
     objects,
-    parsed,
+    parse_json,
     text,
 )
 from spanloom._providers.messages import MESSAGES, split_results
@@ -80,7 +80,9 @@ def _add_hosted_tools(reply: Reply, blocks: list[Fields], has_count: bool) -> No
     used = [b for b in blocks if b.get("type") in ("server_tool_use", "server_tool_call")]
     for block in used:
         if block.get("name") == "web_search":
-            asked = block.get("input") or block.get("args") or parsed(block.get("partial_json", ""))
+            asked = (
+                block.get("input") or block.get("args") or parse_json(block.get("partial_json", ""))
+            )
             reply.searches.append({"tool": "web_search", "input": fields(asked).get("query")})
     if reply.searches and not has_count:
         reply.units["web_searches"] = len(reply.searches)
@@ -143,7 +145,7 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
                 is_whole = True
     for block in blocks.values():
         if arguments := block.pop("partial_json", None):
-            block["input"] = arguments if (value := parsed(arguments)) is None else value
+            block["input"] = arguments if (value := parse_json(arguments)) is None else value
         if block.get("type") == "fallback":
             body["model"] = fields(block.get("to")).get("model") or body.get("model")
     return body | {"content": list(blocks.values())}, is_whole

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spanloom._providers.data import Fields, fields, parsed, text
+from spanloom._providers.data import Fields, fields, parse_json, text
 from spanloom._providers.reader import Reply
 
 METRICS = "amazon-bedrock-invocationMetrics"
@@ -35,7 +35,7 @@ def settings_in(headers: Mapping[str, Any]) -> Fields:
 
 def reply_fields_in(headers: Mapping[str, Any]) -> Fields:
     """The counts are named as in the last event of a stream."""
-    counts = {key: parsed(_header(headers, name) or "0") for name, key in _COUNTS.items()}
+    counts = {key: parse_json(_header(headers, name) or "0") for name, key in _COUNTS.items()}
     return settings_in(headers) | {METRICS: counts}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from spanloom._providers import bedrock_headers, refusals, streams
-from spanloom._providers.data import Fields, dollars, fields, objects, parsed, text
+from spanloom._providers.data import Fields, dollars, fields, objects, parse_json, text
 from spanloom._providers.messages import TOOL_SCHEMAS
 from spanloom._providers.reader import Reader, Reply
 from spanloom._providers.routes import model_in
@@ -71,7 +71,9 @@ class ModelCall:
         headers: Mapping[str, Any] | None = None,
     ) -> None:
         self._host, named = _host_and_model(url)
-        self.request: Fields = dict(fields(parsed(request)) if type(request) is bytes else request)  # type: ignore[arg-type]
+        self.request: Fields = (
+            fields(parse_json(request)) if isinstance(request, bytes) else dict(request)
+        )
         self._is_invoked = api in ("anthropic", "bedrock-invoke") and "/invoke" in url
         if self._is_invoked:
             self.request |= bedrock_headers.settings_in(headers or {})
@@ -160,7 +162,7 @@ class ModelCall:
         # A LiteLLM gateway states its cost in a header, which for a stream is sent too early.
         if headers and found.stated_usd is None and self.first_token_offset is None:
             stated = headers.get("x-litellm-response-cost")
-            found.stated_usd = (stated and dollars(parsed(stated))) or None
+            found.stated_usd = (stated and dollars(parse_json(stated))) or None
         if found.usage and found.usage.cache_write_tokens and not found.has_lifetimes:
             self._infer_cache_lifetime(found, found.usage.cache_write_tokens)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spanloom._providers.data import Fields, parsed
+from spanloom._providers.data import Fields, parse_json
 from spanloom._values.media import media_part
 
 
@@ -25,7 +25,7 @@ def _part(part: Any) -> Any:
         case {"type": "tool_call", "builtin": True, **rest}:
             return _part({"type": "tool_call"} | rest) | {"type": "server_tool_call"}
         case {"type": "tool_call", "arguments": str(text)} if isinstance(
-            given := parsed(text), dict
+            given := parse_json(text), dict
         ):
             return part | {"arguments": given}
         case {"type": "tool_call_response", "result": result} if "response" not in part:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from spanloom._providers.data import Fields, fields, given, objects, parsed
+from spanloom._providers.data import Fields, fields, given, objects, parse_json
 from spanloom._providers.genai_parts import read_genai_message
 from spanloom._providers.settings import without_credentials
 from spanloom._values.formats import MessageFormat
@@ -31,7 +31,7 @@ def reasoning_part(thought: Any) -> Fields:
 
 def call_part(call_id: Any, name: Any, arguments: Any, kind: str = "tool_call") -> Fields:
     # Arguments travel as JSON text, which a model can get wrong.
-    if isinstance(arguments, str) and (value := parsed(arguments)) is not None:
+    if isinstance(arguments, str) and (value := parse_json(arguments)) is not None:
         arguments = value
     return {"type": kind, "id": call_id, "name": name, "arguments": arguments}
 

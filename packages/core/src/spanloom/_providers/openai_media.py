@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from spanloom._providers import openai_usage
-from spanloom._providers.data import Fields, count, fields, objects, parsed, text
+from spanloom._providers.data import Fields, count, fields, objects, parse_json, text
 from spanloom._providers.reader import Reader, Reply
 from spanloom._schema.span import Usage
 from spanloom._values.media import media_part
@@ -28,8 +28,8 @@ def _parse_embeddings(body: bytes) -> Any:
     try:
         found = msgspec.json.decode(body, type=_Embeddings)
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return parsed(body)
-    first = [{"embedding": parsed(bytes(each.embedding))} for each in found.data[:1]]
+        return parse_json(body)
+    first = [{"embedding": parse_json(bytes(each.embedding))} for each in found.data[:1]]
     return {"data": first * len(found.data), "model": found.model, "usage": found.usage}
 
 

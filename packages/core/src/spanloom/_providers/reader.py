@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from spanloom._providers import streams
-from spanloom._providers.data import Fields, fields, parsed
+from spanloom._providers.data import Fields, fields, parse_json
 from spanloom._schema.span import BillingPass, Usage
 
 # The price data's rate for cache writes is that of the provider's default lifetime.
@@ -64,7 +64,7 @@ class Reader(Struct, frozen=True, kw_only=True):
     read_tools: Callable[[Fields], Any] = lambda request: request.get("tools")
     is_call: Callable[[Fields], Any] | None = None
     """Tells a model call from other traffic on such a path. By default, it has a model."""
-    parse: Callable[[bytes], Any] = parsed
+    parse: Callable[[bytes], Any] = parse_json
     operation: str | None = None
     """None for text generation."""
     no_usage: str = "the reply reported no usage"

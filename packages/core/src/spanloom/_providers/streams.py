@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from spanloom._providers.data import Fields, fields, parsed, text
+from spanloom._providers.data import Fields, fields, parse_json, text
 
 Located = tuple[int, Fields]
 """An event, with the number of bytes up to its end."""
@@ -32,7 +32,7 @@ def json_lines(body: bytes) -> list[Located] | None:
     events, end = [], 0
     for line in body.splitlines(keepends=True):
         end += len(line)
-        if event := fields(parsed(line)):
+        if event := fields(parse_json(line)):
             events.append((end, event))
     return events if events and events[0][1].get("done") is False else None
 
@@ -48,7 +48,7 @@ def _server_sent_events(body: bytes) -> Iterator[Located]:
         elif data and not line.strip():
             if data[0].strip() == b"[DONE]":
                 yield end, END_MARKER
-            elif event := fields(parsed(b"".join(data))):
+            elif event := fields(parse_json(b"".join(data))):
                 yield end, event
             data = []
 
@@ -60,7 +60,7 @@ def _aws_events(body: bytes) -> Iterator[Located]:
         kind = _AWS_KIND.search(body, start + _AWS_PRELUDE, head_end)
         start += size
         if kind:
-            payload = fields(parsed(body[head_end : start - _AWS_CHECKSUM]))
+            payload = fields(parse_json(body[head_end : start - _AWS_CHECKSUM]))
             yield start, _aws_event(kind[1] == b"exception", kind[2].decode(), payload)
 
 
@@ -70,7 +70,7 @@ def _aws_event(failed: bool, kind: str, payload: Fields) -> dict[str, Any]:
     # InvokeModel wraps the model's own events.
     if kind == "chunk":
         try:
-            return fields(parsed(base64.b64decode(text(payload.get("bytes")) or "")))
+            return fields(parse_json(base64.b64decode(text(payload.get("bytes")) or "")))
         except ValueError:
             return {}
     return {kind: payload}

@@ -177,7 +177,7 @@ def configure(
     if new.policy.capture_media:
         from spanloom._values import media
 
-        media.is_wanted = lambda: current.policy.capture_media and not current.policy.withholds
+        media.is_wanted = lambda: current.policy.keeps_media
         if new.policy.anonymizers:
             warn_once(
                 "capture_media keeps nothing under an anonymizer, which cannot see into media"

@@ -1,4 +1,4 @@
-"""Runs at the start of each Python under `spanloom record`, whatever its version or packages.
+"""Runs at the start of each Python of a recording or a replay, whatever its version or packages.
 
 It imports nothing until a framework is imported.
 """
@@ -38,6 +38,13 @@ class _Watcher:
         return importlib.util.find_spec(name)
 
 
+def _run_scripts() -> None:
+    for path in filter(None, os.environ.get("SPANLOOM_RECORDER_SCRIPTS", "").split(os.pathsep)):
+        with open(path, "rb") as script:
+            code = compile(script.read(), path, "exec")
+        exec(code, {"__name__": "spanloom_startup", "__file__": path})
+
+
 def _run_the_users_own() -> None:
     ours, here = sys.modules.pop(__name__), os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
@@ -50,7 +57,10 @@ def _run_the_users_own() -> None:
         sys.modules.setdefault(__name__, ours)
 
 
-if _FOLDER:
-    _leave_note("python")
-    sys.meta_path.insert(0, _Watcher())  # type: ignore[arg-type]
-_run_the_users_own()
+try:
+    _run_scripts()
+finally:
+    if _FOLDER:
+        _leave_note("python")
+        sys.meta_path.insert(0, _Watcher())  # type: ignore[arg-type]
+    _run_the_users_own()

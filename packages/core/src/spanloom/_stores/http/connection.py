@@ -1,6 +1,5 @@
 """Requests to a server, with its answers put in the pipeline's terms."""
 
-import email.utils
 import encodings.idna  # noqa: F401 (`socket` would load it later, where a fork could interrupt.)
 import os
 import time
@@ -9,6 +8,7 @@ from typing import Any
 import httpx
 
 from spanloom._privacy.credentials import mask_credentials
+from spanloom._providers.retrying import retry_after
 from spanloom._safety.forking import IMPORTS
 from spanloom._schema.errors import (
     BatchTooLargeError,
@@ -84,8 +84,8 @@ class Connection:
             detail = response.reason_phrase
         message = f"{self._shown} answered {status}: {detail}"
         if status in (408, 429) or status > 500:
-            wait = _seconds(response.headers.get("Retry-After", "0"))
-            self._not_before = time.monotonic() + min(wait, _LONGEST_RETRY_AFTER)
+            wait = retry_after(response.headers, _LONGEST_RETRY_AFTER)
+            self._not_before = time.monotonic() + wait
             return StoreBusyError(message)
         if status in (401, 403):
             return StoreError(f"{message}. Set SPANLOOM_API_KEY to a key of that server")
@@ -106,10 +106,3 @@ class RefusedError(StoreError):
 
 class ServerError(RefusedError):
     """The request may be at fault, or the server may have failed for a moment."""
-
-
-def _seconds(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return int(retry_after)
-    moment = email.utils.parsedate_tz(retry_after)
-    return email.utils.mktime_tz(moment) - time.time() if moment else 0

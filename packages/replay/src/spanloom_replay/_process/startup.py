@@ -62,21 +62,5 @@ def _take_part() -> None:
         sys.meta_path.insert(0, _Watcher(settings))  # type: ignore[arg-type]
 
 
-def _run_the_next() -> None:
-    """The recorder has such a file too, and so may the user."""
-    here, this = os.path.dirname(os.path.abspath(__file__)), sys.modules.pop(__name__)
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
-    try:
-        __import__(__name__)
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-    finally:
-        sys.modules.setdefault(__name__, this)
-
-
-try:
-    if _SETTINGS and _is_installed():
-        _take_part()
-finally:
-    _run_the_next()
+if _SETTINGS and _is_installed():
+    _take_part()
