@@ -2,6 +2,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+import spanloom
 from support import stories
 from support.apps.looping import ask, asks_for
 from support.browser import off_the_loop
@@ -35,6 +36,24 @@ def test_a_diff_is_a_page_of_its_own(page, provider):
     cli("diff", *(run.id for run in two_runs(provider)), "-o", Path("trace.html"))
     page.goto(page.own_file)
     assert_shows_the_diff(page)
+
+
+def test_a_long_diff_comes_a_page_at_a_time(page):
+    ids = []
+    for _ in range(2):
+        with spanloom.start_run("job") as run:
+            for number in range(510):
+                with spanloom.span(f"step {number}", kind="tool"):
+                    pass
+        ids.append(run.id)
+    cli("diff", *ids, "-o", Path("trace.html"))
+    page.goto(page.own_file)
+    last, more = page.get_by_text("step 509"), page.get_by_text("Show more")
+    expect(more).to_be_visible()
+    expect(last).to_have_count(0)
+    more.click()
+    expect(last).to_be_visible()
+    expect(more).to_have_count(0)
 
 
 def test_two_served_runs_are_compared_at_an_address(visit, provider):

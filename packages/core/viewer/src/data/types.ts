@@ -38,7 +38,7 @@ export interface Line {
   status?: string;
 }
 
-export interface Chapter {
+interface Chapter {
   session_id: string | null;
   run_id: string;
   root_id: string;

@@ -1,8 +1,8 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
 import type { DiffView, Headline } from "../data/types";
 import { localTime } from "../format";
 import { Status } from "../parts/badges";
+import { usePage } from "../parts/paging";
 import { TopBar } from "../parts/TopBar";
 import { go, useRoute } from "../route";
 import { StepRows } from "./StepRows";
@@ -23,10 +23,10 @@ function Side({ label, run }: { label: string; run: Headline }) {
 
 export function DiffPage({ diff, back }: { diff: DiffView; back?: ComponentChildren }) {
   const onlyChanges = !!useRoute().changes;
-  const [shown, setShown] = useState(PAGE);
   const places = [...diff.rows.keys()].filter(
     (place) => !onlyChanges || diff.rows[place]?.change !== "same",
   );
+  const [shown, more] = usePage(places, PAGE);
   return (
     <>
       <TopBar>
@@ -64,16 +64,12 @@ export function DiffPage({ diff, back }: { diff: DiffView; back?: ComponentChild
                 </tr>
               </thead>
               <tbody>
-                {places.slice(0, shown).map((place) => (
+                {shown.map((place) => (
                   <StepRows key={place} diff={diff} place={place} />
                 ))}
               </tbody>
             </table>
-            {places.length > shown && (
-              <button type="button" class="more" onClick={() => setShown(shown + PAGE)}>
-                Show more
-              </button>
-            )}
+            {more}
           </div>
         </div>
       </main>

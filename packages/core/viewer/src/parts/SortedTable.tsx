@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
 import { useRemembered } from "./memory";
+import { usePage } from "./paging";
 
 const PAGE = 200;
 
@@ -20,7 +20,6 @@ interface Props<Row> {
 
 export function SortedTable<Row>({ label, columns, rows }: Props<Row>) {
   const [order, setOrder] = useRemembered(`sort ${label}`, { title: "", sign: 1 });
-  const [shown, setShown] = useState(PAGE);
   const by = columns.find((column) => column.title === order.title);
   const sorted = !by
     ? rows
@@ -29,6 +28,7 @@ export function SortedTable<Row>({ label, columns, rows }: Props<Row>) {
         if (a === null || b === null) return Number(a === null) - Number(b === null);
         return order.sign * (by.isText ? String(a).localeCompare(String(b)) : +a - +b);
       });
+  const [shown, more] = usePage(sorted, PAGE);
   const sortBy = ({ title, isText }: Column<Row>) =>
     setOrder({ title, sign: title === order.title ? -order.sign : isText ? 1 : -1 });
   const direction = order.sign > 0 ? "ascending" : "descending";
@@ -51,7 +51,7 @@ export function SortedTable<Row>({ label, columns, rows }: Props<Row>) {
           </tr>
         </thead>
         <tbody>
-          {sorted.slice(0, shown).map((row, place) => (
+          {shown.map((row, place) => (
             <tr key={place}>
               {columns.map((column) => (
                 <td
@@ -66,11 +66,7 @@ export function SortedTable<Row>({ label, columns, rows }: Props<Row>) {
           ))}
         </tbody>
       </table>
-      {rows.length > shown && (
-        <button type="button" class="more" onClick={() => setShown(shown + PAGE)}>
-          Show more
-        </button>
-      )}
+      {more}
     </div>
   );
 }

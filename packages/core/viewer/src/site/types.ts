@@ -60,13 +60,13 @@ export interface Line {
   points: Sums[];
 }
 
-export interface ScoreSeries {
+interface ScoreSeries {
   label: string;
   filter: string;
   points: (number | null)[];
 }
 
-export interface ScoreChart {
+interface ScoreChart {
   name: string;
   summary: string;
   series: ScoreSeries[];

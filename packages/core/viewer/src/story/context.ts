@@ -5,7 +5,7 @@ import type { Story } from "../data/story";
 import type { Span } from "../data/types";
 import type { Route } from "../route";
 
-export interface Shown {
+interface Shown {
   story: Story;
   route: Route;
   selected: Span;
