@@ -1,5 +1,6 @@
 """Sessions as conversations, and scores on a run's page."""
 
+import random
 import re
 from pathlib import Path
 
@@ -40,6 +41,16 @@ def test_a_session_reads_as_a_conversation_and_its_runs_lead_back(visit, shared_
     page.goto(f"{page.url.partition('#')[0]}#run={1:032x}")
     page.get_by_role("link", name="Session s 1").click()
     expect_the_conversation(page)
+
+
+def test_a_session_with_a_very_long_id_opens(visit, shared_uri):
+    long = random.Random(0).randbytes(3000).hex()
+    put(shared_uri, plain_run(1, session_id=long, user_id=long, asked="Hello?", answered="Hi"))
+    page = visit(shared_uri)
+    assert len(spanloom.search_runs(user_id=long, uri=page.url.partition("/#")[0])) == 1
+    page.get_by_role("link", name="Sessions").click()
+    page.locator("tbody .what a").click()
+    expect(page.locator(".bubble bdi")).to_have_text(["Hello?", "Hi"])
 
 
 def test_a_pause_and_its_reply_are_one_turn(visit, provider):

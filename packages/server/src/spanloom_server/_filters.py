@@ -13,6 +13,8 @@ from spanloom import SettingError
 from spanloom.stores import RunPage, RunQuery, SpanQuery, score_filter
 
 Text = Annotated[str | None, Query(max_length=2000)]
+Name = str | None
+"""Of a stored thing, which may be of any length."""
 Texts = Annotated[list[str] | None, Query(max_length=50)]
 Sort = Literal["started", "cost", "duration", "tokens"]
 Before = Annotated[Text, Query(description="The `next` of the previous page.")]
@@ -28,14 +30,14 @@ def aware(moment: datetime | None) -> datetime | None:
 
 
 def _filters(
-    project: Text = None,
+    project: Name = None,
     status: Text = None,
-    session_id: Text = None,
-    user_id: Text = None,
+    session_id: Name = None,
+    user_id: Name = None,
     tag: Annotated[Texts, Query(description="The run has each.")] = None,
     meta: Annotated[Texts, Query(description="KEY=VALUE. A = in the key is written %3D.")] = None,
-    model: Text = None,
-    tool: Text = None,
+    model: Name = None,
+    tool: Name = None,
     min_cost: Annotated[float | None, Query(allow_inf_nan=False)] = None,
     score: Annotated[Texts, Query(description="NAME<0.5; also <=, =, >= and >.")] = None,
     since: datetime | None = None,
