@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import spanloom
+from compatibility.make_recordings import make_recordings
 from compatibility.make_state import make_state
 from spanloom.stores import open_store
 from spanloom.testing._samples import sample_run
@@ -94,6 +95,7 @@ def make(folder):
     folder.mkdir()
     for name in "runs.db", "runs.jsonl", "runs.sql", "clickhouse.json", "expected.json":
         shutil.copyfile(name, folder / name)
+    make_recordings(folder)
     make_state(folder)
 
 

@@ -67,3 +67,12 @@ def test_it_sends_reads_exports_and_erases(release, shared_uri):
         ask("scrub --match quist", f"delete {run.id}")
         newest, *rest = cli_json("runs", "--uri", url)
         assert (newest["question"], rest) == ("Zoë [scrubbed]", before)
+
+
+def test_it_sends_and_reads_with_a_key(release):
+    key = cli_json("keys", "create", "--project=shop", "--role=admin", "--uri=server.db")["key"]
+    with serving_store("server.db", auth=True) as url:
+        env = {"PYTHONPATH": release, "SPANLOOM_TRACKING_URI": url, "SPANLOOM_PROJECT": "shop"}
+        done = run_program(PROGRAM, "runs", SPANLOOM_API_KEY=key, **env)
+    [run] = json.loads(done.stdout)["runs"]
+    assert (run["project"], run["question"]) == ("shop", "Zoë Quist")

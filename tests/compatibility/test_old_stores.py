@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 import spanloom
+from compatibility.make_recordings import run_tests
 from compatibility.make_state import API_KEY, SIGNED, URL
 from compatibility.make_stores import ANSWER, PROGRAM, STORES
 from spanloom._launcher.signature import sign
@@ -88,6 +89,13 @@ def test_its_keys_still_open_their_project(restore, expected, kind):
     assert [run["project"] for run in runs] == ["shop"]
 
 
+def test_its_export_is_imported_and_exported_again(folder, expected, shared_uri):
+    assert cli("import", folder / "runs.jsonl", "--uri", shared_uri).status == 0
+    assert_whole(shared_uri, expected)
+    assert cli("export", "-o", "again.jsonl", "--uri", shared_uri).status == 0
+    assert_whole("again.jsonl", expected)
+
+
 def test_the_server_takes_its_batches(folder, expected):
     with serving_store() as url:
         httpx.post(f"{url}/api/events", content=(folder / "runs.jsonl").read_bytes())
@@ -113,11 +121,21 @@ def test_the_commands_that_it_signed_are_still_trusted(folder):
     assert sign(*SIGNED) == (folder / "state/signature").read_text()
 
 
-def test_its_recording_replays(restore, expected):
+@pytest.mark.parametrize("kind", ["sqlite", "jsonl", "postgresql"])
+def test_its_recording_replays(restore, expected, kind):
     [run] = [run for run in expected["runs"] if run["project"] == "recorded"]
-    replay = [sys.executable, "-m", "spanloom", "replay", run["id"], "--uri", restore("sqlite")]
+    replay = [sys.executable, "-m", "spanloom", "replay", run["id"], "--uri", restore(kind)]
     printed = subprocess.check_output([*replay, "--", sys.executable, "-c", PROGRAM], text=True)
     assert printed == f"{ANSWER}\n"
+
+
+def test_the_recordings_of_its_tests_replay(folder, provider):
+    names = [path.stem for path in (folder / "recordings").rglob("*.jsonl")]
+    assert names
+    shutil.copytree(folder / "recordings", "recordings")
+    run_tests(names, provider, "--spanloom-record=none")
+    assert not provider.received
+    assert not Path("refunded").exists()
 
 
 def test_a_new_format_comes_with_its_stores():
