@@ -32,12 +32,6 @@ MEASURING = {
     "PYTHONDONTWRITEBYTECODE": None,
     "PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in (".", "tests")),
 }
-# The tests start hundreds of programs. One that imports a framework spends a third of its time
-# searching that code for garbage, as it starts and as it exits.
-LESS_GARBAGE_COLLECTION = (
-    "import atexit, gc, sys; gc.set_threshold(50_000); "
-    "atexit.register(lambda gc=gc, sys=sys: 'pydantic' in sys.modules and gc.freeze())"
-)
 
 
 def project(package: Path) -> Any:
@@ -69,8 +63,6 @@ def pytest(session: nox.Session, *options: str) -> None:
     parallel = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
     # Without compiled files, each program that a test starts would compile our sources again.
     env = {"PYTHONDONTWRITEBYTECODE": None}
-    for folder in Path(session.virtualenv.location).glob("lib/*/site-packages"):
-        (folder / "less_garbage_collection.pth").write_text(LESS_GARBAGE_COLLECTION)
     session.run("pytest", *options, *(session.posargs or parallel), env=env)
 
 
@@ -178,16 +170,17 @@ def mlflow(session: nox.Session) -> None:
 def check_alone(session: nox.Session, packages: list[Path], source: Callable[[Path], str]) -> None:
     """Install each with only what it requires, outside the checkout, and have it do its job."""
     check = Path("tests/installed/check_package.py").absolute()
-    for package in packages:
-        wanted = [source(each) for each in with_requirements(package)]
-        wanted += [CHDB] if package.name == "clickhouse" else []
-        with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
-            session.run("uv", "venv", "-q", "env")
-            session.run("uv", "pip", "install", "-q", "--no-sources", "--python=env", *wanted)
-            session.run(
-                *("uv", "run", "--no-project", "--python=env", check, package.name),
-                env={"PYTHONDONTWRITEBYTECODE": None},
-            )
+    with tempfile.TemporaryDirectory() as kept:
+        # Each new environment has the same path, so what one has compiled serves the next.
+        python = f"--python={kept}/env"
+        env = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPYCACHEPREFIX": f"{kept}/compiled"}
+        for package in packages:
+            wanted = [source(each) for each in with_requirements(package)]
+            wanted += [CHDB] if package.name == "clickhouse" else []
+            with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+                session.run("uv", "venv", "-q", "--clear", f"{kept}/env")
+                session.run("uv", "pip", "install", "-q", "--no-sources", python, *wanted)
+                session.run("uv", "run", "--no-project", python, check, package.name, env=env)
 
 
 @nox.session(venv_backend="none", allow_parallel=True)

@@ -1,7 +1,9 @@
 import gc
 import inspect
 import os
+from unittest import mock
 
+import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +11,8 @@ import spanloom.testing
 from support.postgres import find_programs, running_postgres
 from support.processes import needs
 from support.provider import Provider
+
+pytest.register_assert_rewrite("support.runs", "spanloom.testing.contracts")
 
 settings.register_profile(
     "seeded",
@@ -23,6 +27,11 @@ settings.load_profile("seeded")
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# NumPy would start threads that spin.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+# The frameworks have millions of objects, which each full collection would walk again.
+gc.set_threshold(50_000)
 
 SLOW = {
     *("compatibility", "manual", "real_servers", "recorder", "viewer"),
@@ -30,6 +39,10 @@ SLOW = {
     *("test_pytest_plugin.py", "test_instrumentations.py"),
 }
 STARTS_A_PROCESS = {"run_program", "subprocess", "ServerProcess", "postgres", "pytester", "browser"}
+ABOUT_ENDINGS = {
+    *("real_servers", "safety", "test_attaching.py", "test_how_tos.py", "test_outages.py"),
+    *("test_record.py", "test_traceparent.py", "test_upgrading.py"),
+}
 OUTSIDE_SETTINGS = ("SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
 
 
@@ -56,8 +69,27 @@ def is_slow(item):
 
 
 def pytest_collection_finish():
-    # The frameworks' millions of objects would be walked again at each full collection.
     gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_trusted_certificate(tmp_path_factory):
+    """Each HTTP client would spend 40 ms on loading all of them, and no test leaves loopback."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+    (path := tmp_path_factory.mktemp("trust") / "one.pem").write_text(f"{first}{end}\n")
+    with mock.patch.dict(os.environ, {"SSL_CERT_FILE": str(path)}):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def usual_garbage_collection(request, monkeypatch):
+    """Tests of exit, fork and signals start Python as a user does."""
+    if not ABOUT_ENDINGS.isdisjoint(request.path.parts[-2:]):
+        monkeypatch.setattr("support.processes.HURRIED", "")
 
 
 @pytest.fixture(autouse=True)
@@ -109,7 +141,8 @@ def sees_replies(request, autolog):
 @pytest.fixture(scope="session")
 def postgres():
     needs(find_programs(), "PostgreSQL 14 or later, with `initdb` on the PATH")
-    with running_postgres() as server:
+    # A crash of the server alone loses nothing without fsync.
+    with running_postgres("-c fsync=off -c autovacuum=off") as server:
         yield server
 
 

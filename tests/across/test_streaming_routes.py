@@ -1,5 +1,6 @@
 """A web route that streams its answer is one run."""
 
+import gc
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -128,6 +129,11 @@ def test_a_stream_that_breaks_or_is_left(provider, status, is_traced):
         with spanloom.start_run("chat"):
             yield from pieces()
 
+    def has_ended():
+        if status == "cancelled" and not is_traced:
+            gc.collect()  # Starlette does not close a plain generator.
+        return only_run().status != "running"
+
     if is_traced:
         app.get("/")(spanloom.trace(lambda: StreamingResponse(pieces())))
     else:
@@ -140,7 +146,7 @@ def test_a_stream_that_breaks_or_is_left(provider, status, is_traced):
             if status == "error":
                 with pytest.raises(httpx.RemoteProtocolError):
                     list(lines)
-        wait_for(lambda: only_run().status != "running")
+        wait_for(has_ended)
     assert only_run().status == status
     assert_billed(provider, only_run())
 

@@ -27,13 +27,14 @@ CLIENT = """
         reply = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))
         return reply["choices"][0]["message"]["content"]
 """
+OURS_ALONE = ["--disable-plugin-autoload", "-pspanloom", "-pspanloom_replay", "-pxdist.plugin"]
 
 
-def run_pytest(*sources, flags=(), status=0, **env):
+def run_pytest(*sources, plugins=OURS_ALONE, flags=(), status=0, **env):
     if sources:
         Path("test_app.py").write_text("".join(map(textwrap.dedent, sources)))
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "--strict-markers", "-pno:langsmith_plugin", *flags],
+        [sys.executable, "-m", "pytest", "-q", "--strict-markers", *plugins, *flags],
         env=environment(**env),
         capture_output=True,
         text=True,
@@ -55,7 +56,7 @@ def test_it_is_inert_unless_used():
             assert "OPENAI_BASE_URL" not in os.environ
             assert not {"spanloom.testing", "uvicorn", "rich"} & set(sys.modules)
     """
-    assert "1 passed" in run_pytest(source, flags=["-Werror"])
+    assert "1 passed" in run_pytest(source, plugins=["-pno:langsmith_plugin"], flags=["-Werror"])
     assert not Path("spanloom.db").exists()
 
 
@@ -218,7 +219,8 @@ def test_an_autologged_run_becomes_an_offline_test_with_no_side_effect(provider)
         def test_tide(spanloom_replay):
             assert agent.invoke(spanloom_replay.input)["messages"][-1].text == "At noon."
     """
-    assert "1 passed" in run_pytest(source, flags=["--disable-socket", "--spanloom-record=none"])
+    flags = ["-ppytest_socket", "--disable-socket", "--spanloom-record=none"]
+    assert "1 passed" in run_pytest(source, flags=flags)
     assert spanloom.get_run("bad.jsonl").answer == "At noon."
     assert (Path("log.txt").read_text(), len(provider.received)) == ("tides\n", 2)
 

@@ -1,5 +1,1 @@
 """Helpers that the tests share."""
-
-import pytest
-
-pytest.register_assert_rewrite("support.runs")

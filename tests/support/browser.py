@@ -9,12 +9,14 @@ from playwright.sync_api import sync_playwright
 
 from support.processes import needs
 
+# The first is the same engine without a window's toolbars, which take longer than a test's page.
+PROGRAMS = ("chromium-headless-shell", "chromium", "google-chrome")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @contextlib.contextmanager
 def chromium():
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, PROGRAMS)), None)
     needs(path, "Chromium, on the PATH or named in CHROMIUM")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)

@@ -25,8 +25,8 @@ def find_programs():
 
 
 class Postgres:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder, settings=""):
+        self.folder, self.settings, self.port = folder, settings, free_port()
         # The server refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
         if self.user:
@@ -41,7 +41,7 @@ class Postgres:
         )
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' {self.settings}"
         self.run("pg_ctl", "start", "--wait", "-o", options, "-l", f"{self.folder}/log")
 
     def crash(self):
@@ -55,9 +55,9 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def running_postgres():
+def running_postgres(settings=""):
     with tempfile.TemporaryDirectory() as folder:
-        (server := Postgres(folder)).start()
+        (server := Postgres(folder, settings)).start()
         try:
             yield server
         finally:

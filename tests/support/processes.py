@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 TESTS = str(Path(__file__).parent.parent)
+HURRIED = str(Path(__file__).with_name("hurried"))
 
 
 def command(source, name="program.py"):
@@ -18,7 +19,7 @@ def command(source, name="program.py"):
 
 
 def environment(**extra):
-    paths = [extra.pop("PYTHONPATH", ""), TESTS]
+    paths = [extra.pop("PYTHONPATH", ""), TESTS, HURRIED]
     # From Python 3.12, forking beside any thread warns, as docs/safety.md says.
     quiet = {"PYTHONWARNINGS": "ignore:This process (pid=:DeprecationWarning"}
     return os.environ | quiet | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
