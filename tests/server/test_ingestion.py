@@ -23,6 +23,13 @@ def url():
         yield served
 
 
+@pytest.fixture(scope="module")
+def empty(tmp_path_factory):
+    """One server for the tests that store nothing."""
+    with serving_store(tmp_path_factory.mktemp("empty") / "server.db") as served:
+        yield served
+
+
 def lines(*objects):
     return "\n".join(map(json.dumps, objects)).encode()
 
@@ -82,10 +89,10 @@ def test_reading_goes_through_every_page(url, monkeypatch):
         (lambda: lines(start_with() | {"version": 3}), {}, 400, "newer Spanloom"),
     ],
 )
-def test_a_bad_batch_is_refused_whole_with_its_cause(url, body, headers, status, cause):
-    response = httpx.post(f"{url}/api/events", content=body(), headers=headers, timeout=60)
+def test_a_bad_batch_is_refused_whole_with_its_cause(empty, body, headers, status, cause):
+    response = httpx.post(f"{empty}/api/events", content=body(), headers=headers, timeout=60)
     assert (response.status_code, cause in response.json()["detail"]) == (status, True)
-    assert spanloom.search_runs(uri=url) == []
+    assert spanloom.search_runs(uri=empty) == []
 
 
 @pytest.mark.parametrize(
@@ -100,9 +107,9 @@ def test_a_bad_batch_is_refused_whole_with_its_cause(url, body, headers, status,
         ({"Origin": "null"}, 403),
     ],
 )
-def test_without_keys_other_sites_are_kept_out(url, headers, status):
-    assert httpx.get(f"{url}/api/runs", headers=headers).status_code == status
-    assert httpx.post(f"{url}/api/events", headers=headers).status_code == status
+def test_without_keys_other_sites_are_kept_out(empty, headers, status):
+    assert httpx.get(f"{empty}/api/runs", headers=headers).status_code == status
+    assert httpx.post(f"{empty}/api/events", headers=headers).status_code == status
 
 
 def test_the_api_describes_itself_and_is_healthy(url):
