@@ -59,8 +59,10 @@ def install(session: nox.Session, *others: str) -> None:
     session.install("--quiet", "--no-sources", "--compile-bytecode", *EDITABLE, *others)
 
 
-def pytest(session: nox.Session, *options: str) -> None:
-    parallel = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+def pytest(session: nox.Session, *options: str, spare_workers: int = 1) -> None:
+    """A spare worker has the core while another waits for a server or a browser."""
+    workers = min((os.cpu_count() or 1) + spare_workers, 4)
+    parallel = [f"--numprocesses={workers}", "--dist=worksteal"]
     # Without compiled files, each program that a test starts would compile our sources again.
     env = {"PYTHONDONTWRITEBYTECODE": None}
     session.run("pytest", *options, *(session.posargs or parallel), env=env)
@@ -100,10 +102,10 @@ def tests(session: nox.Session) -> None:
 @nox.session(default=False)
 def quick(session: nox.Session) -> None:
     """For each change: ruff, and the tests that need no other process."""
-    sync(session, "lint", "test")
+    sync(session, "lint", "test", compiled=False)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    pytest(session, "--quick")
+    pytest(session, "--quick", spare_workers=0)
 
 
 @nox.session(default=False)

@@ -36,12 +36,17 @@ gc.set_threshold(50_000)
 SLOW = {
     *("compatibility", "manual", "real_servers", "recorder", "viewer"),
     *("test_ledger.py", "test_mixed.py", "test_outages.py", "test_processes.py"),
-    *("test_pytest_plugin.py", "test_instrumentations.py"),
+    *("test_pytest_plugin.py", "test_instrumentations.py", "test_any_query.py"),
 }
-STARTS_A_PROCESS = {"run_program", "subprocess", "ServerProcess", "postgres", "pytester", "browser"}
+SLOW_HELPERS = {
+    *("run_program", "subprocess", "ServerProcess", "postgres", "pytester", "browser"),
+    *("server", "serving", "serving_store", "given"),
+}
+SLOW_CASES = ("postgresql", "litellm")
 ABOUT_ENDINGS = {
-    *("real_servers", "safety", "test_attaching.py", "test_how_tos.py", "test_outages.py"),
-    *("test_record.py", "test_traceparent.py", "test_upgrading.py"),
+    *("real_servers", "test_attaching.py", "test_how_tos.py", "test_imports.py"),
+    *("test_outages.py", "test_processes.py", "test_record.py", "test_sinks.py"),
+    *("test_store_faults.py", "test_traceparent.py", "test_upgrading.py"),
 }
 OUTSIDE_SETTINGS = ("SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
 
@@ -62,10 +67,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def is_slow(item):
-    """It starts a program or a database server, or tries many cases."""
-    names = {*item.fixturenames, *inspect.unwrap(item.function).__code__.co_names}
+    """It starts a program or a server, loads LiteLLM, or tries many cases."""
+    code = inspect.unwrap(item.function).__code__
+    names = {*item.fixturenames, *code.co_names}
     is_property = hasattr(item.function, "hypothesis")
-    return is_property or "postgresql" in item.name or not names.isdisjoint(STARTS_A_PROCESS)
+    is_slow_case = any(word in f"{item.name} {code.co_consts}" for word in SLOW_CASES)
+    return is_property or is_slow_case or not names.isdisjoint(SLOW_HELPERS)
 
 
 def pytest_collection_finish():

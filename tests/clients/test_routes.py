@@ -5,7 +5,6 @@ import base64
 import json
 
 import httpx
-import litellm
 import pytest
 
 import spanloom
@@ -132,6 +131,8 @@ def test_ollamas_embeddings_are_self_hosted(provider):
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("prefix", ["hosted_vllm", "lm_studio", "llamafile"])
 def test_litellms_prefix_for_a_self_hosted_server_counts(provider, prefix, is_async, streamed):
+    import litellm  # It takes seconds, which `--quick` does without.
+
     asked = {"model": f"{prefix}/gpt-5", "messages": ASK, "api_key": "k"}
     asked |= {"api_base": f"{provider.url}/v1"} | (WITH_USAGE if streamed else {})
 
