@@ -1,4 +1,6 @@
+import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
+import { TopBar } from "./TopBar";
 
 export const LIVE_MS = 400;
 const RETRY_MS = 1000;
@@ -70,5 +72,14 @@ export function Pending({ of }: { of: Loaded<unknown> }) {
     <p class="empty" role="status">
       {of.failure ?? "Loading…"}
     </p>
+  );
+}
+
+export function PendingPage({ of, back }: { of: Loaded<unknown>; back: ComponentChildren }) {
+  return (
+    <>
+      <TopBar>{back}</TopBar>
+      <Pending of={of} />
+    </>
   );
 }

@@ -1,8 +1,7 @@
 import type { ComponentChildren } from "preact";
 import type { DiffView } from "../data/types";
 import { DiffPage } from "../diff/DiffPage";
-import { Pending, useLoaded } from "../parts/loading";
-import { TopBar } from "../parts/TopBar";
+import { PendingPage, useLoaded } from "../parts/loading";
 import { askAgain, storyPath } from "./api";
 
 export function ServedDiff(props: { oldId: string; newId: string; back: ComponentChildren }) {
@@ -13,10 +12,5 @@ export function ServedDiff(props: { oldId: string; newId: string; back: Componen
     ({ rows }) => 2000 + rows.length * 5,
   );
   if (loaded.value) return <DiffPage diff={loaded.value} back={back} />;
-  return (
-    <>
-      <TopBar>{back}</TopBar>
-      <Pending of={loaded} />
-    </>
-  );
+  return <PendingPage of={loaded} back={back} />;
 }

@@ -6,7 +6,7 @@ import type { Span, StoryView } from "../data/types";
 import { Inspector } from "../inspector/Inspector";
 import { useKeys } from "../parts/keys";
 import { Link } from "../parts/Link";
-import { Pending, useLoaded } from "../parts/loading";
+import { PendingPage, useLoaded } from "../parts/loading";
 import { TopBar } from "../parts/TopBar";
 import { go, type Route } from "../route";
 import { CostView } from "../views/CostView";
@@ -47,14 +47,7 @@ export function StoryPage({ source, runId, route, back, actions, labels }: Props
   const loaded = useLoaded<StoryView>((known) => source.story(runId, known), [runId], source.again);
   const story = useMemo(() => loaded.value && new Story(loaded.value), [loaded.value]);
   useKeys(onShortcut);
-  if (!story) {
-    return (
-      <>
-        <TopBar>{back}</TopBar>
-        <Pending of={loaded} />
-      </>
-    );
-  }
+  if (!story) return <PendingPage of={loaded} back={back} />;
   const { headline, account, spans, notes, prices, has_content } = story.view;
   const search = story.search(route.find);
   const cause = account.findLast((line) => line.status === headline.status)?.span_id;

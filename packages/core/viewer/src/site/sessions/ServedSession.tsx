@@ -1,8 +1,7 @@
 import type { ComponentChildren } from "preact";
 import type { Conversation } from "../../data/types";
 import { Link } from "../../parts/Link";
-import { Pending } from "../../parts/loading";
-import { TopBar } from "../../parts/TopBar";
+import { PendingPage } from "../../parts/loading";
 import { go, type Route } from "../../route";
 import { SessionPage } from "../../session/SessionPage";
 import { usePlace, useScreen } from "../screen";
@@ -15,14 +14,7 @@ export function ServedSession({ route, back }: { route: Route; back: ComponentCh
   const loaded = useScreen<Conversation>("session", filters, { turns: route.turns }, EVERY_MS);
   const place = usePlace(filters, loaded);
   const session = loaded.value;
-  if (!session) {
-    return (
-      <>
-        <TopBar>{back}</TopBar>
-        <Pending of={loaded} />
-      </>
-    );
-  }
+  if (!session) return <PendingPage of={loaded} back={back} />;
   return (
     <SessionPage
       {...{ session, back, place }}
