@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
+from compatibility.release import released_surface
 from compatibility.widening import still_taken
 from spanloom import MemorySink, _pytest
 from spanloom._cli.cost import GROUPINGS
@@ -156,5 +157,5 @@ def surface():
 
 if __name__ == "__main__":
     current = set(surface())
-    lines = current | still_taken(PINNED.read_text().splitlines(), current)
+    lines = current | released_surface() | still_taken(PINNED.read_text().splitlines(), current)
     PINNED.write_text("\n".join(sorted(lines)) + "\n")

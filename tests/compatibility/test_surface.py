@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from compatibility.release import from_release
+from compatibility.release import released_surface
 from compatibility.surface import PACKAGES, PINNED, public_modules, settings, surface
 from compatibility.widening import accepts, still_taken
 
@@ -15,8 +15,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 def test_every_released_line_is_still_pinned():
-    released = from_release("show", "tests/compatibility/surface.txt").decode().splitlines()
-    assert not set(released) - set(PINNED.read_text().splitlines())
+    assert not released_surface() - set(PINNED.read_text().splitlines())
 
 
 @pytest.mark.parametrize(
