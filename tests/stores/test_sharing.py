@@ -53,6 +53,19 @@ def test_every_sum_is_whole_while_others_write_and_index(shared_uri):
         assert assemble(store.events(sample_run(7)[0].run_id)) == assemble(sample_run(7))
 
 
+def test_a_long_query_holds_up_neither_a_write_nor_another_query(shared_uri):
+    def write_and_count():
+        store.ingest(sample_run(2))
+        return store.costs(CostQuery()).total.runs
+
+    with open_store(shared_uri) as store, ThreadPoolExecutor(1) as pool:
+        store.ingest(sample_run(1))
+        with store._database.reading() as db:
+            assert db.run("SELECT count(*) FROM runs") == [(1,)]
+            assert pool.submit(write_and_count).result(60) == 2
+            assert db.run("SELECT count(*) FROM runs") == [(1,)]
+
+
 def test_keys_may_pass_32_bits_since_every_write_uses_one_up(postgres):
     with open_store(uri := postgres.new_database()) as store:
         store.emit([])

@@ -1,0 +1,97 @@
+"""One connection, made on demand, with SQLite's errors put in the user's terms."""
+
+import contextlib
+import os
+import sqlite3
+import stat
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from spanloom._safety.forking import ForkLock
+from spanloom._schema.errors import StoreBusyError, StoreError
+from spanloom._stores.files import naming_the_file
+from spanloom._stores.sqlite import migrations
+
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+class Connection:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.is_set_up = False
+        """For its user to set. It is False again after the connection has been closed."""
+        self._db: sqlite3.Connection | None = None
+        self._copy: tuple[int, sqlite3.Connection] | None = None
+        self._inode, self._wait = 0, 0.0
+        # SQLite forbids carrying an open connection across a fork.
+        self.lock = ForkLock(before_fork=self.close)
+
+    def close(self) -> None:
+        with self.lock:
+            if self._copy is not None:
+                self._copy[1].close()
+            if self._db is not None:
+                self._db = self._copy = None
+                self._closer()
+
+    def _connect(self, wait: float, inode: int) -> sqlite3.Connection:
+        # Users delete the file to start afresh, also under a running app.
+        if inode != self._inode:
+            self.close()
+        if self._db is None:
+            migrations.check_library()
+            self._db = sqlite3.connect(
+                self.path, isolation_level=None, check_same_thread=False, cached_statements=256
+            )
+            self._closer = weakref.finalize(self, self._db.close)
+            self._closer.atexit = False
+            self._inode, self._wait, self.is_set_up = inode, 0.0, False
+        if wait != self._wait:
+            self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+            self._wait = wait
+        return self._db
+
+    @contextlib.contextmanager
+    def session(self, wait: float) -> Iterator[sqlite3.Connection]:
+        """Commits at its end. `wait` is how many seconds another's lock is waited for."""
+        with self.lock, naming_the_file(self.path):
+            if stat.S_ISDIR((facts := self.path.stat()).st_mode):
+                raise StoreError(f"{self.path} is a folder; name a file in it")
+            # SQLite takes a file of one byte for an empty database, and would overwrite it.
+            if facts.st_size == 1:
+                raise StoreError(f"{self.path} is not a Spanloom store")
+            try:
+                with self._connect(wait, facts.st_ino) as db:
+                    yield db
+            except sqlite3.DatabaseError as error:
+                raise self._explain(error) from error
+
+    def copy_of(self, db: sqlite3.Connection) -> sqlite3.Connection:
+        """A temporary copy, which is made again when the file has changed."""
+        [(state,)] = db.execute("PRAGMA data_version")
+        if self._copy is None or self._copy[0] != state:
+            if self._copy is not None:
+                self._copy[1].close()
+            self._copy = state, sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            db.backup(self._copy[1])
+        return self._copy[1]
+
+    def _explain(self, error: sqlite3.DatabaseError) -> Exception:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _BUSY:
+            return StoreBusyError(f"{self.path} is locked by another process")
+        self.close()
+        if code == sqlite3.SQLITE_NOTADB:
+            return StoreError(
+                f"{self.path} is not a Spanloom store (a JSON Lines file's name ends in .jsonl)"
+            )
+        if code == sqlite3.SQLITE_CANTOPEN and not os.access(self.path, os.R_OK):
+            return StoreError(f"cannot use {self.path}: Permission denied")
+        if code == sqlite3.SQLITE_READONLY:
+            return StoreError(f"cannot write to {self.path}; copy it to a folder where you can")
+        if "no such module: fts5" in str(error):
+            return StoreError("this Python's SQLite lacks FTS5; use another, or a .jsonl file")
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+            return ValueError(str(error))
+        return StoreError(f"cannot use {self.path}: {error}")
