@@ -42,9 +42,10 @@ def costs(db: SqlTransaction, query: CostQuery) -> CostReport:
     if not is_exact(scope):
         return found.report()
     where, [whole] = where_listed(db, scope), groups(db, None)
-    found.total += (listed := Sums(*db.run(*whole.select(whole.sums(_OF_CALLS), where))[0]))
-    for (sources,) in db.run(*whole.each(["DISTINCT r.sources"], where)):
-        found.price_sources.update(json.loads(f"[{sources or ''}]"))
+    what = db.joined("DISTINCT r.sources"), *whole.sums(_OF_CALLS)
+    [(sources, *sums)] = db.run(*whole.select(what, where))
+    found.total += (listed := Sums(*sums))
+    found.price_sources.update(json.loads(f"[{sources or ''}]"))
 
     if query.by in SPAN_GROUPINGS:
         where.add("f.calls > 0")
