@@ -97,6 +97,15 @@ def where_listed(db: SqlTransaction, query: RunQuery) -> Where:
     return where
 
 
+def where_summed(db: SqlTransaction, query: RunQuery) -> Where:
+    """The same on `span_sums` as `r`."""
+    where, listed = _scope(db, query, "r"), where_listed(db, query)
+    if listed.tests != where.tests:
+        # The plus keeps the database from seeking each run, where one pass is quicker.
+        where.add(f"+r.run IN (SELECT r.run FROM run_rows r {listed})", *listed.values)
+    return where
+
+
 def _other_than(name: str, listed: list[str], or_without: bool) -> tuple[str, list[str]]:
     other = f"NOT IN ({', '.join('?' * len(listed))})" if listed else "IS NOT NULL"
     if name in ("project", "status"):

@@ -7,8 +7,12 @@ from typing import NamedTuple
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.labels import as_key
 from spanloom._runs.sums import SPAN_GROUPINGS, Key
+from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql.database import Row, SqlTransaction, as_str
-from spanloom._stores.sql.filters import Where
+from spanloom._stores.sql.filters import Where, where_listed, where_summed
+
+COST = "coalesce(round(sum(r.usd) * 1e9), -1)"
+"""What rows are ranked by: whole nanodollars, whatever the order in which they were added."""
 
 _MICROS_A_DAY = 86_400_000_000
 
@@ -16,25 +20,15 @@ _MICROS_A_DAY = 86_400_000_000
 class Groups(NamedTuple):
     by: str | None
     columns: list[str]
-    source: str = "run_rows r"
-    values: Row = ()
-    summed: str = "r"
-    """The table whose columns are added up."""
-    test: str = "1 = 1"
+    source: str
+    """The table whose columns are added up is `r`."""
+    where: Where
 
-    def select(self, what: Iterable[str], where: Where, *also_by: str) -> tuple[str, Row]:
+    def select(self, what: Iterable[str], *also_by: str) -> tuple[str, Row]:
         """Each row has the `columns`, and then `what`."""
-        sql, values = self.each([*self.columns, *what], where)
+        sql = f"SELECT {', '.join([*self.columns, *what])} FROM {self.source} {self.where}"
         keys = ", ".join([*self.columns, *also_by])
-        return sql + (keys and f" GROUP BY {keys}"), values
-
-    def each(self, what: Iterable[str], where: Where) -> tuple[str, Row]:
-        tests = " AND ".join([self.test, *where.tests])
-        sql = f"SELECT {', '.join(what)} FROM {self.source} WHERE {tests}"
-        return sql, [*self.values, *where.values]
-
-    def sums(self, names: Iterable[str]) -> list[str]:
-        return ["count(*)", *(f"sum({self.summed}.{name})" for name in names)]
+        return sql + (keys and f" GROUP BY {keys}"), self.where.values
 
     def split(self, row: Row) -> tuple[Key, Row]:
         """A row's key, and the rest of it."""
@@ -46,19 +40,28 @@ class Groups(NamedTuple):
         return (key, detail), row[len(self.columns) :]
 
 
-def groups(db: SqlTransaction, by: str | None, zone: str = "UTC") -> list[Groups]:
-    """The runs without a label come apart and last, so that the others come in index order."""
+def sums(names: Iterable[str]) -> list[str]:
+    return ["count(*)", *(f"sum(r.{name})" for name in names)]
+
+
+def groups(db: SqlTransaction, runs: RunQuery, by: str | None, zone: str = "UTC") -> Groups:
+    """By a label, this leaves out the runs that lack it."""
     if by in (None, "project", "day"):
-        return [Groups(by, [_day(db, zone)] if by == "day" else ["r.project"] * bool(by))]
-    name = [db.text(as_key(by or ""))]
+        columns = [_day(db, zone)] if by == "day" else ["r.project"] * bool(by)
+        return Groups(by, columns, "run_rows r", where_listed(db, runs))
+    name = db.text(as_key(by or ""))
     if by in SPAN_GROUPINGS:
-        source = "span_sums f JOIN run_rows r ON r.run = f.run AND f.kind = ?"
-        return [Groups(by, ["f.keyed", "f.key"], source, name, "f")]
-    join = "JOIN labels l ON l.run = r.run AND l.name = ?"
-    return [
-        Groups(by, ["l.value", *["r.project"] * (by == "session")], f"run_rows r {join}", name),
-        Groups(by, ["l.value"], f"run_rows r LEFT {join}", name, test="l.run IS NULL"),
-    ]
+        where = where_summed(db, runs).add("r.kind = ?", name)
+        return Groups(by, ["r.keyed", "r.key"], "span_sums r", where)
+    columns = ["l.value", *["r.project"] * (by == "session")]
+    where = where_listed(db, runs).add("l.name = ?", name)
+    return Groups(by, columns, "run_rows r JOIN labels l ON l.run = r.run", where)
+
+
+def unlabelled(db: SqlTransaction, runs: RunQuery, by: str) -> Groups:
+    """They are added up apart, so that the others can be read in the order of an index."""
+    lacks = "NOT EXISTS (SELECT 1 FROM labels l WHERE l.run = r.run AND l.name = ?)"
+    return Groups(by, [], "run_rows r", where_listed(db, runs).add(lacks, db.text(as_key(by))))
 
 
 def _day(db: SqlTransaction, zone: str) -> str:

@@ -200,6 +200,7 @@ def _call_ms(part: Part) -> str | None:
 def _rows(key: int, run: Run) -> dict[str, list[Row]]:
     total, sources = whole(run), json.dumps(run.price_sources)[1:-1] or None
     facts = run.project, run.status, run.id, sources, _call_ms(total)
+    scope = to_micros(run.started_at), run.project
     spans: list[Row] = []
     alike: dict[tuple[str, str], list[Row]] = {}
     for place, s in enumerate(run.spans):
@@ -218,7 +219,7 @@ def _rows(key: int, run: Run) -> dict[str, list[Row]]:
             for s, *compared in counted_scores(run)
         ],
         "span_sums": [
-            (by, int(name is not None), name or "", key, *_sums(part), _call_ms(part))
+            (by, int(name is not None), name or "", key, *_sums(part), _call_ms(part), *scope)
             for by, name, part in parts(run, SPAN_GROUPINGS)
         ],
     }

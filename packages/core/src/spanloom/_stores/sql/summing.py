@@ -15,8 +15,8 @@ from spanloom._schema.queries import CostQuery, CostReport
 from spanloom._schema.sinks import Aggregate, RunQuery
 from spanloom._schema.times import to_time
 from spanloom._stores.sql.database import SqlTransaction
-from spanloom._stores.sql.filters import Where, is_exact, unanswered, where_listed
-from spanloom._stores.sql.grouping import Groups, groups
+from spanloom._stores.sql.filters import is_exact, unanswered
+from spanloom._stores.sql.grouping import COST, Groups, groups, sums, unlabelled
 
 # Past this many calls the database sorts their durations, on disk if it must.
 _MOST_SORTED_HERE = 500_000
@@ -27,12 +27,12 @@ _decode_times = msgspec.json.Decoder(list[float]).decode
 def aggregate(db: SqlTransaction, by: str, scope: RunQuery, seconds: int | None) -> list[Aggregate]:
     found = Aggregates(by, seconds)
     if by in (*SPAN_GROUPINGS, "project", "session"):
-        rows = groups(db, by)[0]
-        what = "max(r.started_at)", *rows.sums(Sums.__struct_fields__[1:])
+        rows = groups(db, scope, by)
+        what = "max(r.started_at)", *sums(Sums.__struct_fields__[1:])
         period = [f"r.started_at / {int(seconds) * 10**6}"] if seconds else []
-        for row in db.run(*rows.select(what, where_listed(db, scope), *period)):
-            key, (last_at, *sums) = rows.split(row)
-            found.add(key, to_time(last_at), Sums(*sums))
+        for row in db.run(*rows.select(what, *period)):
+            key, (last_at, *figures) = rows.split(row)
+            found.add(key, to_time(last_at), Sums(*figures))
         found.add_runs(unanswered(db, scope))
     return found.result()
 
@@ -41,52 +41,47 @@ def costs(db: SqlTransaction, query: CostQuery) -> CostReport:
     found = Costs(query).add_runs(unanswered(db, scope := unpaged(query.runs)))
     if not is_exact(scope):
         return found.report()
-    where, [whole] = where_listed(db, scope), groups(db, None)
-    what = db.joined("DISTINCT r.sources"), *whole.sums(_OF_CALLS)
-    [(sources, *sums)] = db.run(*whole.select(what, where))
-    found.total += (listed := Sums(*sums))
+    what = db.joined("DISTINCT r.sources"), *sums(_OF_CALLS)
+    [(sources, *figures)] = db.run(*groups(db, scope, None).select(what))
+    found.total += (listed := Sums(*figures))
     found.price_sources.update(json.loads(f"[{sources or ''}]"))
 
+    passes = [groups(db, scope, query.by, query.zone)]
     if query.by in SPAN_GROUPINGS:
-        where.add("f.calls > 0")
+        passes[0].where.add("r.calls > 0")
+    elif query.by not in ("project", "day"):
+        passes.append(unlabelled(db, scope, query.by))
     is_small = (listed.timed or 0) <= _MOST_SORTED_HERE
     answer = []
-    for rows in groups(db, query.by, query.zone):
-        parts = dict(_dearest(db, rows, where, query.limit, found.parts, is_small))
-        times = {} if is_small else dict(_sorted_there(db, rows, where, parts))
+    for rows in passes:
+        parts = dict(_dearest(db, rows, query.limit, found.parts, is_small))
+        times = {} if is_small else dict(_sorted_there(db, rows, parts))
         answer += [(k, p.sums, times.get(k) or percentiles(p.call_ms)) for k, p in parts.items()]
     return found.report(answer)
 
 
 def _dearest(
-    db: SqlTransaction,
-    rows: Groups,
-    where: Where,
-    limit: int | None,
-    unlisted: dict[Key, Part],
-    with_times: bool,
+    db: SqlTransaction, rows: Groups, limit: int | None, unlisted: dict[Key, Part], with_times: bool
 ) -> Iterator[tuple[Key, Part]]:
     """The rows that may be among the most expensive. Moves their part out of `unlisted`."""
-    times = db.joined(f"{rows.summed}.call_ms") if with_times else "NULL"
-    sql, values = rows.select([times, *rows.sums(_OF_CALLS)], where)
+    sql, values = rows.select([db.joined("r.call_ms") if with_times else "NULL", *sums(_OF_CALLS)])
     if limit is not None:
-        cost = f"coalesce(round(sum({rows.summed}.usd) * 1e9), -1)"
-        sql += f" ORDER BY sum({rows.summed}.calls) = 0, {cost} DESC, {', '.join(rows.columns)}"
+        sql += f" ORDER BY {', '.join(['sum(r.calls) = 0', f'{COST} DESC', *rows.columns])}"
         # A run that is not in the index can lift any row to the top.
         sql += "" if unlisted else f" LIMIT {min(int(limit), sys.maxsize)}"
-    for place, (key, (joined, *sums)) in enumerate(map(rows.split, db.stream(sql, values))):
-        if (more := unlisted.pop(key, None)) or limit is None or place < limit:
-            part = Part(Sums(*sums), _decode_times(f"[{joined or ''}]"))
+    for place, (key, (joined, *figures)) in enumerate(map(rows.split, db.stream(sql, values))):
+        if figures[0] and ((more := unlisted.pop(key, None)) or limit is None or place < limit):
+            part = Part(Sums(*figures), _decode_times(f"[{joined or ''}]"))
             yield key, Part(part.sums + more.sums, part.call_ms + more.call_ms) if more else part
 
 
 def _sorted_there(
-    db: SqlTransaction, rows: Groups, where: Where, parts: dict[Key, Part]
+    db: SqlTransaction, rows: Groups, parts: dict[Key, Part]
 ) -> Iterator[tuple[Key, Percentiles]]:
-    source = f"{rows.source} CROSS JOIN {db.numbers(f'{rows.summed}.call_ms')}"
-    sql, values = rows._replace(source=source).each(columns := [*rows.columns, "n.value"], where)
-    calls = db.stream(f"{sql} ORDER BY {', '.join(columns)}", values)
-    for cells, group in itertools.groupby(calls, lambda row: row[:-1]):
+    columns = ", ".join([*rows.columns, "n.value"])
+    source = f"{rows.source} CROSS JOIN {db.numbers('r.call_ms')}"
+    sql = f"SELECT {columns} FROM {source} {rows.where} ORDER BY {columns}"
+    for cells, group in itertools.groupby(db.stream(sql, rows.where.values), lambda row: row[:-1]):
         if part := parts.get(key := rows.split(cells)[0]):
             wanted = ranks(part.sums.timed)
             times = heapq.merge((row[-1] for row in group), sorted(part.call_ms))

@@ -14,11 +14,11 @@ from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql import filters
 from spanloom._stores.sql.database import Row, SqlTransaction, as_str
-from spanloom._stores.sql.grouping import groups
+from spanloom._stores.sql.grouping import COST, groups, sums
 from spanloom._stores.sql.loading import load, runs_named
 
 _RANKS = {
-    "usd": "coalesce(round(sum(r.usd) * 1e9), -1)",
+    "usd": COST,
     "runs": "count(*)",
     "errors": "sum(r.errors)",
     "last_at": "max(r.started_at)",
@@ -75,11 +75,11 @@ def _period(edges: Sequence[int], first: int = 0) -> str:
 def _listed(
     db: SqlTransaction, scope: RunQuery, grouping: Grouping, unlisted: Collection[Key]
 ) -> list[Tally]:
-    rows, where = groups(db, grouping.by)[0], filters.where_listed(db, scope)
+    rows = groups(db, scope, grouping.by)
 
     def select(edges: Sequence[int]) -> tuple[str, Row]:
         what = f"{_period(edges)} AS period", "min(r.started_at)", "max(r.started_at)"
-        return rows.select([*what, *rows.sums(SUMMED)], where, *["period"] * bool(edges))
+        return rows.select([*what, *sums(SUMMED)], *["period"] * bool(edges))
 
     if grouping.limit is None or "l.value" not in rows.columns:
         found = db.run(*select(grouping.edges))
@@ -91,7 +91,7 @@ def _listed(
         if unlisted or grouping.edges:
             # A run that is not in the index can lift any key to the top.
             wanted = {as_str(row[0]) for row in found} | {key or "" for key, _ in unlisted}
-            where.add("l.value {}")
+            rows.where.add("l.value {}")
             sql, values = select(grouping.edges)
             found = db.among(sql, list(map(db.text, wanted)), values)
     return [Tally(*key, *rest) for key, rest in map(rows.split, found) if rest[3]]

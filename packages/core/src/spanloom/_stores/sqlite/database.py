@@ -38,6 +38,8 @@ class Database:
                 if migrations.version_of(db, self.path) == 0:
                     db.execute("PRAGMA journal_mode = WAL")
                 db.execute("PRAGMA synchronous = NORMAL")
+                # The log grows during a long query, and would otherwise keep that size.
+                db.execute("PRAGMA journal_size_limit = 16000000")
                 self._writer.is_set_up = True
             db.execute("BEGIN IMMEDIATE")
             migrations.migrate(db, self.path)
@@ -60,6 +62,8 @@ class Database:
             return
         with self._free_reader() as reader, reader.session(_PATIENT_SECONDS) as db:
             version = migrations.version_of(db, self.path)
+            # In kB. A sum over many runs looks each one up, in no order.
+            db.execute("PRAGMA cache_size = -16000")
             is_old = 0 < version < migrations.FORMAT
             # A file that cannot be upgraded is read through a copy.
             with reader.copy_of(db) if is_old and not os.access(self.path, os.W_OK) else db as db:
