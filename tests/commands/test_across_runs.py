@@ -279,6 +279,7 @@ def test_scrub_takes_the_text_as_it_is_spelled_also_from_labels():
         ("runs --min-cost nan", "number of dollars"),
         ("runs --tz Mars/Olympus", "unknown time zone"),
         ("runs --user \udcff", "not valid UTF-8"),
+        ("cost --by meta.\udcff", "not valid UTF-8"),
         ("runs --csv --json", "not both"),
         ("spans --span-status fine", "unknown status"),
         ("cost --by meta.", "cannot group by"),

@@ -17,6 +17,8 @@ _MOST_SORTED = 10_000
 
 
 def check_grouping(by: str) -> None:
+    if by != by.encode(errors="replace").decode():
+        raise SettingError("the key to group by is not valid UTF-8")
     if by not in GROUPINGS and not (by.startswith(METADATA) and by != METADATA):
         choices = ", ".join(map(repr, [*GROUPINGS, f"{METADATA}KEY"]))
         raise SettingError(f"cannot group by {by!r}; choose from {choices}")
