@@ -6,7 +6,9 @@ import json
 import re
 import subprocess
 import time
+from contextlib import redirect_stdout
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 import pytest
@@ -14,6 +16,7 @@ from msgspec import structs
 
 import spanloom
 from spanloom import Error, Span, SpanEnd, Usage
+from spanloom._cli import main
 from spanloom._schema.events import RunInfo
 from spanloom._stores.sql import indexing
 from spanloom.stores import RunQuery, open_store
@@ -300,3 +303,12 @@ def test_the_server_names_wrong_input():
     with serving_store() as url:
         for path in *paths, "costs?by=colour", "costs?by=day&tz=../x":
             assert httpx.get(f"{url}/api/{path}").status_code == 400, path
+
+
+def test_csv_is_utf_8_whatever_the_code_page():
+    with spanloom.start_run("注文", user_id="Zoë"):
+        pass
+    with open("runs.csv", "w", encoding="cp1252", errors="replace") as file, redirect_stdout(file):
+        main.run(["runs", "--csv"])
+    [row] = csv.DictReader(Path("runs.csv").read_text("utf-8").splitlines())
+    assert (row["name"], row["user_id"]) == ("注文", "Zoë")

@@ -118,6 +118,7 @@ def slow_work(monkeypatch):
         ("import runs.jsonl --uri new.db", "Reading the file: line 2", "Imported 2 runs"),
         ("import runs.jsonl --uri new.db", "Copying: 1 of 2 runs (50%)", "Imported 2 runs"),
         ("reprice", "Pricing: 1 of 2 runs (50%)", "id "),
+        ("check --max-calls 1", "Checking: 1 of 2 runs (50%)", "Check passed"),
         ("cost --uri old.db", "Upgrading the store: 0 runs to go", "model "),
     ],
 )
@@ -125,6 +126,15 @@ def test_long_work_shows_progress_and_then_wipes_it(slow_work, command, progress
     *drawn, wiped, last = in_terminal(*command.split()).split("\r")
     assert progress in [each.strip() for each in drawn]
     assert (wiped.strip(), last[: len(result)]) == ("", result)
+
+
+def test_reprice_lists_a_screenful_and_counts_the_rest():
+    for _ in range(52):
+        record_call("acme-1")
+    spanloom.flush()
+    spanloom.register_price("acme-1", spanloom.ModelPrice(1, 1))
+    lines = cli("reprice").out.splitlines()
+    assert lines[51:] == ["And 2 more; --json lists all.", "Repriced 52 of 52 runs."]
 
 
 def test_a_pipe_gets_no_progress(slow_work):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 import typer
 from msgspec import Struct, structs
 
+from spanloom import _progress
 from spanloom._cli import options
 from spanloom._cli.filters import NONE, Filters, filtered
 from spanloom._queries import lookup
@@ -103,7 +104,8 @@ def check(
     run, wanted = (None, RunQuery(limit=1)) if is_last else (run, filters.query)
     with options.selection(run, uri, wanted) as (store, found):
         if run is None and not is_last:
-            found = [each for each in found if each.id not in {old.id for old in earlier}]
+            old_ids = {old.id for old in earlier}
+            found = [each for each in found if each.id not in old_ids]
         # One run that the user has picked is the counterpart, whatever its name and input.
         is_picked = len(earlier) == 1 and (
             len(found) == 1 or not lookup.is_file_reference(baseline or "")
@@ -111,7 +113,8 @@ def check(
         limits = structs.replace(limits, baseline=earlier[0] if is_picked else None)
         suite = Baseline(earlier) if earlier and not is_picked else None
         verdicts, checked = [], list[RunSummary]()
-        for each in lookup.load(store, found, content=no_findings or suite is not None):
+        counted_off = _progress.over(found, len(found), "Checking")
+        for each in lookup.load(store, counted_off, content=no_findings or suite is not None):
             verdicts.append(_verdict(each, limits, suite))
             checked.append(summarize(each))
     report = Report(

@@ -11,6 +11,8 @@ from spanloom._queries import repricing
 from spanloom._reports.formatting import counted, money, price_note
 from spanloom._terminal import print_json, print_line, print_table
 
+_LISTED = 50
+
 
 def prices(
     model: Annotated[str | None, typer.Argument(metavar="MODEL", help="By default, all.")] = None,
@@ -76,8 +78,10 @@ def reprice(
                     money(change.before.cost_usd, change.before.cost_complete),
                     money(change.after.cost_usd, change.after.cost_complete),
                 ]
-                for change in changes
+                for change in changes[:_LISTED]
             ),
         )
+    if len(changes) > _LISTED:
+        print_line(f"And {len(changes) - _LISTED:,} more; --json lists all.", "dim")
     verb = "Would reprice" if dry_run else "Repriced"
     print_line(f"{verb} {len(changes):,} of {counted(len(found), 'run')}.")

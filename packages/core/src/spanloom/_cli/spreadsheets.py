@@ -1,5 +1,6 @@
 """CSV, in which text stays text."""
 
+import io
 import itertools
 import sys
 from collections.abc import Iterable, Sequence
@@ -56,5 +57,8 @@ def _cell(value: Any) -> str:
 
 def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     _progress.switch(_progress.is_on() and not sys.stdout.isatty())
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        # On Windows a file would get the system's code page, and "?" for what that lacks.
+        sys.stdout.reconfigure(encoding="utf-8")
     for row in itertools.chain([columns], rows):
         sys.stdout.write(",".join(map(_cell, row)) + "\n")

@@ -60,7 +60,8 @@ def run_with_typer(arguments: list[str]) -> int:
             ) from None
         if known:
             raise SettingError(
-                f"the command {name} needs the package {known.home}; install it"
+                f"the command {name} needs the package {known.home}; install it from the folder "
+                f"packages/{known.home.removeprefix('spanloom-')} of Spanloom's repository"
             ) from None
         raise SettingError(f"{said} See `spanloom --help`.") from None
     except typer.Abort:
