@@ -42,7 +42,8 @@ _SHAPES = [
     _shape(
         "-----BEGIN ",
         r"[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-        r"(?:[\w\s+/=\\:,.]|-(?!-))*+(?:-----END[A-Z ]*-----)?",
+        # Python 3.11.2 gets a possessive group wrong if it holds a lookahead.
+        r"[\w\s+/=\\:,.]*+(?:-(?!-)[\w\s+/=\\:,.]*+)*(?:-----END[A-Z ]*-----)?",
     ),
 ]
 
