@@ -66,7 +66,11 @@ def test_a_stalled_sink_holds_up_neither_the_app_nor_other_sinks(gate):
     assert names(stalled) == ["b", "a"]
 
 
-def test_ctrl_c_ends_a_wait_for_a_stalled_sink(gate):
+def test_ctrl_c_ends_a_wait_for_a_stalled_sink(gate, request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def fault(events):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         gate.wait()
