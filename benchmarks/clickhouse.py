@@ -27,16 +27,29 @@ def copying(table: str, column: str, *also: str) -> str:
     )
 
 
+def moved(json: str) -> str:
+    """With the copy's id and times. A run's spans begin in its first second, or in the next."""
+    second = "formatDateTime(fromUnixTimestamp64Micro(t.started_at + {}, 'UTC'), '%FT%T')".format
+    for offset in 0, 10**6:
+        json = f"replaceAll({json}, {second(offset)}, {second(f'{offset} + {LATER}')})"
+    return f"replaceAll({json}, t.id, NEW)"
+
+
 STATEMENTS = {
     "events": copying("events", "run", "replaceOne(body, t.run, NEW) AS body"),
     "run_texts": copying("run_texts", "run"),
     "runs": copying(
         "runs",
         "id",
-        "replaceOne(summary, t.id, NEW) AS summary",
         f"started_at + {LATER} AS started_at",
         f"arrayMap(at -> at + {LATER}, span.started_at) AS `span.started_at`",
         "arrayMap(name -> concat(name, '-', {copy:Int64}), session) AS session",
+    ),
+    "summaries": copying(
+        "summaries",
+        "id",
+        f"started_at + {LATER} AS started_at",
+        *(f"{moved(column)} AS {column}" for column in ("summary", "spans")),
     ),
 }
 

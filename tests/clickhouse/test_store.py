@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import random
 import re
 import uuid
 from datetime import timedelta
@@ -15,10 +16,19 @@ import spanloom
 from across import test_media, test_scores, test_traceparent
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
-from spanloom.stores import CostQuery, RunQuery, assemble, open_store
+from spanloom._schema.events import RunInfo, Thread
+from spanloom.stores import (
+    CostQuery,
+    RunQuery,
+    SpanQuery,
+    assemble,
+    next_page,
+    open_store,
+    queryable,
+)
 from spanloom.testing._samples import sample_run
 from spanloom.testing.contracts import StoreContract
-from stores.test_any_query import test_every_query_has_the_plain_answer  # noqa: F401
+from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
 from stores.test_tallies import (  # noqa: F401
     test_all_others_can_name_their_runs,
     test_each_row_can_name_its_runs,
@@ -35,10 +45,10 @@ pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` ins
 import clickhouse_connect
 
 from clickhouse.front import serving_engine
-from spanloom_clickhouse import _events, _store, _tables
+from spanloom_clickhouse import _events, _spans, _store, _tables
 from spanloom_clickhouse._database import Database
 
-TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs"
+TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs", "summaries"
 
 
 @pytest.fixture(scope="session")
@@ -147,10 +157,12 @@ def test_erased_text_is_in_no_part(uri, store, command):
     assert spanloom.get_run(f"{2:032x}", uri=uri).spans == assemble(sample_run(2)).spans
 
 
-def test_a_scrub_reaches_the_text_of_a_start_that_its_end_has_replaced(uri, store):
+@pytest.mark.parametrize("is_served", [False, True])
+def test_a_scrub_reaches_the_text_of_a_start_that_its_end_has_replaced(uri, store, is_served):
     store.emit(sample_run(question="Zoë Quist")[:1])
     store.emit(sample_run())
-    assert cli_json("scrub", "--match=quist", "--uri", uri) == []
+    with serving_store(uri) if is_served else contextlib.nullcontext(uri) as named:
+        assert cli_json("scrub", "--match=quist", "--uri", named) == []
     assert "quist" not in stored(store)
     assert spanloom.get_run("last", uri=uri).spans == assemble(sample_run()).spans
 
@@ -181,7 +193,7 @@ def killed_at(statement):
 
 @pytest.mark.parametrize(
     ("command", "statements"),
-    [("scrub --match quist", range(3, 12)), (f"delete {1:032x}", range(1, 7))],
+    [("scrub --match quist", range(3, 13)), (f"delete {1:032x}", range(1, 8))],
 )
 def test_an_erasure_that_is_killed_loses_nothing_and_a_repeat_ends_it(
     uri, store, command, statements
@@ -231,6 +243,44 @@ def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):
     monkeypatch.setattr(_events, "load", lambda db, ids: loaded.extend(ids) or load(db, ids))
     assert (len(store.search(RunQuery(text="cafe", limit=3))), len(loaded)) == (3, 4)
     assert store.costs(CostQuery(runs=RunQuery(words="café"))).total.runs == 7
+
+
+@pytest.mark.parametrize("sort", ["started", "cost", "duration", "tokens"])
+def test_a_page_of_spans_is_right_when_the_first_runs_do_not_hold_it(store, monkeypatch, sort):
+    chance = random.Random(5)
+    events = [event for number in range(30) for event in some_run(chance, number)]
+    store.emit(events)
+    (plain := spanloom.MemorySink()).emit(events)
+    monkeypatch.setattr(_spans, "_RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(_spans, "_MOST_RANKED", 3)
+    for kind in None, "tool":
+        query = SpanQuery(kind=kind, sort=sort, limit=7)
+        for _ in range(3):
+            page = store.search_spans(query)
+            assert page == queryable(plain).search_spans(query)
+            query = next_page(query, page[-1])
+
+
+def test_a_page_of_spans_reads_no_events_and_few_runs(store, monkeypatch):
+    store.emit([event for number in range(1, 21) for event in sample_run(number)])
+    store.search(RunQuery(limit=1))
+    read, summaries = [], _spans.summaries
+    monkeypatch.delattr(_events, "load")
+    monkeypatch.setattr(_spans, "_RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(_spans, "summaries", lambda *a: read.extend(a[2]) or summaries(*a))
+    found = store.search_spans(SpanQuery(kind="model", sort="cost", limit=3))
+    assert ([int(span.run_id, 16) for span in found], len(read)) == ([20, 19, 18], 4)
+
+
+def test_a_run_and_the_one_that_resumed_it_name_each_other(store):
+    threads = [(False, True), (True, True), (False, False), (True, False)]
+    for number, (resumed, paused) in enumerate(threads, 1):
+        events = sample_run(number)
+        events[-1].run = RunInfo(threads=[Thread(key="t", resumed=resumed, paused=paused)])
+        store.emit(events)
+    ids = [f"{number:032x}" for number in range(1, 5)]
+    assert store.resumers(ids) == {ids[0]: ids[1]}
+    assert [run.resumes for run in store.search(RunQuery())] == [None, None, ids[0], None]
 
 
 def test_over_https_with_a_password_and_a_private_authority(engine, database):

@@ -40,7 +40,8 @@ def _index_anew(db: Database, run_ids: list[str]) -> None:
     """The runs are pending before their rows go, so none that remains can drop out of sight."""
     now = db.now()
     db.note_writes(run_ids, ended=set(run_ids))
-    db.erase("runs", f"id IN %(ids)s AND version <= {now}", ids=run_ids)
+    for table in "runs", "summaries":
+        db.erase(table, f"id IN %(ids)s AND version <= {now}", ids=run_ids)
 
 
 def undo_indexing(db: Database, run_ids: Iterable[str], version: int) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
+from typing import TypeVar
 from uuid import UUID
 
 import msgspec
@@ -23,6 +24,8 @@ from spanloom.stores import (
 from spanloom_clickhouse import _erasing
 from spanloom_clickhouse._database import IDS_AT_ONCE, THESE, Database, Row
 
+T = TypeVar("T")
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _encode = msgspec.json.Encoder().encode
@@ -37,9 +40,9 @@ def is_score(event: Event) -> bool:
     return isinstance(event, Mark) and event.name == "spanloom.score"
 
 
-def in_pieces(run_ids: Iterable[str], size: int = IDS_AT_ONCE) -> list[list[str]]:
-    ids = list(run_ids)
-    return [ids[first : first + size] for first in range(0, len(ids), size)]
+def in_pieces(items: Iterable[T], size: int = IDS_AT_ONCE) -> list[list[T]]:
+    listed = list(items)
+    return [listed[first : first + size] for first in range(0, len(listed), size)]
 
 
 def _owners(db: Database, run_ids: Iterable[str]) -> dict[str, str]:

@@ -1,18 +1,18 @@
-"""Find runs and spans in the index."""
+"""Find runs in the index."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from spanloom import RunSummary, SpanSummary
-from spanloom.stores import RunQuery, SpanQuery, label_filters, queryable, words_in
+from spanloom import RunSummary
+from spanloom.stores import RunQuery, label_filters, words_in
 from spanloom_clickhouse import _events
 from spanloom_clickhouse._database import Database, Row
-from spanloom_clickhouse._tables import OWN_COLUMNS, WORD_START
+from spanloom_clickhouse._tables import OWN_COLUMNS, SORTS, WORD_START
 
 RUNS = "spanloom_runs FINAL"
-_SAMPLED_RUNS = 1000
+_RUNS_AT_ONCE = 1000
 _TYPES = {str: "String", int: "Int64", float: "Float64"}
 _COMPARISONS = {
     "<": "less",
@@ -30,7 +30,9 @@ class Where:
     def __init__(self, query: RunQuery) -> None:
         self.tests = ["1"]
         self.values: dict[str, Any] = {}
-        self.add("startsWith(id, {})", query.id_prefix)
+        # Only a whole id can be looked up in the bloom filter.
+        is_whole = len(query.id_prefix or "") == 32
+        self.add("id = {}" if is_whole else "startsWith(id, {})", query.id_prefix)
         self.add("project = {}", query.project)
         self.add(
             "status != {}" if query.status is None else "status = {}", query.status or "awaited"
@@ -86,29 +88,32 @@ class Where:
         return f"WHERE {' AND '.join(self.tests)}"
 
 
-def _sorted_by(sort: str, prefix: str = "") -> list[str]:
-    known = {"cost": ["by_cost"], "duration": ["by_duration"], "tokens": ["by_tokens"]}
-    return [prefix + column for column in [*known.get(sort, []), "started_at"]]
+def summaries(db: Database, columns: str, keys: Sequence[Row]) -> dict[str, Row]:
+    """Of the runs with these starts and ids."""
+    rows = db.rows(
+        f"SELECT id, {columns} FROM spanloom_summaries"
+        " WHERE started_at IN {starts:Array(Int64)} AND id IN {ids:Array(String)} ORDER BY version",
+        starts=[key[0] for key in keys],
+        ids=[key[1] for key in keys],
+    )
+    return {row[0]: row[1:] for row in rows}
 
 
 def runs(db: Database, query: RunQuery) -> list[RunSummary]:
     where, last = Where(query), query.before
     before = last and (query.before_value, _events.micros(last[0]), last[1])
-    page = where.page([*_sorted_by(query.sort), "id"], before, query.limit)
-    ids = [run_id for (run_id,) in db.rows(f"SELECT id FROM {RUNS} {page}", **where.values)]
-    found = {}
-    for some in _events.in_pieces(ids):
-        for summary, resumed in db.rows(
-            "SELECT summary, arrayFilter((key, flag) -> flag, thread.key, thread.resumed)"
-            f" FROM {RUNS} WHERE id IN {{ids:Array(String)}}",
-            ids=some,
-        ):
-            run = _decode_summary(summary)
-            found[run.id] = run
+    order = [*filter(None, [SORTS.get(query.sort)]), "started_at", "id"]
+    page = where.page(order, before, query.limit)
+    keys, found = db.rows(f"SELECT started_at, id FROM {RUNS} {page}", **where.values), []
+    for some in _events.in_pieces(keys, _RUNS_AT_ONCE):
+        rows = summaries(db, "summary, resumed", some)
+        # A run may have been erased meanwhile.
+        for summary, resumed in (rows[run_id] for _, run_id in some if run_id in rows):
+            found.append(run := _decode_summary(summary))
             place = run.project, _events.micros(run.started_at), run.id
             paused = (_neighbour(db, *place, key, later=False) for key in resumed)
             run.resumes = next(filter(None, paused), None)
-    return [found[run_id] for run_id in ids if run_id in found]
+    return found
 
 
 def resumers(db: Database, run_ids: Sequence[str]) -> dict[str, str]:
@@ -135,43 +140,3 @@ def _neighbour(
         **where.values,
     )
     return next((found for found, counts in rows if counts), None)
-
-
-def _first_spans(
-    db: Database, query: SpanQuery, where: Where, least: float | None = None
-) -> Sequence[Row]:
-    """Each one's run, and the value that it is sorted by."""
-    fields = {name: getattr(query, name) for name in ("kind", "name", "status", "model")}
-    wanted = {name: value for name, value in fields.items() if value is not None}
-    order = _sorted_by(query.sort)
-    # Unpacking the spans is the slow part, so the runs that have no such span go first.
-    for name, value in wanted.items():
-        where.add(f"has(span.{name}, {{}})", value)
-    peak = "last_span_at" if query.sort == "started" else f"arrayMax(span.{order[0]})"
-    where.add(f"{peak} >= {{}}", least)
-    # The ids of a run's spans decide no more than their order, so they are read only for a cursor.
-    read = [*order, *wanted, *["id"] * bool(query.before)]
-    source = (
-        f"(SELECT id, {', '.join(f'span.{name} AS s_{name}' for name in read)} FROM {RUNS} {where})"
-        f" ARRAY JOIN {', '.join(f's_{name}' for name in read)}"
-    )
-    where.tests = ["1"]
-    for name, value in wanted.items():
-        where.add(f"s_{name} = {{}}", value)
-    columns = [*_sorted_by(query.sort, "s_"), "id", *["s_id"] * bool(query.before)]
-    page = where.page(columns, query.before, query.limit)
-    return db.rows(f"SELECT id, {columns[0]} FROM {source} {page}", **where.values)
-
-
-def spans(db: Database, query: SpanQuery) -> list[SpanSummary]:
-    """The index names the runs that hold the page, and those are then read."""
-    latest, least = Where(query.runs), None
-    if query.limit:
-        # The page of the latest runs alone shows how large a span must be to reach the true page.
-        times = f"SELECT started_at FROM spanloom_runs ORDER BY 1 DESC LIMIT {_SAMPLED_RUNS}"
-        latest.add("started_at >= {}", db.rows(f"SELECT min(started_at) FROM ({times})")[0][0])
-        sample = _first_spans(db, query, latest)
-        least = sample[-1][1] if len(sample) == query.limit else None
-    rows = _first_spans(db, query, Where(query.runs), least)
-    holders = _events.in_memory(db, {run_id for run_id, _ in rows})
-    return queryable(holders).search_spans(msgspec.structs.replace(query, runs=RunQuery()))

@@ -18,6 +18,7 @@ from spanloom_clickhouse._tables import OWN_COLUMNS, SPAN_GROUPINGS, SUMS, WORD_
 
 RUNS_AT_ONCE = 200
 _HAS_STOPPED = "max(has_ended) OR max(at) < now() - 60"
+_encode = msgspec.json.Encoder().encode
 
 
 def step(db: Database, after: str, running_too: bool) -> str | None:
@@ -33,11 +34,16 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
     if not (batches := {row[0]: row[1] for row in pending}):
         return None
     # Taken between the batches and the events, so a row holds all that came before its version.
-    ids, version, rows = list(batches), db.now(), []
+    ids, version, rows, summaries = list(batches), db.now(), [], []
     for run_id, events in _events.load(db, ids).items():
-        rows.append(_row(made := digest(events, findings=True), events, version))
+        made, threads = digest(events, findings=True), _threads(events)
+        head = _events.micros(made.summary.started_at), run_id, version
+        resumed = [key for key, has_resumed, _ in threads if has_resumed]
+        summaries.append((*head, _encode(made.summary), resumed, _encode(made.spans)))
+        rows.append((*head, 0, *_columns(made, threads)))
         if made.summary.status != "awaited" and any(s.status == "running" for s in made.spans):
             del batches[run_id]
+    db.append("summaries", summaries)
     db.append("runs", rows)
     _drop_moved_rows(db, ids)
     _erasing.undo_indexing(db, ids, version)
@@ -64,7 +70,12 @@ def _nested(rows: Iterable[Row], width: int) -> list[Any]:
     return list(zip(*rows, strict=True)) or [()] * width
 
 
-def _row(made: Digest, events: list[Event], version: int) -> Row:
+def _threads(events: list[Event]) -> list[Row]:
+    infos = (event.run for event in events if not isinstance(event, Mark) and event.run)
+    return [structs.astuple(thread) for info in infos for thread in info.threads]
+
+
+def _columns(made: Digest, threads: list[Row]) -> Row:
     run, micros = made.summary, _events.micros
     labels: defaultdict[str, list[str]] = defaultdict(list)
     for name, value in made.labels:
@@ -75,20 +86,19 @@ def _row(made: Digest, events: list[Event], version: int) -> Row:
         _nested(((key, *map(s.get, SUMS)) for its, key, s in parts if its == by), 1 + len(SUMS))
         for by in SPAN_GROUPINGS
     )
-    infos = (event.run for event in events if not isinstance(event, Mark) and event.run)
-    threads = (structs.astuple(thread) for info in infos for thread in info.threads)
-    spans = (
-        (s.id, s.kind, s.name, s.status, s.model, micros(s.started_at), *_sorts(s))
-        for s in made.spans
-    )
+    alike: defaultdict[Row, list[Row]] = defaultdict(list)
+    for s in made.spans:
+        alike[s.kind, s.name, s.status, s.model].append((*_sorts(s), micros(s.started_at)))
+    spans = ((*names, *figures) for names, listed in alike.items() for figures in listed)
+    peaks = ((*names, *map(max, _nested(listed, 4)[:3])) for names, listed in alike.items())
     scores = (
         (s.name, s.span_id or "", micros(s.at), type(s.value) is bool, *compared)
         for s, *compared in made.scores
     )
     return (
-        *(micros(run.started_at), run.id, version, 0, run.project, run.status, *_sorts(run)),
+        *(run.project, run.status, *_sorts(run)),
         *(total["damaged"], *map(total.get, SUMS), run.price_sources, *own_labels, labels),
-        *(msgspec.json.encode(made.summary), " ".join(WORD_START + word for word in made.words)),
-        *(*_nested(threads, 3), *_nested(spans, 9), *_nested(scores, 6)),
+        " ".join(WORD_START + word for word in made.words),
+        *(*_nested(threads, 3), *_nested(spans, 8), *_nested(peaks, 7), *_nested(scores, 6)),
         *(column for each in sums for column in each),
     )

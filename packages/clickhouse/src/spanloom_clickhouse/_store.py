@@ -22,7 +22,7 @@ from spanloom.stores import (
     next_page,
     queryable,
 )
-from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _summing
+from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _spans, _summing
 from spanloom_clickhouse._database import Database
 
 # An erasure that is younger may still be under way.
@@ -96,7 +96,7 @@ class ClickHouseStore:
         self._index_all()
         if _needs_content(query.runs):
             return list(self._run_by_run(query.runs).search_spans(query))
-        return _finding.spans(self._db, query)
+        return _spans.spans(self._db, query)
 
     def costs(self, query: CostQuery) -> CostReport:
         self._index_all()

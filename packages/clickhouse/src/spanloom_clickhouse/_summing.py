@@ -32,6 +32,8 @@ _OF_TALLIES = ("count", "errors", "calls", "unpriced", "usd", "input_tokens", "o
 # Just under p50 and p95, which makes them go by nearest rank.
 _LEVELS = "0.499999999999, 0.949999999999"
 _BY_COST = "ifNull(round(sum({}usd) * 1e9), -1)"
+# More would be found in nearly every granule.
+_FEW_SESSIONS = 200
 _RANKS = {"usd": _BY_COST, "runs": "count()", "errors": "sum(errors)", "last_at": "max(started_at)"}
 
 
@@ -39,6 +41,7 @@ class _Groups:
     """Tells rows apart by `key` and `owner`, which is a session's project."""
 
     def __init__(self, by: str | None, where: Where, unlabelled_too: bool = False) -> None:
+        self._by = by
         self.source, self.prefix, key = RUNS, "", "project" if by else "NULL"
         if by in SPAN_GROUPINGS:
             self.source, self.prefix, key = f"{RUNS} ARRAY JOIN {by}", f"{by}.", f"{by}.key"
@@ -57,7 +60,12 @@ class _Groups:
             f"SELECT {self.keys} FROM {self.source} {where} GROUP BY key, owner"
             f" ORDER BY {rank}, key, owner LIMIT {min(int(limit), sys.maxsize)}"
         )
-        where.tests.append(f"(key IS NULL OR key IN (SELECT key FROM ({largest})))")
+        # The engine works out a repeated subquery once.
+        found = f"(SELECT (groupArray(key), countIf(key IS NULL) > 0) FROM ({largest}))"
+        keys, has_none = f"{found}.1", f"{found}.2"
+        where.tests.append(f"if(key IS NULL, {has_none}, key IN (SELECT arrayJoin({keys})))")
+        if self._by == "session" and limit <= _FEW_SESSIONS:
+            where.tests.append(f"indexHint({has_none} OR hasAny(session, {keys}))")
 
     def sums(self, names: tuple[str, ...]) -> str:
         return ", ".join(f"sum({self.prefix}{name})" for name in names)
@@ -132,7 +140,7 @@ def costs(db: Database, query: CostQuery) -> CostReport:
 
 def _percentiles(column: str, combinator: str = "") -> str:
     both = f"quantilesExact{combinator}({_LEVELS})({column})"
-    return f"if(count{combinator}({column}) > 0, {both}, [NULL, NULL])"
+    return f"arrayMap(ms -> if(isNaN(ms), NULL, ms), {both})"
 
 
 def _spent(sums: Row) -> dict[str, Any]:

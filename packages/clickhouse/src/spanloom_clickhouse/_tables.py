@@ -22,6 +22,11 @@ SUMS = {
     "call_ms": "Array(Float64)",
 }
 _SUMS = ", ".join(map(" ".join, SUMS.items()))
+SORTS = {"cost": "by_cost", "duration": "by_duration", "tokens": "by_tokens"}
+_SPAN = (
+    f"kind {_NAME}, name {_NAME}, status {_NAME}, model {_MAYBE_NAME},"
+    " by_cost Float64, by_duration Float64, by_tokens Int64"
+)
 
 
 class Table(NamedTuple):
@@ -30,6 +35,8 @@ class Table(NamedTuple):
     engine: str = "ReplacingMergeTree(written_at)"
     month_of: str | None = None
     expiry: str = ""
+    granule: int = 1024
+    """The fewest rows that can be read."""
 
 
 TABLES = {
@@ -64,18 +71,16 @@ TABLES = {
     ),
     "api_keys": Table(f"id String, body String, {_WRITTEN}", "id"),
     # The index, with one row a run. In order of time, parts seldom overlap, and FINAL costs little.
+    # A `peak` has the largest figures among the spans of one kind, name, status and model.
     "runs": Table(
         f"""started_at Int64, id String, version Int64, is_deleted UInt8,
         project {_NAME}, status {_NAME}, by_cost Float64, by_duration Float64, by_tokens Int64,
         damaged UInt8, {_SUMS}, sources Array({_NAME}),
         user Array(String), session Array(String), tag Array({_NAME}),
         labels Map({_NAME}, Array({_NAME})),
-        summary String CODEC(ZSTD), words String CODEC(ZSTD),
+        words String CODEC(ZSTD),
         thread Nested(key String, resumed UInt8, paused UInt8),
-        span Nested(
-            id String, kind {_NAME}, name {_NAME}, status {_NAME}, model {_MAYBE_NAME},
-            started_at Int64, by_cost Float64, by_duration Float64, by_tokens Int64
-        ),
+        span Nested({_SPAN}, started_at Int64), peak Nested({_SPAN}),
         score Nested(
             name {_NAME}, span_id String, scored_at Int64, is_bool UInt8,
             number Nullable(Float64), label Nullable(String)
@@ -83,6 +88,7 @@ TABLES = {
         {", ".join(f"{by} Nested(key {_MAYBE_NAME}, {_SUMS})" for by in SPAN_GROUPINGS)},
         last_span_at Int64 MATERIALIZED arrayMax(span.started_at),
         INDEX by_id id TYPE bloom_filter(0.001),
+        INDEX by_session session TYPE bloom_filter(0.001),
         INDEX by_thread thread.key TYPE bloom_filter,
         INDEX by_last_span last_span_at TYPE minmax,
         INDEX by_word words TYPE text(tokenizer = splitByNonAlpha)""",
@@ -90,18 +96,27 @@ TABLES = {
         "ReplacingMergeTree(version, is_deleted)",
         "started_at",
     ),
+    # What a list shows. It is read a few rows at a time, so its granules are small.
+    "summaries": Table(
+        "started_at Int64, id String, version Int64, summary String CODEC(ZSTD),"
+        " resumed Array(String), spans String CODEC(ZSTD)",
+        "started_at, id",
+        "ReplacingMergeTree(version)",
+        "started_at",
+        granule=32,
+    ),
     "format": Table("number UInt32", "number", "ReplacingMergeTree"),
 }
 
 
 def creation(name: str, is_replicated: bool) -> str:
     """In a Replicated database, the server gives each table its path and its replicas."""
-    columns, order, engine, month_of, expiry = TABLES[name]
+    columns, order, engine, month_of, expiry, granule = TABLES[name]
     month = f"toYYYYMM(fromUnixTimestamp64Micro({month_of}, 'UTC'))" if month_of else "tuple()"
     # Erased text stays on disk as long as the parts that a mutation has replaced.
     return (
         f"CREATE TABLE IF NOT EXISTS spanloom_{name} ({columns})"
         f" ENGINE = {'Replicated' * is_replicated}{engine}"
         f" PARTITION BY {month} ORDER BY ({order}) {expiry}"
-        " SETTINGS index_granularity = 1024, old_parts_lifetime = 30"
+        f" SETTINGS index_granularity = {granule}, old_parts_lifetime = 30"
     )
