@@ -66,7 +66,8 @@ def fill(client: Client, store: QueryStore) -> None:
             client.command(statement, {"copy": copy})
         client.command(f"DROP TABLE first_{table}")
     # Otherwise its merges would share the cores with the questions.
-    client.command("OPTIMIZE TABLE spanloom_runs FINAL")
+    for table in "runs", "summaries":
+        client.command(f"OPTIMIZE TABLE spanloom_{table} FINAL")
 
 
 if __name__ == "__main__":

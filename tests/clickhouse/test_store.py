@@ -45,7 +45,7 @@ pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` ins
 import clickhouse_connect
 
 from clickhouse.front import serving_engine
-from spanloom_clickhouse import _events, _spans, _store, _tables
+from spanloom_clickhouse import _events, _percentiles, _spans, _store, _tables
 from spanloom_clickhouse._database import Database
 
 TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs", "summaries"
@@ -193,7 +193,7 @@ def killed_at(statement):
 
 @pytest.mark.parametrize(
     ("command", "statements"),
-    [("scrub --match quist", range(3, 13)), (f"delete {1:032x}", range(1, 8))],
+    [("scrub --match quist", range(3, 13)), (f"delete {1:032x}", range(1, 9))],
 )
 def test_an_erasure_that_is_killed_loses_nothing_and_a_repeat_ends_it(
     uri, store, command, statements
@@ -206,7 +206,8 @@ def test_an_erasure_that_is_killed_loses_nothing_and_a_repeat_ends_it(
             cli(*command.split(), "--uri", uri)
         if "scrub" in command:
             assert [run.span_count for run in store.search(RunQuery())] == [3, 3]
-        assert cli(*command.split(), "--uri", uri).status == 0
+        is_listed = len(store.search(RunQuery())) == 2
+        assert (cli(*command.split(), "--uri", uri).status == 0) == is_listed
         assert "quist" not in stored(store), statement
         store.delete([f"{1:032x}"])
     assert spanloom.get_run("last", uri=uri).spans == assemble(sample_run(2)).spans
@@ -236,7 +237,7 @@ def test_an_indexer_does_not_bring_back_a_run_that_was_erased_under_it(store, mo
 
 
 def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):
-    store.emit([event for n in range(1, 8) for event in sample_run(n, question="un café")])
+    store.emit([event for n in range(1, 9) for event in sample_run(n, question="un café")])
     store.search(RunQuery())
     loaded, load = [], _events.load
     monkeypatch.setattr("spanloom_clickhouse._indexing.RUNS_AT_ONCE", 2)
@@ -259,6 +260,22 @@ def test_a_page_of_spans_is_right_when_the_first_runs_do_not_hold_it(store, monk
             page = store.search_spans(query)
             assert page == queryable(plain).search_spans(query)
             query = next_page(query, page[-1])
+
+
+def test_percentiles_that_are_sorted_on_disk_are_the_same(store, monkeypatch):
+    def answers():
+        groupings = "node", "project", "session", "day", "user", "tag", "meta.plan"
+        costs = [store.costs(CostQuery(by=by, limit=3)).rows for by in groupings]
+        rows = [(row.key, row.project, row.p50_ms, row.p95_ms) for each in costs for row in each]
+        return rows, store.tally(RunQuery(), [], timed=True).run_ms
+
+    chance = random.Random(6)
+    store.emit([event for number in range(30) for event in some_run(chance, number)])
+    expected = answers()
+    assert len(set(expected[0])) > 10
+    monkeypatch.setattr(_percentiles, "MOST_IN_MEMORY", 0)
+    monkeypatch.delattr(_percentiles, "in_memory")
+    assert answers() == expected
 
 
 def test_a_page_of_spans_reads_no_events_and_few_runs(store, monkeypatch):

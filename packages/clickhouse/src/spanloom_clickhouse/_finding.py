@@ -9,7 +9,7 @@ from spanloom import RunSummary
 from spanloom.stores import RunQuery, label_filters, words_in
 from spanloom_clickhouse import _events
 from spanloom_clickhouse._database import Database, Row
-from spanloom_clickhouse._tables import OWN_COLUMNS, SORTS, WORD_START
+from spanloom_clickhouse._tables import METADATA, OWN_COLUMNS, SORTS, WORD_START
 
 RUNS = "spanloom_runs FINAL"
 _RUNS_AT_ONCE = 1000
@@ -66,7 +66,9 @@ class Where:
         return f"({test} OR {without})" if or_without else test
 
     def values_of(self, label: str) -> str:
-        return label if label in OWN_COLUMNS else f"labels[{self.bind(label)}]"
+        if label in OWN_COLUMNS:
+            return label
+        return f"{'meta' if label.startswith(METADATA) else 'labels'}[{self.bind(label)}]"
 
     def bind(self, value: Any) -> str:
         self.values[name := f"p{len(self.values)}"] = value
@@ -78,7 +80,7 @@ class Where:
 
     def page(self, columns: list[str], before: tuple[Any, ...] | None, limit: int | None) -> str:
         if before:
-            self.add(f"{columns[0]} <= {{}}", before[-len(columns)])
+            self.tests.append(f"{columns[0]} <= {self.bind(before[-len(columns)])}")
             place = ", ".join(map(self.bind, before[-len(columns) :]))
             self.tests.append(f"({', '.join(columns)}) < ({place})")
         order = ", ".join(f"{column} DESC" for column in columns)

@@ -14,7 +14,7 @@ from spanloom import Event, Mark, RunSummary, SpanSummary
 from spanloom.stores import Digest, digest
 from spanloom_clickhouse import _erasing, _events
 from spanloom_clickhouse._database import Database, Row
-from spanloom_clickhouse._tables import OWN_COLUMNS, SPAN_GROUPINGS, SUMS, WORD_START
+from spanloom_clickhouse._tables import METADATA, OWN_COLUMNS, SPAN_GROUPINGS, SUMS, WORD_START
 
 RUNS_AT_ONCE = 200
 _HAS_STOPPED = "max(has_ended) OR max(at) < now() - 60"
@@ -81,6 +81,7 @@ def _columns(made: Digest, threads: list[Row]) -> Row:
     for name, value in made.labels:
         labels[name].append(value)
     own_labels = [labels.pop(name, []) for name in OWN_COLUMNS]
+    meta = {name: labels.pop(name) for name in list(labels) if name.startswith(METADATA)}
     (_, _, total), *parts = made.sums
     sums = (
         _nested(((key, *map(s.get, SUMS)) for its, key, s in parts if its == by), 1 + len(SUMS))
@@ -97,7 +98,7 @@ def _columns(made: Digest, threads: list[Row]) -> Row:
     )
     return (
         *(run.project, run.status, *_sorts(run)),
-        *(total["damaged"], *map(total.get, SUMS), run.price_sources, *own_labels, labels),
+        *(total["damaged"], *map(total.get, SUMS), run.price_sources, *own_labels, meta, labels),
         " ".join(WORD_START + word for word in made.words),
         *(*_nested(threads, 3), *_nested(spans, 8), *_nested(peaks, 7), *_nested(scores, 6)),
         *(column for each in sums for column in each),

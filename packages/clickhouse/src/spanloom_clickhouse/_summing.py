@@ -21,16 +21,16 @@ from spanloom.stores import (
     queryable,
     utc_offsets,
 )
+from spanloom_clickhouse import _percentiles
 from spanloom_clickhouse._database import Database, Row
 from spanloom_clickhouse._events import EPOCH
 from spanloom_clickhouse._finding import RUNS, Where
-from spanloom_clickhouse._tables import SPAN_GROUPINGS
+from spanloom_clickhouse._percentiles import UNKNOWN
+from spanloom_clickhouse._tables import METADATA, SPAN_GROUPINGS
 
 _OF_COSTS = ("calls", "unpriced", "usd", *Usage.__struct_fields__)
 _OF_AGGREGATES = (*Aggregate.__struct_fields__[3:-1], "usd")
 _OF_TALLIES = ("count", "errors", "calls", "unpriced", "usd", "input_tokens", "output_tokens")
-# Just under p50 and p95, which makes them go by nearest rank.
-_LEVELS = "0.499999999999, 0.949999999999"
 _BY_COST = "ifNull(round(sum({}usd) * 1e9), -1)"
 # More would be found in nearly every granule.
 _FEW_SESSIONS = 200
@@ -48,9 +48,10 @@ class _Groups:
         elif by and by != "project" and unlabelled_too and by != "tag":
             key = f"arrayElementOrNull({where.values_of(by)}, 1)"
         elif by and by != "project":
-            values = where.values_of(by)
+            key, values = "value", where.values_of(by)
+            if unlabelled_too:
+                values = f"CAST({values}, 'Array(LowCardinality(Nullable(String)))')"
             self.source += f" {'LEFT' * unlabelled_too} ARRAY JOIN {values} AS value"
-            key = f"if(empty({values}), NULL, value)" if unlabelled_too else "value"
         owner = "if(key IS NULL, NULL, project)" if by == "session" else "NULL"
         self.keys = f"{key} AS key, {owner} AS owner"
 
@@ -108,39 +109,41 @@ def costs(db: Database, query: CostQuery) -> CostReport:
     )
     if not sums[0]:
         return nothing
-    if by.startswith("meta."):
-        [(by, _)], _ = label_filters(RunQuery(metadata=((by.removeprefix("meta."), ""),)))
+    if by.startswith(METADATA):
+        [(by, _)], _ = label_filters(RunQuery(metadata=((by.removeprefix(METADATA), ""),)))
     groups = _Groups(None if by == "day" else by, where, unlabelled_too=True)
     keys = f"{_day(db, query.zone)} AS key, NULL AS owner" if by == "day" else groups.keys
     prefix = groups.prefix
-    where.tests += [f"{prefix}calls > 0"] * bool(prefix)
-    if by == "session" and query.limit is not None:
+    spent = f"count(), {groups.sums(_OF_COSTS)}"
+    if prefix:
+        # Quicker than to drop the parts without calls, whose other figures are all NULL.
+        spent = f"countIf({prefix}calls > 0), sum({prefix}calls),"
+        spent += f" sumIf({prefix}unpriced, {prefix}calls > 0), {groups.sums(_OF_COSTS[2:])}"
+    arrays, fits = f"{prefix}call_ms", sums[1] <= _percentiles.MOST_IN_MEMORY
+    if query.limit is not None and (by == "session" or not (fits or prefix or by == "day")):
         # There are so many that a second pass is quicker than percentiles for each.
         rank = f"sum(calls) = 0, {_BY_COST.format('')} DESC, key IS NOT NULL"
         groups.keep_largest(where, rank, query.limit)
     rows = db.rows(
-        f"SELECT {keys}, {_percentiles(f'{prefix}call_ms', 'Array')}, count(),"
-        f" {groups.sums(_OF_COSTS)} FROM {groups.source} {where}"
-        f" GROUP BY key, owner HAVING sum({prefix}calls) > 0"
+        f"SELECT {keys}, {_percentiles.in_memory(arrays) if fits else 'NULL'}, {spent}"
+        f" FROM {groups.source} {where} GROUP BY key, owner HAVING sum({prefix}calls) > 0"
         f" ORDER BY {_BY_COST.format(prefix)} DESC, key NULLS FIRST, owner"
         + ("" if query.limit is None else f" LIMIT {min(int(query.limit), sys.maxsize)}"),
         **where.values,
     )
+    if not fits:
+        times = _percentiles.on_disk(db, arrays, keys, groups.source, where)
+        rows = [(*row[:2], times.get(tuple(row[:2]), UNKNOWN), *row[3:]) for row in rows]
     total = _spent(sums)
     return CostReport(
         [
-            cost_row(key and str(key), owner, times=ms, total_usd=total["usd"], **_spent(spent))
-            for key, owner, ms, *spent in rows
+            cost_row(key and str(key), owner, times=ms, total_usd=total["usd"], **_spent(own))
+            for key, owner, ms, *own in rows
         ],
-        cost_row(None, None, times=(None, None), total_usd=total["usd"], **total),
+        cost_row(None, None, times=UNKNOWN, total_usd=total["usd"], **total),
         sorted(sources),
         damaged,
     )
-
-
-def _percentiles(column: str, combinator: str = "") -> str:
-    both = f"quantilesExact{combinator}({_LEVELS})({column})"
-    return f"arrayMap(ms -> if(isNaN(ms), NULL, ms), {both})"
 
 
 def _spent(sums: Row) -> dict[str, Any]:
@@ -176,8 +179,14 @@ def tally(db: Database, runs: RunQuery, groupings: list[Grouping], timed: bool) 
             f" {groups.sums(_OF_TALLIES)} FROM {groups.source} {where} GROUP BY key, owner, period"
         )
         found.append([Tally(*row) for row in db.rows(sql, **where.values) if row[5]])
-    if not timed:
-        return Tallied(found)
+    return Tallied(found, _run_ms(db, runs) if timed else UNKNOWN)
+
+
+def _run_ms(db: Database, runs: RunQuery) -> Any:
     (where := Where(runs)).add("by_duration >= {}", 0)
-    [(ms,)] = db.rows(f"SELECT {_percentiles('by_duration')} FROM {RUNS} {where}", **where.values)
-    return Tallied(found, tuple(ms))
+    [(count,)] = db.rows(f"SELECT count() FROM {RUNS} {where}", **where.values)
+    if count > _percentiles.MOST_IN_MEMORY:
+        found = _percentiles.on_disk(db, "[by_duration]", _Groups(None, where).keys, RUNS, where)
+        return found.get((None, None), UNKNOWN)
+    sql = f"SELECT {_percentiles.in_memory('[by_duration]')} FROM {RUNS} {where}"
+    return tuple(db.rows(sql, **where.values)[0][0])

@@ -7,6 +7,8 @@ FORMAT = 2
 SPAN_GROUPINGS = ("model", "agent", "node", "tool")
 OWN_COLUMNS = ("user", "session", "tag")
 """The labels that are kept apart from the others, since they are asked for most."""
+METADATA = "meta."
+"""Begins the names of the labels in the column `meta`."""
 
 WORD_START = "W"
 """Begins each stored word, which is in lower case. The index finds only parts of words."""
@@ -77,7 +79,7 @@ TABLES = {
         project {_NAME}, status {_NAME}, by_cost Float64, by_duration Float64, by_tokens Int64,
         damaged UInt8, {_SUMS}, sources Array({_NAME}),
         user Array(String), session Array(String), tag Array({_NAME}),
-        labels Map({_NAME}, Array({_NAME})),
+        meta Map({_NAME}, Array({_NAME})), labels Map({_NAME}, Array({_NAME})),
         words String CODEC(ZSTD),
         thread Nested(key String, resumed UInt8, paused UInt8),
         span Nested({_SPAN}, started_at Int64), peak Nested({_SPAN}),
