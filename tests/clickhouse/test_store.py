@@ -6,7 +6,7 @@ import json
 import random
 import re
 import uuid
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -334,6 +334,15 @@ def test_the_engine_can_parse_the_tables_of_a_replicated_database(engine):
     for name in _tables.TABLES:
         parsed = engine[1].query(f"EXPLAIN AST {_tables.creation(name, is_replicated=True)}")
         assert re.search(r"Replicated\w+MergeTree", str(parsed.result_rows))
+
+
+def test_a_table_that_drops_repeated_batches_as_a_replicated_one_does_takes_ours(store):
+    store._db.rows(
+        "ALTER TABLE spanloom_writes MODIFY SETTING non_replicated_deduplication_window = 9"
+    )
+    for _ in range(2):
+        store._db.append("writes", [("run", 1, 1, 0, datetime(2026, 1, 1, tzinfo=UTC))])
+    assert store._db.rows("SELECT sum(sign) FROM spanloom_writes") == [(2,)]
 
 
 def test_trouble_is_named_without_the_password(uri, store):

@@ -25,7 +25,7 @@ _OLDEST = "26.2"
 # A timeout, too many queries, too little memory, a replica without its Keeper, too many parts.
 _PASSING = re.compile(r"[Cc]ode:? (159|202|209|210|241|242|252|999)\b")
 # A replicated table would drop a batch that comes again after its runs were erased.
-_INSERTING = {"insert_deduplicate": 0, "max_partitions_per_insert_block": 0}
+_INSERTING: dict[str, Any] = {"deduplicate_insert": "disable", "max_partitions_per_insert_block": 0}
 # The tables are written in an order, whatever the user's profile says.
 _INSERTING["wait_for_async_insert"] = 1
 _MUTATING = {"mutations_sync": 2, "allow_nondeterministic_mutations": 1}
