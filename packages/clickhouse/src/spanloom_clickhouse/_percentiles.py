@@ -16,7 +16,8 @@ _SPILLING = "max_bytes_before_external_sort = 80000000, max_bytes_ratio_before_e
 
 def in_memory(arrays: str) -> str:
     """An aggregate over arrays of durations."""
-    return f"if(countArray({arrays}) > 0, quantilesExactArray({_LEVELS})({arrays}), [NULL, NULL])"
+    both = f"quantilesExactArray({_LEVELS})({arrays})"
+    return f"if(sum(length({arrays})) > 0, {both}, [NULL, NULL])"
 
 
 def on_disk(db: Database, arrays: str, keys: str, source: str, where: Where) -> dict[Any, Any]:

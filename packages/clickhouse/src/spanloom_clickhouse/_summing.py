@@ -48,9 +48,8 @@ class _Groups:
         elif by and by != "project" and unlabelled_too and by != "tag":
             key = f"arrayElementOrNull({where.values_of(by)}, 1)"
         elif by and by != "project":
-            key, values = "value", where.values_of(by)
-            if unlabelled_too:
-                values = f"CAST({values}, 'Array(LowCardinality(Nullable(String)))')"
+            values = where.values_of(by)
+            key = f"if(empty({values}), NULL, value)" if unlabelled_too else "value"
             self.source += f" {'LEFT' * unlabelled_too} ARRAY JOIN {values} AS value"
         owner = "if(key IS NULL, NULL, project)" if by == "session" else "NULL"
         self.keys = f"{key} AS key, {owner} AS owner"
@@ -121,7 +120,7 @@ def costs(db: Database, query: CostQuery) -> CostReport:
         spent += f" sumIf({prefix}unpriced, {prefix}calls > 0), {groups.sums(_OF_COSTS[2:])}"
     arrays, fits = f"{prefix}call_ms", sums[1] <= _percentiles.MOST_IN_MEMORY
     if query.limit is not None and (by == "session" or not (fits or prefix or by == "day")):
-        # There are so many that a second pass is quicker than percentiles for each.
+        # With so many rows or calls, a second pass is quicker than percentiles for every row.
         rank = f"sum(calls) = 0, {_BY_COST.format('')} DESC, key IS NOT NULL"
         groups.keep_largest(where, rank, query.limit)
     rows = db.rows(
