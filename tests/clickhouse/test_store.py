@@ -237,7 +237,7 @@ def test_an_indexer_does_not_bring_back_a_run_that_was_erased_under_it(store, mo
 
 
 def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):
-    store.emit([event for n in range(1, 9) for event in sample_run(n, question="un café")])
+    store.emit([event for n in range(1, 8) for event in sample_run(n, question="un café")])
     store.search(RunQuery())
     loaded, load = [], _events.load
     monkeypatch.setattr("spanloom_clickhouse._indexing.RUNS_AT_ONCE", 2)
