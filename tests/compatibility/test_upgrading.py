@@ -186,6 +186,8 @@ def test_an_older_server_is_not_asked_what_it_would_misread(warned):
         assert "drops each run's user" in warned()[0]
         assert "upgrade spanloom-server" in cli("delete", "--user=ann", "--uri", url).err
         assert "parcel" in cli("runs", "--uri", url).out
+        assert len(cli_json("scrub", "--match=parcel", "--uri", url)) == 1
+        assert "keeps text that no run shows" in warned()[-1]
 
 
 def test_a_file_shuts_older_readers_out_and_the_wire_lets_them_in():
