@@ -163,3 +163,19 @@ def test_a_long_kind_does_not_stop_the_index(shared_uri):
     with open_store(shared_uri) as store:
         store.emit(events)
     assert [span.kind for span in spanloom.search_spans(kind=kind, uri=shared_uri)] == [kind]
+
+
+def test_a_history_of_plain_dicts_takes_linear_room():
+    @spanloom.trace
+    def step(messages):
+        return len(messages)
+
+    history = [{"role": "system", "content": "Be brief.", "$": 1}]
+    with spanloom.start_run("chat"):
+        for turn in range(40):
+            history += [{"role": "user", "content": f"question {turn}."}, {"type": "reasoning"}]
+            step(history)
+    assert spanloom.get_run("last").spans[-1].input == {"messages": history}
+    assert cli("export", "-o", "copy.jsonl").status == 0
+    assert Path("copy.jsonl").read_text().count("question 9.") == 1
+    assert spanloom.get_run("last", uri="copy.jsonl").spans[-1].input == {"messages": history}

@@ -13,9 +13,10 @@ import msgspec
 from msgspec import structs
 
 from spanloom._schema.events import Event, Mark
-from spanloom._schema.shared import Shared
+from spanloom._schema.shared import Shared, is_message
 
 _POOLED_STRING = 200
+_LONG_HISTORY = 8
 _MAX_KNOWN = 200_000
 _CONTAINERS = frozenset({dict, list, Shared})
 _id_of = operator.attrgetter("text_id")
@@ -31,6 +32,15 @@ def with_values(event: Event, change: Callable[[Any], Any]) -> Event:
         span, input=change(span.input), output=change(span.output), attrs=change(span.attrs)
     )
     return structs.replace(event, span=span)
+
+
+def _is_plain_history(items: list[Any]) -> bool:
+    """Messages as an app holds them for a provider. Pooled, `parts` would pass for an adapter's."""
+    return (
+        type(items[0]) is dict
+        and "role" in items[0]
+        and all(type(each) is dict and ("parts" not in each or is_message(each)) for each in items)
+    )
 
 
 class Packer:
@@ -55,6 +65,8 @@ class Packer:
         if cls is list:
             if len(value) > 1 and type(value[0]) is Shared and set(map(type, value)) == {Shared}:
                 return {"$": self._conversation(value)}
+            if len(value) >= _LONG_HISTORY and _is_plain_history(value):
+                return {"$": self._conversation(list(map(Shared, value)))}
             return [self.pack(item) for item in value] if value else value
         if cls is Shared:
             return {"$": value.text_id if value.text_id in self._known else self._shared(value)}
