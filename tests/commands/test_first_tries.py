@@ -39,6 +39,8 @@ def test_a_near_miss_is_shown_the_way(command, told):
 def test_months_are_not_taken_for_minutes():
     result = cli("prune", "--older-than", "6M")
     assert (result.status, "months as days" in result.err) == (2, True)
+    result = cli("runs", "--since", "6M")
+    assert (result.status, "taken for minutes" in result.err) == (0, True)
 
 
 def test_an_empty_period_is_pointed_out():

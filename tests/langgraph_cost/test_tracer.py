@@ -183,3 +183,10 @@ def test_summary_prints_the_steps_and_the_nodes(provider, autolog):
     ]
     [research] = [row for row in rows if row[:1] == ["research"]]
     assert (research[1], research[-1]) == ("3", "$0.01694")
+
+
+def test_a_node_of_ones_own_has_no_step_in_the_summary():
+    with spanloom.start_run("by hand"), spanloom.span("plan", kind="node"):
+        pass
+    shown = cli("summary", "last").out
+    assert ("plan" in shown, "None" in shown) == (True, False)

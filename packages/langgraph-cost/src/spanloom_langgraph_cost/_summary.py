@@ -55,7 +55,10 @@ def _print(trace: Trace) -> None:
         return
     cli.print_table(
         [">step", "~node", ">attempt", "status", *_METRICS],
-        ([str(s.step), s.node, str(s.attempt), s.status, *_metrics(s)] for s in trace.steps),
+        (
+            ["" if s.step is None else str(s.step), s.node, str(s.attempt), s.status, *_metrics(s)]
+            for s in trace.steps
+        ),
     )
     if len(trace.nodes) < len(trace.steps):
         print()

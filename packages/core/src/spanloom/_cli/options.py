@@ -13,6 +13,7 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store
 from spanloom._stores.scanning import queryable
+from spanloom._terminal import print_note
 
 RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
 _TIME_HELP = "The period's start: an age such as 12h or 7d, or a date or time such as 2026-01-31."
@@ -49,8 +50,11 @@ def moment(text: str | None, flag: str, zone: tzinfo | None = None) -> datetime 
     if text is None:
         return None
     if _AGE.fullmatch(text.strip().lower()) and "M" in text:
-        # With `prune`, the wrong guess would delete nearly everything.
-        raise SettingError(f"{flag} {text}: write minutes as 30m, and months as days, such as 90d")
+        advice = "write minutes as 30m, and months as days, such as 90d"
+        # For `prune`, the wrong guess would delete nearly everything.
+        if flag == "--older-than":
+            raise SettingError(f"{flag} {text}: {advice}")
+        print_note(f"{flag} {text} is taken for minutes; {advice}")
     try:
         if age := _AGE.fullmatch(text.strip().lower()):
             return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])

@@ -38,9 +38,9 @@ def _is_run(word: str) -> bool:
 @cli.filtered
 def replay(
     context: typer.Context,
-    run: Annotated[str | None, typer.Argument(metavar="[RUN...]", help=_RUN_HELP)] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN...", help=_RUN_HELP)] = None,
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help=_COMMAND_HELP)
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help=_COMMAND_HELP)
     ] = None,
     tools: Annotated[
         Literal["live", "recorded"],
