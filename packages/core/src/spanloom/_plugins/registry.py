@@ -2,30 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from importlib import metadata
 from typing import Any
 
 import pluggy
 
 from spanloom._plugins import builtin
+from spanloom._plugins.entry_points import Target, find, load
 from spanloom._plugins.specs import Hooks
 from spanloom._safety.forking import IMPORTS
 from spanloom._safety.guard import guard, warn_once
 
-
-def _find() -> list[metadata.EntryPoint]:
-    """`metadata.entry_points` would parse those of every package, which takes twice as long."""
-    found: dict[str, metadata.EntryPoint] = {}
-    for package in metadata.distributions():
-        if "[spanloom]" in (package.read_text("entry_points.txt") or ""):
-            for point in package.entry_points.select(group="spanloom"):
-                found.setdefault(point.name, point)
-    return [found[name] for name in sorted(found)]
-
-
-entry_points: list[metadata.EntryPoint] = []
+entry_points: dict[str, Target] = {}
 with guard("finding plug-ins"):
-    entry_points = _find()
+    entry_points = find()
 
 failures: dict[str, str] = {}
 """For each plug-in or adapter that does not work, the reason."""
@@ -42,12 +31,12 @@ def _manager() -> pluggy.PluginManager:
     manager.add_hookspecs(Hooks)
     manager.register(builtin, "spanloom")
     with IMPORTS:
-        for point in entry_points:
+        for name, target in entry_points.items():
             try:
-                manager.register(point.load(), point.name)
+                manager.register(load(target), name)
             except (Exception, SystemExit) as error:
-                note_failure(point.name, error)
-                manager.unregister(name=point.name)
+                note_failure(name, error)
+                manager.unregister(name=name)
     return manager
 
 
