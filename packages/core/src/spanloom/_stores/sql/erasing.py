@@ -10,6 +10,7 @@ from spanloom._schema.events import Event
 from spanloom._stores.sql import writing
 from spanloom._stores.sql.database import SqlTransaction
 from spanloom._stores.sql.loading import RUNS_AT_ONCE, hashes_in, load, runs_named
+from spanloom._stores.sql.packing import pack
 
 Edit = Callable[[list[Event]], list[Event]]
 
@@ -30,7 +31,7 @@ def replace(db: SqlTransaction, run_ids: Sequence[str], edit: Edit | None) -> No
         for table in ("events", "run_texts", "threads"):
             db.among(f"DELETE FROM {table} WHERE run {{}}", keys)
         db.among("DELETE FROM runs WHERE key {}", keys)
-        writing.insert(db, new, {})
+        writing.insert(db, pack(new, {}))
     for project, hashes in freed.items():
         sql = "SELECT hashes FROM run_texts JOIN runs ON runs.key = run WHERE project = ?"
         for (joined,) in db.stream(sql, [project]):

@@ -1,27 +1,19 @@
 """Fill the index. No answer depends on it: a run that it lacks is read in Python."""
 
 import contextlib
-import json
 import time
 from collections.abc import Callable, Iterable
 
-import msgspec
-from msgspec import structs
-
 from spanloom import _progress
-from spanloom._runs.assemble import assemble, summarize
-from spanloom._runs.labels import as_key, finding_labels, labels_of
-from spanloom._runs.ordering import sort_values
-from spanloom._runs.scores import counted_scores
-from spanloom._runs.sums import SPAN_GROUPINGS, Part, parts, whole
+from spanloom._runs.assemble import assemble
+from spanloom._runs.labels import finding_labels
 from spanloom._runs.traits import wants_findings
 from spanloom._runs.words import run_words
 from spanloom._safety.guard import logger, warn
 from spanloom._schema.errors import StoreError
+from spanloom._schema.events import SpanEnd
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
-from spanloom._schema.span import Span
-from spanloom._schema.times import to_micros
 from spanloom._stores.sql import writing
 from spanloom._stores.sql.database import (
     ENDED,
@@ -30,16 +22,16 @@ from spanloom._stores.sql.database import (
     OLD,
     PENDING,
     SEARCHABLE,
-    Row,
     SqlDatabase,
     SqlTransaction,
 )
 from spanloom._stores.sql.filters import UNLISTED, WITHOUT_WORDS, count_in_scope, next_in_scope
+from spanloom._stores.sql.index_rows import IndexRows, index_rows
 from spanloom._stores.sql.loading import RUNS_AT_ONCE, STORED, Stored, load, runs_keyed
+from spanloom._stores.sql.packing import Packed, pack
 
 _QUIET_SECONDS = 60
 _PROGRESS_SECONDS = 2.0
-_encode = msgspec.json.Encoder().encode
 
 
 class Indexer:
@@ -107,11 +99,13 @@ class Indexer:
             sql = f"SELECT key FROM runs WHERE indexed = {OLD} AND key {{}} {db.skip_locked}"
             keys = [key for (key,) in db.among(sql, list(old))]
             db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", keys)
-            add_written(db, writing.insert(db, [e for key in keys for e in old[key]], {}))
+            runs = pack((event for key in keys for event in old[key]), {})
+            add_written(db, writing.insert(db, runs), rows_ahead(runs))
         return True
 
 
 _OLD = f"{UNLISTED} AND indexed = {OLD}"
+_Ahead = dict[tuple[str, str], IndexRows]
 _Add = Callable[[SqlDatabase, dict[Stored, Run]], None]
 
 
@@ -152,7 +146,7 @@ def _claim(db: SqlTransaction, runs: Iterable[Stored]) -> list[Stored]:
 
 
 def _add_runs(database: SqlDatabase, runs: dict[Stored, Run]) -> None:
-    rows = {row: _rows(row.key, run) for row, run in runs.items()}
+    rows = {row: index_rows(run) for row, run in runs.items()}
     with database.writing() as db:
         _put(db, {row.key: rows[row] for row in _claim(db, rows)})
 
@@ -169,57 +163,26 @@ def _add_words(database: SqlDatabase, runs: dict[Stored, Run]) -> None:
         db.among(f"UPDATE runs SET indexed = {SEARCHABLE} WHERE key {{}}", keys)
 
 
-def add_written(db: SqlTransaction, written: list[writing.Written]) -> None:
+def rows_ahead(runs: list[Packed]) -> _Ahead:
+    """The rows of each run that may be whole, by project and id. This needs no transaction."""
+    found = {}
+    for run in runs:
+        has_ended = any(type(e) is SpanEnd and e.span.parent_id is None for e in run.events)
+        if has_ended and run.after is None and _is_settled(whole := assemble(run.events)):
+            found[run[:2]] = index_rows(whole)
+    return found
+
+
+def add_written(db: SqlTransaction, written: writing.Written, ahead: _Ahead) -> None:
     """Index the runs that have ended, in the transaction that wrote them."""
-    ended = [run for run in written if run.root == ENDED and run.indexed != OLD]
-    events = {run.key: run.events for run in ended if run.writes == 1}
-    older = runs_keyed(db, [run.key for run in ended if run.writes > 1])
-    events |= zip((run.key for run in older), load(db, older, content=False), strict=True)
-    runs = {key: assemble(each) for key, each in events.items()}
-    _put(db, {key: _rows(key, run) for key, run in runs.items() if _is_settled(run)})
+    ended = [(now, run) for now, run in written if now.root == ENDED and now.indexed != OLD]
+    rows = {now.key: ahead[run[:2]] for now, run in ended if now.writes == 1 and run[:2] in ahead}
+    rest = runs_keyed(db, [now.key for now, _ in ended if now.key not in rows])
+    runs = zip(rest, map(assemble, load(db, rest, content=False)), strict=True)
+    _put(db, rows | {row.key: index_rows(run) for row, run in runs if _is_settled(run)})
 
 
-def _put(db: SqlTransaction, runs: dict[int, dict[str, list[Row]]]) -> None:
+def _put(db: SqlTransaction, runs: dict[int, IndexRows]) -> None:
     for table in INDEX_TABLES:
-        db.insert(table, [row for key in sorted(runs) for row in runs[key][table]])
+        db.insert(table, [(key, *row) for key in sorted(runs) for row in runs[key][table]])
     db.among(f"UPDATE runs SET indexed = {LISTED} WHERE key {{}}", list(runs))
-
-
-def _sorts(item: Run | Span) -> Row:
-    return to_micros(item.started_at), *sort_values(item)
-
-
-def _sums(part: Part) -> Row:
-    return structs.astuple(part.sums)[1:]
-
-
-def _call_ms(part: Part) -> str | None:
-    return _encode(part.call_ms)[1:-1].decode() or None
-
-
-def _rows(key: int, run: Run) -> dict[str, list[Row]]:
-    total, sources = whole(run), json.dumps(run.price_sources)[1:-1] or None
-    facts = run.project, run.status, run.id, sources, _call_ms(total)
-    scope = to_micros(run.started_at), run.project
-    spans: list[Row] = []
-    alike: dict[tuple[str, str], list[Row]] = {}
-    for place, s in enumerate(run.spans):
-        alike.setdefault((as_key(s.kind), as_key(s.status)), []).append(sorts := _sorts(s))
-        spans.append((key, place, *sorts, s.kind, s.name, s.status, s.model, run.id, s.id))
-    return {
-        "summaries": [(key, _encode(summarize(run)))],
-        "run_rows": [(key, *_sorts(run), *_sums(total), *facts)],
-        "span_rows": spans,
-        "span_peaks": [
-            (key, *each, *map(max, zip(*sorts, strict=True))) for each, sorts in alike.items()
-        ],
-        "labels": [(key, *label) for label in labels_of(run)],
-        "scores": [
-            (key, s.name, s.span_id or "", to_micros(s.at), int(type(s.value) is bool), *compared)
-            for s, *compared in counted_scores(run)
-        ],
-        "span_sums": [
-            (by, int(name is not None), name or "", key, *_sums(part), _call_ms(part), *scope)
-            for by, name, part in parts(run, SPAN_GROUPINGS)
-        ],
-    }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from spanloom._schema.sinks import Aggregate, ApiKey, RunQuery
-from spanloom._stores.sql import writing
+from spanloom._stores.sql import packing, writing
 from spanloom._stores.sql.database import ENDED, SqlDatabase
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class SqlStore:
 
     def __init__(self, database: SqlDatabase) -> None:
         self._database = database
-        self._packers: writing.Packers = {}
+        self._packers: packing.Packers = {}
 
     @functools.cached_property
     def _reader(self) -> Reader:
@@ -41,22 +41,24 @@ class SqlStore:
 
     def emit(self, events: Sequence[Event]) -> None:
         """Leaves indexing to whoever reads, so that a traced app never pays for it."""
+        runs = packing.pack(events, self._packers)
         with self._database.writing() as db:
-            written = writing.insert(db, events, self._packers)
+            written = writing.insert(db, runs)
         self._remember(written)
 
     def ingest(self, events: Sequence[Event]) -> None:
         """`emit` for a server, which indexes the runs that have ended at once."""
-        from spanloom._stores.sql.indexing import add_written
+        from spanloom._stores.sql.indexing import add_written, rows_ahead
 
+        ready = rows_ahead(runs := packing.pack(events, self._packers))
         with self._database.writing() as db:
-            add_written(db, written := writing.insert(db, events, self._packers))
+            add_written(db, written := writing.insert(db, runs), ready)
         self._remember(written)
 
-    def _remember(self, written: list[writing.Written]) -> None:
-        for run in written:
-            if run.root != ENDED:
-                self._packers[run.key, run.created_at] = run.writes, run.packer
+    def _remember(self, written: writing.Written) -> None:
+        for now, run in written:
+            if now.root != ENDED:
+                self._packers[run.project, run.run_id] = run.packer, now
         if len(self._packers) > _MOST_PACKERS:
             for oldest in list(self._packers)[: _MOST_PACKERS // 10]:
                 self._packers.pop(oldest, None)

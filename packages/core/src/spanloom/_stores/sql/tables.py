@@ -64,7 +64,7 @@ def sql_tables(
         -- A run's sums for each model, agent, node and tool. `keyed` is 0 for calls under none.
         -- With the run's start and project, most sums need no other table.
         CREATE TABLE span_sums (
-            kind {text}, keyed integer, key {text}, run bigint, {sums}, call_ms {ascii},
+            run bigint, kind {text}, keyed integer, key {text}, {sums}, call_ms {ascii},
             started_at bigint, project {text},
             PRIMARY KEY (kind, keyed, key, run)
         ) {clustered};

@@ -1,18 +1,14 @@
-"""Store events, within the caller's transaction. This is all that a traced app pays for.
+"""Store events, within the caller's transaction. With `packing`, this is all that an app pays for.
 
 Rows are locked in one order, runs and then texts, so that writers do not deadlock.
 """
 
-import hashlib
+import itertools
 import time
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-import msgspec
-
-from spanloom._schema.events import SCORE, Event, Mark, SpanEnd, by_run, is_score, time_of
-from spanloom._schema.times import in_utc, to_micros
-from spanloom._stores.pooling import Packer
+from spanloom._schema.events import Event, Mark, SpanEnd, is_score, time_of
+from spanloom._schema.times import to_micros
 from spanloom._stores.sql.database import (
     AWAITED,
     ENDED,
@@ -21,18 +17,10 @@ from spanloom._stores.sql.database import (
     ONLY_SCORES,
     PENDING,
     STARTED,
-    Row,
     SqlTransaction,
 )
 from spanloom._stores.sql.ownership import drop_foreign_scores, separate_foreign
-
-_encode = msgspec.json.Encoder().encode
-
-# Lists of messages seldom recur in another run. They stay with their run's events, since each
-# shared text costs a write to a random page of an index.
-_EXTENSION, _LIST, _SHORT_LIST = b'{"$":"', ord("["), 200
-
-_NO_REST = (None,) * 8
+from spanloom._stores.sql.packing import Facts, Packed, pack
 
 _RUNS = "runs (id, project, started_at, root, created_at, written_at, indexed)"
 _MERGE_RUNS = f"""ON CONFLICT (id) DO UPDATE SET
@@ -50,89 +38,41 @@ _MERGE_THREADS = """ON CONFLICT (run, key) DO UPDATE
     SET resumed = old.resumed | excluded.resumed, paused = old.paused | excluded.paused"""
 _FACTS = "id || ' ' || key || ' ' || created_at || ' ' || writes || ' ' || indexed || ' ' || root"
 
-
-class Written(NamedTuple):
-    """A run, after a write."""
-
-    key: int
-    created_at: int
-    writes: int
-    indexed: int
-    root: int
-    events: list[Event]
-    packer: Packer
+Written = list[tuple[Facts, Packed]]
 
 
-Packers = dict[tuple[int, int], tuple[int, Packer]]
-"""By a run's key and `created_at`: its `writes` so far, and the texts that it has stored."""
-
-
-def insert(db: SqlTransaction, events: Iterable[Event], packers: Packers) -> list[Written]:
-    """Takes out of `packers` those that it uses, which are right again only after a commit."""
-    by_project: dict[str, list[Event]] = {}
-    for event in events:
-        by_project.setdefault(event.project, []).append(event)
-    written: dict[int, Written] = {}
-    for project, sent in sorted(by_project.items()):
-        runs = dict(sorted(by_run(sent).items()))
-        facts = _put_runs(db, project, runs)
-        done = _put_events(db, {run_id: runs.pop(run_id) for run_id in facts}, facts, packers)
-        if runs:
-            foreign = [event for each in runs.values() for event in each]
-            done += insert(db, separate_foreign(db, foreign, drop_from_index), packers)
-        written |= {run.key: run for run in done}
+def insert(db: SqlTransaction, packed: list[Packed]) -> Written:
+    written: dict[int, tuple[Facts, Packed]] = {}
+    for project, group in itertools.groupby(packed, lambda run: run.project):
+        runs = {run.run_id: run for run in group}
+        found = _put_runs(db, project, runs).items()
+        done = _put_events(db, [(now, runs.pop(run_id).following(now)) for run_id, now in found])
+        if foreign := [event for run in runs.values() for event in run.events]:
+            done += insert(db, pack(separate_foreign(db, foreign, drop_from_index), {}))
+        written |= {now.key: (now, run) for now, run in done}
     return list(written.values())
 
 
-def _put_events(
-    db: SqlTransaction, runs: dict[str, list[Event]], facts: dict[str, list[int]], packers: Packers
-) -> list[Written]:
-    rows: list[Row] = []
-    links: list[Row] = []
-    threads: dict[tuple[int, str], Row] = {}
-    texts: dict[tuple[str, str], bytes] = {}
-    written = []
-    for run_id, (key, created_at, writes, indexed, root) in facts.items():
-        earlier = packers.pop((key, created_at), None)
-        packer = earlier[1] if earlier and earlier[0] < writes else Packer()
-        for event in (latest := runs[run_id]):
-            rows.append(_row(key, event, packer))
-            if not isinstance(event, Mark) and event.run:
-                for each in event.run.threads:
-                    name = thread_hash(each.key)
-                    threads[key, name] = key, name, int(each.resumed), int(each.paused)
-        project, shared = latest[0].project, []
-        for name, body in packer.take_new().items():
-            if body.startswith(_EXTENSION) or (body[0] == _LIST and len(body) < _SHORT_LIST):
-                rows.append((key, f"t{name}", 0, body))
-            else:
-                texts[name, project] = body
-                shared.append(name)
-        if shared:
-            links.append((key, bytes.fromhex("".join(shared))))
-        written.append(Written(key, created_at, writes, indexed, root, latest, packer))
-
-    db.insert("events", rows, _MERGE_EVENTS, idempotent=True)
-    db.insert("threads", list(threads.values()), _MERGE_THREADS, idempotent=True)
-    db.insert(
-        "texts",
-        [(bytes.fromhex(name), project, body) for (name, project), body in sorted(texts.items())],
-        "ON CONFLICT DO NOTHING",
-        idempotent=True,
-    )
+def _put_events(db: SqlTransaction, runs: Written) -> Written:
+    """The runs are of one project. Returns those that have more than scores."""
+    events = [(now.key, *row) for now, run in runs for row in run.rows]
+    db.insert("events", events, _MERGE_EVENTS, idempotent=True)
+    threads = [(now.key, name, *row) for now, run in runs for name, row in run.threads.items()]
+    db.insert("threads", threads, _MERGE_THREADS, idempotent=True)
+    bodies = {name: body for _, run in runs for name, body in run.texts.items()}
+    texts = [(bytes.fromhex(name), runs[0][1].project, bodies[name]) for name in sorted(bodies)]
+    db.insert("texts", texts, "ON CONFLICT DO NOTHING", idempotent=True)
+    links = [(now.key, bytes.fromhex("".join(run.texts))) for now, run in runs if run.texts]
     db.insert("run_texts", links)
-    written = [run for run in written if run.root != ONLY_SCORES]
-    for run in written:
-        if run.indexed == AWAITED:
-            drop_foreign_scores(db, run.key, run.events[0].project)
-    if outdated := [run.key for run in written if run.indexed >= LISTED]:
+
+    runs = [(now, run) for now, run in runs if now.root != ONLY_SCORES]
+    for now, run in runs:
+        if now.indexed == AWAITED:
+            drop_foreign_scores(db, now.key, run.project)
+    if outdated := [now.key for now, _ in runs if now.indexed >= LISTED]:
         drop_from_index(db, outdated)
         db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", outdated)
-    return written
-
-
-def thread_hash(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()[:32]
+    return runs
 
 
 def drop_from_index(db: SqlTransaction, keys: list[int]) -> None:
@@ -141,12 +81,10 @@ def drop_from_index(db: SqlTransaction, keys: list[int]) -> None:
     db.among("DELETE FROM words WHERE rowid {}", keys)
 
 
-def _put_runs(
-    db: SqlTransaction, project: str, runs: dict[str, list[Event]]
-) -> dict[str, list[int]]:
+def _put_runs(db: SqlTransaction, project: str, runs: dict[str, Packed]) -> dict[str, Facts]:
     """The facts of each run that is not another project's."""
     now, heads = time.time_ns() // 1000, []
-    for run_id, events in runs.items():
+    for _, run_id, events, *_ in runs.values():
         roots = [e for e in events if not isinstance(e, Mark) and e.span.parent_id is None]
         own: Sequence[Event] = roots or [event for event in events if not is_score(event)]
         root = 0 if not roots else ENDED if SpanEnd in map(type, roots) else STARTED
@@ -161,26 +99,5 @@ def _put_runs(
     found = {}
     for (joined,) in db.among(sql, list(runs), [db.text(project)]):
         for run_id, *facts in map(str.split, joined.split(",") if joined else ()):
-            found[run_id] = list(map(int, facts))
+            found[run_id] = Facts(*map(int, facts))
     return found
-
-
-def _row(key: int, event: Event, packer: Packer) -> Row:
-    """An end outranks a start, and a later mark an earlier. `loading` reads the body."""
-    pack = packer.pack
-    if isinstance(event, Mark):
-        if event.name == SCORE:
-            # Not pooled: texts belong to a project, and a score may come before that is known.
-            score = event.project, event.span_id, event.actor, in_utc(event.at), event.attrs
-            return key, f"s{event.id}", to_micros(event.at), _encode(score)
-        mark = event.span_id, event.name, event.actor, in_utc(event.at), pack(event.attrs)
-        return key, f"m{event.id}", to_micros(event.at), _encode(mark)
-    s = event.span
-    given, result, attrs = s.input and pack(s.input), s.output and pack(s.output), s.attrs
-    body: list[object] = [s.parent_id, s.kind, s.name, s.status, s.actor, in_utc(s.started_at)]
-    body += s.duration_ms, given, result, attrs and pack(attrs)
-    usage = s.usage and msgspec.structs.astuple(s.usage)
-    rest = event.run, s.error, s.model, usage, s.billing, s.cost_usd, s.price_source, s.cost_note
-    if rest != _NO_REST:
-        body += rest
-    return key, s.id, int(type(event) is SpanEnd), _encode(body)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from spanloom._schema.errors import StoreError
 from spanloom._stores.sql.database import OLD
+from spanloom._stores.sql.packing import thread_hash
 from spanloom._stores.sql.tables import sql_tables
-from spanloom._stores.sql.writing import thread_hash
 
 APPLICATION_ID = int.from_bytes(b"SPLM")
 FORMAT = 2
