@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.gzip import GZipMiddleware
@@ -26,6 +27,13 @@ _HEADERS = {
     "X-Frame-Options": "DENY",
 }
 _logger = logging.getLogger("spanloom.server")
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        described = super().openapi()
+        described["components"]["schemas"] |= COMPONENTS
+        return described
 
 
 def create_app(
@@ -49,7 +57,7 @@ def create_app(
             await asyncio.to_thread(_traces.unbill_copies, app, 0)
 
     # FastAPI's own documentation pages load their scripts from another site.
-    app = FastAPI(
+    app = _App(
         title="Spanloom",
         openapi_url="/api/openapi.json",
         docs_url=None,
@@ -67,7 +75,6 @@ def create_app(
     app.include_router(_legacy_ui.router)
     app.add_middleware(GZipMiddleware, compresslevel=3)
     app.add_middleware(_with_headers)
-    app.openapi()["components"]["schemas"] |= COMPONENTS
     return app
 
 

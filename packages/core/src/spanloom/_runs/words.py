@@ -15,16 +15,16 @@ _MOST_WORD_BYTES = 800_000
 
 # These scripts put no space between words, so each character counts as one.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-# Left for `re` to compile on first use, since that takes milliseconds.
+# The patterns are left for `re` to compile on first use, since that takes milliseconds.
 _PIECE = f"[^\\s{UNSPACED}]+|[{UNSPACED}]"
 # The marks that Latin, Greek, Cyrillic, Hebrew and Arabic writers often leave out.
-_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u064b-\u065f\u0670\ufe00-\ufe0f]")
+_ACCENTS = "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c2\u064b-\u065f\u0670\ufe00-\ufe0f]"
 _STROKES = {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i"}
-_STROKED = re.compile(f"[{''.join(_STROKES)}]")
+_STROKED = f"[{''.join(_STROKES)}]"
 _ASCII_WORDS = bytes(b if b > 127 or chr(b).isalnum() else 32 for b in range(256)).lower()
 # JSON within JSON doubles the backslashes.
-_ESCAPES = re.compile(r"(?<!\\)(?:(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt\"/])")
-_QUOTED = re.compile('["“”„«»「」]([^"“”„«»「」]*)["“”«»「」]')
+_ESCAPES = r"(?<!\\)(?:(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt\"/])"
+_QUOTED = '["“”„«»「」]([^"“”„«»「」]*)["“”«»「」]'
 
 
 def _unescape(found: re.Match[str]) -> str:
@@ -34,14 +34,14 @@ def _unescape(found: re.Match[str]) -> str:
 
 
 def unescaped(text: str) -> str:
-    return _ESCAPES.sub(_unescape, text) if "\\" in text else text
+    return re.sub(_ESCAPES, _unescape, text) if "\\" in text else text
 
 
 def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", _STROKED.sub(lambda found: _STROKES[found[0]], bare))
+    bare = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", re.sub(_STROKED, lambda found: _STROKES[found[0]], bare))
 
 
 def readings(text: str) -> list[str]:
@@ -123,7 +123,7 @@ class Search(Struct, frozen=True):
     def of(cls, typed: str) -> "Search":
         folded = fold(typed)
         unspaced = re.findall(f"[{UNSPACED}]{{2,}}", folded)
-        phrases = (_words(_tokens(each)) for each in [*_QUOTED.findall(folded), *unspaced])
+        phrases = (_words(_tokens(each)) for each in [*re.findall(_QUOTED, folded), *unspaced])
         return cls(_distinct(folded), [" ".join(each) for each in phrases if len(each) > 1])
 
     def finds(self, run: Run) -> bool:
