@@ -36,6 +36,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", metavar="PYTHON", type=os.path.abspath)
     pythons = list(filter(None, [sys.executable, parser.parse_args().against]))
+    # Shared cores differ in speed, and the two versions could each keep to one of them.
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         sides = list(zip(pythons, map(Path, (ours, theirs)), strict=False))
         for side in sides:
