@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
 import openai
@@ -153,11 +155,22 @@ def test_a_budget_that_is_entered_within_the_span_holds(provider):
     assert provider.requests == []
 
 
+def once_awaited(call):
+    """The mock answers so soon that, on a busy machine, the caller might not be waiting yet."""
+    caller = threading.get_ident()
+
+    def is_waiting():
+        names = {each.name for each in traceback.extract_stack(sys._current_frames()[caller], 5)}
+        return names & {"wait", "join"} and "start" not in names
+
+    return lambda *given: (wait_for(is_waiting), call(*given))[1]
+
+
 @pytest.fixture
 def in_thread():
     """A thread that knows nothing of the caller's context."""
     with ThreadPoolExecutor(1) as pool:
-        yield lambda *call: pool.submit(*call).result()
+        yield lambda call, *given: pool.submit(once_awaited(call), *given).result()
 
 
 @pytest.mark.parametrize("calls", [1, 2])
@@ -210,7 +223,7 @@ def test_a_span_without_usage_gets_the_calls_that_it_waits_for(provider, warned,
     budget, block = spanloom.budget(usd=1), spanloom.span("ask", kind="model")
     with ThreadPoolExecutor(1) as pool, budget as spent, block:
         for _ in range(2):
-            WAYS_TO_WAIT[way](pool, ask, provider, "chat")
+            WAYS_TO_WAIT[way](pool, once_awaited(ask), provider, "chat")
             spanloom.flush()
     assert_tree(only_run(), "chain ask" + "\n  model gpt-5" * 2)
     assert_billed(provider, only_run())

@@ -4,13 +4,11 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 import spanloom
-from spanloom._plugins import entry_points
 from support.processes import run_program
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "spanloom-log-sink"
@@ -172,13 +170,19 @@ def test_a_plug_in_adds_finding_rules_and_a_broken_one_fails_alone():
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-def test_entry_points_are_those_that_the_standard_library_finds(monkeypatch, zipped):
+def test_entry_points_are_those_that_the_standard_library_finds(zipped):
     (info := Path("site/acme-1.dist-info")).mkdir(parents=True)
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
     lines = ["[a]", "b = c", "[spanloom]", "# d = e", "f g=os : path.join [h]", "", "i = os", "[j]"]
     (info / "entry_points.txt").write_bytes("\r\n".join([*lines, "k = l"]).encode())
-    monkeypatch.syspath_prepend(shutil.make_archive("site", "zip", "site") if zipped else "site")
-    monkeypatch.setattr(sys, "meta_path", [f for f in sys.meta_path if isinstance(f, type)])
-    found = {name: entry_points.load(each) for name, each in entry_points.find().items()}
-    assert found == {each.name: each.load() for each in metadata.entry_points(group="spanloom")}
-    assert {"f g", "i", "langchain"} <= found.keys()
+    program = """
+        from importlib import metadata
+        from spanloom._plugins import entry_points
+
+        found = {name: entry_points.load(each) for name, each in entry_points.find().items()}
+        assert found == {each.name: each.load() for each in metadata.entry_points(group="spanloom")}
+        print(*found, sep=",")
+    """
+    site = shutil.make_archive("site", "zip", "site") if zipped else "site"
+    names = run_program(program, PYTHONPATH=site).stdout.strip().split(",")
+    assert {"f g", "i", "langchain"} <= set(names)
