@@ -3,6 +3,7 @@
 import gc
 import ipaddress
 import socket
+import sys
 from typing import Annotated
 
 import typer
@@ -49,6 +50,8 @@ def ui(
         # A batch is a great many short-lived objects, none of which needs the collector.
         gc.freeze()
         gc.set_threshold(50_000)
+        # A writer waits for the GIL after each statement, and the other writers wait for it.
+        sys.setswitchinterval(0.0005)
         uvicorn.Server(config).run([listener])
 
 
