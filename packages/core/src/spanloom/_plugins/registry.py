@@ -2,19 +2,30 @@
 
 import functools
 from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
 import pluggy
 
 from spanloom._plugins import builtin
-from spanloom._plugins.entry_points import Target, find, load
 from spanloom._plugins.specs import Hooks
 from spanloom._safety.forking import IMPORTS
 from spanloom._safety.guard import guard, warn_once
 
-entry_points: dict[str, Target] = {}
+
+def _find() -> list[metadata.EntryPoint]:
+    """`metadata.entry_points` would parse those of every package, which takes twice as long."""
+    found: dict[str, metadata.EntryPoint] = {}
+    for package in metadata.distributions():
+        if "[spanloom]" in (package.read_text("entry_points.txt") or ""):
+            for point in package.entry_points.select(group="spanloom"):
+                found.setdefault(point.name, point)
+    return [found[name] for name in sorted(found)]
+
+
+entry_points: list[metadata.EntryPoint] = []
 with guard("finding plug-ins"):
-    entry_points = find()
+    entry_points = _find()
 
 failures: dict[str, str] = {}
 """For each plug-in or adapter that does not work, the reason."""
@@ -31,12 +42,12 @@ def _manager() -> pluggy.PluginManager:
     manager.add_hookspecs(Hooks)
     manager.register(builtin, "spanloom")
     with IMPORTS:
-        for name, target in entry_points.items():
+        for point in entry_points:
             try:
-                manager.register(load(target), name)
+                manager.register(point.load(), point.name)
             except (Exception, SystemExit) as error:
-                note_failure(name, error)
-                manager.unregister(name=name)
+                note_failure(point.name, error)
+                manager.unregister(name=point.name)
     return manager
 
 
