@@ -1,9 +1,12 @@
 """Plug-ins are found when Spanloom is imported, so each case has a process of its own."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import pytest
 
 import spanloom
 from support.processes import run_program
@@ -163,3 +166,22 @@ def test_a_plug_in_adds_finding_rules_and_a_broken_one_fails_alone():
     """)
     assert done.stdout == "['x is no name']\n"
     assert "the finding rule broken failed" in done.stderr
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_entry_points_are_those_that_the_standard_library_finds(zipped):
+    (info := Path("site/acme-1.dist-info")).mkdir(parents=True)
+    (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    lines = ["[a]", "b = c", "[spanloom]", "# d = e", "f g=os : path.join [h]", "", "i = os", "[j]"]
+    (info / "entry_points.txt").write_bytes("\r\n".join([*lines, "k = l"]).encode())
+    program = """
+        from importlib import metadata
+        from spanloom._plugins import registry
+
+        found = {each.name: each.load() for each in registry.entry_points}
+        assert found == {each.name: each.load() for each in metadata.entry_points(group="spanloom")}
+        print(*found, sep=",")
+    """
+    site = shutil.make_archive("site", "zip", "site") if zipped else "site"
+    names = run_program(program, PYTHONPATH=site).stdout.strip().split(",")
+    assert {"f g", "i", "langchain"} <= set(names)
