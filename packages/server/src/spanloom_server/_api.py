@@ -19,10 +19,11 @@ from spanloom.stores import (
     encode_batch,
     next_page,
 )
-from spanloom_server._access import Admin, Reader, Scope, Writer
+from spanloom_server._access import Admin, Reader, Writer
 from spanloom_server._answers import answer, described
 from spanloom_server._bodies import Body, events_in
 from spanloom_server._filters import Filters, Runs, Spans, Text, aware, cursor_of
+from spanloom_server._scope import Scope
 
 router = APIRouter(prefix="/api")
 

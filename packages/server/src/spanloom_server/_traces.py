@@ -12,8 +12,9 @@ from fastapi.routing import APIRoute
 
 from spanloom import StoreError
 from spanloom.adapter import extensions
-from spanloom_server._access import Scope, Writer
+from spanloom_server._access import Writer
 from spanloom_server._bodies import Body, inflated, refusing
+from spanloom_server._scope import Scope
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _BODY = {"content": {_PROTOBUF: {"schema": {}}, _JSON: {"schema": {"type": "object"}}}}
