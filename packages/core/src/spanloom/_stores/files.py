@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import platformdirs
+
 from spanloom._schema.errors import StoreError
 
 
@@ -28,7 +30,5 @@ def naming_the_file(path: Path) -> Iterator[None]:
 
 def state_folder() -> Path:
     """Where this user's spool and signing key are."""
-    import platformdirs
-
     chosen = os.environ.get("SPANLOOM_STATE_DIR")
     return Path(chosen or platformdirs.user_state_path("spanloom")).absolute()

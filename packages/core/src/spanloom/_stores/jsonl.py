@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from spanloom._safety.forking import IMPORTS, ForkLock
+import portalocker
+
+from spanloom._safety.forking import ForkLock
 from spanloom._safety.guard import warn
 from spanloom._schema.errors import StoreBusyError
 from spanloom._schema.events import Event
@@ -32,9 +34,6 @@ class JsonlSink:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        with IMPORTS:
-            import portalocker
-
         with self._lock, naming_the_file(self.path):
             # The lock has a file of its own, since a rewrite replaces the store's.
             create_private(lock := Path(f"{self.path.resolve()}.lock"))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from spanloom._runs.ownership import separate_projects
-from spanloom._safety.forking import IMPORTS
 from spanloom._schema.events import Event
 from spanloom._schema.scores import ANY_PROJECT
 from spanloom._stores.sql.database import ONLY_SCORES, PENDING, SqlTransaction, as_str
+from spanloom._stores.sql.loading import load, runs_named
 
 
 def separate_foreign(
@@ -23,8 +23,6 @@ def separate_foreign(
         return {run_id: as_str(project) for run_id, project in db.among(sql, run_ids)}
 
     def events_of(run_id: str) -> list[Event]:
-        with IMPORTS:
-            from spanloom._stores.sql.loading import load, runs_named
         return next(load(db, runs_named(db, [run_id]), content=False))
 
     kept, moves = separate_projects(events, owners, events_of)
