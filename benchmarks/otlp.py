@@ -127,7 +127,7 @@ def main() -> None:
                 if number:
                     elapsed[name] += time.perf_counter() - began
                     cpu[name] += sum(process.cpu_times()[:2]) - used
-        total = client.get("/api/costs").json()["total"]
+        total = client.get("/api/costs", headers=server.headers).json()["total"]
         assert total["calls"] == len(FORMATS) * RUNS * 5, total
     spans = RUNS * SPANS_A_RUN - SPANS_A_BATCH
     for name in FORMATS:

@@ -55,7 +55,7 @@ def measure(uri: str) -> None:
     with ServerProcess("--uri", uri) as server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         for name, (at, selector) in screens.items():
-            times = [drawn_ms(browser, f"{server.url}/#{at}", selector) for _ in range(5)]
+            times = [drawn_ms(browser, f"{server.address}&{at}", selector) for _ in range(5)]
             report(name, statistics.median(times), "ms")
 
 

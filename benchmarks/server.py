@@ -39,7 +39,7 @@ def ingest(name: str, uri: str, bodies: list[bytes], python: str) -> None:
 
     spans = len(bodies) * RUNS_A_BATCH * SPANS_A_RUN
     with ServerProcess("--uri", uri, python=python) as server, ThreadPoolExecutor(2) as pool:
-        client = httpx.Client(base_url=f"{server.url}/api/", timeout=600)
+        client = httpx.Client(base_url=f"{server.url}/api/", headers=server.headers, timeout=600)
         client.get("ui/runs").raise_for_status()
         memory = psutil.Process(server.process.pid).memory_info().rss
         report(f"{name}: the idle server", memory / 1e6, "MB")

@@ -169,7 +169,7 @@ def test_an_older_client_cannot_drop_labels_that_it_does_not_know():
 
 def test_an_older_server_is_not_asked_what_it_would_misread(warned):
     """It ignores a filter that it does not know, so `delete --user` would take every run."""
-    app = create_app("server.db")
+    app = create_app("server.db", auth=False)
 
     async def without_the_header(scope, receive, send):
         async def strip(message):

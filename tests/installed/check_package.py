@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -122,6 +123,7 @@ def replay():
 def server():
     with listening(b"") as (address, _):
         port = address.rpartition(":")[2]
+    os.environ.update(BROWSER="true", SPANLOOM_STATE_DIR=str(Path("state").absolute()))
     with subprocess.Popen([COMMAND, "ui", "--port", port]) as process:
         try:
             while process.poll() is None:

@@ -1,6 +1,7 @@
 """`spanloom ui`, in a process of its own or on a thread."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -12,13 +13,19 @@ from spanloom_server import create_app
 
 
 class ServerProcess:
-    def __init__(self, *arguments, python=sys.executable):
+    """`address` is as printed, `url` is without the token, and `headers` carry the token."""
+
+    def __init__(self, *arguments, python=sys.executable, browser="true"):
         self.arguments, self.python, self.port = arguments, python, 0
+        self.browser = browser
 
     def start(self):
         command = [self.python, "-m", "spanloom", "ui", f"--port={self.port}", *self.arguments]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.url = self.process.stdout.readline().split()[-1]
+        env = os.environ | {"BROWSER": self.browser}
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
+        self.address = self.process.stdout.readline().split()[-1]
+        self.url, _, self.token = self.address.partition("/#token=")
+        self.headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         self.port = self.url.rpartition(":")[2]
         return self
 
@@ -45,5 +52,6 @@ def serving(app):
         thread.join()
 
 
-def serving_store(uri="server.db", **options):
-    return serving(create_app(uri, **options))
+def serving_store(uri="server.db", auth=False):
+    """Yields the URL of a server that is open, or that asks for keys."""
+    return serving(create_app(uri, auth=auth))

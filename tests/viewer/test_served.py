@@ -44,7 +44,7 @@ def test_every_screen_stays_current_and_outlives_a_restart(browser, shared_uri):
         "open=s1": ".metrics",
         f"run={1:032x}": ".metrics",
     }
-    with ServerProcess("--uri", shared_uri) as server, contextlib.ExitStack() as stack:
+    with ServerProcess("--uri", shared_uri, "--no-auth") as server, contextlib.ExitStack() as stack:
         pages = [stack.enter_context(watched_page(browser, lambda to: to.startswith(server.url)))]
         pages += [pages[0].context.new_page() for _ in range(len(costs) - 1)]
         pages[0].expected = ("net::ERR_",)

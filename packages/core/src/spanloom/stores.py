@@ -28,6 +28,7 @@ from spanloom._schema.queries import (
     SpanQuery,
 )
 from spanloom._schema.sinks import Aggregate, ApiKey, RunPage, RunQuery, SharedStore
+from spanloom._stores.http.tokens import ServerToken
 from spanloom._stores.pooling import Packer, with_values
 from spanloom._stores.scanning import queryable
 from spanloom._stores.sql.store import SqlStore
@@ -49,6 +50,7 @@ __all__ = [
     "RunPage",
     "RunQuery",
     "ScoreSum",
+    "ServerToken",
     "SessionAggregate",
     "SharedStore",
     "SpanPage",

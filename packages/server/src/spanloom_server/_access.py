@@ -1,5 +1,6 @@
 """Who is asking, and what they may do."""
 
+import hmac
 import ipaddress
 from collections.abc import Callable
 from typing import Annotated
@@ -41,8 +42,11 @@ def _as(role: _keys.Role) -> Callable[[Request, Bearer], Scope]:
     def scope(request: Request, bearer: Bearer) -> Scope:
         state = request.app.state
         secret = bearer.credentials if bearer else state.auth and request.cookies.get(COOKIE)
+        if secret and state.token and hmac.compare_digest(secret.encode(), state.token.encode()):
+            return Scope(state.store, None)
         key = _keys.find(state.store, secret) if secret else None
-        if key is None and (secret or state.auth):
+        is_open = state.auth is False or (state.auth is None and role == "write")
+        if key is None and (secret or not is_open):
             reason = "the key is unknown or revoked" if secret else "a key is needed"
             raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
         if key and key.role not in (role, "admin"):

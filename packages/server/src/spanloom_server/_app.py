@@ -37,11 +37,13 @@ class _App(FastAPI):
 
 
 def create_app(
-    store: Store | str | os.PathLike[str] | None = None, *, auth: bool = False
+    store: Store | str | os.PathLike[str] | None = None, *, auth: bool | None = None
 ) -> FastAPI:
     """The server as an ASGI app, over a store or URI; by default, the tracking URI's.
 
-    Without `auth` it answers only requests addressed to localhost.
+    By default it takes new runs from this machine, and all else needs an API key.
+    With `auth=True` every request needs a key, and may come from anywhere.
+    With `auth=False` none does, and only requests addressed to localhost are answered.
     """
     resources = contextlib.ExitStack()
     opened = resources.enter_context(open_store(store))
@@ -67,7 +69,9 @@ def create_app(
         exception_handlers={StoreError: _store_failed},
     )
     app.state.store = _keys.keeper(opened) if auth else opened
-    app.state.auth, app.state.written_at = auth, 0.0
+    app.state.auth = auth
+    app.state.token = None
+    app.state.written_at = 0.0
     app.include_router(_api.router)
     app.include_router(_scores.router)
     app.include_router(_pages.router)

@@ -1,9 +1,5 @@
 """`spanloom ui` and `spanloom keys`"""
 
-import gc
-import ipaddress
-import socket
-import sys
 from typing import Annotated
 
 import typer
@@ -19,40 +15,21 @@ def ui(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 3000,
     host: Annotated[str, typer.Option(help="Any but loopback needs keys.")] = "127.0.0.1",
     auth: Annotated[
-        bool, typer.Option("--auth", help="Ask for keys on loopback too, as behind a proxy.")
+        bool, typer.Option("--auth", help="Ask for keys instead of a token, as behind a proxy.")
+    ] = False,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Let every user of this machine read and delete.")
     ] = False,
     uri: cli.UriOption = None,
 ) -> None:
     """Serve the live viewer, and take runs over HTTP."""
-    import uvicorn
+    from spanloom_server._server import serve
 
-    from spanloom_server._app import create_app
-
+    if auth and no_auth:
+        raise SettingError("give --auth or --no-auth, not both")
     with open_store(uri) as store:
         store.search(RunQuery(limit=1))
-        try:
-            family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            auth = auth or not ipaddress.ip_address(address[0]).is_loopback
-            if auth and not _keys.keeper(store).api_keys():
-                raise SettingError(
-                    f"serving on {host} needs authentication; first run "
-                    "`spanloom keys create --project NAME --role admin`"
-                )
-            listener = socket.create_server(address, family=family)
-        except OSError as error:
-            raise SettingError(
-                f"cannot listen on {host}:{port}: {error.strerror}; give another --host or --port"
-            ) from None
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        shown = f"[{host}]" if ":" in host else host
-        print(f"Spanloom is at http://{shown}:{listener.getsockname()[1]}", flush=True)
-        config = uvicorn.Config(create_app(store, auth=auth), log_level="warning", ws="none")
-        # A batch is a great many short-lived objects, none of which needs the collector.
-        gc.freeze()
-        gc.set_threshold(50_000)
-        # A writer waits for the GIL after each statement, and the other writers wait for it.
-        sys.setswitchinterval(0.0005)
-        uvicorn.Server(config).run([listener])
+        serve(store, host, port, auth=auth, no_auth=no_auth)
 
 
 def _facts(key: ApiKey) -> dict[str, object]:

@@ -4,18 +4,20 @@ import encodings.idna  # noqa: F401 (`socket` would load it later, where a fork 
 import os
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
+import httpcore  # noqa: F401 (httpx would load it with the first client, on our thread.)
 import httpx
 
 from spanloom._privacy.credentials import mask_credentials
 from spanloom._providers.retrying import retry_after
-from spanloom._safety.forking import IMPORTS
 from spanloom._schema.errors import (
     BatchTooLargeError,
     SettingError,
     StoreBusyError,
     StoreError,
 )
+from spanloom._stores.http.tokens import LocalAddress
 
 _LONGEST_RETRY_AFTER = 300.0
 
@@ -28,9 +30,11 @@ class Connection:
             raise SettingError("the API key holds a character that no key has; copy it again")
         if hasattr(client, "aclose"):
             raise SettingError("client must be an httpx.Client: sending happens on a thread")
-        self.url = url
-        self._shown = mask_credentials(url)
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        # The address that `spanloom ui` prints may be pasted whole.
+        self.url = url.partition("#")[0].rstrip("/")
+        self._shown = mask_credentials(self.url)
+        self._api_key = api_key
+        self._local = None if api_key else LocalAddress.of(self.url)
         self._timeout = timeout
         self._given = client
         self._own: dict[int, httpx.Client] = {}
@@ -41,9 +45,20 @@ class Connection:
     def _client(self) -> httpx.Client:
         # A forked child must not share its parent's connections.
         if self._given is None and os.getpid() not in self._own:
-            with IMPORTS:  # httpx loads its transport only now.
-                self._own[os.getpid()] = httpx.Client(timeout=self._timeout)
+            # With a transport of its own, httpx ignores HTTP_PROXY, which must not get the token.
+            transport = httpx.HTTPTransport() if self._local else None
+            self._own[os.getpid()] = httpx.Client(timeout=self._timeout, transport=transport)
         return self._given or self._own[os.getpid()]
+
+    def _target(self) -> tuple[str, dict[str, str]]:
+        """The base URL and the credentials for the next request. A restart changes the token."""
+        if self._api_key:
+            return self.url, {"Authorization": f"Bearer {self._api_key}"}
+        token = self._local.token() if self._local else None
+        if token is None:
+            return self.url, {}
+        # `localhost` has two addresses, and another user may listen on the other one.
+        return token.url + urlsplit(self.url).path, {"Authorization": f"Bearer {token.secret}"}
 
     def close(self) -> None:
         if client := self._own.pop(os.getpid(), None):
@@ -60,9 +75,10 @@ class Connection:
     ) -> bytes:
         if (wait := self._not_before - time.monotonic()) > 0:
             raise StoreBusyError(f"{self._shown} has asked for a pause; {wait:.0f} s are left")
+        url, credentials = self._target()
         try:
             response = self._client().request(
-                method, f"{self.url}/api/{path}", headers=self._headers | (headers or {}), **options
+                method, f"{url}/api/{path}", headers=credentials | (headers or {}), **options
             )
         except httpx.TransportError as error:
             raise StoreBusyError(f"cannot reach {self._shown}: {error}") from None
@@ -88,7 +104,7 @@ class Connection:
             self._not_before = time.monotonic() + wait
             return StoreBusyError(message)
         if status in (401, 403):
-            return StoreError(f"{message}. Set SPANLOOM_API_KEY to a key of that server")
+            return StoreError(f"{message}. Set SPANLOOM_API_KEY to a key or token of that server")
         if status == 413:
             return BatchTooLargeError(message)
         if status == 500:
