@@ -95,14 +95,14 @@ def test_the_standard_settings_and_marks(collector, monkeypatch):
 def record_to(collector):
     spanloom.set_tracking_uri(f"otlp+{collector.url}")
     record_call()
-    assert spanloom.flush(60)
+    return spanloom.flush(60), spanloom.stats().dropped_events
 
 
 @pytest.mark.parametrize("status", [429, 502, 503, 504, 400, 401, 404, 408, 413, 500])
 def test_only_what_the_specification_calls_retryable_comes_again(collector, status, warned):
     collector.answers.append(Response(status_code=status))
-    record_to(collector)
     is_retryable = status in (429, 502, 503, 504)
+    assert record_to(collector) == ((True, 0) if is_retryable else (False, 1))
     assert (collector.requests, len(collector.spans)) == ((2, 1) if is_retryable else (1, 0))
     assert f"answered {status}" in warned()[0]
 
@@ -111,9 +111,25 @@ def test_a_partial_success_is_told_and_not_sent_again(collector, warned):
     told = {"rejected_spans": 1, "error_message": "too old"}
     body = ExportTraceServiceResponse(partial_success=told).SerializeToString()
     collector.answers.append(Response(body))
-    record_to(collector)
+    assert record_to(collector) == (False, 1)
     assert collector.requests == 1
     assert "rejected 1 of the spans: too old" in warned()[0]
+
+
+@pytest.mark.parametrize("until", ["there is no room", "the sink closes"])
+def test_a_mark_whose_span_never_ends_is_sent_alone(collector, monkeypatch, until):
+    spanloom.configure(sinks=[memory := spanloom.MemorySink()])
+    spanloom.log_event("halfway")
+    [mark] = [e for e in memory.events(spanloom.get_run("last").id) if isinstance(e, spanloom.Mark)]
+    sink = OtlpSink(f"otlp+{collector.url}")
+    sink.emit([mark])
+    assert not collector.spans
+    if until == "the sink closes":
+        sink.close()
+    else:
+        monkeypatch.setattr("spanloom_otel._sink._MOST_REMEMBERED", 0)
+        sink.emit([])
+    assert [span.name for span in collector.spans.values()] == ["halfway"]
 
 
 def recorded_events(calls=1):

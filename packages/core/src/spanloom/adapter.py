@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from spanloom import _lazy
-from spanloom._safety.guard import guarded, warn_once
+from spanloom._safety.guard import count_dropped, guarded, warn_once
 from spanloom._schema.attrs import Attr
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "OpenSpan",
     "RunOptions",
     "admit_next_call",
+    "count_dropped",
     "current_span",
     "env_flag",
     "extensions",

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
 
+import httpcore  # noqa: F401 (httpx would import it later, on our thread.)
 import httpx
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
@@ -92,8 +93,11 @@ class Client:
         if (wait := self._not_before - time.monotonic()) > 0:
             raise StoreBusyError(f"{self.name} is tried again in {wait:.1f} s")
 
-    def send(self, body: bytes) -> None:
-        """Raises a StoreBusyError if the request is to come again."""
+    def send(self, body: bytes) -> int:
+        """Send a request, and return how many of its spans were rejected.
+
+        Raises a StoreBusyError if the request is to come again.
+        """
         if compress := _COMPRESSORS.get(self._compression):
             body = compress(body, 5)
         # A forked child must not share its parent's connections.
@@ -116,7 +120,7 @@ class Client:
         # Some redirects turn the request into a GET, which carries no spans.
         if not response.is_success or response.request.method != "POST":
             raise RefusedError(response.status_code, f"{answered}: {_reason(response)}")
-        self._warn_of_partial_success(response.content)
+        return self._count_rejected(response.content)
 
     def _later(self, cause: str, asked: float = 0) -> StoreBusyError:
         self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
@@ -126,15 +130,16 @@ class Client:
         warn_once(f"{cause}. Spans wait, and will be sent again", key=self.name)
         return StoreBusyError(cause)
 
-    def _warn_of_partial_success(self, body: bytes) -> None:
+    def _count_rejected(self, body: bytes) -> int:
         try:
             told = ExportTraceServiceResponse.FromString(body).partial_success
         except DecodeError:
-            return
+            return 0
         if told.rejected_spans or told.error_message:
             said = told.error_message[:300]
             message = f"{self.name} rejected {told.rejected_spans:,} of the spans: {said}"
             warn_once(message, key=(self.name, said))
+        return max(told.rejected_spans, 0)
 
     def close(self) -> None:
         if client := self._clients.pop(os.getpid(), None):

@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from spanloom import Event, Mark, SpanEnd
-from spanloom.adapter import warn_once
+from spanloom.adapter import count_dropped, warn_once
 from spanloom_otel._client import Client, RefusedError
 from spanloom_otel._conventions import SCORE
 from spanloom_otel._encoding import encode_mark, encode_request, encode_span
@@ -45,9 +45,12 @@ class OtlpSink:
             elif event.name not in _NOT_SENT and not self._hold(event):
                 alone.append(event)
         ended = [event for event in events if isinstance(event, SpanEnd)]
-        self._forget_the_oldest()
+        # Marks that have waited longest for their span go without it, to make room.
+        overdue = _oldest_keys(self._marks)
+        alone += [mark for key in overdue for mark in self._marks[key].values()]
         self._send_all([*ended, *alone])
         self._answered.clear()
+        self._forget_the_oldest()
         for event in ended:
             for key in _mark_keys(event):
                 self._marks.pop(key, None)
@@ -65,7 +68,7 @@ class OtlpSink:
     def _forget_the_oldest(self) -> None:
         tables: list[dict[str, Any]] = [self._sessions, self._marks, self._gone]
         for table in tables:
-            for key in list(itertools.islice(table, max(len(table) - _MOST_REMEMBERED, 0))):
+            for key in _oldest_keys(table):
                 del table[key]
 
     def _encode(self, event: SpanEnd | Mark) -> trace_pb2.Span:
@@ -91,7 +94,7 @@ class OtlpSink:
 
     def _send(self, request: _Request) -> None:
         try:
-            self._client.send(encode_request(request))
+            count_dropped(self._client.send(encode_request(request)))
         except RefusedError as refusal:
             if refusal.status == _TOO_LARGE and (half := len(request) // 2):
                 self._send(request[:half])
@@ -99,13 +102,24 @@ class OtlpSink:
             else:
                 key = self._client.name, refusal.status
                 warn_once(f"{refusal}. The spans that it refuses are dropped", key=key)
+                count_dropped(len(request))
         self._answered |= {(span.trace_id, span.span_id) for _, span in request}
 
     def flush(self, timeout: float) -> bool:
         return True
 
     def close(self) -> None:
-        self._client.close()
+        """Send the marks whose span never ended, and release the connection."""
+        try:
+            self._send_all([mark for marks in self._marks.values() for mark in marks.values()])
+            self._marks.clear()
+        finally:
+            self._client.close()
+
+
+def _oldest_keys(table: dict[str, Any]) -> list[str]:
+    """Those past the number that is remembered."""
+    return list(itertools.islice(table, max(len(table) - _MOST_REMEMBERED, 0)))
 
 
 def _mark_keys(event: SpanEnd) -> list[str]:

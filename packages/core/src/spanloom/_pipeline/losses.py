@@ -24,6 +24,8 @@ class Losses:
         self.unmarked: dict[LiveRun, None] = {}
         self.events = self.runs = self.whole_runs = 0
         """Since the user was last told."""
+        self.total = 0
+        """Of events and contents, ever."""
 
     def add(self, run: LiveRun, what: str, is_call: bool = False) -> None:
         """`what` is `events` or `contents`."""
@@ -32,6 +34,7 @@ class Losses:
         lost[what] += 1
         lost["calls"] += is_call
         counts[f"dropped_{what}"] += 1
+        self.total += 1
         self.events += what == "events"
         self.unmarked[run] = None
 

@@ -46,7 +46,7 @@ def _event(record: Record, subject: Span | Mark, run: LiveRun) -> Event | None:
     else:
         info = None
         if subject.id == run.root_id and record.policy is not None:
-            info = _run_info(run, record.policy, subject.status)
+            info = _run_info(record, run, record.policy)
             subject = structs.replace(subject, parent_id=run.parent_id)
         cls = SpanEnd if record.type is SpanEnd else SpanStart
         event = cls(run_id=run.id, project=run.project, span=subject, run=info)
@@ -152,13 +152,18 @@ def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[s
     }
 
 
-def _run_info(run: LiveRun, policy: Policy, status: str) -> RunInfo:
+def _run_info(root: Record, run: LiveRun, policy: Policy) -> RunInfo:
+    # In this order, since the app's thread may be moving them from the run to the record.
+    labels = labels_on(run)
+    if root.labels:
+        labels |= root.labels.get(run, {})
+    is_paused = isinstance(root.subject, Span) and root.subject.status == "paused"
     return RunInfo(
-        **clean_labels(labels_on(run), run, policy),
+        **clean_labels(labels, run, policy),
         process=describe(os.getpid()),
         threads=tuple(
             # The key is only ever compared, and may be personal.
-            Thread(_hash(each.key), each.resumed, each.paused and status == "paused")
+            Thread(_hash(each.key), each.resumed, each.paused and is_paused)
             for each in list(run.threads.values())
         ),
     )

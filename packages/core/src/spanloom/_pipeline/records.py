@@ -67,4 +67,6 @@ class Record(Struct, eq=False):
     """Whether its content is still counted in the queues, so that its end need not count it."""
     cleaned_input: tuple[Policy, Any, Any] | None = None
     """The policy, the input and the result, so that a start and its end clean it once."""
+    labels: dict[LiveRun, dict[str, Any]] | None = None
+    """Of a root: the tags and metadata that a full queue has taken off its run."""
     events: dict[LiveRun, Event | None] | None = None

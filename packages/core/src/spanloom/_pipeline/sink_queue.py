@@ -53,10 +53,7 @@ class SinkQueue:
         is_call = is_end and isinstance(subject, Span) and subject.kind == "model"
         ends_run = is_end and subject.id == run.root_id
         if ends_run and run.label_bytes > _LARGE_LABELS:
-            # They hang on the run, which every queue shares.
-            run.tags = run.metadata = None
-            for other in (each.queue for each in run.exporters if each.queue is not self):
-                other.losses.add(run, "contents")
+            _move_labels(run, record)
         # An end holds all that its start does.
         room = 1.5 if is_call or ends_run else 1.3 if is_end else 1.1
         if self.bytes < MAX_BYTES * room:
@@ -84,6 +81,16 @@ class SinkQueue:
         """Those that wait, and those that were dropped."""
         runs = {run for _, run in self.records.copy()} | {*self.losses.unmarked.copy()}
         return len(runs | {item.run for item in self.backlog.items()}) + self.losses.whole_runs
+
+
+def _move_labels(run: LiveRun, end: Record) -> None:
+    """Move the run's tags and metadata to its root's records, which only queues with room keep."""
+    if run.tags is None and run.metadata is None:
+        return
+    labels = {"tags": run.tags, "metadata": run.metadata}
+    for record in filter(None, (end, end.start)):
+        record.labels = (record.labels or {}) | {run: labels}
+    run.tags = run.metadata = None
 
 
 def _without_content(record: Record) -> Record:

@@ -30,10 +30,17 @@ class RunOptions:
         self.anonymizer = anonymizer
         self._exporters = tuple(map(exporter_for, settings.check_sinks(sinks)))
         self._default_sinks = default_sinks
+        self._dropped = self._count_drops()
 
     def flush(self, timeout: float) -> bool:
-        """Wait for these `sinks` alone."""
-        return wait_until_stored(timeout, only=self._exporters)
+        """Wait for these `sinks` alone. False too if they dropped anything since the last call."""
+        stored = wait_until_stored(timeout, only=self._exporters)
+        before = self._dropped
+        self._dropped = self._count_drops()
+        return stored and self._dropped <= before
+
+    def _count_drops(self) -> int:
+        return sum(exporter.queue.losses.total for exporter in self._exporters)
 
     def _wants_default_sinks(self) -> bool:
         if self._default_sinks == "with-autolog":

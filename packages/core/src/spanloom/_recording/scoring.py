@@ -4,7 +4,7 @@ from spanloom._pipeline.records import BARE_BYTES, LiveRun, Record, next_number
 from spanloom._pipeline.routing import submit
 from spanloom._recording import destinations
 from spanloom._recording.parents import current_span
-from spanloom._safety.guard import guarded, warn_once
+from spanloom._safety.guard import count_dropped, guarded, warn_once
 from spanloom._safety.muting import muted
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Mark
@@ -33,6 +33,7 @@ def score(
         mark = score_mark(project, run_id, name, value, comment, span_id)
     except SettingError as error:
         warn_once(f"{error}, so the score is not stored")
+        count_dropped(1)
         return
     if (span := current_span()) is not None and span.run_id == mark.run_id:
         # This run may have sinks and an anonymizer of its own.

@@ -47,6 +47,11 @@ def warn_of_loss(message: str) -> None:
         warn(message)
 
 
+def count_dropped(events: int) -> None:
+    """Count events that will never be stored, so that `stats()` and `flush()` say so."""
+    counts["dropped_events"] += events
+
+
 def report(action: str, error: BaseException) -> None:
     """Count a swallowed failure. Its message may hold user data, so only debug logs show it."""
     with contextlib.suppress(Exception):
