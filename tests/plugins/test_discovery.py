@@ -3,23 +3,14 @@
 import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
-import spanloom
+from support.plugins import install
 from support.processes import run_program
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "spanloom-log-sink"
-
-
-def install(name, source):
-    """Leave a module and its entry point in the program's folder, as an installer would."""
-    Path(f"{name}.py").write_text(textwrap.dedent(source))
-    (info := Path(f"{name}-1.dist-info")).mkdir()
-    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[spanloom]\n{name} = {name}\n")
 
 
 def test_the_example_is_installed_and_found_by_its_entry_point(provider):
@@ -77,16 +68,6 @@ def test_starting_imports_nothing_heavy_and_starts_no_thread():
         done.stdout
         == "['clients', 'langchain', 'langgraph', 'openai-agents', 'pydantic-ai'] 1\n[]\n"
     )
-
-
-def test_beside_a_framework_the_write_path_waits_for_the_first_span():
-    done = run_program("""
-        import sys, httpx, langchain_core.runnables, spanloom.auto
-        later = {"spanloom._pipeline", "spanloom._queries", "spanloom._providers.call", "msgspec"}
-        print(later & sys.modules.keys())
-        langchain_core.runnables.RunnableLambda(abs).invoke(-1)
-    """)
-    assert (done.stdout, spanloom.get_run("last").spans[0].output) == ("set()\n", 1)
 
 
 def test_broken_and_missing_adapters_do_not_stop_the_others():

@@ -45,3 +45,18 @@ def test_the_app_runs_on_and_its_runs_are_stored(when):
     assert run_program(PROGRAM, when, 3 + len(before)).stderr == ""
     runs = [(run.name, run.span_count) for run in all_runs()]
     assert runs == [*before, ("0", 2), ("1", 2), ("2", 2), ("last", 2)]
+
+
+def test_autolog_loads_the_prices_so_that_no_request_waits_for_them():
+    done = run_program("""
+        from gevent import monkey
+        monkey.patch_all()
+        import sys, spanloom
+        spanloom.autolog()
+        before = set(sys.modules)
+        with spanloom.span("gpt-5", kind="model") as call:
+            call.set_usage(input_tokens=1000, output_tokens=100)
+        assert spanloom.flush(60)
+        print(sys.modules.keys() - before - sys.stdlib_module_names)
+    """)
+    assert (done.stdout, all_runs()[0].cost_usd) == ("set()\n", 0.00225)

@@ -2,14 +2,15 @@
 
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 import spanloom
 from spanloom import MemorySink
-from spanloom._pipeline import routing
-from spanloom.adapter import warn_once
+from spanloom._pipeline import pool, routing
+from spanloom.adapter import RunOptions, open_span, warn_once
 from support.cli import cli
 from support.processes import run_program, wait_for
 from support.runs import record_call
@@ -66,6 +67,60 @@ def test_a_stalled_sink_holds_up_neither_the_app_nor_other_sinks(gate):
     assert names(stalled) == ["b", "a"]
 
 
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "spanloom-exporter"]
+
+
+@pytest.mark.parametrize("stalled_in", ["emit", "flush"])
+@pytest.mark.parametrize("count", [8, 300])
+def test_any_number_of_stalled_sinks_cost_a_healthy_one_nothing(gate, count, stalled_in):
+    stalled = [MemorySink() for _ in range(count)]
+    for sink in stalled:
+        setattr(sink, stalled_in, lambda _: gate.wait())
+    spanloom.configure(sinks=[*stalled, healthy := MemorySink()])
+    for number in range(5):
+        spanloom.log_event(str(number))
+        assert len(names(healthy)) == number + 1
+    gate.set()
+    assert spanloom.flush(60)
+    wait_for(lambda: len(our_threads()) <= pool.USUAL_THREADS + 2)
+
+
+def run_with_own_sink(sink):
+    open_span("custom", "job", options=RunOptions(sinks=[sink], default_sinks="never")).end()
+
+
+def test_stalled_sinks_of_single_runs_leave_threads_for_other_runs(gate):
+    for _ in range(40):
+        run_with_own_sink(Faulty(lambda _: gate.wait()))
+    run_with_own_sink(healthy := MemorySink())
+    assert names(healthy) == ["job"]
+
+
+def test_sinks_of_single_runs_take_only_so_many_threads_and_none_of_the_stores(gate, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_THREADS", 20)
+    entered = []
+    sinks = [Faulty(lambda events: entered.append(events) or gate.wait()) for _ in range(60)]
+    for sink in sinks:
+        run_with_own_sink(sink)
+    wait_for(lambda: len(entered) >= 20)
+    spanloom.log_event("stored")
+    assert (names("spanloom.db"), len(entered)) == (["stored"], 20)
+    gate.set()
+    assert spanloom.flush(60)
+    assert all(names(sink) == ["job"] for sink in sinks)
+
+
+def test_a_run_still_shows_that_it_lives_beside_stalled_sinks(gate, monkeypatch):
+    monkeypatch.setattr("spanloom._recording.unfinished.HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr("spanloom._recording.unfinished._next_beat", 0.0)
+    stalled = [Faulty(lambda _: gate.wait()) for _ in range(12)]
+    spanloom.configure(sinks=[*stalled, healthy := Faulty(lambda _: None)])
+    with spanloom.start_run("slow"):
+        wait_for(lambda: len(healthy.received) > 5)
+    assert {event.name for event in healthy.received[1:5]} == {"spanloom.heartbeat"}
+
+
 def test_ctrl_c_ends_a_wait_for_a_stalled_sink(gate, request):
     # A shell starts its background jobs with this signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -113,6 +168,45 @@ def test_one_event_that_a_sink_keeps_refusing_does_not_block_the_rest():
         spanloom.flush(0.05)
     stored = spanloom.get_run(run.id, uri=sink)
     assert (stored.status, stored.marks, stored.losses.events) == ("ok", [], 1)
+
+
+@pytest.mark.parametrize("name", ["spanloom.score", "spanloom.labels"])
+def test_a_refused_score_or_label_is_counted_and_flush_says_so(name):
+    def fault(events):
+        if any(getattr(event, "name", "") == name for event in events):
+            raise ValueError("cannot take it")
+
+    spanloom.configure(sinks=[Faulty(fault)])
+    with spanloom.start_run("job") as run:
+        spanloom.update_run(user_id="ann")
+    spanloom.score(run.id, "thumb", True)
+    while not spanloom.stats().dropped_events:
+        spanloom.log_event("later")
+        time.sleep(0.02)
+    assert (spanloom.flush(60), spanloom.stats().dropped_events) == (False, 1)
+    assert spanloom.flush(60)
+
+
+def test_a_score_that_is_not_valid_is_counted_as_dropped():
+    spanloom.score("0" * 31 + "1", "thumb", object())
+    assert (spanloom.flush(60), spanloom.stats().dropped_events) == (False, 1)
+
+
+@pytest.mark.parametrize("uri", ["sqlite://", "nowhere://runs"])
+def test_a_tracking_uri_that_names_no_store_fails_the_flush(uri):
+    program = "import spanloom\nspanloom.log_event('a')\nprint(spanloom.flush())"
+    done = run_program(program, SPANLOOM_TRACKING_URI=uri)
+    warning, last_line = done.stderr.splitlines()
+    assert (done.stdout, last_line) == ("False\n", f"spanloom: 1 run was not stored in {uri}")
+    assert warning.startswith("spanloom: runs are not being stored: ")
+
+
+def test_a_flush_of_one_runs_sinks_tells_of_their_drops(monkeypatch, gate):
+    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 1000)
+    options = RunOptions(sinks=[Faulty(lambda _: gate.wait())], default_sinks="never")
+    open_span("custom", "job", input="long " * 1000, options=options).end(output="lost")
+    gate.set()
+    assert (options.flush(60), options.flush(60)) == (False, True)
 
 
 @pytest.mark.parametrize("stalled", ["sink", "anonymizer"])
@@ -185,6 +279,19 @@ def test_a_stalled_sink_loses_nothing_for_the_others(monkeypatch, gate):
     for _ in range(10):
         record_call(output="long " * 6_000)
         assert spanloom.get_run("last", uri=healthy).spans[0].output == "long " * 6_000
+    assert spanloom.stats().dropped_contents > 0
+
+
+@pytest.mark.parametrize("way", ["start_run", "update_run"])
+def test_a_full_queue_leaves_the_others_their_labels(monkeypatch, gate, way):
+    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 100_000)
+    spanloom.configure(sinks=[Faulty(lambda _: gate.wait()), healthy := MemorySink()])
+    for number in range(20):
+        labels = {"tags": ["web"], "metadata": {"notes": f"{number:03} " * 3_000}}
+        with spanloom.start_run("job", **labels if way == "start_run" else {}):
+            spanloom.update_run(**labels if way == "update_run" else {})
+        run = spanloom.get_run("last", uri=healthy)
+        assert ({"tags": run.tags, "metadata": run.metadata}, run.cost_complete) == (labels, True)
     assert spanloom.stats().dropped_contents > 0
 
 
@@ -266,9 +373,10 @@ def test_a_sink_may_itself_be_traced_and_flush():
 
 def test_the_apps_thread_touches_no_file_or_socket():
     program = """
-        import contextlib, sys, threading, spanloom.auto
+        import contextlib, sys, threading
         from langchain_core.language_models import FakeListChatModel
         from langchain_core.runnables import RunnableLambda
+        import spanloom.auto
 
         def job():
             with contextlib.suppress(ZeroDivisionError), spanloom.start_run("job"):

@@ -147,9 +147,9 @@ else:
     def __getattr__(name: str) -> Any:
         if name != "PRICES_AS_OF":
             return _load(name)
-        from spanloom._prices import quote
+        from spanloom._prices import catalog
 
-        return quote.load()
+        return catalog.as_of()
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__} - {"PRICES_AS_OF"})

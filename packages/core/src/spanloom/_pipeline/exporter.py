@@ -1,15 +1,20 @@
 """Empties one sink's queue, so that no sink can hold up another."""
 
+import contextlib
+import encodings.idna  # noqa: F401 (A sink's first socket would import it, on our thread.)
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from spanloom._pipeline import batching
 from spanloom._pipeline.flush_request import Flush
 from spanloom._pipeline.records import next_number
 from spanloom._pipeline.sink_queue import SinkQueue
-from spanloom._safety.forking import IMPORTS, ForkLock
-from spanloom._safety.guard import counts, logger, warn_of_loss
+from spanloom._privacy.credentials import mask_credentials
+from spanloom._safety.forking import ForkLock
+from spanloom._safety.guard import count_dropped, counts, logger, warn_of_loss
 from spanloom._schema.errors import SpanloomError, StoreBusyError
-from spanloom._schema.events import Mark, SpanEnd
+from spanloom._schema.events import HEARTBEAT, LOSS, Mark, SpanEnd
 from spanloom._schema.sinks import Spooling, TraceSink
 from spanloom._values.objects import as_name
 
@@ -30,12 +35,14 @@ class Exporter:
     def __init__(self, name: Callable[[], str], open_sink: Callable[[], TraceSink]) -> None:
         self.name = name
         self._open_sink = open_sink
+        self.is_process_wide = False
         self.start_afresh()
 
     def start_afresh(self) -> None:
         self.queue = SinkQueue()
         self.flushes: dict[Flush, None] = {}
         self.due = 0.0
+        self.in_sink_since = math.inf
         self.failure: BaseException | None = None
         self.is_preparing = False
         self._sink: TraceSink | None = None
@@ -96,9 +103,6 @@ class Exporter:
     def _prepare(self, can_mark: bool) -> bool:
         self.is_preparing = True
         try:
-            # Loaded here, so that the app's start does not pay for masking and pricing.
-            with IMPORTS:
-                from spanloom._pipeline import batching
             with _PREPARING:
                 merges = getattr(type(self._sink), "merges_events", False) is True
                 # A flush must find each start stored whose end came after it.
@@ -110,24 +114,28 @@ class Exporter:
         finally:
             self.is_preparing = False
 
-    def _open(self) -> TraceSink:
-        """This imports the store's code, which an exit waits for as it does for masking."""
-        self.is_preparing = True
+    @contextlib.contextmanager
+    def _in_sink(self) -> Iterator[None]:
+        """Let the pool see for how long the sink has had this thread."""
+        self.in_sink_since = time.monotonic()
         try:
-            return self._open_sink()
+            yield
         finally:
-            self.is_preparing = False
+            self.in_sink_since = math.inf
 
     def _emit(self, queue: SinkQueue) -> None:
         batch = queue.backlog.first()
         try:
-            self._sink = self._sink if self._sink is not None else self._open()
-            self._sink.emit([item.event for item in batch.items])
+            with self._in_sink():
+                if self._sink is None:
+                    self._sink = self._open_sink()
+                self._sink.emit([item.event for item in batch.items])
         except BaseException as error:  # This is our own thread: even `sys.exit` ends here.
             if not isinstance(error, SpanloomError) and not queue.backlog.retry_first():
                 queue.bytes -= batch.size
                 event, run = batch.items[0].event, batch.items[0].run
-                if not (isinstance(event, Mark) and event.name.startswith("spanloom.")):
+                # These two hold nothing of the app's, and the loss of one would make another.
+                if not (isinstance(event, Mark) and event.name in (HEARTBEAT, LOSS)):
                     is_call = isinstance(event, SpanEnd) and event.span.kind == "model"
                     queue.losses.add(run, "events", is_call)
             self._failed(error)
@@ -140,8 +148,9 @@ class Exporter:
 
     def _confirm(self, timeout: float) -> None:
         try:
-            if self._sink is not None and self._sink.flush(timeout) is False:
-                raise TimeoutError("its flush returned False")
+            with self._in_sink():
+                if self._sink is not None and self._sink.flush(timeout) is False:
+                    raise TimeoutError("its flush returned False")
         except BaseException as error:
             self._failed(error)
         else:
@@ -154,7 +163,8 @@ class Exporter:
             if flush.close and (sink := self._sink) is not None:
                 self._sink = None
                 try:
-                    sink.close()
+                    with self._in_sink():
+                        sink.close()
                 except BaseException as error:
                     self._failed(error)
             self.flushes.pop(flush, None)
@@ -172,7 +182,7 @@ class Exporter:
 
     def abandon(self) -> None:
         """Drop what waits, and count it."""
-        counts["dropped_events"] += self._unconfirmed
+        count_dropped(self._unconfirmed)
         self.queue, self._unconfirmed = self.queue.emptied(), 0
         self._recovered()
         for flush in self.flushes.copy():
@@ -188,9 +198,6 @@ class Exporter:
         failing.pop(self, None)
 
     def _failed(self, error: BaseException) -> None:
-        with IMPORTS:
-            from spanloom._privacy.credentials import mask_credentials
-
         logger.debug("%s failed", self.name(), exc_info=error)
         self.failure = error.with_traceback(None)
         longest = _LONGEST_PAUSE_IN_FLUSH if self.flushes else _LONGEST_PAUSE

@@ -17,7 +17,7 @@ def _on_event(event: object) -> None:
     if stage == "GeventWillPatchModuleEvent" and module in ("thread", "_thread"):
         pool.retire(_LONGEST_WAIT_SECONDS)
     elif stage == "GeventDidPatchModuleEvent" and module == "threading" and pool.scheduled:
-        pool.wake_by(0.0)
+        pool.wake_by(0.0, jobs=len(pool.scheduled))
 
 
 def _subscribe() -> None:

@@ -1,7 +1,8 @@
-"""A few threads that run the exporters and the timers, however many sinks there are.
+"""The threads that run the exporters and the timers.
 
-The app's side takes no lock. The threads and their locks are made on first need, and made again
-after a fork or after gevent's monkey-patch, when a native one would block the whole process.
+A few serve any number of sinks. A sink that stalls keeps its thread, and another takes that one's
+place. The app's side takes no lock. The threads and their locks are made on first need, and made
+again after a fork or after gevent's monkey-patch, when a native one would block the whole process.
 """
 
 import contextlib
@@ -19,11 +20,18 @@ from spanloom._safety.muting import muted
 
 INTERVAL = 0.16
 """Seconds between two batches. A kill loses about this much, and each wake costs the app."""
-MAX_THREADS = 8
+USUAL_THREADS = 8
+STALL_SECONDS = 0.05
+MAX_THREADS = 256
+"""With a sink for each run, an outage would otherwise take threads without end."""
 
 
 class Job(Protocol):
     due: float
+    in_sink_since: float
+    """When it called its sink, or infinity if it is not waiting for that."""
+    is_process_wide: bool
+    """Such a job never waits for a thread, since the settings name only so many sinks."""
 
     @property
     def has_work(self) -> bool: ...
@@ -50,11 +58,18 @@ class _Threads:
     def __init__(self) -> None:
         self.made_under = threading.get_ident
         self.started: list[threading.Thread] = []
+        self.jobs = 1
+        """How many jobs there are. More threads than that would have nothing to do."""
         self._may_end = False
         self._asleep_until = 0.0
         self._turn, self._alarm = threading.Lock(), threading.Lock()
 
-    def add(self) -> None:
+    def add_if_needed(self) -> None:
+        """Keep one thread free for the timers and the next job."""
+        needed = min(self.jobs, max(USUAL_THREADS, len(_running) + 1))
+        # A thread that is started while Python is being torn down never runs.
+        if len(self.started) >= needed or sys.is_finalizing():
+            return
         thread = threading.Thread(target=_as_ours, args=(self._work,), name="spanloom-exporter")
         thread.daemon = True
         # Listed first, since other threads run while this one starts.
@@ -77,16 +92,26 @@ class _Threads:
             release(self._alarm)
 
     def _work(self) -> None:
-        while job := self._next():
-            self._do(job)
+        while self._do_next():
+            if len(self.started) - len(_running) > USUAL_THREADS + 1:
+                self.started.remove(threading.current_thread())
+                self.add_if_needed()
+                return
         # After a patch, or a greenlet's fork, `threading` would complain of this thread's end.
         while not self._may_end:
             self._alarm.acquire()
 
-    def _do(self, job: Job) -> None:
+    def _do_next(self) -> bool:
+        """Wait for a job, and run it. False once these threads have been replaced."""
+        job = self._next()
+        if job is None:
+            return False
+        self.add_if_needed()
         _run(job)
         if _threads is not None:
-            _threads.wake_by(job.due)
+            others_may_wait = len(_running) + 1 >= USUAL_THREADS
+            _threads.wake_by(0.0 if others_may_wait else job.due)
+        return True
 
     def _next(self) -> Job | None:
         with self._turn:
@@ -116,11 +141,22 @@ def _claim() -> tuple[Job | None, float]:
     for timer in timers:
         with guard("a timer"):
             due = min(due, timer(now))
-    job = min(scheduled.copy().keys() - _running, key=lambda job: job.due, default=None)
+    waiting = scheduled.copy().keys() - _running
+    if not _has_room(now):
+        waiting = {job for job in waiting if job.is_process_wide}
+        due = min(due, now + STALL_SECONDS)
+    job = min(waiting, key=lambda job: job.due, default=None)
     if job is None or job.due > now:
         return None, min(due, job.due if job else due)
     _running.add(job)
     return job, now
+
+
+def _has_room(now: float) -> bool:
+    """Whether any job may start. Those whose sinks have stalled do not count as the usual few."""
+    running = _running.copy()
+    stalled = [job for job in running if now - job.in_sink_since > STALL_SECONDS]
+    return len(running) - len(stalled) < USUAL_THREADS and len(running) < MAX_THREADS
 
 
 def _run(job: Job) -> None:
@@ -142,14 +178,14 @@ def next_tick() -> float:
     return (time.monotonic() // interval + 1) * interval
 
 
-def wake_by(moment: float, threads: int = 1) -> None:
-    """`threads` is how many could be held up at once."""
+def wake_by(moment: float, jobs: int | None = None) -> None:
+    """Have a thread look for work by then. `jobs` is how many could be held up at once."""
     global _threads
     if _threads is None or _threads.made_under is not threading.get_ident:
         _threads = _Threads()
-    # A thread that is started while Python is being torn down never runs.
-    if len(_threads.started) < min(threads, MAX_THREADS) and not sys.is_finalizing():
-        _threads.add()
+    if jobs is not None:
+        _threads.jobs = jobs
+    _threads.add_if_needed()
     _threads.wake_by(moment)
 
 

@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable
 
-from spanloom._pipeline import monkey_patching, pool
+from spanloom._pipeline import monkey_patching, pool, prepare
 from spanloom._pipeline.exporter import Exporter, failing
 from spanloom._pipeline.records import Record
 from spanloom._plugins import uris
@@ -40,7 +40,7 @@ def schedule(exporter: Exporter, at_once: bool) -> None:
     elif not exporter.flushes:
         return
     pool.scheduled[exporter] = None
-    pool.wake_by(exporter.due, threads=len(_exporters))
+    pool.wake_by(exporter.due, jobs=len(_exporters))
     if not _has_recorded:
         _has_recorded = True
         for action in on_first_record:
@@ -48,7 +48,7 @@ def schedule(exporter: Exporter, at_once: bool) -> None:
 
 
 def exporter_for(target: TraceSink | str) -> Exporter:
-    """A URI is opened later, off the caller's thread."""
+    """The target's one exporter. A URI is opened later, off the caller's thread."""
     if isinstance(target, str):
         return _exporter_for_uri(target)
     return existing(target) or _add(
@@ -59,10 +59,13 @@ def exporter_for(target: TraceSink | str) -> Exporter:
 # With a handler for each request, the store would otherwise be opened for each.
 @functools.lru_cache(maxsize=16)
 def _exporter_for_uri(uri: str) -> Exporter:
+    uris.load_sink(uri)
     return _add(uri, Exporter(lambda: uris.shown(uri), lambda: uris.open_sink(uri)))
 
 
 def _add(key: object, exporter: Exporter) -> Exporter:
+    # A plug-in may import as it makes its processors, which our threads must not.
+    prepare.processors()
     with _lock:
         return _exporters.setdefault(key, exporter)
 

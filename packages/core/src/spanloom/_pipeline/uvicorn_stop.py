@@ -14,7 +14,6 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom._pipeline import pool
-from spanloom._prices import quote
 from spanloom._safety.guard import guard
 
 # Less than uvicorn's shortest stop.
@@ -43,7 +42,6 @@ class UvicornStop:
         if self._is_cold:
             # Nothing can then delay a stop, so the slow first write must not be under way at it.
             self._is_cold = False
-            quote.load()
             return True
         return self.can_store and getattr(self._server(), "should_exit", False)
 

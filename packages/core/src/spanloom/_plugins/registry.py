@@ -9,7 +9,6 @@ import pluggy
 
 from spanloom._plugins import builtin
 from spanloom._plugins.specs import Hooks
-from spanloom._safety.forking import IMPORTS
 from spanloom._safety.guard import guard, warn_once
 
 
@@ -41,13 +40,12 @@ def _manager() -> pluggy.PluginManager:
     manager = pluggy.PluginManager("spanloom")
     manager.add_hookspecs(Hooks)
     manager.register(builtin, "spanloom")
-    with IMPORTS:
-        for point in entry_points:
-            try:
-                manager.register(point.load(), point.name)
-            except (Exception, SystemExit) as error:
-                note_failure(point.name, error)
-                manager.unregister(name=point.name)
+    for point in entry_points:
+        try:
+            manager.register(point.load(), point.name)
+        except (Exception, SystemExit) as error:
+            note_failure(point.name, error)
+            manager.unregister(name=point.name)
     return manager
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from spanloom._plugins.registry import collect_mapping
-from spanloom._safety.forking import IMPORTS
+from spanloom._safety.guard import logger
 from spanloom._schema.errors import SettingError
 
 if TYPE_CHECKING:
@@ -18,6 +18,10 @@ Location = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _FILE_SCHEMES = ("sqlite", "jsonl")
+
+_loaded: set[str] = set()
+_unloadable: dict[str, str] = {}
+"""For each scheme whose code cannot be imported, the reason."""
 
 
 def normalize(location: Location) -> str:
@@ -63,9 +67,33 @@ def opener(uri: str) -> Callable[[str], TraceSink]:
     return openers[scheme]
 
 
+def load_sink(uri: str) -> None:
+    """Import the code of the URI's sink on this thread, by opening one and closing it unused.
+
+    The sink that gets the events is opened later, with the settings of that time, on a thread of
+    ours. That thread must find all that it needs already imported.
+    """
+    scheme = uri.partition("://")[0]
+    if scheme in _loaded or scheme in _unloadable:
+        return
+    try:
+        open_sink(uri).close()
+    except ImportError as error:
+        _unloadable[scheme] = f"the plug-in for {scheme}:// cannot be loaded: {error}"
+    except (Exception, SystemExit) as error:
+        # The later opening meets the same fault, and reports it.
+        logger.debug("opening a sink for %s:// failed", scheme, exc_info=error)
+    else:
+        _loaded.add(scheme)
+
+
 def open_sink(uri: str) -> TraceSink:
-    with IMPORTS:
-        return opener(uri)(uri)
+    """A new sink for the URI."""
+    uri = normalize(uri)
+    reason = _unloadable.get(uri.partition("://")[0])
+    if reason:
+        raise SettingError(reason)
+    return opener(uri)(uri)
 
 
 def open_store(uri: str) -> Store:

@@ -5,9 +5,10 @@ from collections import Counter
 from datetime import datetime
 from decimal import Decimal
 
+from genai_prices import types
 from msgspec import structs
 
-from spanloom._prices import linear, units
+from spanloom._prices import catalog, linear, units
 from spanloom._prices.names import is_self_hosted
 from spanloom._prices.overrides import Overrides
 from spanloom._prices.quote import LEAST_CACHED_TOKENS, Quote
@@ -84,3 +85,8 @@ def _cost(
     for unit in counts.keys() - tokens.keys():
         total += units.fee(unit, counts[unit], rates.prices) or 0
     return total
+
+
+# genai-prices imports parts of itself at its first calculation, which would be on our thread.
+catalog.source()
+linear.exact_cost(types.ModelPrice(input_mtok=Decimal(1)), Usage(input_tokens=1), {})

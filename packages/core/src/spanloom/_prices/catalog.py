@@ -1,4 +1,4 @@
-"""The rates that genai-prices ships. It takes a second to load, so nothing imports this early."""
+"""The rates that genai-prices ships. They are slow to load, so `import spanloom` leaves them."""
 
 import functools
 import re

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from spanloom._prices import overrides
 from spanloom._prices.overrides import Overrides
-from spanloom._safety.forking import IMPORTS
+from spanloom._safety.guard import guarded
 from spanloom._schema.span import Billing, Span, Usage
 
 LEAST_CACHED_TOKENS = 1024
@@ -29,12 +29,10 @@ class Quote(Struct, frozen=True):
 
 
 @functools.cache
-def load() -> str:
-    """Load the price data, where a fork cannot interrupt it. Returns the day it dates from."""
-    with IMPORTS:
-        from spanloom._prices import catalog
-
-        return catalog.as_of()
+@guarded
+def load() -> None:
+    """Import all that pricing needs. The app's thread calls this, so that ours never has to."""
+    _calculator()
 
 
 def quote(span: Span, own: Overrides) -> Quote:
@@ -49,10 +47,7 @@ def quote(span: Span, own: Overrides) -> Quote:
         return Quote(note=reason or "the reply reported no usage")
     if span.model is None:
         return Quote(note=billing.missing or "the call names no model")
-
-    # genai-prices imports parts of itself as it calculates.
-    with IMPORTS:
-        return _calculator()(span.model, span.usage, billing, span.started_at, own)
+    return _calculator()(span.model, span.usage, billing, span.started_at, own)
 
 
 def quote_now(model: str | None, usage: Usage | None, billing: Billing | None) -> Quote:

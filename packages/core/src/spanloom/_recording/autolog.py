@@ -1,11 +1,20 @@
 """The one call that starts recording."""
 
+import importlib
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 from spanloom._plugins import adapters as registry
-from spanloom._safety.guard import warn_once
-from spanloom._settings import pending, settings
+from spanloom._plugins import uris
+from spanloom._safety.guard import guarded, warn_once
+from spanloom._settings import pending, recorder_link, settings
+
+_WRITE_PATH = (
+    "spanloom._recording.blocks",
+    "spanloom._providers.call",
+    "spanloom._prices.calculation",
+)
 
 pending.before_flush.append(registry.warn_of_obstacles)
 
@@ -29,10 +38,36 @@ def autolog(
             registry.asked_for.add(adapter.name)
     if not disable:
         # This fixes where "./spanloom.db" is.
-        settings.default_targets()
+        _load_ahead(settings.default_targets())
         if adapters is None and not chosen:
             warn_once(
                 "autolog() found no adapter; install spanloom-clients, spanloom-openai-agents, "
                 "spanloom-langchain, spanloom-langgraph-cost or spanloom-pydantic-ai"
             )
     return sorted(registry.enabled)
+
+
+@guarded
+def _load_ahead(targets: Iterable[object]) -> None:
+    """Import now what the first run would, while the app is still starting.
+
+    Later, an import would hold up a request, and the app's other threads could see a module that is
+    half made. A program that shows no sign of calling a model yet is spared the time.
+    """
+    # A recorder calls `autolog()` in the middle of an import, which ours might lead back to.
+    if recorder_link.link:
+        return
+    is_ready = bool(registry.attached) or _runs_on_gevent()
+    if is_ready or settings.chosen_tracking_uri():
+        for target in targets:
+            if isinstance(target, str):
+                uris.load_sink(target)
+    if is_ready:
+        for module in _WRITE_PATH:
+            importlib.import_module(module)
+
+
+def _runs_on_gevent() -> bool:
+    """Whether gevent has patched this process, in which an import then holds up every request."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_anything_patched())

@@ -1,6 +1,7 @@
 """The exporters that a run goes to by default."""
 
 import functools
+from collections.abc import Iterable
 
 from spanloom._pipeline.exporter import Exporter
 from spanloom._pipeline.routing import exporter_for
@@ -18,7 +19,14 @@ def relay() -> Exporter | None:
         return None
     from spanloom._stores.relay import Relay
 
-    return exporter_for(Relay(recorder_link.link.folder))
+    return _process_wide([Relay(recorder_link.link.folder)])[0]
+
+
+def _process_wide(targets: Iterable[TraceSink | str]) -> tuple[Exporter, ...]:
+    exporters = tuple(map(exporter_for, targets))
+    for exporter in exporters:
+        exporter.is_process_wide = True
+    return exporters
 
 
 def _is_kept(run_id: str, is_sampled: bool) -> bool:
@@ -33,7 +41,7 @@ def draw(run_id: str, is_sampled: bool) -> tuple[Exporter, ...]:
     targets: list[TraceSink | str] = [each.store for each in watchers.active]
     if settings.only_watchers_record() or not _is_kept(run_id, is_sampled):
         return tuple(map(exporter_for, targets))
-    _latest = tuple(map(exporter_for, settings.default_targets() + targets))
+    _latest = _process_wide(settings.default_targets() + targets)
     return (first, *_latest) if (first := relay()) else _latest
 
 
@@ -44,5 +52,5 @@ def for_earlier_run() -> tuple[Exporter, ...]:
     if settings.only_watchers_record():
         return watching
     store = [recorder_link.link.uri] if recorder_link.link else []
-    _latest = tuple(map(exporter_for, [*store, *settings.default_targets()]))
+    _latest = _process_wide([*store, *settings.default_targets()])
     return tuple(dict.fromkeys(_latest + watching))

@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 from spanloom._pipeline import deferred
+from spanloom._prices import quote
 from spanloom._recording import budgets, executors, other_threads, sources
 from spanloom._recording.bills import Bill
 from spanloom._recording.content_switches import without_content
@@ -59,6 +60,8 @@ class ModelSpan(OpenSpan):
             unanswered.pop(outer._order, None)
         if self._actor != "client" and not self._scope.trace.muted:
             unanswered[self._order] = Unanswered(threading.get_ident())
+        if self._meter or not self._scope.trace.muted:
+            quote.load()
 
     def _outer(self) -> "ModelSpan | None":
         span = self.parent

@@ -67,15 +67,12 @@ class ForkLock:
 
 def _acquire_all() -> None:
     with guard("preparing for a fork"):
-        # Its holder may go on to take a store's lock, or to make one.
-        _hold(IMPORTS)
-        for lock in alive(_locks):
-            if lock is not IMPORTS:
-                _hold(lock)
-        # An app's thread may be loading the write path. Importing a module waits for that.
+        # An app's thread may be loading our code, for which a child would wait for ever.
         for name, module in sys.modules.copy().items():
             if name.startswith("spanloom") and getattr(module.__spec__, "_initializing", False):
                 importlib.import_module(name)
+        for lock in alive(_locks):
+            _hold(lock)
 
 
 def _hold(lock: ForkLock) -> None:
@@ -101,9 +98,6 @@ def in_forked_child(action: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
 
-
-IMPORTS = ForkLock(patience=30)
-"""Held by our threads while they import: a child would wait for ever on a half-loaded module."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

@@ -59,6 +59,7 @@ def set_tracking_uri(uri: uris.Location | None) -> None:
     if uri is not None:
         uri = uris.normalize(uri)
         uris.opener(uri)
+        uris.load_sink(uri)
     current.tracking_uri = uri
     current.stores = {}
 
@@ -102,10 +103,11 @@ def default_targets() -> list[TraceSink | str]:
     if sinks is not None and not chosen_tracking_uri():
         return sinks
     try:
-        return [get_tracking_uri(), *(sinks or ())]
-    except (SettingError, OSError) as error:
-        warn_once(f"runs are not being stored: {error}")
-        return sinks or []
+        uri = get_tracking_uri()
+    except (SettingError, OSError):
+        # It then fails as it is opened, where the fault is reported and the runs are counted.
+        uri = chosen_tracking_uri() or DEFAULT_STORE
+    return [uri, *(sinks or ())]
 
 
 def only_watchers_record() -> bool:
@@ -126,6 +128,7 @@ def check_sinks(sinks: Iterable[Target]) -> list[TraceSink | str]:
         if isinstance(sink, str | os.PathLike):
             checked.append(uri := uris.normalize(sink))
             uris.opener(uri)
+            uris.load_sink(uri)
         elif isinstance(sink, TraceSink) and not isinstance(sink, type):
             checked.append(sink)
         else:
