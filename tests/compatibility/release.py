@@ -14,7 +14,3 @@ def from_release(command, path):
     if not shutil.which("git") or (done := subprocess.run(git, capture_output=True)).returncode:
         pytest.skip("this test needs a clone with its history")
     return done.stdout
-
-
-def released_surface():
-    return set(from_release("show", "tests/compatibility/surface.txt").decode().splitlines())

@@ -1,7 +1,4 @@
-"""All that is public, a line each. `python -m compatibility.surface`, in tests/, pins it anew.
-
-A line that was widened stays beside its wider form, so that the tests can hold one to the other.
-"""
+"""All that is public, a line each. `python -m compatibility.surface`, in tests/, pins it anew."""
 
 import argparse
 import dataclasses
@@ -14,8 +11,6 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from compatibility.release import released_surface
-from compatibility.widening import still_taken
 from spanloom import MemorySink, _pytest
 from spanloom._cli.cost import GROUPINGS
 from spanloom._cli.typer_app import build
@@ -156,6 +151,4 @@ def surface():
 
 
 if __name__ == "__main__":
-    current = set(surface())
-    lines = current | released_surface() | still_taken(PINNED.read_text().splitlines(), current)
-    PINNED.write_text("\n".join(sorted(lines)) + "\n")
+    PINNED.write_text("\n".join(surface()) + "\n")
