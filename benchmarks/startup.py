@@ -14,14 +14,35 @@ threads, began = threading.active_count(), time.perf_counter()
 import spanloom
 spanloom.autolog()
 ready, threads = time.perf_counter(), threading.active_count() - threads
-spanloom.start_run
+with spanloom.span("gpt-5", kind="model") as call:
+    call.set_usage(input_tokens=1000, output_tokens=100)
 print((ready - began) * 1000, threads, (time.perf_counter() - ready) * 1000)
 """
 BEFORE = {
+    "no framework": "",
     "LangGraph": "import langchain.agents",
     "the Agents SDK": "import agents",
     "the SDK has set up its own tracing": "import agents; agents.tracing.get_trace_provider()",
 }
+GEVENT = """
+from gevent import monkey
+monkey.patch_all()
+import time, gevent, spanloom
+spanloom.autolog()
+gaps = []
+def tick():
+    while True:
+        began = time.perf_counter()
+        gevent.sleep(0.001)
+        gaps.append(time.perf_counter() - began)
+gevent.spawn(tick)
+gevent.sleep(0.01)
+with spanloom.span("gpt-5", kind="model") as call:
+    call.set_usage(input_tokens=1000, output_tokens=100)
+spanloom.flush()
+gevent.sleep(0.01)
+print(max(gaps) * 1000)
+"""
 STARTS = """
 import os, statistics, subprocess, sys, time
 plain = {{name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
@@ -46,7 +67,9 @@ def main() -> None:
         what = f"`import spanloom` and `autolog()`, after {framework}"
         report(what, statistics.median(map(float, times)), "ms")
         report("Threads that they start", max(map(int, threads)), "")
-        report("Left for the first span to load", statistics.median(map(float, later)), "ms")
+        report("Then the first model span", statistics.median(map(float, later)), "ms")
+    stalls = [float(python("-c", GEVENT)) for _ in range(TIMES)]
+    report("The longest wait of a greenlet during the first call", statistics.median(stalls), "ms")
     starts = STARTS.format(times=5 * TIMES)
     added = python("-m", "spanloom", "record", "--", sys.executable, "-c", starts)
     report("Added to Python's start under `spanloom record`", float(added), "ms")
