@@ -12,16 +12,24 @@ from spanloom._safety.forking import ForkLock
 from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._stores.files import naming_the_file
 from spanloom._stores.sqlite import migrations
+from spanloom._stores.sqlite.locks import Locks, locks_for
 
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
+# Connections that were still busy at a fork. Closing one would undo part of the parent's work.
+_inherited: list[sqlite3.Connection] = []
+
 
 class Connection:
-    def __init__(self, path: Path) -> None:
+    """A connection to `path`. Only one that `writes` may change the file."""
+
+    def __init__(self, path: Path, *, writes: bool = False) -> None:
         self.path = path
         self.is_set_up = False
         """For its user to set. It is False again after the connection has been closed."""
+        self._writes = writes
         self._db: sqlite3.Connection | None = None
+        self._locks = Locks()
         self._copy: tuple[int, sqlite3.Connection] | None = None
         self._inode, self._wait = 0, 0.0
         # SQLite forbids carrying an open connection across a fork.
@@ -32,19 +40,23 @@ class Connection:
             if self._copy is not None:
                 self._copy[1].close()
             if self._db is not None:
+                if self._locks.is_inherited:
+                    _inherited.append(self._db)
                 self._db = self._copy = None
                 self._closer()
 
     def _connect(self, wait: float, inode: int) -> sqlite3.Connection:
         # Users delete the file to start afresh, also under a running app.
-        if inode != self._inode:
+        if inode != self._inode or self._locks.is_inherited:
             self.close()
         if self._db is None:
             migrations.check_library()
-            self._db = sqlite3.connect(
+            db = sqlite3.connect(
                 self.path, isolation_level=None, check_same_thread=False, cached_statements=256
             )
-            self._closer = weakref.finalize(self, self._db.close)
+            self._locks = locks_for(self.path)
+            self._db = db
+            self._closer = weakref.finalize(self, self._locks.close, db)
             self._closer.atexit = False
             self._inode, self._wait, self.is_set_up = inode, 0.0, False
         if wait != self._wait:
@@ -62,10 +74,29 @@ class Connection:
             if facts.st_size == 1:
                 raise StoreError(f"{self.path} is not a Spanloom store")
             try:
-                with self._connect(wait, facts.st_ino) as db:
+                db = self._connect(wait, facts.st_ino)
+                locked = self._writing if self._writes else self._locks.reading
+                with locked(db, wait), db:
                     yield db
             except sqlite3.DatabaseError as error:
                 raise self._explain(error) from error
+            finally:
+                if not self._locks.lasts_between_sessions:
+                    self.close()
+
+    @contextlib.contextmanager
+    def _writing(self, db: sqlite3.Connection, wait: float) -> Iterator[None]:
+        with self._locks.turn(wait, exclusive=True):
+            has_log = self._locks.join_log(db, wait)
+            if not (has_log or self.is_set_up) and migrations.version_of(db, self.path) == 0:
+                self._locks.remove_old_index()
+                db.execute("PRAGMA journal_mode = WAL")
+                self._locks.join_log(db, wait)
+            yield
+
+    def transaction(self, db: sqlite3.Connection) -> contextlib.AbstractContextManager[None]:
+        """A write transaction within a session, which commits at the block's end."""
+        return self._locks.transaction(db, self._wait)
 
     def copy_of(self, db: sqlite3.Connection) -> sqlite3.Connection:
         """A temporary copy, which is made again when the file has changed."""

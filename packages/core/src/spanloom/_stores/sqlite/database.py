@@ -21,7 +21,8 @@ _READERS = 4
 class Database:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, str(path)
-        self._writer, *self._readers = (Connection(path) for _ in range(1 + _READERS))
+        self._writer = Connection(path, writes=True)
+        self._readers = [Connection(path) for _ in range(_READERS)]
 
     def close(self) -> None:
         for each in *self._readers, self._writer:
@@ -35,15 +36,13 @@ class Database:
                 create_private(self.path)
         with self._writer.session(_PATIENT_SECONDS if patient else _BUSY_SECONDS) as db:
             if not self._writer.is_set_up:
-                if migrations.version_of(db, self.path) == 0:
-                    db.execute("PRAGMA journal_mode = WAL")
                 db.execute("PRAGMA synchronous = NORMAL")
                 # The log grows during a long query, and would otherwise keep that size.
                 db.execute("PRAGMA journal_size_limit = 16000000")
                 self._writer.is_set_up = True
-            db.execute("BEGIN IMMEDIATE")
-            migrations.migrate(db, self.path)
-            yield Transaction(db)
+            with self._writer.transaction(db):
+                migrations.migrate(db, self.path)
+                yield Transaction(db)
 
     @contextlib.contextmanager
     def _free_reader(self) -> Iterator[Connection]:
@@ -64,15 +63,24 @@ class Database:
             version = migrations.version_of(db, self.path)
             # In kB. A sum over many runs looks each one up, in no order.
             db.execute("PRAGMA cache_size = -16000")
-            is_old = 0 < version < migrations.FORMAT
-            # A file that cannot be upgraded is read through a copy.
-            with reader.copy_of(db) if is_old and not os.access(self.path, os.W_OK) else db as db:
-                if is_old:
-                    db.execute("BEGIN IMMEDIATE")
-                    migrations.migrate(db, self.path)
-                    db.commit()
+            if not 0 < version < migrations.FORMAT:
                 db.execute("BEGIN")
                 yield Transaction(db) if version else None
+                return
+            # A file that cannot be upgraded is read through a copy.
+            if not os.access(self.path, os.W_OK):
+                with reader.copy_of(db) as copy:
+                    copy.execute("BEGIN IMMEDIATE")
+                    migrations.migrate(copy, self.path)
+                    copy.commit()
+                    copy.execute("BEGIN")
+                    yield Transaction(copy)
+                return
+        # Any write upgrades the file.
+        with self.writing(patient=True):
+            pass
+        with self.reading() as upgraded:
+            yield upgraded
 
     def erase_free_space(self) -> None:
         """Deleted text lingers in the index of words, in free pages and in the write-ahead log."""
