@@ -104,6 +104,7 @@ def test_a_commit_that_slips_in_as_a_write_begins_is_kept(database, monkeypatch)
     with database.writing(patient=True) as db:
         db.insert("api_keys", [("ours", b"")])
     assert other_program("SELECT id FROM api_keys ORDER BY id") == "[('ours',), ('theirs',)]"
+    assert other_program("PRAGMA integrity_check") == "[('ok',)]"
 
 
 @pytest.mark.parametrize("is_in_the_log", [True, False])
