@@ -25,13 +25,16 @@ def find_programs():
 
 
 class Postgres:
-    def __init__(self, folder, settings=""):
+    def __init__(self, folder, settings="", copy_of=None):
         self.folder, self.settings, self.port = folder, settings, free_port()
         # The server refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(folder, self.user)
-        if not Path(folder, "data").exists():
+        if copy_of:
+            source = f"--dbname=postgresql://spanloom@127.0.0.1:{copy_of.port}"
+            self.run("pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast", "-N")
+        elif not Path(folder, "data").exists():
             self.run("initdb", "--auth=trust", "--username=spanloom", "--encoding=UTF8", "-N")
 
     def run(self, program, *arguments):
@@ -55,9 +58,10 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def running_postgres(settings=""):
+def running_postgres(settings="", copy_of=None):
+    """With `copy_of`, it is a standby of that server."""
     with tempfile.TemporaryDirectory() as folder:
-        (server := Postgres(folder, settings)).start()
+        (server := Postgres(folder, settings, copy_of)).start()
         try:
             yield server
         finally:

@@ -1,22 +1,20 @@
-"""Connections and transactions, with the driver's errors put in the pipeline's terms."""
+"""Transactions, with the driver's errors put in the pipeline's terms."""
 
 import contextlib
-import os
-import queue
+import math
 from collections.abc import Iterator
-from typing import Any
 
 import psycopg
-from psycopg.types.numeric import NumericBinaryLoader
 
-from spanloom import SettingError, StoreBusyError, StoreError
+from spanloom import StoreBusyError, StoreError
+from spanloom_postgres._connections import Connection, Pool
 from spanloom_postgres._migrations import FORMAT, Db, migrate, version_of
 from spanloom_postgres._transaction import Transaction
 
-_MOST_IDLE = 8
+# An app's write is then made again on a new connection, which may be to another host.
+_WRITE_SECONDS = 30.0
 # A failure to connect carries no code, only the server's words.
 _NEEDS_A_FIX = ("authentication failed", "does not exist", "pg_hba.conf", "no password")
-_NOT_ALLOWED = psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction
 _ERASING = int.from_bytes(b"SPLMeras")
 # For one transaction only, since a pooler may hand the session on. Compiling slows our queries,
 # and the planner's default price of a random read has it scan every span.
@@ -26,49 +24,16 @@ _SETTINGS = (
 )
 
 
-class _WholeNumbers(NumericBinaryLoader):
-    """The only `numeric` that we read is a sum of integers."""
-
-    def load(self, data: Any) -> Any:
-        return int(super().load(data))
-
-
 class Database:
-    """Connects on demand, without the threads of a pool, which would not survive a fork."""
-
     name = "the PostgreSQL database"
 
     def __init__(self, uri: str) -> None:
-        try:
-            self._settings: Any = {"connect_timeout": 10} | psycopg.conninfo.conninfo_to_dict(uri)
-        except psycopg.ProgrammingError:
-            raise SettingError(
-                "the PostgreSQL URI is malformed; percent-encode its password"
-            ) from None
-        self._settings["client_encoding"] = "UTF8"
-        # By process, since a forked child must neither use nor close its parent's connections.
-        self._idle: dict[int, queue.LifoQueue[Db]] = {}
+        self._pool = Pool(uri)
         self._is_migrated = False
-
-    def _own(self) -> queue.LifoQueue[Db]:
-        return self._idle.setdefault(os.getpid(), queue.LifoQueue(_MOST_IDLE))
-
-    def _take(self) -> Db:
-        # The database may have restarted since a connection was last used.
-        while True:
-            try:
-                db = self._own().get_nowait()
-            except queue.Empty:
-                db = psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
-                db.adapters.register_loader("numeric", _WholeNumbers)
-                return db
-            with contextlib.suppress(psycopg.OperationalError):
-                db.execute("")
-                return db
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Transaction | None]:
-        with self._connection() as db:
+        with self._connection(to_write=False) as db:
             if not (self._is_migrated or version_of(db)):
                 yield None
                 return
@@ -79,9 +44,10 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self, *, patient: bool = False, alone: bool = False) -> Iterator[Transaction]:
-        with self._connection() as db:
+        patience = math.inf if patient else _WRITE_SECONDS
+        with self._connection(to_write=True) as db:
             self._migrate(db)
-            with db.transaction():
+            with db.expecting_answers_within(patience), db.transaction():
                 lock = f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({_ERASING})"
                 db.execute(f"{_SETTINGS}; {lock}".encode())
                 yield Transaction(db)
@@ -94,7 +60,7 @@ class Database:
             try:
                 with db.transaction():
                     migrate(db)
-            except _NOT_ALLOWED as error:
+            except psycopg.errors.InsufficientPrivilege as error:
                 task = "upgrade" if version else "create"
                 raise StoreError(
                     f"{_message(error)}; a role that may {task} the tables of the schema spanloom"
@@ -103,23 +69,18 @@ class Database:
         self._is_migrated = True
 
     @contextlib.contextmanager
-    def _connection(self) -> Iterator[Db]:
-        db = None
+    def _connection(self, *, to_write: bool) -> Iterator[Connection]:
         try:
-            yield (db := self._take())
+            db = self._pool.take(to_write=to_write)
+            try:
+                yield db
+            finally:
+                self._pool.give_back(db)
         except psycopg.Error as error:
             raise _explain(error) from error
-        finally:
-            if db is not None:
-                try:
-                    self._own().put_nowait(db)
-                except queue.Full:
-                    db.close()
 
     def close(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            while True:
-                self._own().get_nowait().close()
+        self._pool.close()
 
 
 def _message(error: psycopg.Error) -> str:
@@ -127,8 +88,13 @@ def _message(error: psycopg.Error) -> str:
 
 
 def _explain(error: psycopg.Error) -> Exception:
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return StoreBusyError(
+            "PostgreSQL: the server is read-only, as a standby is, and the URI leads to no other"
+            " that can be written to"
+        )
     message = _message(error)
-    if isinstance(error, _NOT_ALLOWED):
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
         return StoreError(f"{message}; this role needs that right in the schema spanloom")
     if isinstance(error, psycopg.DataError | psycopg.errors.ProgramLimitExceeded):
         return ValueError(message)
