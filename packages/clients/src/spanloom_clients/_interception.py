@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol, Self
 
-from spanloom.adapter import current_span, guarded
+from spanloom.adapter import current_span, guarded, secrets_in
 from spanloom_clients import _keeping, _patches
 from spanloom_clients._attempts import Attempt, Inflate, sending
 from spanloom_clients._exchanges.exchange import Exchange
@@ -68,6 +68,7 @@ class Capture(Attempt):
         body_type = headers.get("content-type") or headers.get("Content-Type") or ""
         body_type = body_type.decode() if isinstance(body_type, bytes) else body_type
         self.exchange = exchange = Exchange(method=method, url=url, body=body, body_type=body_type)
+        exchange.secrets = _secrets_of(url.encode(errors="replace"), body)
         watched = found if (found := sending.get()) and found.url == url else None
         if watched and watched.span:
             exchange.span_id = watched.span.id
@@ -101,8 +102,13 @@ class Capture(Attempt):
     @guarded
     def hand_over(self) -> None:
         _keeping.fill(self.exchange, self)
+        self.exchange.secrets += _secrets_of(self.exchange.reply)
         if self._interceptor:
             self._interceptor.keep(self.exchange)
+
+
+def _secrets_of(*parts: bytes) -> tuple[str, ...]:
+    return tuple(secret for part in parts for secret in secrets_in(part.decode(errors="replace")))
 
 
 def replayed_headers(answer: Exchange) -> dict[str, str]:

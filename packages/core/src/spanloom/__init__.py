@@ -19,6 +19,7 @@ from spanloom._schema.errors import (
     StoreError,
 )
 from spanloom._settings.pending import flush
+from spanloom._values import environment  # noqa: F401 (The app may remove a secret from it.)
 
 __all__ = [
     "PRICES_AS_OF",

@@ -13,6 +13,7 @@ __all__ = [
     "ModelCall",
     "OpenSpan",
     "RunOptions",
+    "add_secrets",
     "admit_next_call",
     "count_dropped",
     "current_span",
@@ -35,6 +36,7 @@ __all__ = [
     "register_outcome",
     "register_resolver",
     "retry_after",
+    "secrets_in",
     "snapshot",
     "status_of",
     "warn_once",
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from spanloom._pipeline.received import prepare_events
     from spanloom._plugins.registry import extensions
     from spanloom._prices.quote import price
+    from spanloom._privacy.own_secrets import add_secrets, secrets_in
     from spanloom._providers.call import ModelCall
     from spanloom._providers.data import parse_json
     from spanloom._providers.hosted_tools import hosted_tool_units
@@ -79,6 +82,7 @@ else:
             "._pipeline.received": "prepare_events",
             "._plugins.registry": "extensions",
             "._prices.quote": "price",
+            "._privacy.own_secrets": "add_secrets secrets_in",
             "._providers.call": "ModelCall",
             "._providers.data": "parse_json",
             "._providers.hosted_tools": "hosted_tool_units",

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct, field
 
-from spanloom.adapter import find_api, mask, snapshot
+from spanloom.adapter import add_secrets, find_api, mask, snapshot
 from spanloom_clients._exchanges import bodies, replies
 
 # These bear on the price, on a client's retries, or on where an upload goes on.
@@ -68,6 +68,13 @@ class Exchange(Struct, kw_only=True, eq=False):
     """The span that was current, if it has none of its own."""
     variable: str | None = None
     """The variable that sent it to the proxy, if one did."""
+    secrets: tuple[str, ...] = ()
+    """The secrets of the sender's environment that it holds. They are never stored."""
+
+    def __post_init__(self) -> None:
+        # The process that stores it may lack these variables, if the sender read them from a file.
+        if self.secrets:
+            add_secrets(self.secrets)
 
     @property
     def api(self) -> str | None:

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from threading import current_thread, main_thread
 from typing import Any
 
-from spanloom._privacy.masking import MASKERS
+from spanloom._privacy.masking import masker_for
 from spanloom._privacy.policy import Policy
 from spanloom._schema.markers import REDACTED
 from spanloom._schema.shared import Shared
@@ -39,16 +39,20 @@ def _is_conversation(value: object) -> bool:
 class Cleaner:
     """`on_failure` is told how an anonymizer failed, in words that hold no value."""
 
-    __slots__ = ("_anonymizers", "_on_failure", "mask", "policy")
+    __slots__ = ("_anonymizers", "_on_failure", "policy")
 
     def __init__(self, policy: Policy, on_failure: Callable[[str], None]) -> None:
         self.policy = policy
         self._anonymizers = policy.anonymizers
         self._on_failure = on_failure
-        self.mask = MASKERS[policy.mask_credentials].value
+
+    def mask(self, value: Any) -> Any:
+        return masker_for(self.policy.mask_credentials).value(value)
 
     def payload(self, value: Any) -> Any:
-        if not self._anonymizers or value is None:
+        if value is None:
+            return None
+        if not self._anonymizers:
             return self.mask(value)
         try:
             if _is_conversation(value):
@@ -91,8 +95,9 @@ class Cleaner:
         return self.mask(self._anonymize(state))
 
     def _message(self, message: Shared) -> Shared:
-        if message.cleaned is None or message.cleaned[0] != self.policy:
-            message.cleaned = self.policy, Shared(self.mask(self._anonymize(message)))
+        cleaned_by = self.policy, masker_for(self.policy.mask_credentials)
+        if message.cleaned is None or message.cleaned[0] != cleaned_by:
+            message.cleaned = cleaned_by, Shared(self.mask(self._anonymize(message)))
         return message.cleaned[1]
 
     def _anonymize(self, value: Any) -> Any:

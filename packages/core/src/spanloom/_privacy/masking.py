@@ -4,7 +4,11 @@ import itertools
 import operator
 from typing import Any
 
-from spanloom._privacy.credentials import is_secret_field, mask_credentials, may_name_secret
+from spanloom._privacy import secret_names
+from spanloom._privacy.credentials import mask_text, masked_at
+from spanloom._privacy.logins import find_in_arguments
+from spanloom._privacy.own_secrets import Spellings, own_spellings
+from spanloom._privacy.secret_values import ValueTest, is_filled, is_random
 from spanloom._schema.markers import MASK
 from spanloom._schema.shared import Shared
 from spanloom._values import limits
@@ -13,14 +17,18 @@ _MEMO_LONGEST = 20_000
 _MEMO_BYTES = 2_000_000
 _MOST_PLAIN_NAMES = 10_000
 _LONG_LIST = 8
+# An entry such as `{"name": "x-api-key", "value": ...}` has these fields.
+_VALUE_FIELDS = ("value", "Value")
+_NAME_FIELDS = ("name", "Name", "key", "Key", "header")
 _result_of = operator.attrgetter("cleaned")
 
 
 class Masker:
     """Never changes its argument. Results are remembered, since traces repeat their text."""
 
-    def __init__(self, credentials: bool) -> None:
+    def __init__(self, credentials: bool, secrets: Spellings = ()) -> None:
         self._credentials = credentials
+        self.secrets = secrets
         self._memo: dict[str, str] = {}
         self._memo_bytes = 0
         self._plain_names: set[str] = set()
@@ -42,7 +50,19 @@ class Masker:
                 masked.append(done[1])
             else:
                 masked.append(self._fields(item) if cls is dict else self.value(item))
+        if self._credentials and items:
+            if type(items[0]) is str:
+                _mask_by_neighbours(items, masked)
+            elif type(items[0]) is list:
+                self._mask_pairs(items, masked)
         return masked
+
+    def _mask_pairs(self, items: list[Any], masked: list[Any]) -> None:
+        """A list of nothing but pairs stands for a mapping, as headers do."""
+        if all(type(item) is list and len(item) == 2 and type(item[0]) is str for item in items):
+            for (name, value), pair in zip(items, masked, strict=True):
+                if test := secret_names.test_for(name):
+                    pair[1] = self._named(value, test)
 
     def _done_before(self, items: list[Any]) -> list[Any]:
         """A conversation repeats its history, which is looked up without a step for each."""
@@ -64,7 +84,7 @@ class Masker:
             # A lone surrogate is legal in Python, but not in UTF-8.
             result = result.encode(errors="replace").decode()
         if self._credentials and len(result) > 6:
-            result = mask_credentials(result)
+            result = mask_text(result, self.secrets)
         if is_long:
             return limits.cut(result, limits.MAX_TEXT)
         if self._memo_bytes > _MEMO_BYTES:
@@ -94,19 +114,77 @@ class Masker:
             self._plain_names = set()
         for key, item in fields.items():
             name = self._memo.get(key) or self.text(key)
-            is_suspect = self._credentials and may_name_secret(key)
-            if name == key and len(key) < 100 and not is_suspect:
+            is_value = key in _VALUE_FIELDS
+            test = None
+            if self._credentials:
+                test = _test_for_entry(fields) if is_value else secret_names.test_for(key)
+            if name == key and len(key) < 100 and not (test or is_value):
                 self._plain_names.add(key)
             if name in masked:
                 name = f"{name} #{len(masked)}"
-            cls = type(item)
-            if is_suspect and cls in (str, int) and is_secret_field(key, item):
-                masked[name] = MASK
-            elif is_suspect and cls is list and is_secret_field(key, item):
-                masked[name] = [MASK if type(one) is str else self.value(one) for one in item]
-            else:
-                masked[name] = self.value(item)
+            masked[name] = self._named(item, test) if test else self.value(item)
+        return masked
+
+    def _named(self, value: Any, test: ValueTest) -> Any:
+        """Mask a value whose name says that it is a secret if it passes `test`."""
+        cls = type(value)
+        if cls is str and test(value):
+            return MASK
+        if cls is int and test is is_filled:
+            return MASK
+        if cls is list:
+            return [item if type(item) is int else self._named(item, test) for item in value]
+        masked = self.value(value)
+        if cls is dict:
+            # It may hold secrets under any names, as `cookies` does, or be a field's schema.
+            for key, item in masked.items():
+                if type(item) is not str or key.lower().endswith("id"):
+                    continue
+                if test(item) if key in _VALUE_FIELDS else is_random(item):
+                    masked[key] = MASK
         return masked
 
 
-MASKERS = {True: Masker(credentials=True), False: Masker(credentials=False)}
+def _test_for_entry(fields: dict[str, Any]) -> ValueTest | None:
+    for field in _NAME_FIELDS:
+        if type(name := fields.get(field)) is str:
+            return secret_names.test_for(name)
+    return None
+
+
+def _mask_by_neighbours(items: list[Any], masked: list[Any]) -> None:
+    """Mask the second of a name and a value, and the secrets among a command's arguments."""
+    if len(items) == 2 and type(items[1]) is str and not items[1].startswith("-"):
+        test = secret_names.test_for_pair(items[0])
+        if test and test(items[1]):
+            masked[1] = MASK
+    flags = [place for place, item in enumerate(items) if type(item) is str and item[:1] == "-"]
+    if not flags:
+        return
+    for place in flags:
+        flag, sign, value = items[place].partition("=")
+        if not (test := secret_names.test_for_flag(flag)):
+            continue
+        if sign and test(value):
+            masked[place] = masked[place].partition("=")[0] + sign + MASK
+        elif not sign and _is_flags_value(items[place + 1 : place + 2], test):
+            masked[place + 1] = MASK
+    words = [item if type(item) is str else "" for item in masked]
+    # From the end, so that a mask does not move the places that are still to come.
+    for number, place_in_word in reversed(list(find_in_arguments(words))):
+        masked[number] = masked_at(masked[number], [place_in_word])
+
+
+def _is_flags_value(following: list[Any], test: ValueTest) -> bool:
+    return any(type(item) is str and item[:1] != "-" and test(item) for item in following)
+
+
+_maskers = {True: Masker(credentials=True), False: Masker(credentials=False)}
+
+
+def masker_for(credentials: bool) -> Masker:
+    """The current masker. A new secret takes a new one, since the old one remembers its results."""
+    masker = _maskers[credentials]
+    if credentials and masker.secrets is not (secrets := own_spellings()):
+        masker = _maskers[True] = Masker(credentials, secrets)
+    return masker

@@ -3,12 +3,13 @@
 from typing import Any, Literal
 
 from spanloom._privacy.cleaner import Cleaner, is_anonymizing
-from spanloom._privacy.masking import MASKERS
+from spanloom._privacy.masking import masker_for
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.parents import current_span
 from spanloom._safety.guard import counts, warn_once
 from spanloom._safety.muting import muted
 from spanloom._settings import settings
+from spanloom._values import environment
 
 
 def mask(value: Any, *, anonymize: bool = True) -> Any:
@@ -16,11 +17,12 @@ def mask(value: Any, *, anonymize: bool = True) -> Any:
 
     The anonymizers are those of the current span, or outside any span, the process's.
     """
+    environment.note()
     span = current_span()
     policy = span._scope.policy if span else settings.current.policy
     # An anonymizer may itself call `mask`, for the credentials.
     if not (anonymize and policy.anonymizers) or is_anonymizing.get():
-        return MASKERS[True].value(value)
+        return masker_for(credentials=True).value(value)
     cleaner = Cleaner(policy._replace(mask_credentials=True), _anonymizer_failed)
     was_muted = muted.set(True)
     try:

@@ -28,7 +28,6 @@ from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._settings import recorder_link
 from spanloom._values.exceptions import catch
 from spanloom._values.objects import as_name
-from spanloom._values.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from spanloom._recording.budgets import Meter
@@ -99,7 +98,7 @@ class OpenSpan:
         self._start = start = Record(self._order, SpanStart, span, BARE_BYTES, scope.runs, policy)
         unfinished[self._order] = weakref.ref(self)
         if scope.runs:
-            copies = Snapshot(scope.trace.messages, bool(policy.anonymizers))
+            copies = scope.snapshot()
             if attrs:
                 span.attrs = copies.take(attrs)
             if policy.capture_content:
@@ -322,7 +321,7 @@ class OpenSpan:
         error: BaseException | Error | None,
     ) -> None:
         policy = self._scope.policy
-        copies = Snapshot(self._scope.trace.messages, bool(policy.anonymizers))
+        copies = self._scope.snapshot()
         if attrs:
             span.attrs = span.attrs | copies.take(attrs)
         if policy.capture_content:

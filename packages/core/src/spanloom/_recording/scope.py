@@ -9,6 +9,7 @@ from spanloom._privacy.policy import Policy
 from spanloom._recording import destinations, sources
 from spanloom._recording.options import RunOptions
 from spanloom._settings import settings, watchers
+from spanloom._values import environment
 from spanloom._values.message_cache import MessageCache
 from spanloom._values.snapshot import Snapshot
 
@@ -47,6 +48,8 @@ class Scope(Struct, frozen=True, eq=False):
         return bool(self.runs) and self.policy.capture_content
 
     def snapshot(self) -> Snapshot:
+        # The values may hold a secret that has left the environment when they are masked.
+        environment.note()
         return Snapshot(self.trace.messages, bool(self.policy.anonymizers))
 
     def with_options(self, options: RunOptions, span_id: str, is_top: bool) -> "Scope":

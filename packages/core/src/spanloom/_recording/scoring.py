@@ -10,6 +10,7 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Mark
 from spanloom._schema.scores import ANY_PROJECT, score_mark
 from spanloom._settings import settings
+from spanloom._values import environment
 
 
 @guarded
@@ -41,5 +42,6 @@ def score(
     else:
         runs = (LiveRun(mark.run_id, "", project, destinations.for_earlier_run()),)
         policy = settings.current.policy
+    environment.note()
     size = BARE_BYTES + len(mark.attrs["comment"] or "")
     submit(Record(next_number(), Mark, mark, size, runs, policy))

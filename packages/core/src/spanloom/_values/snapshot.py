@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from spanloom._safety.muting import muted
 from spanloom._schema.shared import Shared
-from spanloom._values import limits
+from spanloom._values import environment, limits
 from spanloom._values.formats import Formatted, MessageFormat, by_type, format_of
 from spanloom._values.media import Media, in_place_of_text
 from spanloom._values.message_cache import LONG_CONVERSATION, MessageCache
@@ -197,4 +197,5 @@ _COPIERS: dict[type, Callable[[Snapshot, Any, int, Path], Any]] = {
 
 def snapshot(value: object) -> Any:
     """A JSON-safe copy of `value`, for one that may change before it is recorded."""
+    environment.note()
     return Snapshot(MessageCache(), whole_text=True).take(value)

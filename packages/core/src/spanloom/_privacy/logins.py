@@ -1,0 +1,130 @@
+"""Find the secrets that only their place gives away: in a URL, or after a program's short flag."""
+
+import re
+from collections.abc import Iterator
+
+from spanloom._privacy.lazy_pattern import lazy_pattern
+from spanloom._privacy.scan import Place, offsets_of
+from spanloom._privacy.secret_values import is_filled, is_random
+
+# JSON may escape the slashes.
+_USER_IN_URL = lazy_pattern(
+    r":\\?/\\?/(?P<login>[^\s/:@\"']{0,200}(?::[^\s/\"'?#]{0,500})?)(?=@[\w\[{$])"
+)
+_WEBHOOK = lazy_pattern(
+    r"(?:(?<=[/.])(?:web)?hooks?\.[\w.-]{1,100}+|(?<=/)(?:web)?hooks?)(?P<path>\\?/[\w@:/\\-]++)",
+    re.ASCII,
+)
+_TELEGRAM_BOT = lazy_pattern(r"/bot\d{1,20}(?::|%3A)(?P<token>[\w-]{20,}+)", re.ASCII)
+_SEGMENT = lazy_pattern(r"[\w-]{20,}+", re.ASCII)
+
+_PASSWORD_FLAGS = {
+    "curl": ("-u", "--user", "-U", "--proxy-user"),
+    "sshpass": ("-p",),
+    "login": ("-p",),
+    "mongo": ("-p",),
+    "mysql": ("-p",),
+    "redis-cli": ("-a",),
+}
+_PROGRAM = lazy_pattern(rf"(?:\S*/)?(?P<name>{'|'.join(_PASSWORD_FLAGS)})(?:sh|dump|admin|\.exe)?")
+_COMMAND = lazy_pattern(
+    r"(?P<program>[a-z.-]{4,12}+)(?: |\\?['\"],)"
+    r"(?P<arguments>(?:\\\r?\n|(?!&&| \| |; )[^\n]){0,4000})"
+)
+_ARGUMENT = lazy_pattern(r"'([^']*)'|\"([^\"]*?)\\?\"|([^\s'\",\\][^\s'\"`\\]*)")
+_FLAG = lazy_pattern(r"(?P<flag>--[\w-]+|-\w)=?")
+
+
+def find_in_urls(text: str) -> list[Place]:
+    places: list[Place] = []
+    if "@" in text:
+        for found in _USER_IN_URL.finditer(text):
+            places += _in_login(found["login"], found.start("login"))
+    if "hook" in text:
+        places += _in_webhooks(text)
+    if "/bot" in text:
+        places += [found.span("token") for found in _TELEGRAM_BOT.finditer(text)]
+    return places
+
+
+def _in_login(login: str, start: int) -> Iterator[Place]:
+    """The password of `user:password`, and the user if that is a token."""
+    user, _, password = login.partition(":")
+    if is_random(user):
+        yield start, start + len(user)
+    if is_filled(password):
+        yield start + len(user) + 1, start + len(login)
+
+
+def _in_webhooks(text: str) -> Iterator[Place]:
+    """Whoever knows a webhook's address can post to it, so its random parts are secrets."""
+    done = 0
+    for at in offsets_of("hook", text):
+        start = at - 3 if text.endswith("web", 0, at) else at
+        if at < done or not (found := _WEBHOOK.match(text, start)):
+            continue
+        done = found.end()
+        if "http" in text[max(start - 100, 0) : start].rpartition(" ")[2]:
+            segments = _SEGMENT.finditer(text, *found.span("path"))
+            yield from (each.span() for each in segments if not _is_words(each[0]))
+
+
+def _is_words(segment: str) -> bool:
+    is_mixed = segment.isalnum() and not segment.islower()
+    return not (is_mixed or is_random(segment))
+
+
+def find_in_commands(text: str) -> list[Place]:
+    """In command lines, and in the reprs of their arguments."""
+    places: list[Place] = []
+    for program in _PASSWORD_FLAGS:
+        if program in text:
+            places += _in_commands_of(program, text)
+    return places
+
+
+def _in_commands_of(program: str, text: str) -> Iterator[Place]:
+    done = 0
+    for at in offsets_of(program, text):
+        if at >= done and (command := _COMMAND.match(text, at)):
+            done = command.end()
+            if "-" in command["arguments"]:
+                yield from _in_command(command)
+
+
+def _in_command(command: re.Match[str]) -> Iterator[Place]:
+    found = list(_ARGUMENT.finditer(command.string, *command.span("arguments")))
+    # One group matches: the argument without its quotes.
+    places = [command.span("program"), *(each.span(each.lastindex or 0) for each in found)]
+    words = [command.string[start:end] for start, end in places]
+    for number, (start, end) in find_in_arguments(words):
+        yield places[number][0] + start, places[number][0] + end
+
+
+def find_in_arguments(words: list[str]) -> Iterator[tuple[int, Place]]:
+    """The number of each argument that holds a password, and where in it that is."""
+    program = ""
+    for number, word in enumerate(words):
+        if named := _PROGRAM.fullmatch(word):
+            program = named["name"]
+        flag = _FLAG.match(word)
+        if not flag or flag["flag"] not in _PASSWORD_FLAGS.get(program, ()):
+            continue
+        if flag.end() < len(word):
+            yield from _in_argument(program, words, number, flag.end())
+        elif program != "mysql" and number + 1 < len(words):
+            # After a bare `-p`, mysql asks for the password.
+            yield from _in_argument(program, words, number + 1, 0)
+        if program != "curl":
+            # What follows may be another program, with a `-p` of its own.
+            program = ""
+
+
+def _in_argument(
+    program: str, words: list[str], number: int, start: int
+) -> Iterator[tuple[int, Place]]:
+    value = words[number][start:]
+    if program == "curl":
+        yield from ((number, place) for place in _in_login(value, start))
+    elif is_filled(value) and not value.startswith("-"):
+        yield number, (start, start + len(value))
