@@ -9,6 +9,7 @@ from spanloom._plugins import uris
 from spanloom._queries.inspecting import with_findings
 from spanloom._reports.stories import stories
 from spanloom._runs.assemble import assemble
+from spanloom._runs.processes import info_of
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.scores import AWAITED
@@ -25,6 +26,13 @@ class _Server(Protocol):
     """The HTTP store, whose module is too slow to load for a check."""
 
     def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]: ...
+
+
+@runtime_checkable
+class _KnowsResumers(Protocol):
+    """A store that finds the run that resumed a paused one without reading any other."""
+
+    def resumers(self, run_ids: Sequence[str]) -> dict[str, str]: ...
 
 
 def _default_source() -> Store | str:
@@ -113,15 +121,38 @@ def story_of(store: Store, run: RunSummary) -> list[RunSummary]:
     known = {run.id: run}
     earliest = run
     while earliest.resumes and earliest.resumes not in known:
-        if not (found := store.search(RunQuery(id_prefix=earliest.resumes, limit=1))):
+        found = _with_id(store, earliest.resumes)
+        if not found:
             break
-        earliest = known[found[0].id] = found[0]
-    if run.status == "paused":
-        later = store.search(
-            RunQuery(project=run.project, session_id=run.session_id, since=run.started_at)
-        )
-        known |= {each.id: each for each in later if each.resumes}
+        earliest = found[0]
+        known[earliest.id] = earliest
+    known |= {each.id: each for each in _resumes_after(store, run)}
     return next(story for story in stories(known.values()) if run.id in [r.id for r in story])
+
+
+def _with_id(store: Store, run_id: str) -> list[RunSummary]:
+    return store.search(RunQuery(id_prefix=run_id, limit=1))
+
+
+def _resumes_after(store: Store, run: RunSummary) -> Iterator[RunSummary]:
+    """Later runs that resume another. Those of this run's story are all among them."""
+    while run.status == "paused":
+        # A store names one resumer, but each line of work that paused may have its own.
+        if not isinstance(store, _KnowsResumers) or _count_pauses(store, run) > 1:
+            later = RunQuery(project=run.project, session_id=run.session_id, since=run.started_at)
+            yield from (each for each in store.search(later) if each.resumes)
+            return
+        resumer_id = store.resumers([run.id]).get(run.id)
+        found = _with_id(store, resumer_id) if resumer_id else []
+        if not found:
+            return
+        run = found[0]
+        yield run
+
+
+def _count_pauses(store: Store, run: RunSummary) -> int:
+    threads = info_of(store.events(run.id, content=False)).threads
+    return len({thread.key for thread in threads if thread.paused})
 
 
 def get_run(run: uris.Location, *, uri: Source = None) -> Run:
