@@ -10,6 +10,7 @@ from spanloom_langgraph_cost import Trace
 from support import stories
 from support.browser import off_the_loop
 from support.cli import cli, cli_json
+from support.plain_runs import plain_run, put
 
 HOSTILE = "</script></title><!--<img src=x onerror=alert(1)>{script}\"'"
 
@@ -58,6 +59,16 @@ def test_view_takes_either_end_of_a_story_or_a_whole_file(provider):
     assert len(cli_json("view", "all.jsonl", "-o", "all.html")["runs"]) == 3
     assert "is not an .html file" in cli("view", "last", "-o", "all.jsonl").err
     assert "cannot write" in cli("view", "last", "-o", "absent/trace.html").err
+
+
+def test_a_page_is_for_its_owner_alone_even_in_place_of_an_older_one():
+    put(None, plain_run(1, asked="A secret"), plain_run(2))
+    Path("old.html").touch()
+    Path("old.html").chmod(0o644)
+    for name in "new.html", "old.html":
+        assert cli("view", "-o", name).status == 0
+    assert cli("diff", f"{1:032x}", "last", "-o", "diff.html").status == 0
+    assert [path.stat().st_mode & 0o777 for path in Path().glob("*.html")] == [0o600] * 3
 
 
 def test_open_hands_the_file_to_a_browser(monkeypatch):

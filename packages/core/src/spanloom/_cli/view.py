@@ -1,5 +1,6 @@
 """`spanloom view`"""
 
+import os
 import webbrowser
 from pathlib import Path
 from typing import Annotated
@@ -82,11 +83,15 @@ def open_in_browser(page: Path) -> None:
 
 
 def write_page(output: Path, page: bytes) -> None:
+    """Write a page for its owner alone, as the store that it comes from is."""
     try:
         # A slip of -o must not destroy the store or the export that was just read.
         if output.suffix.lower() not in (".html", ".htm") and output.is_file():
             raise SettingError(f"{output} exists and is not an .html file; give -o another name")
-        output.write_bytes(page)
+        if output.is_file():
+            output.chmod(0o600)
+        with open(output, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(page)
     except OSError as error:
         raise SettingError(f"cannot write {output}: {error.strerror}; give another -o") from None
 
