@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -26,6 +26,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
+_RESTART_SECONDS = 1.0
 _logger = logging.getLogger("spanloom.server")
 
 
@@ -51,11 +52,14 @@ def create_app(
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with resources:
-            indexing = asyncio.create_task(_keep_indexes(app))
-            unbilling = asyncio.create_task(_traces.keep_unbilling_copies(app))
+            jobs = {
+                "indexing": _keep_indexes,
+                "looking for copies of calls": _traces.keep_unbilling_copies,
+            }
+            tasks = [asyncio.create_task(_supervise(name, job, app)) for name, job in jobs.items()]
             yield
-            indexing.cancel()
-            unbilling.cancel()
+            for task in tasks:
+                task.cancel()
             await asyncio.to_thread(_traces.unbill_copies, app, 0)
 
     # FastAPI's own documentation pages load their scripts from another site.
@@ -100,14 +104,39 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
     return wrapped
 
 
-async def _keep_indexes(app: FastAPI) -> None:
-    """So that a search need not wait for them.
+async def _supervise(name: str, job: Callable[[FastAPI], Awaitable[None]], app: FastAPI) -> None:
+    """Run a background job, and start it again whenever it fails.
 
-    While runs arrive, those come before their words, which are all that a SQL store has left.
+    Each kind of failure is logged once, since it may come back every second.
     """
-    while isinstance(store := app.state.store, SharedStore):
-        began, has_more = time.monotonic(), False
+    logged: set[type[Exception]] = set()
+    while True:
+        try:
+            await job(app)
+            return
+        except Exception as error:
+            if type(error) not in logged:
+                logged.add(type(error))
+                _logger.exception("spanloom: %s failed, and will be tried again", name)
+        await asyncio.sleep(_RESTART_SECONDS)
+
+
+async def _keep_indexes(app: FastAPI) -> None:
+    """Fill the store's index, so that a search need not wait for it."""
+    store = app.state.store
+    if not isinstance(store, SharedStore):
+        return
+    while True:
+        began = time.monotonic()
+        has_more = False
+        # The requests that meet an outage report it.
         with contextlib.suppress(StoreError):
             has_more = await asyncio.to_thread(store.catch_up)
-        is_busy = isinstance(store, SqlStore) and time.monotonic() - app.state.written_at < 1
-        await asyncio.sleep((time.monotonic() - began) * (9 if is_busy else 0.1) if has_more else 1)
+        took = time.monotonic() - began
+        if not has_more:
+            await asyncio.sleep(1)
+        elif isinstance(store, SqlStore) and time.monotonic() - app.state.written_at < 1:
+            # Arriving runs come before their words, which are all that a SQL store has left.
+            await asyncio.sleep(took * 9)
+        else:
+            await asyncio.sleep(took / 10)
