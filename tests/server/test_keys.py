@@ -16,7 +16,7 @@ from support.server import serving_store
 
 THEIRS = sample_run(2, project="bank", question="Their secret plan")
 THEIR_ID = THEIRS[0].run_id
-OPEN_ROUTES = {"/", "/api/health", "/api/ui/sign-out"}
+OPEN_ROUTES = {"/", "/api/health"}
 ROUTES = [
     (method, route.path.replace("{name}", screen))
     for route in (*_api.router.routes, *_pages.router.routes, *_legacy_ui.router.routes)
@@ -65,7 +65,7 @@ def site(shared_uri):
 
 
 def test_every_route_asks_for_a_key_of_the_right_role(site):
-    assert len(ROUTES) == 26
+    assert len(ROUTES) == 25
     for method, path in ROUTES:
         for role in None, "sk-loom-guess", "write", "read":
             status = site.ask(role, method, path).status_code
@@ -73,7 +73,6 @@ def test_every_route_asks_for_a_key_of_the_right_role(site):
                 assert status == 401, path
             else:
                 assert (status == 403) == (role != ROLES.get((method, path), "read")), path
-            site.ask(None, "POST", "/api/ui/sign-out")
 
 
 def test_no_route_shows_or_changes_another_projects_run(site):
@@ -107,12 +106,9 @@ def test_a_key_is_shown_once_and_ends_at_once(site):
     secret, key_id = site.keys["read"]["key"], site.keys["read"]["id"]
     listed = cli("keys", "list", "--uri", site.uri).out
     assert (key_id in listed, secret in listed, secret.encode() in stored_bytes()) == (1, 0, 0)
-    cookie = site.ask("read", "POST", "/api/ui/sign-in").headers["set-cookie"]
-    assert "HttpOnly" in cookie
-    assert "SameSite=strict" in cookie
-    assert site.ask(None, "GET", "/api/runs").status_code == 200
+    assert site.ask("read", "GET", "/api/runs").status_code == 200
     assert cli("keys", "revoke", key_id, "--uri", site.uri).status == 0
-    assert site.ask(None, "GET", "/api/runs").status_code == 401
+    assert site.ask("read", "GET", "/api/runs").status_code == 401
 
 
 def test_the_key_decides_the_project_and_a_wrong_one_warns_once(site, monkeypatch, warned):

@@ -9,6 +9,7 @@ import threading
 
 import uvicorn
 
+from spanloom.stores import ServerToken
 from spanloom_server import create_app
 
 
@@ -50,6 +51,17 @@ def serving(app):
     finally:
         server.should_exit = True
         thread.join()
+
+
+@contextlib.contextmanager
+def serving_with_token(uri="server.db"):
+    """Yields the `ServerToken` of a server with the defaults of `spanloom ui`."""
+    app = create_app(uri)
+    with serving(app) as url:
+        token = ServerToken.create("127.0.0.1", int(url.rpartition(":")[2]))
+        app.state.token = token.secret
+        yield token
+        token.remove()
 
 
 def serving_store(uri="server.db", auth=False):

@@ -9,7 +9,7 @@ import spanloom
 from support.cli import cli, cli_json
 from support.firefox import ENTER, TAB, firefox
 from support.plain_runs import plain_run, put
-from support.server import serving_store
+from support.server import serving_store, serving_with_token
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,15 @@ def test_from_signing_in_to_the_loop_its_score_and_its_session(browser):
         browser.back()
         browser.find(".total", "1 run")
     assert [run.user_id for run in spanloom.search_runs(score="verdict=stuck")] == ["customer-23"]
+
+
+def test_the_printed_address_signs_in(browser):
+    put(None, plain_run(1))
+    with serving_with_token("spanloom.db") as token:
+        browser.open(token.url)
+        browser.find("main", "Look in the terminal")
+        browser.open(f"{token.url}/#token={token.secret}")
+        browser.find("tbody .what a", "run 1")
 
 
 def test_an_offline_page(browser):

@@ -44,12 +44,12 @@ def test_every_screen_stays_current_and_outlives_a_restart(browser, shared_uri):
         "open=s1": ".metrics",
         f"run={1:032x}": ".metrics",
     }
-    with ServerProcess("--uri", shared_uri, "--no-auth") as server, contextlib.ExitStack() as stack:
+    with ServerProcess("--uri", shared_uri) as server, contextlib.ExitStack() as stack:
         pages = [stack.enter_context(watched_page(browser, lambda to: to.startswith(server.url)))]
         pages += [pages[0].context.new_page() for _ in range(len(costs) - 1)]
-        pages[0].expected = ("net::ERR_",)
+        pages[0].expected = ("net::ERR_", "401")
         for page, (at, cost) in zip(pages, costs.items(), strict=True):
-            page.goto(f"{server.url}/#{at}")
+            page.goto(f"{server.address}&{at}")
             expect(page.locator(cost)).to_contain_text("$0.01")
         server.kill()
         for page, cost in zip(pages, costs.values(), strict=True):
@@ -58,7 +58,8 @@ def test_every_screen_stays_current_and_outlives_a_restart(browser, shared_uri):
         [_, call, _] = plain_run(1, usd=0.06)
         call.span.id = "d" * 16
         put(shared_uri, [call])
-        server.start()
+        # The new start has a new token, and opens a tab with it.
+        pages[0].context.new_page().goto(server.start().address)
         for page, cost in zip(pages, costs.values(), strict=True):
             expect(page.locator(cost)).to_contain_text("$0.07")
             expect(page.get_by_role("alert")).to_have_count(0)
@@ -97,7 +98,8 @@ def test_download_and_delete(visit, provider):
     page = visit()
     page.get_by_role("link", name="research_report").first.click()
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
+        page.get_by_role("button", name="Download").click()
+    assert download.value.suggested_filename.endswith(".html")
     assert "connect-src 'none'" in Path(download.value.path()).read_text("utf-8")
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Delete").click()
@@ -149,7 +151,7 @@ def test_signing_in_and_out(visit, shared_uri):
         expect(page.get_by_role("alert")).to_contain_text(cause)
     sign_in(f" {reader['key']} ")
     expect(page.locator("tbody .what a")).to_have_text(["run 1"])
-    assert page.evaluate("document.cookie") == ""
+    assert page.context.cookies() == []
     page.get_by_role("button", name="Sign out").click()
     sign_in(reader["key"])
     page.get_by_role("link", name="run 1").click()

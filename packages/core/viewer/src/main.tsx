@@ -7,6 +7,7 @@ import { RunTable } from "./parts/RunTable";
 import { TopBar } from "./parts/TopBar";
 import { useRoute } from "./route";
 import { SessionPage } from "./session/SessionPage";
+import { signInFromAddress } from "./site/SignIn";
 import { Site } from "./site/Site";
 import { Scores } from "./story/Scores";
 import { StoryPage } from "./story/StoryPage";
@@ -45,4 +46,5 @@ function File({ stories }: { stories: Headline[] }) {
 
 const app = document.getElementById("app") as HTMLElement;
 if (embeddedDiff) render(<DiffPage diff={embeddedDiff} />, app);
-else render(embeddedStories ? <File stories={embeddedStories} /> : <Site />, app);
+else if (embeddedStories) render(<File stories={embeddedStories} />, app);
+else signInFromAddress().then(() => render(<Site />, app));

@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
 from spanloom import RunNotFoundError, SettingError, render_html, viewer
-from spanloom_server._access import COOKIE, Bearer, Reader
+from spanloom_server._access import Reader
 from spanloom_server._answers import answer
 from spanloom_server._filters import Runs
 
@@ -18,25 +18,9 @@ def page() -> HTMLResponse:
     return HTMLResponse(viewer.served_page())
 
 
-@router.post("/api/ui/sign-in")
-def sign_in(scope: Reader, request: Request, bearer: Bearer) -> Response:
-    response = answer(None)
-    if bearer:
-        secure = request.url.scheme == "https"
-        response.set_cookie(
-            COOKIE, bearer.credentials, httponly=True, samesite="strict", secure=secure
-        )
-    return response
-
-
-@router.post("/api/ui/sign-out")
-def sign_out() -> Response:
-    (response := answer(None)).delete_cookie(COOKIE)
-    return response
-
-
 @router.get("/api/ui/key")
 def key(scope: Reader) -> Response:
+    """The role and project of the key that asks. Null for the token, and on an open server."""
     return answer(scope.key and {"role": scope.key.role, "project": scope.key.project})
 
 

@@ -40,6 +40,11 @@ def serve(store: Store, host: str, port: int, *, auth: bool, no_auth: bool) -> N
             f"serving on {host} needs authentication; first run "
             "`spanloom keys create --project NAME --role admin`"
         )
+    running = ServerToken.find(str(address[0]), port)
+    if running:
+        raise SettingError(
+            f"your server is already at {_sign_in_address(running)} (for another, give --port)"
+        )
 
     with contextlib.ExitStack() as stack:
         with _naming_the_address(host, port):
@@ -100,16 +105,20 @@ def _set_options(listener: socket.socket) -> None:
         listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
 
 
+def _sign_in_address(token: ServerToken) -> str:
+    # What follows the "#" is in no request, and so in no log and no Referer.
+    return f"{token.url}/#token={token.secret}"
+
+
 def _invite_owner(token: ServerToken) -> None:
     """Print the address that signs in, and open it."""
-    # What follows the "#" is in no request, and so in no log and no Referer.
-    address = f"{token.url}/#token={token.secret}"
-    print(f"Spanloom is at {address}")
-    print(f"Apps send their runs to {token.url}. The token is kept in {token.path}", flush=True)
+    address = _sign_in_address(token)
     # Every user can read a browser's command line, so that names a private page which leads on.
     page = token.path.with_name(f"{token.path.name}.html")
     with open(os.open(page, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         file.write(_REDIRECT.format(address=address))
+    print(f"Spanloom is at {address}")
+    print(f"Apps send their runs to {token.url}. The token is kept in {token.path}", flush=True)
     threading.Thread(target=_open_in_browser, args=[page.as_uri()], daemon=True).start()
 
 

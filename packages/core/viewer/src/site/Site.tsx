@@ -4,7 +4,7 @@ import { Link } from "../parts/Link";
 import { useLoaded } from "../parts/loading";
 import { TopBar } from "../parts/TopBar";
 import { type Route, useRoute } from "../route";
-import { announce, ask, CONNECTION, SIGNED_OUT, send } from "./api";
+import { ask, CONNECTION, SIGNED_OUT } from "./api";
 import { FilterBar } from "./filters/FilterBar";
 import { filtersOf, picked } from "./filters/query";
 import { OverviewPage } from "./overview/OverviewPage";
@@ -12,6 +12,7 @@ import { RunsPage } from "./runs/RunsPage";
 import { ServedRun } from "./runs/ServedRun";
 import { ServedDiff } from "./ServedDiff";
 import { SignIn } from "./SignIn";
+import { secret, switchSecret } from "./secret";
 import { ServedSession } from "./sessions/ServedSession";
 import { SessionsPage } from "./sessions/SessionsPage";
 import type { Key } from "./types";
@@ -74,11 +75,6 @@ function Screens() {
     return <ServedSession key={at} route={route} back={backTo(title, list)} />;
   }
   const filters = filtersOf(route.until ? route : { ...defaults, ...route });
-  const signOut = () =>
-    send("ui/sign-out").then(
-      () => location.reload(),
-      () => announce(CONNECTION, "You are not signed out: the server does not answer."),
-    );
   return (
     <>
       <TopBar>
@@ -95,12 +91,14 @@ function Screens() {
             </Link>
           ))}
         </nav>
-        {key && (
+        {secret() && (
           <span class="actions">
-            <span class="hint">
-              {key.project} · {key.role} key
-            </span>
-            <button type="button" onClick={signOut}>
+            {key && (
+              <span class="hint">
+                {key.project} · {key.role} key
+              </span>
+            )}
+            <button type="button" onClick={() => switchSecret("")}>
               Sign out
             </button>
           </span>

@@ -3,8 +3,9 @@ import type { Source } from "../data/source";
 import type { StoryView } from "../data/types";
 import { Outage } from "../parts/loading";
 import { parameters, type Route } from "../route";
+import { secret } from "./secret";
 
-/** Its `detail` says why the key no longer holds, or is empty if there was none. */
+/** Its `detail` is the server's reason, which names the token if the server has one. */
 export const SIGNED_OUT = "spanloom-signed-out";
 /** Its `detail` says why the server cannot answer, or is empty once it does. */
 export const CONNECTION = "spanloom-connection";
@@ -36,10 +37,19 @@ function detailOf(text: string): string {
   }
 }
 
-async function request(path: string, query: Route, options: RequestInit = {}): Promise<string> {
+interface Options extends RequestInit {
+  /** In place of the token or key that signed in. */
+  key?: string;
+}
+
+async function request(path: string, query: Route, given: Options = {}): Promise<string> {
+  const { key, ...options } = given;
+  const sent = key || secret();
+  const headers = sent ? { Authorization: `Bearer ${encodeURIComponent(sent)}` } : undefined;
   const signal = AbortSignal.timeout(PATIENCE_MS);
   const [{ ok, status }, text] = await fetch(`api/${path}?${parameters(query)}`, {
     signal,
+    headers,
     ...options,
   })
     .then(async (response) => [response, await response.text()] as const)
@@ -49,18 +59,28 @@ async function request(path: string, query: Route, options: RequestInit = {}): P
   if (ok) return text;
   const detail = detailOf(text);
   // A request that brings a key of its own says nothing of the one that signed in.
-  if (status === 401 && !options.headers) {
-    announce(SIGNED_OUT, detail.includes("revoked") ? "Your key has been revoked." : "");
-  }
+  // Nor does one that was sent before a new sign-in.
+  if (status === 401 && !key && sent === secret()) announce(SIGNED_OUT, detail);
   throw new Refusal(status, detail);
 }
 
 export const ask = async <T>(path: string, query: Route = {}) =>
   JSON.parse(await request(path, query)) as T;
 
-export function send(path: string, body?: unknown, key?: string): Promise<unknown> {
-  const headers = key ? { Authorization: `Bearer ${encodeURIComponent(key)}` } : undefined;
-  return request(path, {}, { method: "POST", body: JSON.stringify(body), headers });
+export const send = (path: string, body: unknown, key?: string): Promise<unknown> =>
+  request(path, {}, { method: "POST", body: JSON.stringify(body), key });
+
+/** Fails unless this token or key may read. */
+export const check = (key: string): Promise<unknown> => request("ui/key", {}, { key });
+
+/** Saves an answer as a file. A plain link could not carry the token. */
+export async function download(path: string, name: string): Promise<void> {
+  const link = document.createElement("a");
+  const file = new Blob([await request(path, {})], { type: "application/octet-stream" });
+  link.href = URL.createObjectURL(file);
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), PATIENCE_MS);
 }
 
 const texts = new WeakMap<object, string>();

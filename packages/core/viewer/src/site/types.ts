@@ -1,7 +1,7 @@
 // These mirror the structs in spanloom/_viewer/screens.
 import type { Headline } from "../data/types";
 
-/** Null where the server asks for none. */
+/** Null for the token, and where the server asks for nothing. */
 export type Key = { role: string; project: string } | null;
 
 export interface Sums {

@@ -59,6 +59,11 @@ class ServerToken:
             ) from None
         return cls(host, port, record.token, Path(name))
 
+    @staticmethod
+    def find(host: str, port: int) -> "ServerToken | None":
+        """The token of this user's server that listens on that IP address and port, if any."""
+        return LocalAddress((host,), port, state_folder()).token()
+
     @property
     def url(self) -> str:
         """The server's address, without the token."""

@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { Link } from "../../parts/Link";
 import { go, type Route } from "../../route";
 import { StoryPage } from "../../story/StoryPage";
-import { send, servedSource, storyPath } from "../api";
+import { download, send, servedSource, storyPath } from "../api";
 import { filtersOf } from "../filters/query";
 import type { Key } from "../types";
 import { Labels } from "./Labels";
@@ -35,6 +35,11 @@ export function ServedRun({ runId, route, list, signedIn, back }: Props) {
 function Actions(props: { runId: string; runIds: string[]; list: Route; mayDelete: boolean }) {
   const { runId, runIds, list, mayDelete } = props;
   const [failure, setFailure] = useState<string>();
+  function save() {
+    download(`${storyPath(runId)}/html`, `${runId.slice(0, 8)}.html`).catch((error: Error) =>
+      setFailure(error.message),
+    );
+  }
   function remove() {
     const what = runIds.length > 1 ? `these ${runIds.length} runs` : "this run";
     if (!confirm(`Delete ${what} for good?`)) return;
@@ -53,9 +58,9 @@ function Actions(props: { runId: string; runIds: string[]; list: Route; mayDelet
       <Link to={{ pick: runId }} from={list.page ? filtersOf(list) : list}>
         Compare
       </Link>
-      <a href={`api/${storyPath(runId)}/html`} download>
+      <button type="button" onClick={save}>
         Download
-      </a>
+      </button>
       {mayDelete && (
         <button type="button" onClick={remove}>
           Delete

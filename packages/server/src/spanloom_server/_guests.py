@@ -1,0 +1,173 @@
+"""Appends by a guest: a program on this machine that sends neither the token nor a key.
+
+A guest may add to any run whose id it knows, since a run can span the processes of several users.
+It may not replace what is stored, and the answer that it gets does not depend on what is stored.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from spanloom import Event, Mark, Run, Span, SpanEnd, SpanStart, Store
+from spanloom.adapter import Attr, warn_once
+from spanloom.stores import assemble, by_run, separate_projects
+from spanloom_server._scope import Scope
+
+# The reserved names of marks, and the actor of spans that came over OTLP, as the format has them.
+_HEARTBEAT = "spanloom.heartbeat"
+_LABELS = "spanloom.labels"
+_MEDIA = "spanloom.media"
+_REPEAT = "spanloom.repeat"
+_SCORE = "spanloom.score"
+_RECEIVED = "otel"
+
+
+class GuestScope(Scope):
+    """The store, for the routes that append."""
+
+    def add(self, events: list[Event]) -> None:
+        groups: dict[tuple[str, str], list[Event]] = {}
+        for event in events:
+            groups.setdefault((event.project, event.run_id), []).append(event)
+        batch = _Batch(self._store)
+        for sent in groups.values():
+            batch.admit(sent)
+        super().add(batch.admitted)
+
+    def add_score(self, score: Mark) -> None:
+        """Store the score. A 404 for another project's run would tell that the run exists."""
+        self.add([score])
+
+
+class _Batch:
+    """The events of one request that may be stored."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._runs: dict[str, list[Event]] = {}
+        self.admitted: list[Event] = []
+
+    def admit(self, sent: list[Event]) -> None:
+        """Take what may be added of one project's events for one run."""
+        run_id = sent[0].run_id
+        # What goes under another project's id becomes a run of its own, and never a conflict.
+        placed, _ = separate_projects(sent, self._owners, self._events, is_shared=False)
+        if placed and placed[0].run_id != run_id:
+            self.admit(list(placed))
+            return
+        sent = list(placed) or sent
+        owner = self._owners([run_id]).get(run_id, sent[0].project)
+        if owner == sent[0].project:
+            sent = _additions(sent, self._events(run_id))
+            self._events(run_id).extend(sent)
+        self.admitted += sent
+
+    def _events(self, run_id: str) -> list[Event]:
+        if run_id not in self._runs:
+            self._runs[run_id] = list(self._store.events(run_id, content=False))
+        return self._runs[run_id]
+
+    def _owners(self, run_ids: list[str]) -> dict[str, str]:
+        return {
+            run_id: event.project
+            for run_id in run_ids
+            for event in self._events(run_id)
+            if not _is_named(event, _SCORE)
+        }
+
+
+def _is_named(event: Event, name: str) -> bool:
+    return isinstance(event, Mark) and event.name == name
+
+
+def _additions(sent: list[Event], stored: list[Event]) -> list[Event]:
+    """The sent events, changed or left out wherever they would replace something stored."""
+    if not stored:
+        return sent
+    run = _StoredRun(stored)
+    added: list[Event] = []
+    for event in sent:
+        if isinstance(event, Mark):
+            if run.takes_mark(event):
+                added.append(event)
+        elif run.takes_span(event):
+            added.append(structs.replace(event, span=run.placed(event.span)))
+
+    if added and run.has_ended:
+        before = set(_labels(assemble(stored)))
+        after = set(_labels(assemble([*stored, *added])))
+        if not before <= after:
+            warn_once(
+                "labels that came without the token were left out, "
+                "since they would replace those of a run that has ended"
+            )
+            return [_unlabelled(event) for event in added if not _is_named(event, _LABELS)]
+    return added
+
+
+class _StoredRun:
+    """What a run holds already, by id."""
+
+    def __init__(self, stored: list[Event]) -> None:
+        [events] = by_run(stored).values()
+        self._marks = {event.id: event for event in events if isinstance(event, Mark)}
+        self._spans = {event.span.id: event for event in events if not isinstance(event, Mark)}
+        roots = [event for event in self._spans.values() if event.span.parent_id is None]
+        self._root = min(roots, key=lambda event: event.span.started_at, default=None)
+        self.has_ended = isinstance(self._root, SpanEnd)
+
+    def takes_mark(self, mark: Mark) -> bool:
+        """Whether the mark is new. Only a heartbeat takes the place of an earlier one."""
+        if mark.id in self._marks:
+            return mark.name == self._marks[mark.id].name == _HEARTBEAT
+        if mark.name == _MEDIA:
+            # Under another id, it would stand in for the stored bytes with that hash.
+            return mark.id == str(mark.attrs.get("sha256"))[:16]
+        if mark.name == _REPEAT and mark.span_id in self._spans:
+            # It takes a call's bill away, which happens only to another tracer's copy.
+            return self._spans[mark.span_id].span.actor == _RECEIVED
+        return True
+
+    def takes_span(self, event: SpanStart | SpanEnd) -> bool:
+        """Whether the span is new, or this is the end of one that is still open."""
+        known = self._spans.get(event.span.id)
+        return known is None or (isinstance(known, SpanStart) and isinstance(event, SpanEnd))
+
+    def placed(self, span: Span) -> Span:
+        """The span, where it displaces none. A second root goes under the first."""
+        known = self._spans.get(span.id)
+        if known is not None:
+            parent_id, started_at = known.span.parent_id, known.span.started_at
+        elif span.parent_id is None and self._root is not None:
+            parent_id, started_at = self._root.span.id, span.started_at
+        else:
+            return span
+        attrs = span.attrs
+        if span.parent_id is None and parent_id is not None:
+            attrs = attrs | {Attr.REMOTE_PARENT: True}
+        return structs.replace(span, parent_id=parent_id, started_at=started_at, attrs=attrs)
+
+
+def _labels(run: Run) -> Iterator[tuple[str, str]]:
+    """Each label of the run, in a form that can be compared."""
+    if run.user_id is not None:
+        yield "user", run.user_id
+    if run.session_id is not None:
+        yield "session", run.session_id
+    for item in run.metadata.items():
+        yield "metadata", repr(item)
+    # Tags of any other form are only ever added to.
+    if isinstance(run.tags, dict):
+        for item in run.tags.items():
+            yield "tag", repr(item)
+
+
+def _unlabelled(event: Event) -> Event:
+    """The event without what it says of its run's user, session, tags and metadata."""
+    if isinstance(event, Mark):
+        return event
+    attrs = {name: value for name, value in event.span.attrs.items() if name != Attr.METADATA}
+    info = event.run
+    if info is not None:
+        info = structs.replace(info, user_id=None, session_id=None, tags=None, metadata={})
+    return structs.replace(event, span=structs.replace(event.span, attrs=attrs), run=info)
