@@ -38,7 +38,7 @@ def end(span_id, parent_id=ROOT, at=LATER, run=None, project="shop", **fields):
 def finished_run():
     """Its user comes from a framework's metadata, which any other label would outrank."""
     events = sample_run(1)
-    events[-1].span.attrs = {"metadata": {"user_id": "ann", "plan": "pro"}}
+    events[-1].span.attrs = {"metadata": {"user_id": "ann", "plan": "pro"}, "remote_parent": True}
     events[-1].run = RunInfo(session_id="s1", tags={"tier": "gold"})
     score = structs.replace(score_event(RUN_ID, "thumb", True, project="shop"), id="5" * 16)
     picture = mark(DIGEST[:16], MEDIA, BEGAN, sha256=DIGEST, base64="YSBwaWN0dXJl")

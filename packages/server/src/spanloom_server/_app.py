@@ -1,4 +1,4 @@
-"""Put the server together. It keeps no state of its own, so any number can share a store."""
+"""Put the server together. All its data is in the store, so any number can share one."""
 
 import asyncio
 import contextlib
