@@ -27,7 +27,7 @@ from spanloom.stores import (
     queryable,
 )
 from spanloom.testing._samples import sample_run
-from spanloom.testing.contracts import StoreContract
+from spanloom.testing.contracts import ErasingStoreContract
 from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
 from stores.test_tallies import (  # noqa: F401
     test_all_others_can_name_their_runs,
@@ -45,10 +45,11 @@ pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` ins
 import clickhouse_connect
 
 from clickhouse.front import serving_engine
-from spanloom_clickhouse import _events, _percentiles, _spans, _store, _tables
+from spanloom_clickhouse import _events, _percentiles, _spans, _store, _tables, _writing
 from spanloom_clickhouse._database import Database
 
 TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs", "summaries"
+TABLES += "edits", "erased_runs", "erased_users"
 
 
 @pytest.fixture(scope="session")
@@ -76,7 +77,7 @@ def store(uri):
         yield opened
 
 
-class TestClickHouse(StoreContract):
+class TestClickHouse(ErasingStoreContract):
     @pytest.fixture
     def sink(self, store):
         return store
@@ -193,13 +194,15 @@ def killed_at(statement):
 
 @pytest.mark.parametrize(
     ("command", "statements"),
-    [("scrub --match quist", range(3, 13)), (f"delete {1:032x}", range(1, 9))],
+    [("scrub --match quist", range(4, 17)), (f"delete {1:032x}", range(1, 10))],
 )
 def test_an_erasure_that_is_killed_loses_nothing_and_a_repeat_ends_it(
-    uri, store, command, statements
+    uri, store, command, statements, monkeypatch
 ):
+    monkeypatch.setattr(_writing, "_TURN_SECONDS", 0)
     store.emit(sample_run(2))
     for statement in statements:
+        store.restore([("shop", f"{1:032x}")])
         store.emit(sample_run(1, question="Zoë Quist"))
         assert len(store.search(RunQuery(words="quist"))) == 1
         with killed_at(statement):
@@ -215,8 +218,9 @@ def test_an_erasure_that_is_killed_loses_nothing_and_a_repeat_ends_it(
 
 def test_a_server_ends_an_erasure_and_spares_what_came_since(store, monkeypatch):
     store.emit(sample_run(1, question="Zoë Quist"))
-    with killed_at(2):
+    with killed_at(3):
         store.delete([f"{1:032x}"])
+    store.restore([("shop", f"{1:032x}")])
     store.emit(sample_run(1, question="Imported anew"))
     monkeypatch.setattr(_store, "_ERASING_SECONDS", 0)
     store.catch_up()

@@ -64,9 +64,12 @@ def test_it_sends_reads_exports_and_erases(release, shared_uri):
         assert (run.span_count, run.marks[0].attrs) == (2, {"count": 3})
         assert spanloom.get_run("old.jsonl") == run
 
-        ask("scrub --match quist", f"delete {run.id}")
+        # It would replace whole runs, and with them what has arrived meanwhile.
+        with pytest.raises(AssertionError, match=r"answered 409: .*; upgrade spanloom"):
+            ask("scrub --match quist")
+        ask(f"delete {run.id}")
         newest, *rest = cli_json("runs", "--uri", url)
-        assert (newest["question"], rest) == ("Zoë [scrubbed]", before)
+        assert (newest["question"], rest) == ("Zoë Quist", before)
 
 
 def test_it_sends_and_reads_with_a_key(release):

@@ -153,18 +153,13 @@ def test_a_read_only_role_reads_and_is_told_what_it_cannot_do(postgres):
     assert "permission denied" in cli("delete", "last", "--uri", theirs).err
 
 
-def test_an_older_client_cannot_drop_labels_that_it_does_not_know():
-    events, plain = sample_run(), sample_run(2)
-    events[-1].run = RunInfo(user_id="ann")
+def test_an_older_client_cannot_replace_a_run():
     with serving_store() as url:
-        spanloom.HttpSink(url).emit([*events, *plain])
-        answers = [
-            httpx.put(f"{url}/api/events?run={each[0].run_id}", content=encode_batch(each))
-            for each in (events, plain)
-        ]
-        assert [answer.status_code for answer in answers] == [409, 204]
-        assert len(cli_json("scrub", "--match", "parcel", "--uri", url)) == 2
-        assert [run.user_id for run in spanloom.search_runs(uri=url)] == [None, "ann"]
+        spanloom.HttpSink(url).emit(events := sample_run())
+        path = f"/api/events?run={events[0].run_id}&format=2"
+        answer = httpx.put(url + path, content=encode_batch(events[:1]))
+        assert (answer.status_code, "upgrade spanloom" in answer.text) == (409, True)
+        assert spanloom.get_run("last", uri=url).span_count == 3
 
 
 def test_an_older_server_is_not_asked_what_it_would_misread(warned):
@@ -176,6 +171,8 @@ def test_an_older_server_is_not_asked_what_it_would_misread(warned):
             headers = [h for h in message.get("headers", ()) if h[0] != b"spanloom-format"]
             await send(message | {"headers": headers})
 
+        if scope.get("path", "").endswith(("/snapshot", "/delete-user", "/erased", "/restore")):
+            scope = scope | {"path": "/api/unknown"}
         await app(scope, receive, strip)
 
     with serving(without_the_header) as url:
@@ -186,8 +183,9 @@ def test_an_older_server_is_not_asked_what_it_would_misread(warned):
         assert "drops each run's user" in warned()[0]
         assert "upgrade spanloom-server" in cli("delete", "--user=ann", "--uri", url).err
         assert "parcel" in cli("runs", "--uri", url).out
-        assert len(cli_json("scrub", "--match=parcel", "--uri", url)) == 1
-        assert "keeps text that no run shows" in warned()[-1]
+        assert "upgrade spanloom-server" in cli("scrub", "--match=parcel", "--uri", url).err
+        spanloom.JsonlSink("in.jsonl").emit(sample_run(2))
+        assert cli_json("import", "in.jsonl", "--uri", url) == {"copied": 1, "already_there": 0}
 
 
 def test_a_file_shuts_older_readers_out_and_the_wire_lets_them_in():

@@ -6,13 +6,13 @@ import pytest
 
 import spanloom
 from spanloom.stores import open_store
-from spanloom.testing.contracts import SinkContract, StoreContract
+from spanloom.testing.contracts import ErasingStoreContract, SinkContract, StoreContract
 from support.server import serving_store
 
 EXAMPLE = Path(__file__).parents[2] / "examples/spanloom-log-sink/spanloom_log_sink.py"
 
 
-class TestStores(StoreContract):
+class TestStores(ErasingStoreContract):
     @pytest.fixture(params=["runs.db", "runs.jsonl", "memory", "http", "postgresql"])
     def sink(self, request):
         with contextlib.ExitStack() as stack:

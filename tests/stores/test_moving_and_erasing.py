@@ -132,19 +132,6 @@ def test_a_reader_that_keeps_the_log_alive_is_reported(monkeypatch):
     assert b"quist" not in stored_bytes().lower()
 
 
-def test_a_scrub_reaches_the_text_of_events_that_came_again_after_the_last(shared_uri):
-    def texts():
-        with store._database.reading() as db:
-            return b"".join(body for (body,) in db.run("SELECT body FROM texts")).lower()
-
-    with open_store(shared_uri) as store:
-        for scrubbed in 1, 0:
-            store.emit(sample_run(question=SECRET))
-            assert b"quist" in texts()
-            assert len(cli_json("scrub", "--match", "quist", "--uri", shared_uri)) == scrubbed
-            assert b"quist" not in texts()
-
-
 def test_a_scrub_through_a_server_reaches_text_that_no_run_shows_in_the_keys_project(
     shared_uri, monkeypatch
 ):

@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 import clickhouse_connect
@@ -14,6 +14,7 @@ from clickhouse_connect.driver import Client, exceptions
 from spanloom import SettingError, StoreBusyError, StoreError
 from spanloom_clickhouse._tables import FORMAT, TABLES, creation
 
+T = TypeVar("T")
 Row = Sequence[Any]
 
 IDS_AT_ONCE = 2000
@@ -29,6 +30,11 @@ _INSERTING: dict[str, Any] = {"deduplicate_insert": "disable", "max_partitions_p
 # The tables are written in an order, whatever the user's profile says.
 _INSERTING["wait_for_async_insert"] = 1
 _MUTATING = {"mutations_sync": 2, "allow_nondeterministic_mutations": 1}
+
+
+def in_pieces(items: Iterable[T], size: int = IDS_AT_ONCE) -> list[list[T]]:
+    listed = list(items)
+    return [listed[first : first + size] for first in range(0, len(listed), size)]
 
 
 class Database:
@@ -47,6 +53,7 @@ class Database:
         # By process, since a forked child must neither use nor close its parent's connections.
         self._clients: dict[int, Client] = {}
         self._layouts: dict[str, Any] = {}
+        self._format = 0
 
     def _connect(self) -> Client:
         options = dict(self._options)
@@ -55,7 +62,7 @@ class Database:
             options["autogenerate_session_id"] = False
         client: Client = clickhouse_connect.get_client(**options)
         try:
-            _prepare(client)
+            self._format = _format_of(client) or _create_tables(client)
         except BaseException:
             client.close()
             raise
@@ -69,6 +76,18 @@ class Database:
             yield self._clients[os.getpid()]
         except exceptions.ClickHouseError as error:
             raise _explain(error) from error
+
+    @property
+    def is_upgraded(self) -> bool:
+        """Format 3 adds only what writers need, so a reader leaves format 2 as it is."""
+        with self._client():
+            return self._format == FORMAT
+
+    def upgrade(self) -> None:
+        with self._client() as client:
+            if self._format < FORMAT and _format_of(client) < FORMAT:
+                _create_tables(client)
+            self._format = FORMAT
 
     def rows(self, sql: str, **values: Any) -> Sequence[Row]:
         with self._client() as client:
@@ -110,21 +129,24 @@ class Database:
             client.close()
 
 
-def _prepare(client: Client) -> None:
-    if client.command("EXISTS TABLE spanloom_format"):
-        [(number,)] = client.query("SELECT max(number) FROM spanloom_format").result_rows
-        if number > FORMAT:
-            raise StoreError(
-                f"the database was written by a newer Spanloom (format {number}); upgrade"
-            )
-        if number:
-            return
+def _format_of(client: Client) -> int:
+    if not client.command("EXISTS TABLE spanloom_format"):
+        return 0
+    [(number,)] = client.query("SELECT max(number) FROM spanloom_format").result_rows
+    if number > FORMAT:
+        raise StoreError(f"the database was written by a newer Spanloom (format {number}); upgrade")
+    return int(number)
+
+
+def _create_tables(client: Client) -> int:
+    """Those that are missing. The format is noted last, so this can be cut short and repeated."""
     if not client.min_version(_OLDEST):
         raise StoreError(f"this is ClickHouse {client.server_version}; a store needs {_OLDEST}")
     engine = client.command("SELECT engine FROM system.databases WHERE name = currentDatabase()")
     for name in TABLES:
         client.command(creation(name, engine == "Replicated"))
     client.insert("spanloom_format", [(FORMAT,)])
+    return FORMAT
 
 
 def _explain(error: exceptions.ClickHouseError) -> Exception:

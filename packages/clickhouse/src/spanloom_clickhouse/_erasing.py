@@ -2,23 +2,32 @@
 
 from collections.abc import Iterable, Sequence
 
-from spanloom_clickhouse._database import THESE, Database
+from spanloom_clickhouse._database import THESE, Database, Row
 
 _BEGUN, _EVENTS_GONE, _DONE = range(3)
 
 
 def erase(db: Database, run_ids: list[str], edition: int) -> None:
     """What was stored of these runs before an edition of them, which is a time."""
-    db.append("erasures", [(edition, run_ids, _BEGUN)])
+    begin(db, run_ids, edition)
     _carry_out(db, run_ids, edition)
 
 
-def finish(db: Database, older_than_seconds: int = 0) -> None:
-    for edition, run_ids in db.rows(
+def begin(db: Database, run_ids: list[str], edition: int) -> None:
+    """Only note such an erasure, for `finish`."""
+    db.append("erasures", [(edition, run_ids, _BEGUN)])
+
+
+def unfinished(db: Database, older_than_seconds: int = 0) -> Sequence[Row]:
+    return db.rows(
         "SELECT edition, runs FROM spanloom_erasures FINAL"
         f" WHERE step < {_DONE} AND edition <= {db.now() - older_than_seconds * 10**6}"
         " ORDER BY edition"
-    ):
+    )
+
+
+def finish(db: Database, older_than_seconds: int = 0) -> None:
+    for edition, run_ids in unfinished(db, older_than_seconds):
         _carry_out(db, run_ids, edition)
 
 

@@ -4,27 +4,21 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from operator import attrgetter
-from typing import TypeVar
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
-from msgspec import structs
 
 from spanloom import Event, Mark, MemorySink, SpanEnd
 from spanloom.stores import (
     Packer,
     Unpacker,
     by_run,
-    separate_projects,
     time_of,
     with_values,
     without_foreign_scores,
 )
-from spanloom_clickhouse import _erasing
-from spanloom_clickhouse._database import IDS_AT_ONCE, THESE, Database, Row
-
-T = TypeVar("T")
+from spanloom_clickhouse._database import THESE, Database, Row, in_pieces
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -40,50 +34,32 @@ def is_score(event: Event) -> bool:
     return isinstance(event, Mark) and event.name == "spanloom.score"
 
 
-def in_pieces(items: Iterable[T], size: int = IDS_AT_ONCE) -> list[list[T]]:
-    listed = list(items)
-    return [listed[first : first + size] for first in range(0, len(listed), size)]
+def row_id(event: Event) -> str:
+    if isinstance(event, Mark):
+        return f"{'s' if is_score(event) else 'm'}{event.id}"
+    return event.span.id
 
 
-def _owners(db: Database, run_ids: Iterable[str]) -> dict[str, str]:
+class Head(NamedTuple):
+    """What a writer must know of a stored run."""
+
+    project: str
+    has_arrived: bool
+    """False while there are only scores."""
+    is_edited: bool
+
+
+def heads(db: Database, run_ids: Iterable[str]) -> dict[str, Head]:
     """Should two projects race for one id, the first to write has it."""
+    own = "NOT startsWith(id, 's')"
     sql = (
-        f"SELECT run, argMin(project, written_at) FROM spanloom_events WHERE {THESE}"
-        " AND NOT startsWith(id, 's') GROUP BY run"
+        f"SELECT run, argMinIf(project, written_at, {own}), max({own}), max(edition) > 0"
+        f" FROM spanloom_events WHERE {THESE} GROUP BY run"
     )
-    return {run: project for ids in in_pieces(run_ids) for run, project in db.rows(sql, ids=ids)}
+    return {row[0]: Head(*row[1:]) for ids in in_pieces(run_ids) for row in db.rows(sql, ids=ids)}
 
 
 def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
-    """Raises ValueError, and stores nothing, if a root's run is in another project already."""
-    if edition:
-        _append(db, events, edition)
-        return
-
-    def events_of(run_id: str) -> list[Event]:
-        return [*load(db, [run_id]).get(run_id, []), *(e for e in kept if e.run_id == run_id)]
-
-    def owners(run_ids: list[str]) -> dict[str, str]:
-        wanted = set(run_ids)
-        new = {e.run_id: e.project for e in kept if e.run_id in wanted and not is_score(e)}
-        return _owners(db, run_ids) | new
-
-    kept: list[Event] = []
-    moved: list[Event] = []
-    left: list[str] = []
-    project = attrgetter("project")
-    for _, sent in itertools.groupby(sorted(events, key=project), project):
-        more, moves = separate_projects(list(sent), owners, events_of)
-        moved += (structs.replace(e, run_id=moves[old]) for old in moves for e in events_of(old))
-        kept[:] = [*(event for event in kept if event.run_id not in moves), *more]
-        left += moves
-    if left:
-        _append(db, moved)
-        _erasing.erase(db, left, db.now())
-    _append(db, kept)
-
-
-def _append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
     """In an order that is safe to cut short, or to overlap with an erasure."""
     runs = by_run(events)
     rows: list[Row] = []
@@ -98,11 +74,9 @@ def _append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
         for event in latest:
             at = micros(time_of(event))
             # An end outranks a start, and a later mark an earlier.
-            if isinstance(event, Mark):
-                place = f"{'s' if is_score(event) else 'm'}{event.id}", at
-            else:
-                place = event.span.id, int(isinstance(event, SpanEnd))
-            rows.append((*whose, *place, at, _encode(with_values(event, packer.pack))))
+            rank = at if isinstance(event, Mark) else int(isinstance(event, SpanEnd))
+            body = _encode(with_values(event, packer.pack))
+            rows.append((*whose, row_id(event), rank, at, body))
         for name, body in packer.take_new().items():
             links.append((*whose, text := UUID(name)))
             texts[project, text] = body

@@ -8,7 +8,7 @@ import msgspec
 from spanloom import RunSummary
 from spanloom.stores import RunQuery, label_filters, words_in
 from spanloom_clickhouse import _events
-from spanloom_clickhouse._database import Database, Row
+from spanloom_clickhouse._database import Database, Row, in_pieces
 from spanloom_clickhouse._tables import METADATA, OWN_COLUMNS, SORTS, WORD_START
 
 RUNS = "spanloom_runs FINAL"
@@ -107,7 +107,7 @@ def runs(db: Database, query: RunQuery) -> list[RunSummary]:
     order = [*filter(None, [SORTS.get(query.sort)]), "started_at", "id"]
     page = where.page(order, before, query.limit)
     keys, found = db.rows(f"SELECT started_at, id FROM {RUNS} {page}", **where.values), []
-    for some in _events.in_pieces(keys, _RUNS_AT_ONCE):
+    for some in in_pieces(keys, _RUNS_AT_ONCE):
         rows = summaries(db, "summary, resumed", some)
         # A run may have been erased meanwhile.
         for summary, resumed in (rows[run_id] for _, run_id in some if run_id in rows):

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from spanloom import Event, Mark, RunSummary, SpanSummary
 from spanloom.stores import Digest, digest
-from spanloom_clickhouse import _erasing, _events
+from spanloom_clickhouse import _erasing, _events, _writing
 from spanloom_clickhouse._database import Database, Row
 from spanloom_clickhouse._tables import METADATA, OWN_COLUMNS, SPAN_GROUPINGS, SUMS, WORD_START
 
@@ -35,7 +35,10 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
         return None
     # Taken between the batches and the events, so a row holds all that came before its version.
     ids, version, rows, summaries = list(batches), db.now(), [], []
-    for run_id, events in _events.load(db, ids).items():
+    runs = _events.load(db, ids)
+    for run_id in _writing.remove_erased(db, runs, version) if db.is_upgraded else ():
+        del runs[run_id], batches[run_id]
+    for run_id, events in runs.items():
         made, threads = digest(events, findings=True), _threads(events)
         head = _events.micros(made.summary.started_at), run_id, version
         resumed = [key for key, has_resumed, _ in threads if has_resumed]

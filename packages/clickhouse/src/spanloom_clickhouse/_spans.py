@@ -9,8 +9,7 @@ import msgspec
 
 from spanloom import SpanSummary
 from spanloom.stores import SpanQuery, next_page
-from spanloom_clickhouse._database import Database, Row
-from spanloom_clickhouse._events import in_pieces
+from spanloom_clickhouse._database import Database, Row, in_pieces
 from spanloom_clickhouse._finding import RUNS, Where, summaries
 from spanloom_clickhouse._tables import SORTS
 

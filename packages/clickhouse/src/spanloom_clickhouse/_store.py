@@ -21,9 +21,11 @@ from spanloom.stores import (
     Tallied,
     next_page,
     queryable,
+    runs_to_erase,
 )
-from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _spans, _summing
-from spanloom_clickhouse._database import Database
+from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _spans, _summing, _writing
+from spanloom_clickhouse._database import Database, in_pieces
+from spanloom_clickhouse._erasures import Records
 
 # An erasure that is younger may still be under way.
 _ERASING_SECONDS = 60
@@ -63,7 +65,7 @@ class ClickHouseStore:
         self._reached = ""
 
     def emit(self, events: Sequence[Event]) -> None:
-        _events.append(self._db, events)
+        _writing.append(self._db, events)
 
     def flush(self, timeout: float) -> bool:
         return True
@@ -115,7 +117,7 @@ class ClickHouseStore:
 
     def resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
         self._index_all()
-        pieces = (_finding.resumers(self._db, some) for some in _events.in_pieces(run_ids))
+        pieces = (_finding.resumers(self._db, some) for some in in_pieces(run_ids))
         return {paused: resumer for found in pieces for paused, resumer in found.items()}
 
     def aggregate(
@@ -138,19 +140,25 @@ class ClickHouseStore:
         return _erasing.holding(self._db, spellings)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
-        """With no transaction to be had, the new events are stored before the old ones go."""
-        _erasing.finish(self._db)
-        for some in _events.in_pieces(run_ids):
-            edition = self._db.now()
-            for few in _events.in_pieces(some, _indexing.RUNS_AT_ONCE):
-                old = _events.load(self._db, few).values()
-                _events.append(self._db, [event for run in old for event in edit(run)], edition)
-            _erasing.erase(self._db, some, edition)
+        _writing.rewrite(self._db, list(dict.fromkeys(run_ids)), edit)
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        _erasing.finish(self._db)
-        for some in _events.in_pieces(run_ids):
-            _erasing.erase(self._db, some, self._db.now())
+        _writing.delete(self._db, run_ids)
+
+    def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
+        def remember() -> int:
+            return Records(self._db).add_user(user_id, project)
+
+        runs = runs_to_erase(self.search, user_id, project, remember)
+        _writing.delete(self._db, [run.id for run in runs], with_user=True)
+        return runs
+
+    def erased(self, runs: Sequence[tuple[str, str]]) -> dict[str, bool]:
+        found = Records(self._db).erased(runs)
+        return {run_id: record.with_user for (_, run_id), record in found.items()}
+
+    def restore(self, runs: Sequence[tuple[str, str]]) -> None:
+        Records(self._db).restore(runs)
 
     def api_keys(self) -> list[ApiKey]:
         rows = self._db.rows("SELECT body FROM spanloom_api_keys FINAL ORDER BY written_at")

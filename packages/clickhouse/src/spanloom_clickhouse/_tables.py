@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-FORMAT = 2
+FORMAT = 3
 
 SPAN_GROUPINGS = ("model", "agent", "node", "tool")
 OWN_COLUMNS = ("user", "session", "tag")
@@ -70,6 +70,21 @@ TABLES = {
         f"edition Int64, runs Array(String), step UInt8, {_WRITTEN}",
         "edition, cityHash64(runs)",
         "ReplacingMergeTree(step)",
+    ),
+    # Each rewrite announces itself here, and adds a row to show that it lives or is over.
+    "edits": Table(
+        f"edition Int64, runs Array(String), is_over UInt8, {_WRITTEN}",
+        "edition",
+        "ReplacingMergeTree(is_over)",
+        expiry="TTL toDateTime(written_at) + INTERVAL 1 DAY",
+    ),
+    "erased_runs": Table(
+        "id String CODEC(ZSTD), project_hash Int64 CODEC(ZSTD), with_user UInt8",
+        "id, project_hash",
+        "ReplacingMergeTree(with_user)",
+    ),
+    "erased_users": Table(
+        f"hash String, salt {_NAME}, erased_at Int64", "hash", "ReplacingMergeTree(erased_at)"
     ),
     "api_keys": Table(f"id String, body String, {_WRITTEN}", "id"),
     # The index, with one row a run. In order of time, parts seldom overlap, and FINAL costs little.

@@ -6,10 +6,12 @@ from spanloom._queries.lookup import story_of
 from spanloom._queries.scoring import score_event
 from spanloom._queries.searching import next_page
 from spanloom._queries.tallying import OverviewStore
+from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.assemble import assemble
 from spanloom._runs.costs import cost_row
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.digest import Digest, digest
+from spanloom._runs.erasures import ErasedRun, Erasures, runs_to_erase
 from spanloom._runs.matching import match_run
 from spanloom._runs.others import label_filters
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
@@ -27,8 +29,9 @@ from spanloom._schema.queries import (
     SpanPage,
     SpanQuery,
 )
-from spanloom._schema.sinks import Aggregate, ApiKey, RunPage, RunQuery, SharedStore
+from spanloom._schema.sinks import Aggregate, ApiKey, ErasingStore, RunPage, RunQuery, SharedStore
 from spanloom._stores.http.tokens import ServerToken
+from spanloom._stores.patches import Patch, encode_snapshot
 from spanloom._stores.pooling import Packer, with_values
 from spanloom._stores.scanning import queryable
 from spanloom._stores.sql.store import SqlStore
@@ -43,9 +46,13 @@ __all__ = [
     "CostQuery",
     "CostReport",
     "Digest",
+    "ErasedRun",
+    "ErasingStore",
+    "Erasures",
     "Grouping",
     "OverviewStore",
     "Packer",
+    "Patch",
     "QueryStore",
     "RunPage",
     "RunQuery",
@@ -65,12 +72,15 @@ __all__ = [
     "decode_batch",
     "digest",
     "encode_batch",
+    "encode_snapshot",
     "label_filters",
     "load_runs",
     "match_run",
+    "news_after_edit",
     "next_page",
     "open_store",
     "queryable",
+    "runs_to_erase",
     "score_event",
     "score_filter",
     "separate_projects",

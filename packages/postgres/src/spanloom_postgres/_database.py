@@ -8,7 +8,7 @@ import psycopg
 
 from spanloom import StoreBusyError, StoreError
 from spanloom_postgres._connections import Connection, Pool
-from spanloom_postgres._migrations import FORMAT, Db, migrate, version_of
+from spanloom_postgres._migrations import FORMAT, OLDEST_READABLE, Db, migrate, version_of
 from spanloom_postgres._transaction import Transaction
 
 # An app's write is then made again on a new connection, which may be to another host.
@@ -20,8 +20,11 @@ _ERASING = int.from_bytes(b"SPLMeras")
 # and the planner's default price of a random read has it scan every span.
 _SETTINGS = (
     "SET LOCAL search_path = spanloom; SET LOCAL jit = off; SET LOCAL cursor_tuple_fraction = 1;"
-    " SET LOCAL work_mem = '32MB'; SET LOCAL random_page_cost = 1"
+    " SET LOCAL work_mem = '32MB'; SET LOCAL random_page_cost = 1;"
+    f" SET LOCAL spanloom.format = {FORMAT}"
 )
+_WITH_TEXT = """events texts run_texts runs words summaries run_rows span_rows span_peaks labels
+    span_sums scores loose_texts"""
 
 
 class Database:
@@ -29,15 +32,18 @@ class Database:
 
     def __init__(self, uri: str) -> None:
         self._pool = Pool(uri)
-        self._is_migrated = False
+        self._format = 0
+        """The least that the database is known to have."""
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Transaction | None]:
         with self._connection(to_write=False) as db:
-            if not (self._is_migrated or version_of(db)):
+            self._format = self._format or version_of(db)
+            if not self._format:
                 yield None
                 return
-            self._migrate(db)
+            if self._format < OLDEST_READABLE:
+                self._migrate(db)
             with db.transaction():
                 db.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {_SETTINGS}".encode())
                 yield Transaction(db)
@@ -52,11 +58,22 @@ class Database:
                 db.execute(f"{_SETTINGS}; {lock}".encode())
                 yield Transaction(db)
 
-    def erase_free_space(self) -> None:
-        """PostgreSQL vacuums by itself."""
+    def has_room(self) -> bool:
+        return True
+
+    def erase_free_space(self, *, patient: bool = True) -> None:
+        """Remove dead rows now, and the samples of them that the planner keeps.
+
+        This locks nobody out. PostgreSQL passes over a table that the role does not own.
+        """
+        if not patient:
+            return
+        tables = ", ".join(f"spanloom.{name}" for name in _WITH_TEXT.split())
+        with self._connection(to_write=True) as db:
+            db.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON, TRUNCATE OFF) {tables}".encode())
 
     def _migrate(self, db: Db) -> None:
-        if not self._is_migrated and (version := version_of(db)) < FORMAT:
+        if self._format < FORMAT and (version := version_of(db)) < FORMAT:
             try:
                 with db.transaction():
                     migrate(db)
@@ -66,7 +83,7 @@ class Database:
                     f"{_message(error)}; a role that may {task} the tables of the schema spanloom"
                     " must use this database once, as with `spanloom ui` or `spanloom keys create`"
                 ) from error
-        self._is_migrated = True
+        self._format = FORMAT
 
     @contextlib.contextmanager
     def _connection(self, *, to_write: bool) -> Iterator[Connection]:

@@ -8,13 +8,16 @@ from typing import Any
 
 import msgspec
 import psycopg
+from psycopg import sql
 
 from spanloom import Event, StoreError
 from spanloom.stores import Unpacker, sql_tables, with_values
 
 Db = psycopg.Connection[Any]
 
-FORMAT = 2
+FORMAT = 3
+OLDEST_READABLE = 2
+"""Format 3 adds only what writers need, so a reader leaves format 2 as it is."""
 _LOCK = int.from_bytes(b"SPLMmigr")
 _OLD_INDEX = ("summaries", "words", "figures")
 _OLD_TABLES = ("runs", "events", "texts", "run_texts", "threads", *_OLD_INDEX)
@@ -30,17 +33,33 @@ _WORDS = """
 """
 _COPY_OLD_RUNS = """
     INSERT INTO runs SELECT key, id, convert_to(project, 'UTF8'),
-        extract(epoch FROM started_at) * 1000000, 0, 0, 0, 0, -1 FROM old_runs;
+        extract(epoch FROM started_at) * 1000000, 0, 0, 0, 0, -1, NULL FROM old_runs;
     SELECT setval(pg_get_serial_sequence('runs', 'key'), max(key)) FROM runs;
     INSERT INTO threads
     SELECT run, replace(key::text, '-', ''), resumed::integer, paused::integer FROM old_threads
+"""
+# A process of release 0.2 checks the format only when it starts. One that is running would go on
+# writing, heedless of erasures.
+_SHUT_OUT_FORMAT_2 = """
+    CREATE FUNCTION refuse_older_release() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        RAISE EXCEPTION 'the database was upgraded by a newer Spanloom (format 3); upgrade';
+    END $$;
+    CREATE TRIGGER refuse_older_release BEFORE INSERT OR DELETE ON runs
+    WHEN (coalesce(current_setting('spanloom.format', true), '') = '')
+    EXECUTE FUNCTION refuse_older_release()
+"""
+_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'spanloom'"
+_RIGHTS = """
+    SELECT rolname, privilege_type
+    FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+    LEFT JOIN pg_roles ON pg_roles.oid = grantee WHERE pg_class.oid = 'spanloom.runs'::regclass
 """
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
 def has_table(db: Db, name: str) -> bool:
-    sql = "SELECT 1 FROM pg_tables WHERE schemaname = 'spanloom' AND tablename = %s"
-    return bool(db.execute(sql, [name]).fetchall())
+    query = "SELECT 1 FROM pg_tables WHERE schemaname = 'spanloom' AND tablename = %s"
+    return bool(db.execute(query, [name]).fetchall())
 
 
 def version_of(db: Db) -> int:
@@ -61,13 +80,33 @@ def migrate(db: Db) -> None:
     # Even with IF NOT EXISTS, creating a schema takes a right that its owner may lack.
     if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'spanloom'").fetchall():
         db.execute("CREATE SCHEMA spanloom")
-    aside = [f"ALTER TABLE {table} RENAME TO old_{table}" for table in _OLD_TABLES]
     tables = sql_tables(
-        key=_KEY, int64="bigint", text="bytea", ascii='text COLLATE "C"', blob="bytea"
+        key=_KEY,
+        int64="bigint",
+        text="bytea",
+        ascii='text COLLATE "C"',
+        blob="bytea",
+        after=version,
     )
-    steps = [*aside, *tables, _WORDS, _COPY_OLD_RUNS] if version else [_FIRST, *tables, _WORDS]
-    db.execute(";".join(["SET LOCAL search_path = spanloom", *steps]).encode())
+    aside = [f"ALTER TABLE {table} RENAME TO old_{table}" for table in _OLD_TABLES]
+    steps = {
+        0: [_FIRST, *tables, _WORDS],
+        1: [*aside, *tables, _WORDS, _COPY_OLD_RUNS],
+        2: [*tables, _SHUT_OUT_FORMAT_2],
+    }
+    before = db.execute(_TABLES).fetchall()
+    rights = db.execute(_RIGHTS).fetchall() if version == 2 else []
+    db.execute(";".join(["SET LOCAL search_path = spanloom", *steps[version]]).encode())
+    _grant(db, rights, [name for (name,) in db.execute(_TABLES) if (name,) not in before])
     db.execute("INSERT INTO migrations VALUES (%s)", [FORMAT])
+
+
+def _grant(db: Db, rights: list[tuple[str | None, str]], tables: list[str]) -> None:
+    """Each role may do in the new tables what it could do in the old."""
+    names = sql.SQL(", ").join(map(sql.Identifier, tables))
+    for role, right in rights:
+        grantee = sql.SQL("PUBLIC") if role is None else sql.Identifier(role)
+        db.execute(sql.SQL("GRANT {} ON {} TO {}").format(sql.SQL(right), names, grantee))
 
 
 def old_events(db: Db, run: int) -> list[Event]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -13,17 +13,21 @@ from spanloom.stores import (
     Aggregate,
     CostQuery,
     CostReport,
+    Patch,
     RunPage,
     RunQuery,
     SpanPage,
     encode_batch,
+    encode_snapshot,
     next_page,
 )
 from spanloom_server._access import Admin, Reader, Writer
 from spanloom_server._answers import answer, described
-from spanloom_server._bodies import Body, events_in
+from spanloom_server._bodies import Body, events_in, inflated, refusing
 from spanloom_server._filters import Filters, Runs, Spans, Text, aware, cursor_of
 from spanloom_server._scope import Scope
+
+T = TypeVar("T")
 
 router = APIRouter(prefix="/api")
 
@@ -33,6 +37,20 @@ _Spellings = Annotated[
     list[Annotated[str, msgspec.Meta(min_length=1)]], msgspec.Meta(min_length=1, max_length=20)
 ]
 _BATCH = {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}
+_RunKeys = list[tuple[str, str]]
+_RUN_KEYS = "a JSON array of pairs: a project and a run id"
+
+
+class _User(msgspec.Struct, forbid_unknown_fields=True):
+    user_id: Annotated[str, msgspec.Meta(min_length=1)]
+    project: str | None = None
+
+
+def _parsed(body: bytes, cls: type[T], shape: str) -> T:
+    try:
+        return msgspec.json.decode(body, type=cls)
+    except (msgspec.DecodeError, UnicodeError):
+        raise HTTPException(400, f"the body must be {shape}") from None
 
 
 def _page(query: Any, search: Callable[[Any], list[Any]]) -> tuple[list[Any], str | None]:
@@ -46,36 +64,76 @@ def page_of(scope: Scope, query: RunQuery) -> RunPage:
 
 
 @router.post("/events", openapi_extra={"requestBody": _BATCH})
-def send_events(scope: Writer, request: Request, body: Body) -> dict[str, int]:
-    """Commit a batch of JSON Lines, plain or gzipped. Sending it again is harmless."""
+def send_events(scope: Writer, request: Request, body: Body) -> dict[str, int | str]:
+    """Commit a batch of JSON Lines, plain or gzipped. Sending it again is harmless.
+
+    Events of erased runs and users are dropped, though they count as `stored`. With a key, the
+    answer names its `project`.
+    """
     request.app.state.written_at = time.monotonic()
     scope.add(events := events_in(request, body))
     # Once OTLP has come in, it may hold copies of these calls.
     for receiver in getattr(request.app.state, "receivers", ()):
         for mark in receiver.copies_of(events):
             scope.add([mark])
+    if scope.key:
+        return {"stored": len(events), "project": scope.key.project}
     return {"stored": len(events)}
 
 
-@router.put("/events", openapi_extra={"requestBody": _BATCH}, status_code=204)
-def replace_events(
-    scope: Admin, request: Request, body: Body, run: Annotated[list[str], Query()], format: int = 1
-) -> None:
-    """Replace all events of the named runs by those in the batch.
+@router.patch("/events", openapi_extra={"requestBody": _BATCH})
+def patch_events(scope: Admin, request: Request, body: Body) -> dict[str, list[str]]:
+    """Replace some events of some runs, and leave all others as they are.
 
-    `format` is the newest that the sender knows. Format 1 has no users or metadata.
+    The first line has, for each run's id, its snapshot's fingerprints of the events to take out.
+    A batch of the events to put in follows. A run in which one of the former has been edited since
+    stays as it is, and is listed in `conflicts`.
     """
-    scope.replace(run, events_in(request, body), knows_labels=format > 1)
+    with refusing():
+        patch = Patch.decode(inflated(request, body))
+    scope.patch(patch)
+    return {"conflicts": sorted(patch.conflicts)}
+
+
+@router.put("/events", include_in_schema=False)
+def refuse_whole_runs(scope: Admin, body: Body) -> None:
+    """Older releases send this. Nothing in it tells what has changed since they read the runs."""
+    raise HTTPException(
+        409, "replacing whole runs would lose what arrives meanwhile; upgrade spanloom"
+    )
 
 
 @router.post("/delete")
-def delete_runs(scope: Admin, body: Body) -> dict[str, int]:
-    """Delete the runs whose ids the body lists, as a JSON array."""
-    try:
-        run_ids = msgspec.json.decode(body, type=list[str])
-    except (msgspec.DecodeError, UnicodeError):
-        raise HTTPException(400, "the body must be a JSON array of run ids") from None
-    return {"deleted": scope.delete(run_ids)}
+def delete_runs(scope: Admin, body: Body) -> dict[str, int | bool]:
+    """Delete the runs whose ids the body lists, as a JSON array.
+
+    `remembered` says whether the store drops what arrives for them later.
+    """
+    deleted = scope.delete(_parsed(body, list[str], "a JSON array of run ids"))
+    return {"deleted": deleted, "remembered": scope.remembers_erasures}
+
+
+@router.post("/delete-user")
+def delete_user(scope: Admin, body: Body) -> Response:
+    """Delete the `runs` of the `user_id` that the body's JSON names, in one `project` or in all.
+
+    `remembered` says whether the store drops those of the user's earlier runs that arrive later.
+    """
+    user = _parsed(body, _User, "a JSON object with a user_id, and maybe a project")
+    runs = scope.delete_user(user.user_id, user.project)
+    return answer({"runs": runs, "remembered": scope.remembers_erasures})
+
+
+@router.post("/erased")
+def find_erased(scope: Admin, body: Body) -> dict[str, bool]:
+    """Which of the body's pairs of project and run id are erased, and whether with their user."""
+    return scope.erased(_parsed(body, _RunKeys, _RUN_KEYS))
+
+
+@router.post("/restore", status_code=204)
+def restore_runs(scope: Admin, body: Body) -> None:
+    """Take events again for the body's pairs of project and run id, unless their user is erased."""
+    scope.restore(_parsed(body, _RunKeys, _RUN_KEYS))
 
 
 @router.post("/holding")
@@ -84,11 +142,7 @@ def find_holders(scope: Admin, body: Body) -> list[str]:
 
     That includes text which they no longer show, and which replacing their events erases.
     """
-    try:
-        spellings = msgspec.json.decode(body, type=_Spellings)
-    except (msgspec.DecodeError, UnicodeError):
-        raise HTTPException(400, "the body must be a JSON array of 1 to 20 texts") from None
-    return scope.holding(spellings)
+    return scope.holding(_parsed(body, _Spellings, "a JSON array of 1 to 20 texts"))
 
 
 @router.get("/runs", responses=described(RunPage))
@@ -136,6 +190,13 @@ def get_run(scope: Reader, run_id: str) -> Response:
 def get_events(scope: Reader, run_id: str, content: bool = True) -> Response:
     """A run's events as a batch, which is empty if there is no such run."""
     return Response(encode_batch(scope.events(run_id, content)), media_type="application/x-ndjson")
+
+
+@router.get("/runs/{run_id}/snapshot", response_class=Response, responses={200: _BATCH})
+def get_snapshot(scope: Admin, run_id: str) -> Response:
+    """A line with a fingerprint for each of a run's events, and then the events as a batch."""
+    events = scope.events(run_id, content=True)
+    return Response(encode_snapshot(events), media_type="application/x-ndjson")
 
 
 @router.get("/aggregates", responses=described(list[Aggregate]))

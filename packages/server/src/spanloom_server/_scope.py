@@ -13,6 +13,8 @@ from spanloom.stores import (
     ApiKey,
     CostQuery,
     CostReport,
+    ErasingStore,
+    Patch,
     QueryStore,
     RunQuery,
     SpanQuery,
@@ -90,7 +92,7 @@ class Scope:
     def events(self, run_id: str, content: bool) -> list[Event]:
         found = self._store.events(run_id, content=content) if self._stored(run_id) else []
         # Until a run arrives, its id may hold the scores of several projects.
-        return [event for event in found if not self.key or event.project == self.key.project]
+        return [event for event in found if self._is_own(event)]
 
     def _own(self, events: list[Event]) -> list[Event]:
         if self.key:
@@ -121,21 +123,46 @@ class Scope:
         found = self._store.holding(spellings) if isinstance(self._store, QueryStore) else []
         return [run_id for run_id in sorted(set(found)) if self._stored(run_id)]
 
-    def replace(self, run_ids: Sequence[str], events: list[Event], knows_labels: bool) -> None:
-        found = [run for run_id in run_ids if (run := self._stored(run_id))]
-        if not knows_labels and any(map(self._has_labels, found)):
-            raise HTTPException(409, "this would drop a run's user or metadata; upgrade spanloom")
-        new: dict[str, list[Event]] = {run.id: [] for run in found}
-        for event in self._own(events):
-            if event.run_id not in new:
-                raise HTTPException(404, _NO_SUCH_RUN)
-            new[event.run_id].append(event)
-        self._store.rewrite(list(new), lambda old: new[old[0].run_id])
+    def patch(self, patch: Patch) -> None:
+        def edit(stored: list[Event]) -> list[Event]:
+            # Until a run arrives, its id may hold the scores of several projects.
+            ours = [event for event in stored if self._is_own(event)]
+            return [*patch.apply(ours), *(event for event in stored if not self._is_own(event))]
 
-    def _has_labels(self, run: RunSummary) -> bool:
-        infos = (getattr(each, "run", None) for each in self._store.events(run.id, content=False))
-        return any(info and (info.user_id is not None or info.metadata) for info in infos)
+        self._own(patch.events)
+        self._store.rewrite([run_id for run_id in patch.replaced if self._stored(run_id)], edit)
+
+    def _is_own(self, event: Event) -> bool:
+        return not self.key or event.project == self.key.project
+
+    @property
+    def remembers_erasures(self) -> bool:
+        return isinstance(self._store, ErasingStore)
 
     def delete(self, run_ids: Sequence[str]) -> int:
-        self._store.delete(found := [run_id for run_id in run_ids if self._stored(run_id)])
+        found = [run for run_id in dict.fromkeys(run_ids) if (run := self._stored(run_id))]
+        shared = {run.id for run in found if self.key and run.status == "awaited"}
+        if shared:
+            self._store.rewrite(sorted(shared), lambda old: [e for e in old if not self._is_own(e)])
+        self._store.delete([run.id for run in found if run.id not in shared])
         return len(found)
+
+    def delete_user(self, user_id: str, project: str | None) -> list[RunSummary]:
+        if isinstance(self._store, ErasingStore):
+            return self._store.delete_user(user_id, self._project(project))
+        found = self.search(RunQuery(user_id=user_id, project=project))
+        self._store.delete([run.id for run in found])
+        return found
+
+    def _own_runs(self, runs: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """As their events will be stored: a key decides the project."""
+        return [(self.key.project if self.key else project, run_id) for project, run_id in runs]
+
+    def erased(self, runs: Sequence[tuple[str, str]]) -> dict[str, bool]:
+        if isinstance(self._store, ErasingStore):
+            return self._store.erased(self._own_runs(runs))
+        return {}
+
+    def restore(self, runs: Sequence[tuple[str, str]]) -> None:
+        if isinstance(self._store, ErasingStore):
+            self._store.restore(self._own_runs(runs))

@@ -7,12 +7,10 @@ import typer
 
 from spanloom._cli import options
 from spanloom._queries import erasing, lookup
-from spanloom._queries.searching import check_query
 from spanloom._reports.formatting import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery
-from spanloom._stores.scanning import queryable
+from spanloom._schema.sinks import ErasingStore, Store
 from spanloom._terminal import local_time, print_fitted, print_json, print_line, print_note
 
 _LISTED = 20
@@ -26,8 +24,13 @@ def scrub(
 ) -> None:
     """Remove a text from every run, and from the store's bytes."""
     with lookup.opened(options.named_store(uri)) as store:
-        found = erasing.scrub(store, match, dry_run)
-    _report("Would scrub" if dry_run else "Scrubbed", found, as_json)
+        scrubbed = erasing.scrub(store, match, dry_run)
+    _report("Would scrub" if dry_run else "Scrubbed", scrubbed.runs, as_json)
+    if scrubbed.unfinished:
+        say = print_note if as_json else print_line
+        say("These runs have not ended, and may write the text again. Repeat this when they have:")
+        for run_id in scrubbed.unfinished:
+            say(run_id)
 
 
 def delete(
@@ -42,7 +45,7 @@ def delete(
     uri: options.UriOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Delete runs, and the text that no other run uses."""
+    """Delete runs, and the text that no other run uses. What comes for them later is dropped."""
     if bool(runs) == bool(user) or (runs and project is not None):
         raise SettingError(
             "say what to delete: some runs, or --user ID with or without --project. "
@@ -58,13 +61,14 @@ def delete(
             if not dry_run:
                 store.delete([])
             raise
-        found = {run.id: run for run in named}
         if user:
-            theirs = check_query(RunQuery(user_id=user, project=project))
-            found = {run.id: run for run in queryable(store).search(theirs)}
-        if not dry_run:
-            store.delete(list(found))
-    _report("Would delete" if dry_run else "Deleted", list(found.values()), as_json)
+            found = erasing.delete_user(store, user, project, dry_run)
+        else:
+            found = list({run.id: run for run in named}.values())
+            if not dry_run:
+                store.delete([run.id for run in found])
+        _note_if_forgetful(store)
+    _report("Would delete" if dry_run else "Deleted", found, as_json)
     if not found:
         print_note("no run has exactly that user id; `spanloom cost --by user` lists the ids")
 
@@ -86,8 +90,17 @@ def prune(
     with lookup.opened(options.named_store(uri)) as store:
         found = erasing.to_prune(store, project, before, keep)
         if not dry_run:
-            store.delete([run.id for run in found])
+            erasing.prune(store, found)
+        _note_if_forgetful(store, bool(found))
     _report("Would delete" if dry_run else "Deleted", found, as_json)
+
+
+def _note_if_forgetful(store: Store, matters: bool = True) -> None:
+    if matters and not isinstance(store, ErasingStore):
+        print_note(
+            "this kind of store does not remember what it has deleted, so it will store what "
+            "arrives for that later, as from a run that is still going"
+        )
 
 
 def _report(verb: str, runs: Sequence[RunSummary], as_json: bool) -> None:
@@ -99,5 +112,3 @@ def _report(verb: str, runs: Sequence[RunSummary], as_json: bool) -> None:
         rows = ([run.id, local_time(run.started_at), run.status] for run in runs[:_LISTED])
         print_fitted(["id", "started", "status"], rows, ["started"])
     print_line(f"{verb} {counted(len(runs), 'run')}.")
-    if any(run.status == "running" for run in runs):
-        print_line("A run that is still going will write more. Repeat this when it has ended.")

@@ -13,7 +13,7 @@ from spanloom._cli.filters import NONE, Filters, filtered
 from spanloom._plugins import uris
 from spanloom._queries import lookup
 from spanloom._queries.otlp_files import otlp_file, read_otlp
-from spanloom._queries.transfer import copy_runs
+from spanloom._queries.transfer import Copied, copy_runs
 from spanloom._reports.formatting import counted
 from spanloom._schema.errors import SettingError, StoreError
 from spanloom._schema.sinks import RunQuery, Store
@@ -51,11 +51,11 @@ def export(
             f"{output} is a SQLite database, whatever its name. For JSON Lines, end the name in "
             ".jsonl; see also `spanloom runs --csv` and `spanloom view`"
         )
-    result = {"copied": copied, "already_there": len(found) - copied}
     if as_json:
-        print_json(result | ({"other_runs": others} if others else {}))
+        print_json(_as_json(copied) | ({"other_runs": others} if others else {}))
         return
-    print_line(f"Exported {counted(copied, 'run')} to {uris.shown(target)}{_rest(result)}")
+    print_line(f"Exported {counted(copied.copied, 'run')} to {uris.shown(target)}{_rest(copied)}")
+    _print_left_out(copied)
     if others:
         held = counted(others, "other run")
         print_line(f"The file was added to: it also holds {held}. --overwrite replaces it.", "bold")
@@ -104,15 +104,28 @@ def import_(
         else:
             source, found = stack.enter_context(options.selection(None, file, RunQuery()))
             target = stack.enter_context(lookup.opened(uri))
-        copied = copy_runs(source, target, found)
-    result = {"copied": copied, "already_there": len(found) - copied}
+        copied = copy_runs(source, target, found, restore=True)
     if as_json:
-        print_json(result)
+        print_json(_as_json(copied))
     else:
-        print_line(f"Imported {counted(copied, 'run')}{_rest(result)}")
+        print_line(f"Imported {counted(copied.copied, 'run')}{_rest(copied)}")
+        _print_left_out(copied)
     if fault:
         raise StoreError(f"{path}: {fault}")
 
 
-def _rest(result: dict[str, int]) -> str:
-    return f" ({count:,} already there)" if (count := result["already_there"]) else ""
+def _as_json(copied: Copied) -> dict[str, int]:
+    always = "copied", "already_there"
+    return {name: count for name, count in copied._asdict().items() if count or name in always}
+
+
+def _rest(copied: Copied) -> str:
+    return f" ({copied.already_there:,} already there)" if copied.already_there else ""
+
+
+def _print_left_out(copied: Copied) -> None:
+    if copied.deleted:
+        runs = counted(copied.deleted, "run")
+        print_line(f"Left out {runs} deleted there before. `spanloom import` restores such runs.")
+    if copied.of_erased_users:
+        print_line(f"Left out {counted(copied.of_erased_users, 'run')} of erased users.")

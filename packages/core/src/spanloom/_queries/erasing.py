@@ -1,63 +1,136 @@
-"""Remove text, or old runs, from a store."""
+"""Remove a text, a user or old runs from a store."""
 
 import json
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
-from spanloom._runs.editing import TextEditor
+from spanloom._runs.assemble import assemble
+from spanloom._runs.editing import Mapper, TextEditor, like
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import Event, Mark
+from spanloom._schema.events import Event, Mark, is_score
 from spanloom._schema.markers import SCRUBBED
 from spanloom._schema.queries import QueryStore
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sinks import ErasingStore, RunQuery, Store
+from spanloom._stores.scanning import queryable
 
 _LOGPROBS = ("logprobs", "logprobsResult")
 _SHORTEST_MATCH = 3
 _WAIT = timedelta(days=1)
 
 
-def scrub(store: Store, text: str, dry_run: bool) -> list[RunSummary]:
-    """Replace `text`, in any case, wherever it stands. Returns the runs that held it."""
-    if len(text.strip()) < _SHORTEST_MATCH:
-        raise SettingError(f"--match needs at least {_SHORTEST_MATCH} characters")
-    # Tool results are often JSON in a string, where the text is escaped.
-    spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
-    spellings |= {json.dumps(each)[1:-1] for each in spellings}
-    pattern = re.compile("|".join(map(re.escape, sorted(spellings, key=len)[::-1])), re.I)
-    stand_in = "*" if pattern.search(SCRUBBED) else SCRUBBED
+class Scrubbed(NamedTuple):
+    runs: list[RunSummary]
+    """Those that held the text, newest first."""
+    unfinished: list[str]
+    """The ids of those among them that have not ended, and so may write it again."""
 
-    def edit(events: list[Event]) -> list[Event]:
-        edited = list(map(TextEditor(lambda each: pattern.sub(stand_in, each)).event, events))
+
+class _Scrubber:
+    """The edit that replaces a text, in any case, wherever it stands."""
+
+    def __init__(self, text: str) -> None:
+        # Tool results are often JSON in a string, where the text is escaped.
+        spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+        self.spellings = spellings | {json.dumps(each)[1:-1] for each in spellings}
+        longest_first = sorted(self.spellings, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)), re.I)
+        self._stand_in = "*" if self._pattern.search(SCRUBBED) else SCRUBBED
+
+    def __call__(self, events: list[Event]) -> list[Event]:
+        editor = TextEditor(lambda text: self._pattern.sub(self._stand_in, text))
+        edited = list(map(editor.event, events))
+        remover = _LogprobsRemover()
         for old, new in zip(events, edited, strict=True):
             if isinstance(new, Mark) and new != old:
-                new.attrs = _without_logprobs(new.attrs)
+                new.attrs = remover.value(new.attrs)
         return edited
 
-    # A search sets accents aside, so it finds more runs than hold the text as it was given.
-    asked = [RunQuery(text=each, status=status) for each in spellings for status in (None, AWAITED)]
-    found = {run.id: run for query in asked for run in store.search(query)}
-    runs = {key: run for key, run in found.items() if edit(old := store.events(key)) != old}
-    if not dry_run:
-        # A start that its end has replaced, or an event that came twice, may have left it behind.
-        stored = [json.dumps(each, ensure_ascii=False)[1:-1] for each in spellings]
-        left = store.holding(stored) if isinstance(store, QueryStore) else []
-        store.rewrite(list({*runs, *left}), edit)
-    return sorted(runs.values(), key=lambda run: run.started_at, reverse=True)
+    def changes(self, events: list[Event]) -> bool:
+        return self(events) != events
 
 
-def _without_logprobs(value: Any) -> Any:
+class _LogprobsRemover:
     """They spell a reply's text out once more, token by token."""
-    if isinstance(value, list):
-        return list(map(_without_logprobs, value))
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: None if key in _LOGPROBS and isinstance(item, dict | list) else _without_logprobs(item)
-        for key, item in value.items()
+
+    def __init__(self) -> None:
+        self._items = Mapper(self.value)
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return self._items(value)
+        if not isinstance(value, dict):
+            return value
+        fields = {}
+        for key, item in value.items():
+            is_logprobs = key in _LOGPROBS and isinstance(item, dict | list)
+            fields[key] = None if is_logprobs else self.value(item)
+        return like(value, fields)
+
+
+def scrub(store: Store, text: str, dry_run: bool) -> Scrubbed:
+    """Replace `text` in every run."""
+    if len(text.strip()) < _SHORTEST_MATCH:
+        raise SettingError(f"--match needs at least {_SHORTEST_MATCH} characters")
+    scrubber = _Scrubber(text)
+    found = {
+        run.id: run
+        for spelling in scrubber.spellings
+        for status in (None, AWAITED)
+        for run in store.search(RunQuery(text=spelling, status=status))
     }
+    runs, unfinished = [], []
+    for run in sorted(found.values(), key=lambda run: run.started_at, reverse=True):
+        events = store.events(run.id)
+        # A search sets accents aside, so it finds more runs than hold the text as it was given.
+        if scrubber.changes(events):
+            runs.append(run)
+            if _is_unfinished(events):
+                unfinished.append(run.id)
+    if dry_run:
+        return Scrubbed(runs, unfinished)
+
+    _rewrite(store, scrubber, [run.id for run in runs])
+    # A run may have written the text again and ended meanwhile. Nobody would be told to repeat.
+    ended = [each for each in unfinished if not _is_unfinished(store.events(each, content=False))]
+    if ended:
+        _rewrite(store, scrubber, ended)
+    return Scrubbed(runs, [each for each in unfinished if each not in ended])
+
+
+def _rewrite(store: Store, scrubber: _Scrubber, run_ids: list[str]) -> None:
+    # A start that its end has replaced, or an event that came twice, may have left the text behind.
+    stored = [json.dumps(each, ensure_ascii=False)[1:-1] for each in scrubber.spellings]
+    left = store.holding(stored) if isinstance(store, QueryStore) else []
+    store.rewrite(list(dict.fromkeys([*run_ids, *left])), scrubber)
+
+
+def _is_unfinished(events: list[Event]) -> bool:
+    """A lost run counts too: the rest of it may wait in a spool."""
+    if all(map(is_score, events)):
+        return False
+    return any(span.status in ("running", "lost") for span in assemble(events).spans)
+
+
+def delete_user(store: Store, user_id: str, project: str | None, dry_run: bool) -> list[RunSummary]:
+    """Returns the user's stored runs."""
+    if isinstance(store, ErasingStore) and not dry_run:
+        return store.delete_user(user_id, project)
+    runs = queryable(store).search(RunQuery(user_id=user_id, project=project))
+    if not dry_run:
+        store.delete([run.id for run in runs])
+    return runs
+
+
+def prune(store: Store, runs: list[RunSummary]) -> None:
+    """Delete what `to_prune` has chosen."""
+    # The run that some scores wait for may arrive just now, and must then stay.
+    awaited = [run.id for run in runs if run.status == AWAITED]
+    if awaited:
+        store.rewrite(awaited, lambda events: [] if all(map(is_score, events)) else events)
+    store.delete([run.id for run in runs if run.status != AWAITED])
 
 
 def to_prune(

@@ -1,5 +1,7 @@
 """Change the text that a run holds."""
 
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -18,12 +20,47 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 
+class Mapper:
+    """Applies `change` to the items of lists, and once to an item that recurs.
+
+    A conversation repeats its history in every call, so anything else would take quadratic time.
+    """
+
+    def __init__(self, change: Callable[[Any], Any]) -> None:
+        self._change = change
+        self._results: dict[int, Any] = {}
+        self._seen: list[Any] = []
+        """Keeps each item alive, so that no other gets its `id`."""
+
+    def __call__(self, items: list[Any]) -> list[Any]:
+        """The same list if no item has changed."""
+        results = list(map(self._results.get, map(id, items)))
+        # Without a loop in Python over the items that are known.
+        is_new = map(operator.is_, results, itertools.repeat(None))
+        for place in list(itertools.compress(itertools.count(), is_new)):
+            results[place] = self.one(items[place])
+        return items if all(map(operator.is_, items, results)) else results
+
+    def one(self, item: Any) -> Any:
+        if id(item) not in self._results:
+            self._seen.append(item)
+            self._results[id(item)] = self._change(item)
+        return self._results[id(item)]
+
+
+def like(old: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """`old` if `fields` has just its keys and values. Otherwise `fields`, shared if `old` is."""
+    if list(old) == list(fields) and all(map(operator.is_, old.values(), fields.values())):
+        return old
+    return Shared(fields) if type(old) is Shared else fields
+
+
 class TextEditor:
     """Passes every piece of text that came from the app through `edit`."""
 
     def __init__(self, edit: Callable[[str], str]) -> None:
         self._edit = edit
-        self._messages: dict[int, tuple[object, Shared]] = {}
+        self._items = Mapper(self._value)
 
     def event(self, event: Event) -> Event:
         event = structs.replace(event, project=self._edit(event.project))
@@ -69,11 +106,13 @@ class TextEditor:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._edit(value)
+            edited = self._edit(value)
+            return value if edited == value else edited
         if isinstance(value, list):
-            return [self._value(item) for item in value]
+            return self._items(value)
         if isinstance(value, dict):
-            return self._message(value) if is_message(value) else self._fields(value)
+            is_adapters = type(value) is Shared and is_message(value)
+            return self._shaped(value) if is_adapters else self._fields(value)
         if type(value) in (int, float) and (edited := self._edit(str(value))) != str(value):
             return edited
         return value
@@ -83,14 +122,7 @@ class TextEditor:
         for key, item in fields.items():
             name = self._edit(key)
             edited[f"{name} #{len(edited)}" if name in edited else name] = self._value(item)
-        return edited
-
-    def _message(self, message: dict[str, Any]) -> dict[str, Any]:
-        if type(message) is not Shared:
-            return self._fields(message)
-        if id(message) not in self._messages:
-            self._messages[id(message)] = message, Shared(self._shaped(message))
-        return self._messages[id(message)][1]
+        return like(fields, edited)
 
     def _shaped(self, fields: Any) -> Any:
         if not isinstance(fields, dict):
@@ -98,7 +130,8 @@ class TextEditor:
         edited = {}
         for key, item in fields.items():
             if key == "parts" and isinstance(item, list):
-                edited[key] = [self._shaped(part) for part in item]
+                parts = [self._shaped(part) for part in item]
+                edited[key] = item if all(map(operator.is_, item, parts)) else parts
             else:
                 edited[key] = item if key in _SHAPE_KEYS else self._value(item)
-        return edited
+        return like(fields, edited)

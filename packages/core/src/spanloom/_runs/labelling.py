@@ -1,6 +1,6 @@
 """Work out a run's session, user, tags and metadata from all that gave them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import structs
@@ -8,7 +8,7 @@ from msgspec import structs
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import LABELS, RECEIVED, Mark, RunInfo
+from spanloom._schema.events import LABELS, RECEIVED, Event, Mark, RunInfo
 
 # The keys that Langfuse and LangSmith have taught people.
 _SESSION_KEYS = ("langfuse_session_id", "session_id", "thread_id", "conversation_id")
@@ -75,6 +75,22 @@ def _first_id(known: str | None, metadata: dict[str, Any], keys: tuple[str, ...]
     return next(
         (str(v) for v in map(metadata.get, keys) if type(v) in (str, int) and v != ""), None
     )
+
+
+def users_named(events: Iterable[Event]) -> Iterator[str]:
+    """Every id in these events that `labelled` could make their run's user."""
+    for event in events:
+        places: list[Any]
+        if isinstance(event, Mark):
+            places = [event.attrs, event.attrs.get("metadata")] if event.name == LABELS else []
+        else:
+            places = [event.span.attrs.get(Attr.METADATA)]
+            if event.run:
+                places += {"user_id": event.run.user_id}, event.run.metadata
+        for place in places:
+            if isinstance(place, dict):
+                given = map(place.get, _USER_KEYS)
+                yield from (str(each) for each in given if type(each) in (str, int))
 
 
 def joined_tags(old: Any, new: Any) -> Any:

@@ -18,7 +18,8 @@ from spanloom._schema.scores import ANY_PROJECT
 _HEAD_START = timedelta(minutes=10)
 
 
-def _own_id(project: str, run_id: str) -> str:
+def own_id(project: str, run_id: str) -> str:
+    """The id of what a project adds to another's trace."""
     return hashlib.sha256(f"{project} {run_id}".encode()).hexdigest()[:32]
 
 
@@ -45,26 +46,26 @@ def separate_projects(
     if not (foreign := {run_id: owner for run_id, owner in held.items() if owner != project}):
         return events, {}
     kept = [event for event in events if event.run_id not in foreign]
-    parts = owners([_own_id(project, run_id) for run_id in foreign])
+    parts = owners([own_id(project, run_id) for run_id in foreign])
     moves = {}
     for run_id, sent in by_run(event for event in events if event.run_id in foreign).items():
-        owner, own_id = foreign[run_id], _own_id(project, run_id)
-        if is_shared and parts.get(own_id, project) != project:
+        owner, part_id = foreign[run_id], own_id(project, run_id)
+        if is_shared and parts.get(part_id, project) != project:
             raise ValueError(f"the run {run_id} belongs to another project")
         if all(map(is_score, sent)) and project == ANY_PROJECT:
             kept += (structs.replace(event, project=owner) for event in sent)
             continue
-        if all(map(is_score, sent)) and own_id not in parts:
+        if all(map(is_score, sent)) and part_id not in parts:
             if is_shared:
                 warn_once(f"a score from the project {project} is left out: its run is another's")
             continue
-        if own_id not in parts and _has_root(sent):
+        if part_id not in parts and _has_root(sent):
             if _has_root(theirs := load(run_id)):
                 if is_shared:
                     raise ValueError(f"the run {run_id} belongs to another project")
-            elif (not is_shared or _is_new(theirs)) and not owners([to := _own_id(owner, run_id)]):
-                moves[run_id], own_id = to, run_id
-        kept += (structs.replace(event, run_id=own_id) for event in sent)
+            elif (not is_shared or _is_new(theirs)) and not owners([to := own_id(owner, run_id)]):
+                moves[run_id], part_id = to, run_id
+        kept += (structs.replace(event, run_id=part_id) for event in sent)
     return kept, moves
 
 

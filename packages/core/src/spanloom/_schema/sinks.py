@@ -125,10 +125,31 @@ class Store(TraceSink, Protocol):
         """A run's events. With `content=False`, inputs and outputs may be left out."""
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
-        """Replace each run's events by `edit(events)`, leaving no trace of the old ones."""
+        """Replace each run's events by `edit(events)`, leaving no trace of the old ones.
+
+        Events that arrive meanwhile are kept, and a run that is deleted meanwhile stays so.
+        `edit` is called again if another edit has come first.
+        """
 
     def delete(self, run_ids: Sequence[str]) -> None:
         """Remove runs, and the text that no other run uses."""
+
+
+@runtime_checkable
+class ErasingStore(Store, Protocol):
+    """A store that remembers what it has deleted. Its `emit` drops what comes for that later.
+
+    A run is named by its project and its id.
+    """
+
+    def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
+        """Remove and return a user's runs. Others that have begun by now are dropped later."""
+
+    def erased(self, runs: Sequence[tuple[str, str]]) -> dict[str, bool]:
+        """The ids of those runs that are dropped, each with whether it went with its user."""
+
+    def restore(self, runs: Sequence[tuple[str, str]]) -> None:
+        """Take events for these runs again, unless they went with their user."""
 
 
 @runtime_checkable

@@ -1,25 +1,74 @@
 """A store in a JSON Lines file, which several processes can append to."""
 
 import contextlib
+import itertools
 import mmap
 import os
-import tempfile
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import portalocker
 
+from spanloom._runs.arrivals import news_after_edit
+from spanloom._runs.erasures import HeldErasures, RunKey, by_run_key
 from spanloom._safety.forking import ForkLock
-from spanloom._safety.guard import warn
+from spanloom._safety.guard import warn, warn_once
 from spanloom._schema.errors import StoreBusyError
 from spanloom._schema.events import Event
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunQuery
-from spanloom._stores import jsonl_format
+from spanloom._stores import jsonl_erasures, jsonl_format, limits
 from spanloom._stores.files import create_private, naming_the_file
 from spanloom._stores.memory import MemorySink
 from spanloom._stores.pooling import Packer
+
+_BUSY_SECONDS = 2
+_PATIENT_SECONDS = 60
+_RUN_ID = re.compile(rb'"run_id"\s*:\s*"([0-9a-f]{32})"')
+
+
+class _LastWrite(NamedTuple):
+    inode: int
+    head: bytes
+    end: int
+    tail: bytes
+
+
+class _Contents(MemorySink):
+    """A whole file in memory."""
+
+    def __init__(self, events: Sequence[Event] = (), erasures: HeldErasures | None = None) -> None:
+        super().__init__(max_runs=None)
+        self.emit(events)
+        self._erasures = erasures or self._erasures
+
+    @classmethod
+    def of(cls, path: Path) -> "_Contents":
+        erasures = jsonl_erasures.read(path)
+        if erasures is None:
+            return cls(jsonl_format.read(path))
+        room = max(limits.MAX_EXPANSION, path.stat().st_size * limits.EXPANSION_A_BYTE)
+        with path.open("rb") as file:
+            found = jsonl_format.events_in(_event_lines(file, path), path, room)
+            return cls([event for _, event in found], erasures)
+
+    def lines(self) -> Iterator[bytes]:
+        yield jsonl_erasures.to_lines(self._erasures)
+        packer = Packer()
+        for run_id in self.run_ids():
+            yield jsonl_format.to_lines(self.events(run_id), packer)
+
+
+def _event_lines(file: BinaryIO, path: Path) -> jsonl_format.Lines:
+    """The lines but those of erasures, and but a last one that is cut off."""
+    lines = jsonl_format.numbered_lines(file)
+    for (number, line), following in itertools.pairwise(itertools.chain(lines, [(0, b"")])):
+        if not following[1] and jsonl_format.is_cut_off(line):
+            warn_once(f"{path}, line {number}: the last line is cut off, and was skipped")
+        elif not line.startswith(jsonl_erasures.LINE_START):
+            yield number, line
 
 
 class JsonlSink:
@@ -29,16 +78,19 @@ class JsonlSink:
         self.path = Path(path).expanduser().absolute()
         self._lock = ForkLock()
         self._packer = Packer()
-        self._last_write: tuple[int, int, bytes] | None = None
-        self._loaded: tuple[object, MemorySink] | None = None
+        self._last_write: _LastWrite | None = None
+        self._loaded: tuple[object, _Contents] | None = None
+        self._erasures = HeldErasures()
+        self._edited: dict[str, list[Event]] = {}
+        """The events of the edited runs that we have written to since."""
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, wait: float) -> Iterator[None]:
         with self._lock, naming_the_file(self.path):
             # The lock has a file of its own, since a rewrite replaces the store's.
             create_private(lock := Path(f"{self.path.resolve()}.lock"))
             try:
-                with portalocker.Lock(lock, timeout=2, check_interval=0.02):
+                with portalocker.Lock(lock, timeout=wait, check_interval=0.02):
                     yield
             except portalocker.AlreadyLocked:
                 raise StoreBusyError(f"{self.path} is locked by another process") from None
@@ -46,15 +98,65 @@ class JsonlSink:
     def emit(self, events: Sequence[Event]) -> None:
         with naming_the_file(self.path):
             create_private(self.path)
-        with self._locked(), self.path.open("r+b") as file:
-            if not self._holds_last_write(file):
-                self._check_first_line(file)
-                self._packer = Packer()
+        with self._locked(_BUSY_SECONDS):
+            self._follow_file()
+            if self._erasures.runs or self._erasures.salts or self._erasures.edited:
+                events = self._admitted(events)
             self._last_write = None
-            self._finish_last_line(file)
-            lines = jsonl_format.to_lines(events, self._packer)
-            self._append(lines, end := file.seek(0, os.SEEK_END))
-            self._last_write = os.fstat(file.fileno()).st_ino, end + len(lines), lines[-500:]
+            with self.path.open("r+b") as file:
+                self._finish_last_line(file)
+                lines = jsonl_format.to_lines(events, self._packer)
+                end = file.seek(0, os.SEEK_END)
+                self._append(lines, end)
+                file.seek(0)
+                inode = os.fstat(file.fileno()).st_ino
+                self._last_write = _LastWrite(inode, file.read(100), end + len(lines), lines[-500:])
+
+    def _follow_file(self) -> None:
+        """Start afresh unless the file is the one that we last wrote to."""
+        with self.path.open("rb") as file:
+            if self._holds_last_write(file):
+                return
+            erasures = jsonl_erasures.read(self.path)
+            if erasures is None:
+                self._check_first_line(file)
+        self._packer, self._erasures, self._edited = Packer(), erasures or HeldErasures(), {}
+
+    def _admitted(self, events: Sequence[Event]) -> list[Event]:
+        """What erasures and edits let in."""
+        sent = by_run_key(events)
+        self._erase_late_runs(sent)
+        for run in self._erasures.erased(sent):
+            del sent[run]
+        admitted = []
+        for (project, run_id), own in sent.items():
+            if run_id in self._erasures.edited and run_id not in self._edited:
+                self._edited[run_id] = self._read().events(run_id)
+            stored = [each for each in self._edited.get(run_id, ()) if each.project == project]
+            admitted += news_after_edit(stored, own) if stored else own
+        # An app has no use for the whole file.
+        self._loaded = None
+        return admitted
+
+    def _erase_late_runs(self, sent: dict[RunKey, list[Event]]) -> None:
+        """Erase the runs that these events show to be an erased user's."""
+        known = self._erasures.erased(sent)
+        suspects = {run: sent[run] for run in self._erasures.suspects(sent) if run not in known}
+        if not suspects:
+            return
+        if not (self._erasures.of_erased_users(suspects, lambda ids: []) or self._holds(suspects)):
+            return
+        runs, self._loaded = self._read(), None
+        runs.emit([event for own in suspects.values() for event in own])
+        if runs.erased(list(suspects)):
+            self._save(runs)
+            self._follow_file()
+
+    def _holds(self, runs: dict[RunKey, list[Event]]) -> bool:
+        """Whether the file may have events of these runs. Far quicker than loading it."""
+        ids = {run_id.encode() for _, run_id in runs}
+        with self.path.open("rb") as file:
+            return any(not ids.isdisjoint(_RUN_ID.findall(line)) for line in file)
 
     def _append(self, lines: bytes, end: int) -> None:
         """All or nothing, so that a batch which met a full disk can come again."""
@@ -69,9 +171,11 @@ class JsonlSink:
         """A file that was rotated or rewritten may no longer hold the texts that we pooled."""
         if self._last_write is None:
             return False
-        inode, end, tail = self._last_write
+        inode, head, end, tail = self._last_write
+        if os.fstat(file.fileno()).st_ino != inode or file.read(len(head)) != head:
+            return False
         file.seek(end - len(tail))
-        return os.fstat(file.fileno()).st_ino == inode and file.read(len(tail)) == tail
+        return file.read(len(tail)) == tail
 
     def _check_first_line(self, file: BinaryIO) -> None:
         file.seek(0)
@@ -98,16 +202,14 @@ class JsonlSink:
     def close(self) -> None:
         """The file is open only during a write."""
 
-    def _read(self) -> MemorySink:
+    def _read(self) -> _Contents:
         with naming_the_file(self.path):
             if not self.path.exists():
-                return MemorySink()
+                return _Contents()
             stat = self.path.stat()
             version = stat.st_ino, stat.st_size, stat.st_mtime_ns
             if self._loaded is None or self._loaded[0] != version:
-                runs = MemorySink(max_runs=None)
-                runs.emit(jsonl_format.read(self.path))
-                self._loaded = version, runs
+                self._loaded = version, _Contents.of(self.path)
             return self._loaded[1]
 
     def search(self, query: RunQuery) -> list[RunSummary]:
@@ -120,20 +222,49 @@ class JsonlSink:
         return self._read().events(run_id)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
-        if not self.path.exists():
-            return
-        with self._locked():
-            runs, self._loaded, self._last_write = self._read(), None, None
-            runs.rewrite(run_ids, edit)
-            path, packer = self.path.resolve(), Packer()
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                create_private(new := Path(folder, path.name))
-                with new.open("wb") as file:
-                    for run_id in runs.run_ids():
-                        file.write(jsonl_format.to_lines(runs.events(run_id), packer))
-                    file.flush()
-                    os.fsync(file.fileno())
-                new.replace(path)
+        if self.path.exists():
+            with self._changing() as runs:
+                runs.rewrite(run_ids, edit)
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        self.rewrite(run_ids, lambda events: [])
+        if self.path.exists():
+            with self._changing() as runs:
+                runs.delete(run_ids)
+
+    def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
+        with self._changing() as runs:
+            return runs.delete_user(user_id, project)
+
+    def erased(self, runs: Sequence[RunKey]) -> dict[str, bool]:
+        with naming_the_file(self.path):
+            erasures = jsonl_erasures.read(self.path) if self.path.exists() else None
+        return _Contents(erasures=erasures).erased(runs)
+
+    def restore(self, runs: Sequence[RunKey]) -> None:
+        if not all(self.erased(runs).values()):
+            with self._changing() as contents:
+                contents.restore(runs)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[_Contents]:
+        """The file's contents, which replace it at the end. No writer gets in between."""
+        with self._locked(_PATIENT_SECONDS):
+            runs, self._loaded = self._read(), None
+            yield runs
+            self._save(runs)
+
+    def _save(self, runs: _Contents) -> None:
+        self._last_write = None
+        path = self.path.resolve()
+        # Under one name, so that the next rewrite removes what a killed one has left.
+        draft = path.with_name(f".{path.name}.spanloom-draft")
+        draft.unlink(missing_ok=True)
+        try:
+            create_private(draft)
+            with draft.open("wb") as file:
+                file.writelines(runs.lines())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 """A store in memory: a ring of the latest runs."""
 
 import itertools
+import os
+import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from operator import attrgetter
@@ -9,7 +11,9 @@ from typing import Any
 from msgspec import structs
 
 from spanloom import _progress
+from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.assemble import summarize
+from spanloom._runs.erasures import ErasedRun, HeldErasures, RunKey, by_run_key, runs_to_erase
 from spanloom._runs.matching import first_runs, matching
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
 from spanloom._runs.processes import info_of
@@ -37,16 +41,20 @@ class MemorySink:
         self._finished: dict[str, None] = {}
         # A late event must not bring back a fragment of a run that has left the ring.
         self._evicted: dict[str, None] = {}
+        self._erasures = HeldErasures()
 
     def emit(self, events: Sequence[Event]) -> None:
         with self._lock:
+            if self._erasures.runs:
+                erased = self._erasures.erased(by_run_key(events))
+                events = [each for each in events if (each.project, each.run_id) not in erased]
             for _, sent in itertools.groupby(events, attrgetter("project")):
                 kept, moves = separate_projects(
                     list(sent), self._owners, self.events, is_shared=False
                 )
                 moved = [structs.replace(e, run_id=moves[i]) for i in moves for e in self.events(i)]
-                self.delete(list(moves))
-                for event in (*moved, *kept):
+                self._forget(list(moves))
+                for event in (*moved, *self._admitted(kept)):
                     if event.run_id not in self._evicted:
                         self._add(event)
             if self._max_runs is not None:
@@ -54,6 +62,21 @@ class MemorySink:
                     self._evict(next(iter(self._finished)))
                 while len(self._runs) > self._max_runs + _MAX_UNFINISHED:
                     self._evict(next(iter(self._runs)))
+
+    def _admitted(self, events: Sequence[Event]) -> Sequence[Event]:
+        """What erasures and edits let in. An erased user's run goes, with what is stored of it."""
+        if not (self._erasures.salts or self._erasures.edited):
+            return events
+        sent = by_run_key(events)
+        for run in self._erasures.of_erased_users(sent, lambda ids: map(self.events, ids)):
+            del sent[run]
+            self._erasures.add_run(ErasedRun.of(*run, with_user=True))
+            self._forget([run[1]])
+        admitted: list[Event] = []
+        for (_, run_id), own in sent.items():
+            is_edited = run_id in self._erasures.edited
+            admitted += news_after_edit(self.events(run_id), own) if is_edited else own
+        return admitted
 
     def _owners(self, run_ids: list[str]) -> dict[str, str]:
         return {each: self._projects[each] for each in run_ids if each in self._projects}
@@ -70,7 +93,7 @@ class MemorySink:
             self._finished[event.run_id] = None
 
     def _evict(self, run_id: str) -> None:
-        self.delete([run_id])
+        self._forget([run_id])
         self._evicted[run_id] = None
         if len(self._evicted) > 1000:
             del self._evicted[next(iter(self._evicted))]
@@ -121,14 +144,49 @@ class MemorySink:
                 self._runs[run_id] = {}
                 self._projects.pop(run_id, None)
                 self.emit(events)
-            self.delete([run_id for run_id, events in edited.items() if not events])
+            self._forget([run_id for run_id, events in edited.items() if not events])
+            self._erasures.edited.update(edited.keys() & self._runs.keys())
 
     def delete(self, run_ids: Sequence[str]) -> None:
+        self._erase(run_ids, with_user=False)
+
+    def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
+        def remember() -> int:
+            now = time.time_ns() // 1000
+            erasures.salts = erasures.salts or [os.urandom(16)]
+            erasures.add_user(erasures.user_hash(erasures.salts[0], user_id, project), now)
+            return now
+
         with self._lock:
-            for run_id in run_ids:
-                self._runs.pop(run_id, None)
-                self._projects.pop(run_id, None)
-                self._finished.pop(run_id, None)
+            erasures = self._erasures
+            runs = runs_to_erase(self.search, user_id, project, remember)
+            self._erase([run.id for run in runs], with_user=True)
+        return runs
+
+    def erased(self, runs: Sequence[RunKey]) -> dict[str, bool]:
+        with self._lock:
+            found = self._erasures.erased(runs)
+        return {run_id: record.with_user for (_, run_id), record in found.items()}
+
+    def restore(self, runs: Sequence[RunKey]) -> None:
+        with self._lock:
+            for record in self._erasures.erased(runs).values():
+                if not record.with_user:
+                    self._erasures.remove_run(record)
+
+    def _erase(self, run_ids: Sequence[str], with_user: bool) -> None:
+        with self._lock:
+            # Scores alone are no run, and must not keep theirs out.
+            for run_id, project in self._owners(list(run_ids)).items():
+                self._erasures.add_run(ErasedRun.of(project, run_id, with_user))
+            self._forget(run_ids)
+
+    def _forget(self, run_ids: Sequence[str]) -> None:
+        for run_id in run_ids:
+            self._runs.pop(run_id, None)
+            self._projects.pop(run_id, None)
+            self._finished.pop(run_id, None)
+            self._erasures.edited.discard(run_id)
 
 
 def _start_order(events: list[Event]) -> tuple[datetime, str]:

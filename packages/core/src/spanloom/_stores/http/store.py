@@ -2,7 +2,9 @@
 
 import contextlib
 import gzip
-import zlib
+import math
+import re
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -10,9 +12,10 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from spanloom._safety.guard import warn, warn_once
+from spanloom._runs.erasures import RunKey
+from spanloom._safety.guard import count_dropped, warn_of_loss, warn_once
 from spanloom._schema.errors import BatchTooLargeError, StoreBusyError, StoreError
-from spanloom._schema.events import Event
+from spanloom._schema.events import Event, by_run
 from spanloom._schema.queries import (
     CostQuery,
     CostReport,
@@ -23,9 +26,10 @@ from spanloom._schema.queries import (
 )
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunPage, RunQuery
-from spanloom._stores.http import parameters
+from spanloom._stores.http import parameters, spool
 from spanloom._stores.http.connection import Connection, OlderServerError, RefusedError, ServerError
-from spanloom._stores.http.spool import Spool
+from spanloom._stores.http.rewriting import Rewriter
+from spanloom._stores.patches import Fingerprints, Patch, decode_snapshot
 from spanloom._stores.wire import MEDIA_TYPE, decode_batch, encode_batch
 
 T = TypeVar("T")
@@ -34,7 +38,21 @@ _BATCH_HEADERS = {"Content-Type": MEDIA_TYPE, "Content-Encoding": "gzip"}
 _PAGE = 500
 _SPOOL_TRIES = 5
 _INSPECTED_AT_ONCE = 100
-_REWRITTEN_AT_ONCE = 20
+_NAMED_AT_ONCE = 20_000
+
+
+class _Stored(msgspec.Struct):
+    project: str | None = None
+    """The key's."""
+
+
+class _Deleted(msgspec.Struct):
+    runs: list[RunSummary] = []
+    remembered: bool = False
+
+
+class _Patched(msgspec.Struct):
+    conflicts: list[str]
 
 
 def _body(events: Sequence[Event]) -> bytes:
@@ -46,11 +64,12 @@ def _has_labels(event: Event) -> bool:
     return bool(info and (info.user_id is not None or info.metadata))
 
 
-def _spooled(body: bytes) -> list[Event]:
-    try:
-        return decode_batch(gzip.decompress(body), trusted=True)
-    except (OSError, EOFError, zlib.error, StoreError) as error:
-        raise ValueError(f"their file is damaged ({error})") from None
+def _halves(events: Sequence[Event], by_runs: bool) -> list[Sequence[Event]]:
+    """None if there is only one event, or with `by_runs` only one run."""
+    parts = list(by_run(events).values()) if by_runs else [[event] for event in events]
+    half = len(parts) // 2
+    pairs = (parts[:half], parts[half:]) if half else ()
+    return [[event for part in some for event in part] for some in pairs]
 
 
 def _decoded(answer: bytes, cls: type[T]) -> T:
@@ -68,8 +87,10 @@ class HttpStore:
     ) -> None:
         base = url.rstrip("/").removesuffix("/api/events")
         self._connection = Connection(base, api_key, timeout, client)
-        self._spool = Spool(base, api_key)
+        self._spool = spool.Spool(base, api_key)
         self._spool_tries = _SPOOL_TRIES
+        self._has_delivered = self._has_adopted = False
+        self._dropped = 0
 
     def emit(self, events: Sequence[Event]) -> None:
         try:
@@ -82,39 +103,90 @@ class HttpStore:
             # To the pipeline, any other error means that the events may be at fault.
             raise ValueError(str(error)) from None
 
-    def _send(self, events: Sequence[Event]) -> None:
-        try:
-            self._connection.request("POST", "events", _BATCH_HEADERS, content=_body(events))
-        except BatchTooLargeError:
-            if not (half := len(events) // 2):
-                raise
-            self._send(events[:half])
-            self._send(events[half:])
+    def _post(self, events: Sequence[Event]) -> None:
+        answer = self._connection.request("POST", "events", _BATCH_HEADERS, content=_body(events))
         if self._connection.is_older and any(map(_has_labels, events)):
             warn_once("the server drops each run's user and metadata; upgrade spanloom-server")
+        if not self._has_delivered:
+            self._has_delivered = True
+            self._adopt_spools(answer)
 
-    def _send_spool(self) -> None:
+    def _adopt_spools(self, answer: bytes) -> None:
+        """Once the key's project is known, what an earlier key has left can be sent too."""
+        try:
+            project = msgspec.json.decode(answer, type=_Stored).project
+        except msgspec.DecodeError:
+            return
+        if project is not None and self._spool.adopt(project):
+            self._has_adopted = True
+
+    def _send(self, events: Sequence[Event]) -> None:
+        try:
+            self._post(events)
+        except BatchTooLargeError:
+            if len(events) < 2:
+                raise
+            for half in _halves(events, by_runs=False):
+                self._send(half)
+
+    def _send_spooled(self, events: Sequence[Event]) -> None:
+        """Drops only the run that is refused, or the event that is too large."""
+        try:
+            self._post(events)
+        except ServerError:
+            raise
+        except (RefusedError, BatchTooLargeError) as error:
+            halves = _halves(events, by_runs=isinstance(error, RefusedError))
+            if not halves:
+                self._count_as_dropped(len(events), error)
+            for half in halves:
+                self._send_spooled(half)
+
+    def _count_as_dropped(self, count: int, error: Exception) -> None:
+        self._dropped += count
+        count_dropped(count)
+        warn_of_loss(f"events from an earlier start are dropped: {error}")
+
+    def _send_spool(self, deadline: float = math.inf) -> None:
+        if self._has_adopted:
+            self._has_adopted, self._spool_tries = False, _SPOOL_TRIES
         tries_left = 0
         for path, body in self._spool.waiting() if self._spool_tries else ():
+            if time.monotonic() > deadline:
+                return
             try:
-                self._send(_spooled(body))
+                events = spool.events_in(body)
+            except ValueError as error:
+                self._count_as_dropped(spool.event_count(path), error)
+                path.unlink(missing_ok=True)
+                continue
+            try:
+                self._send_spooled(events)
             except ServerError as error:
                 # The file stays, for a later batch or the next start. New events do not wait.
-                if not (tries_left := self._spool_tries - 1):
-                    warn_once(f"events from an earlier start wait in {path.parent}: {error}")
+                tries_left = self._spool_tries - 1
+                if not tries_left:
+                    warn_of_loss(f"events from an earlier start wait in {path.parent}: {error}")
                 continue
-            except (RefusedError, BatchTooLargeError, ValueError) as error:
-                warn(f"events from an earlier start are dropped: {error}")
             path.unlink(missing_ok=True)
         self._spool_tries = tries_left
 
     def keep_for_later(self, events: Sequence[Event]) -> str | None:
-        return str(self._spool.folder) if self._spool.add(_body(events)) else None
+        if not self._spool.add(_body(events), len(events)):
+            return None
+        self._spool_tries = _SPOOL_TRIES
+        return str(self._spool.folder)
 
     def flush(self, timeout: float) -> bool:
-        with contextlib.suppress(StoreError):
-            self._send_spool()
-        return True
+        """False if it drops spooled events, or some wait that this start has not given up on."""
+        deadline, dropped = time.monotonic() + timeout, self._dropped
+        try:
+            self._send_spool(deadline)
+            if self._has_adopted:
+                self._send_spool(deadline)
+        except StoreError:
+            return False
+        return not self._spool_tries and self._dropped == dropped
 
     def close(self) -> None:
         self._connection.close()
@@ -173,21 +245,65 @@ class HttpStore:
             return []
         return _decoded(answer, list[str])
 
+    def _ask(self, method: str, path: str, **options: Any) -> bytes:
+        """A request that may take long, on a route that release 0.2 lacks."""
+        try:
+            return self._connection.request(method, path, timeout=None, **options)
+        except StoreError as error:
+            if not re.search(r" answered 40[45]: ", str(error)):
+                raise
+            raise OlderServerError(
+                f"{error}; upgrade spanloom-server there, or check the URI"
+            ) from None
+
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
+        def snapshot(run_id: str) -> tuple[Fingerprints, list[Event]]:
+            return decode_snapshot(self._ask("GET", f"runs/{quote(run_id, safe='')}/snapshot"))
+
+        def send(patch: Patch) -> list[str]:
+            body = gzip.compress(patch.encode(), 5)
+            answer = self._ask("PATCH", "events", headers=_BATCH_HEADERS, content=body)
+            return _decoded(answer, _Patched).conflicts
+
         if not run_ids:
             # The store then finishes an erasure that was cut short.
             self.delete([])
-        for start in range(0, len(run_ids), _REWRITTEN_AT_ONCE):
-            some = list(run_ids[start : start + _REWRITTEN_AT_ONCE])
-            new = [event for each in some if (old := self.events(each)) for event in edit(old)]
-            self._connection.request(
-                "PUT",
-                "events",
-                _BATCH_HEADERS,
-                params={"run": some, "format": 2},
-                content=_body(new),
-                timeout=None,
-            )
+        Rewriter(edit, snapshot, send).rewrite(list(dict.fromkeys(run_ids)))
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        self._connection.request("POST", "delete", json=list(run_ids), timeout=None)
+        for some in _in_pieces(run_ids) or [[]]:
+            answer = self._connection.request("POST", "delete", json=some, timeout=None)
+            if some:
+                _warn_if_forgetful(_decoded(answer, _Deleted))
+
+    def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
+        answer = self._ask("POST", "delete-user", json={"user_id": user_id, "project": project})
+        deleted = _decoded(answer, _Deleted)
+        _warn_if_forgetful(deleted)
+        return deleted.runs
+
+    def erased(self, runs: Sequence[RunKey]) -> dict[str, bool]:
+        found: dict[str, bool] = {}
+        # An older server remembers no erasure, and so drops nothing.
+        with contextlib.suppress(OlderServerError):
+            for some in _in_pieces(runs):
+                found |= _decoded(self._ask("POST", "erased", json=some), dict[str, bool])
+        return found
+
+    def restore(self, runs: Sequence[RunKey]) -> None:
+        with contextlib.suppress(OlderServerError):
+            for some in _in_pieces(runs):
+                self._ask("POST", "restore", json=some)
+
+
+def _in_pieces(items: Sequence[T]) -> list[list[T]]:
+    starts = range(0, len(items), _NAMED_AT_ONCE)
+    return [list(items[start : start + _NAMED_AT_ONCE]) for start in starts]
+
+
+def _warn_if_forgetful(deleted: _Deleted) -> None:
+    if not deleted.remembered:
+        warn_once(
+            "this server does not remember what it has deleted, so it will store what arrives for "
+            "that later. It is of an older release, or its store is a plug-in's"
+        )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event
 
 Row = Sequence[Any]
@@ -19,6 +20,10 @@ INDEX_TABLES = ("summaries", "run_rows", "span_rows", "span_peaks", "labels", "s
 
 # `runs.root` is 0, or says what has come of the root span, or that nothing has come but scores.
 ONLY_SCORES, STARTED, ENDED = -1, 1, 2
+
+
+class NoRoomError(StoreError):
+    """A transaction was undone because the disk is full. A smaller one may fit."""
 
 
 class SqlTransaction(Protocol):
@@ -79,7 +84,10 @@ class SqlDatabase(Protocol):
     ) -> AbstractContextManager[SqlTransaction]:
         """`patient` waits longer for a lock. `alone` keeps every other writer out."""
 
-    def erase_free_space(self) -> None:
+    def has_room(self) -> bool:
+        """False if the disk is so full that the index must wait."""
+
+    def erase_free_space(self, *, patient: bool = True) -> None:
         """Leave no trace of deleted rows, as far as the database can."""
 
     def close(self) -> None: ...

@@ -68,6 +68,8 @@ class Indexer:
             last = page[-1]
 
     def _step(self, query: RunQuery, state: str, last: Stored | None, add: "_Add") -> list[Stored]:
+        if not self._database.has_room():
+            return []
         with self._database.reading() as db:
             if not (db and (page := next_in_scope(db, query, state, last))):
                 return []
@@ -100,7 +102,7 @@ class Indexer:
             keys = [key for (key,) in db.among(sql, list(old))]
             db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", keys)
             runs = pack((event for key in keys for event in old[key]), {})
-            add_written(db, writing.insert(db, runs), rows_ahead(runs))
+            add_written(db, writing.insert(db, runs, None), rows_ahead(runs))
         return True
 
 

@@ -28,10 +28,14 @@ class Facts(NamedTuple):
     writes: int
     indexed: int
     root: int
+    is_edited: int
 
 
 class Packed(NamedTuple):
-    """What one project sent of one run. The rows still lack the run's key."""
+    """What one project sent of one run. The rows still lack the run's key.
+
+    The first rows are those of the events, in their order.
+    """
 
     project: str
     run_id: str
@@ -48,6 +52,12 @@ class Packed(NamedTuple):
         old = self.after
         is_right = old is None or (old[:2] == now[:2] and old.writes < now.writes)
         return self if is_right else _packed(self.events, Packer(), None)
+
+    def holding(self, events: list[Event]) -> "Packed":
+        """With these events in the place of its own."""
+        if events:
+            return _packed(events, Packer(), None)
+        return Packed(self.project, self.run_id, [], [], {}, {}, Packer(), None)
 
 
 Packers = dict[tuple[str, str], tuple[Packer, Facts]]

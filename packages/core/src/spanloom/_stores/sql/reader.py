@@ -73,15 +73,6 @@ class Reader:
                 return []
             return next(loading.load(db, loading.runs_named(db, [run_id]), content), [])
 
-    def replace(self, run_ids: Sequence[str], edit: erasing.Edit | None) -> None:
-        with self._database.reading() as db:
-            if db is None:
-                return
-        self.indexer.finish_upgrade()
-        with self._database.writing(patient=True, alone=True) as db:
-            erasing.replace(db, run_ids, edit)
-        self._database.erase_free_space()
-
     def holding(self, spellings: Sequence[str]) -> list[str]:
         with self._database.reading() as db:
             return erasing.holding(db, spellings) if db else []

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from spanloom._runs.erasures import RunKey, runs_to_erase
+from spanloom._safety.guard import warn_once
+from spanloom._schema.errors import StoreError
 from spanloom._schema.sinks import Aggregate, ApiKey, RunQuery
-from spanloom._stores.sql import packing, writing
-from spanloom._stores.sql.database import ENDED, SqlDatabase
+from spanloom._stores.sql import erasing, packing, writing
+from spanloom._stores.sql.database import ENDED, SqlDatabase, SqlTransaction
+from spanloom._stores.sql.erasures import SqlErasures
 
 if TYPE_CHECKING:
     from spanloom._runs.score_sums import ScoreSum
@@ -22,16 +27,19 @@ if TYPE_CHECKING:
     from spanloom._stores.sql.reader import Reader
 
 _MOST_PACKERS = 2000
+_CLEARING_PAUSE_SECONDS = 10
 
 
 class SqlStore:
-    """A `SharedStore` and `OverviewStore` in any database that has a `SqlDatabase`."""
+    """A `SharedStore`, `ErasingStore` and `OverviewStore` in any database with a `SqlDatabase`."""
 
     merges_events = True
 
     def __init__(self, database: SqlDatabase) -> None:
         self._database = database
         self._packers: packing.Packers = {}
+        self._clearing_due: float | None = None
+        """When to clear what runs have left that a write deleted, if there are any."""
 
     @functools.cached_property
     def _reader(self) -> Reader:
@@ -41,19 +49,44 @@ class SqlStore:
 
     def emit(self, events: Sequence[Event]) -> None:
         """Leaves indexing to whoever reads, so that a traced app never pays for it."""
-        runs = packing.pack(events, self._packers)
-        with self._database.writing() as db:
-            written = writing.insert(db, runs)
-        self._remember(written)
+        self._write(packing.pack(events, self._packers), lambda db, written: None)
 
     def ingest(self, events: Sequence[Event]) -> None:
         """`emit` for a server, which indexes the runs that have ended at once."""
         from spanloom._stores.sql.indexing import add_written, rows_ahead
 
-        ready = rows_ahead(runs := packing.pack(events, self._packers))
-        with self._database.writing() as db:
-            add_written(db, written := writing.insert(db, runs), ready)
+        runs = packing.pack(events, self._packers)
+        ready = rows_ahead(runs)
+        self._write(runs, lambda db, written: add_written(db, written, ready))
+
+    def _write(
+        self, runs: list[packing.Packed], index: Callable[[SqlTransaction, writing.Written], None]
+    ) -> None:
+        while True:
+            try:
+                with self._database.writing() as db:
+                    written = writing.insert(db, runs, SqlErasures(db))
+                    index(db, written)
+                break
+            except writing.ErasedUserError as found:
+                if erasing.delete_late(self._database, found.runs):
+                    self._clearing_due = 0.0
         self._remember(written)
+        self._clear_if_due()
+
+    def _clear_if_due(self) -> None:
+        if self._clearing_due is not None and self._clearing_due <= time.monotonic():
+            self._clear_in_passing()
+
+    def _clear_in_passing(self) -> None:
+        """The batch has been stored, so a failure here must not send it again."""
+        self._clearing_due = None
+        try:
+            erasing.sweep(self._database)
+            self._database.erase_free_space(patient=False)
+        except StoreError as error:
+            self._clearing_due = time.monotonic() + _CLEARING_PAUSE_SECONDS
+            warn_once(f"a late run of an erased user is deleted, but not yet its bytes: {error}")
 
     def _remember(self, written: writing.Written) -> None:
         for now, run in written:
@@ -67,6 +100,8 @@ class SqlStore:
         return True
 
     def close(self) -> None:
+        if self._clearing_due is not None:
+            self._clear_in_passing()
         self._database.close()
 
     def search(self, query: RunQuery) -> list[RunSummary]:
@@ -106,12 +141,45 @@ class SqlStore:
         return self._reader.holding(spellings)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
-        self._reader.replace(run_ids, edit)
+        self._erase(lambda: erasing.rewrite(self._database, list(dict.fromkeys(run_ids)), edit))
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        self._reader.replace(run_ids, None)
+        self._erase(lambda: erasing.delete(self._database, run_ids))
+
+    def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
+        def remember() -> int:
+            with self._database.writing(patient=True, alone=True) as db:
+                return SqlErasures(db).add_user(user_id, project)
+
+        self._reader.indexer.finish_upgrade()
+        runs = runs_to_erase(self.search, user_id, project, remember)
+        run_ids = [run.id for run in runs]
+        self._erase(lambda: erasing.delete(self._database, run_ids, with_user=True))
+        return runs
+
+    def _erase(self, remove: Callable[[], None]) -> None:
+        with self._database.reading() as db:
+            if db is None:
+                return
+        self._reader.indexer.finish_upgrade()
+        # A store of an older format is upgraded by a write, and a sweep reads the new tables.
+        with self._database.writing(patient=True, alone=True):
+            pass
+        remove()
+        erasing.sweep(self._database)
+        self._database.erase_free_space()
+
+    def erased(self, runs: Sequence[RunKey]) -> dict[str, bool]:
+        with self._database.writing(patient=True) as db:
+            found = SqlErasures(db).erased(runs)
+        return {run_id: record.with_user for (_, run_id), record in found.items()}
+
+    def restore(self, runs: Sequence[RunKey]) -> None:
+        with self._database.writing(patient=True) as db:
+            SqlErasures(db).restore(runs)
 
     def catch_up(self) -> bool:
+        self._clear_if_due()
         return self._reader.indexer.catch_up()
 
     def api_keys(self) -> list[ApiKey]:

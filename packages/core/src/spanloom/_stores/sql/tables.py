@@ -1,18 +1,21 @@
-"""The tables of format 2."""
+"""The tables."""
 
 from spanloom._stores.sql.database import LISTED, PENDING
 
 
 def sql_tables(
-    *, key: str, int64: str, text: str, ascii: str, blob: str, clustered: str = ""
+    *, key: str, int64: str, text: str, ascii: str, blob: str, clustered: str = "", after: int = 0
 ) -> list[str]:
-    """The statements that make all but `words` and `api_keys`, given a database's types."""
+    """The statements that make all but `words` and `api_keys`, given a database's types.
+
+    With `after`, only those that a store of that format lacks.
+    """
     sums = """damaged integer, calls integer, timed integer, unpriced integer, usd float8,
         input_tokens bigint, output_tokens bigint, cache_read_tokens bigint,
         cache_write_tokens bigint, reasoning_tokens bigint,
         count integer, errors integer, ended integer, duration_ms float8"""
     sorts = "by_cost float8, by_duration float8, by_tokens bigint"
-    return f"""
+    format_2 = f"""
         -- `writes` and `created_at` tell a writer or an indexer that a run changed under it.
         CREATE TABLE runs (
             key {key}, id {ascii} NOT NULL UNIQUE, project {text} NOT NULL,
@@ -76,4 +79,22 @@ def sql_tables(
             number float8, label {text}, PRIMARY KEY (run, name, span_id)
         ) {clustered};
         CREATE INDEX scores_by_name ON scores (name, number, run)
-    """.split(";")
+    """
+    format_3 = f"""
+        -- Null until the run is rewritten. Then the ids of the spans that were open.
+        ALTER TABLE runs ADD COLUMN open_at_edit {ascii};
+        CREATE TABLE erased_runs (
+            id {blob}, project_hash bigint, with_user integer NOT NULL,
+            PRIMARY KEY (id, project_hash)
+        ) {clustered};
+        CREATE TABLE erased_users (hash {blob} PRIMARY KEY, erased_at bigint NOT NULL) {clustered};
+        -- One row, once a user has been erased. `latest` is the largest `erased_at`.
+        CREATE TABLE user_salt (salt {blob} NOT NULL, latest bigint NOT NULL);
+        -- What removed runs have left for the next sweep: their events, and their texts.
+        CREATE TABLE loose_runs (run {int64} PRIMARY KEY);
+        CREATE TABLE loose_texts (
+            hash {blob}, project {text}, listing bigint NOT NULL, PRIMARY KEY (hash, project)
+        ) {clustered}
+    """
+    steps = {2: format_2, 3: format_3}
+    return [each for number, step in steps.items() if number > after for each in step.split(";")]

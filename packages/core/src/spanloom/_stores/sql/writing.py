@@ -1,12 +1,14 @@
 """Store events, within the caller's transaction. With `packing`, this is all that an app pays for.
 
-Rows are locked in one order, runs and then texts, so that writers do not deadlock.
+Rows are locked in one order, runs, texts and then loose texts, so that writers do not deadlock.
 """
 
 import itertools
 import time
 from collections.abc import Sequence
 
+from spanloom._runs.arrivals import news_after_edit
+from spanloom._runs.erasures import RunKey
 from spanloom._schema.events import Event, Mark, SpanEnd, is_score, time_of
 from spanloom._schema.times import to_micros
 from spanloom._stores.sql.database import (
@@ -19,6 +21,8 @@ from spanloom._stores.sql.database import (
     STARTED,
     SqlTransaction,
 )
+from spanloom._stores.sql.erasures import SqlErasures
+from spanloom._stores.sql.loading import load, runs_keyed, runs_named
 from spanloom._stores.sql.ownership import drop_foreign_scores, separate_foreign
 from spanloom._stores.sql.packing import Facts, Packed, pack
 
@@ -36,24 +40,67 @@ _MERGE_EVENTS = """ON CONFLICT (run, id) DO UPDATE SET rank = excluded.rank, bod
     WHERE excluded.rank > old.rank"""
 _MERGE_THREADS = """ON CONFLICT (run, key) DO UPDATE
     SET resumed = old.resumed | excluded.resumed, paused = old.paused | excluded.paused"""
-_FACTS = "id || ' ' || key || ' ' || created_at || ' ' || writes || ' ' || indexed || ' ' || root"
+_FACTS = """id || ' ' || key || ' ' || created_at || ' ' || writes || ' ' || indexed || ' ' || root
+    || CASE WHEN open_at_edit IS NULL THEN ' 0' ELSE ' 1' END"""
 
 Written = list[tuple[Facts, Packed]]
 
 
-def insert(db: SqlTransaction, packed: list[Packed]) -> Written:
+class ErasedUserError(Exception):
+    """Some runs of a batch are an erased user's. They must be erased before it is tried again."""
+
+    def __init__(self, runs: list[RunKey]) -> None:
+        self.runs = runs
+
+
+def insert(db: SqlTransaction, packed: list[Packed], erasures: SqlErasures | None) -> Written:
+    """Store all that has not been erased. `erasures` is None for events that were stored before."""
+    if erasures:
+        erased = erasures.erased(run[:2] for run in packed)
+        packed = [run for run in packed if run[:2] not in erased]
     written: dict[int, tuple[Facts, Packed]] = {}
     for project, group in itertools.groupby(packed, lambda run: run.project):
         runs = {run.run_id: run for run in group}
         found = _put_runs(db, project, runs).items()
-        done = _put_events(db, [(now, runs.pop(run_id).following(now)) for run_id, now in found])
+        ours = [(now, runs.pop(run_id).following(now)) for run_id, now in found]
+        if erasures:
+            # Only now that the runs are locked, since another batch may bring half of the facts.
+            _check_users(db, erasures, ours)
+        ours = [(now, _after_edit(db, now, run) if now.is_edited else run) for now, run in ours]
+        done = _put_events(db, ours, erasures is None or erasures.has_loose_texts)
         if foreign := [event for run in runs.values() for event in run.events]:
-            done += insert(db, pack(separate_foreign(db, foreign, drop_from_index), {}))
+            done += insert(db, pack(separate_foreign(db, foreign, drop_from_index), {}), erasures)
         written |= {now.key: (now, run) for now, run in done}
     return list(written.values())
 
 
-def _put_events(db: SqlTransaction, runs: Written) -> Written:
+def _check_users(db: SqlTransaction, erasures: SqlErasures, runs: Written) -> None:
+    sent = {run[:2]: run.events for _, run in runs}
+    found = erasures.of_erased_users(sent, lambda ids: load(db, runs_named(db, ids), content=False))
+    if found:
+        raise ErasedUserError(found)
+
+
+def _after_edit(db: SqlTransaction, now: Facts, run: Packed) -> Packed:
+    """Without what would bring back text that an edit has removed. It seldom loads the run."""
+    places = [row[:2] for row in run.rows[: len(run.events)]]
+    sql = "SELECT id, rank FROM events WHERE run = ? AND id {}"
+    ranks = {row[0]: row[1] for row in db.among(sql, [name for name, _ in places], [now.key])}
+    if not ranks:
+        return run
+    news = [
+        event
+        for event, (name, rank) in zip(run.events, places, strict=True)
+        if name not in ranks or rank > ranks[name]
+    ]
+    [(were_open,)] = db.run("SELECT open_at_edit FROM runs WHERE key = ?", [now.key])
+    if any(isinstance(event, SpanEnd) and event.span.id in were_open for event in news):
+        [stored] = load(db, runs_keyed(db, [now.key]), content=True)
+        return run.holding(news_after_edit(stored, news))
+    return run if len(news) == len(run.events) else run.holding(news)
+
+
+def _put_events(db: SqlTransaction, runs: Written, has_loose_texts: bool) -> Written:
     """The runs are of one project. Returns those that have more than scores."""
     events = [(now.key, *row) for now, run in runs for row in run.rows]
     db.insert("events", events, _MERGE_EVENTS, idempotent=True)
@@ -64,6 +111,8 @@ def _put_events(db: SqlTransaction, runs: Written) -> Written:
     db.insert("texts", texts, "ON CONFLICT DO NOTHING", idempotent=True)
     links = [(now.key, bytes.fromhex("".join(run.texts))) for now, run in runs if run.texts]
     db.insert("run_texts", links)
+    if texts and has_loose_texts:
+        _keep_texts(db, runs[0][1].project, [name for name, _, _ in texts])
 
     runs = [(now, run) for now, run in runs if now.root != ONLY_SCORES]
     for now, run in runs:
@@ -73,6 +122,15 @@ def _put_events(db: SqlTransaction, runs: Written) -> Written:
         drop_from_index(db, outdated)
         db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", outdated)
     return runs
+
+
+def _keep_texts(db: SqlTransaction, project: str, hashes: list[bytes]) -> None:
+    """Take texts off the list of those that a sweep may delete."""
+    whose = db.text(project)
+    listed = db.among("SELECT hash FROM loose_texts WHERE project = ? AND hash {}", hashes, [whose])
+    # One by one, since a single statement locks its rows in no certain order.
+    for name in sorted({name for (name,) in listed}):
+        db.run("DELETE FROM loose_texts WHERE project = ? AND hash = ?", [whose, name])
 
 
 def drop_from_index(db: SqlTransaction, keys: list[int]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from spanloom._safety.forking import ForkLock
 from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._stores.files import naming_the_file
+from spanloom._stores.sql.database import NoRoomError
 from spanloom._stores.sqlite import migrations
 from spanloom._stores.sqlite.locks import Locks, locks_for
 
@@ -65,7 +66,9 @@ class Connection:
         return self._db
 
     @contextlib.contextmanager
-    def session(self, wait: float) -> Iterator[sqlite3.Connection]:
+    def session(
+        self, wait: float, *, without_readers: bool = False
+    ) -> Iterator[sqlite3.Connection]:
         """Commits at its end. `wait` is how many seconds another's lock is waited for."""
         with self.lock, naming_the_file(self.path):
             if stat.S_ISDIR((facts := self.path.stat()).st_mode):
@@ -76,7 +79,8 @@ class Connection:
             try:
                 db = self._connect(wait, facts.st_ino)
                 locked = self._writing if self._writes else self._locks.reading
-                with locked(db, wait), db:
+                pause = self._locks.without_readers(db, wait) if without_readers else None
+                with pause or contextlib.nullcontext(), locked(db, wait), db:
                     yield db
             except sqlite3.DatabaseError as error:
                 raise self._explain(error) from error
@@ -110,6 +114,8 @@ class Connection:
 
     def _explain(self, error: sqlite3.DatabaseError) -> Exception:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        # A quota that is used up reads as a failure to write.
+        error_name = getattr(error, "sqlite_errorname", "")
         if code in _BUSY:
             return StoreBusyError(f"{self.path} is locked by another process")
         self.close()
@@ -121,6 +127,8 @@ class Connection:
             return StoreError(f"cannot use {self.path}: Permission denied")
         if code == sqlite3.SQLITE_READONLY:
             return StoreError(f"cannot write to {self.path}; copy it to a folder where you can")
+        if code == sqlite3.SQLITE_FULL or error_name == "SQLITE_IOERR_WRITE":
+            return NoRoomError(f"cannot use {self.path}: {error}")
         if "no such module: fts5" in str(error):
             return StoreError("this Python's SQLite lacks FTS5; use another, or a .jsonl file")
         if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):

@@ -3,12 +3,16 @@
 import contextlib
 import itertools
 import os
+import sqlite3
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from spanloom._schema.errors import StoreBusyError
 from spanloom._stores.files import create_private, naming_the_file
+from spanloom._stores.sql.database import NoRoomError
 from spanloom._stores.sqlite import migrations
+from spanloom._stores.sqlite.cleaner import Cleaner, free_bytes
 from spanloom._stores.sqlite.connection import Connection
 from spanloom._stores.sqlite.transaction import Transaction
 
@@ -16,6 +20,10 @@ from spanloom._stores.sqlite.transaction import Transaction
 _BUSY_SECONDS = 0.5
 _PATIENT_SECONDS = 10.0
 _READERS = 4
+# Below this, a log of the usual size might not fit beside the file.
+_ROOM_BYTES = 16_000_000
+_CACHED_PAGES = 10
+_MERGED_PAGES = 256
 
 
 class Database:
@@ -29,20 +37,47 @@ class Database:
             each.close()
 
     @contextlib.contextmanager
-    def writing(self, *, patient: bool = False, alone: bool = True) -> Iterator[Transaction]:
+    def writing(self, *, patient: bool = False, alone: bool = False) -> Iterator[Transaction]:
         with naming_the_file(self.path):
             if not self.path.exists():
                 self.close()
                 create_private(self.path)
+        is_cramped = alone and not self.has_room()
+        if is_cramped:
+            with self._cleaner(_PATIENT_SECONDS) as cleaner, contextlib.suppress(StoreBusyError):
+                cleaner.empty_log()
         with self._writer.session(_PATIENT_SECONDS if patient else _BUSY_SECONDS) as db:
             if not self._writer.is_set_up:
                 db.execute("PRAGMA synchronous = NORMAL")
                 # The log grows during a long query, and would otherwise keep that size.
                 db.execute("PRAGMA journal_size_limit = 16000000")
+                db.execute("PRAGMA secure_delete = ON")
                 self._writer.is_set_up = True
             with self._writer.transaction(db):
                 migrations.migrate(db, self.path)
-                yield Transaction(db)
+                with self._within_room(db) if is_cramped else contextlib.nullcontext():
+                    yield Transaction(db)
+
+    def has_room(self) -> bool:
+        return free_bytes(self.path) >= _ROOM_BYTES
+
+    @contextlib.contextmanager
+    def _within_room(self, db: sqlite3.Connection) -> Iterator[None]:
+        """Refuse a transaction that fits in the log, but would then not fit in the file.
+
+        Nothing could empty that log, and so nothing more could be deleted.
+        """
+        [(usual,)] = db.execute("PRAGMA cache_size")
+        # With hardly any cache, nearly all pages are in the log before the commit.
+        db.execute(f"PRAGMA cache_size = {_CACHED_PAGES}")
+        try:
+            yield
+            [(size, count)] = db.execute("SELECT * FROM pragma_page_size, pragma_page_count")
+        finally:
+            db.execute(f"PRAGMA cache_size = {usual}")
+        growth = size * count - self.path.stat().st_size
+        if growth > 0 and free_bytes(self.path) < growth + 2 * _CACHED_PAGES * size:
+            raise NoRoomError(f"cannot use {self.path}: database or disk is full")
 
     @contextlib.contextmanager
     def _free_reader(self) -> Iterator[Connection]:
@@ -63,7 +98,7 @@ class Database:
             version = migrations.version_of(db, self.path)
             # In kB. A sum over many runs looks each one up, in no order.
             db.execute("PRAGMA cache_size = -16000")
-            if not 0 < version < migrations.FORMAT:
+            if not 0 < version < migrations.OLDEST_READABLE:
                 db.execute("BEGIN")
                 yield Transaction(db) if version else None
                 return
@@ -82,13 +117,34 @@ class Database:
         with self.reading() as upgraded:
             yield upgraded
 
-    def erase_free_space(self) -> None:
-        """Deleted text lingers in the index of words, in free pages and in the write-ahead log."""
-        with self._writer.session(_PATIENT_SECONDS) as db:
-            db.execute("INSERT INTO words (words) VALUES ('optimize')")
-            db.execute("VACUUM")
-            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise StoreBusyError(
-                    f"someone is reading {self.path}, so the old text is still in its "
-                    "write-ahead log; repeat the command when they are done"
-                )
+    def erase_free_space(self, *, patient: bool = True) -> None:
+        """Deleted text lingers in the index of words, within pages and in the write-ahead log."""
+        # A merge that is under way must end before one of all segments can begin.
+        self._merge_words(begin=False)
+        self._merge_words(begin=True)
+        with self._cleaner(3 * _PATIENT_SECONDS if patient else 2 * _BUSY_SECONDS) as cleaner:
+            cleaner.clear(may_vacuum=patient)
+
+    def _cleaner(self, patience: float) -> contextlib.closing[Cleaner]:
+        return contextlib.closing(Cleaner(self.path, patience))
+
+    def _merge_words(self, *, begin: bool) -> None:
+        """FTS5 drops a deleted row's words only when it merges all its segments into one."""
+        pages = _MERGED_PAGES
+        while True:
+            try:
+                with self.writing(patient=True, alone=True) as db:
+                    [(before,)] = db.run("SELECT total_changes()")
+                    merge = "INSERT INTO words (words, rank) VALUES ('merge', ?)"
+                    db.run(merge, [-pages if begin else pages])
+                    [(after,)] = db.run("SELECT total_changes()")
+            except NoRoomError:
+                if pages == 1:
+                    raise
+                pages //= 2
+                continue
+            # This is how FTS5 says that it found nothing to do.
+            if after - before < 2:
+                return
+            begin = False
+            time.sleep(0.01)

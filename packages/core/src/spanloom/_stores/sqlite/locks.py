@@ -26,6 +26,8 @@ _LOG_IN_USE = Range(0x40000002, 510)
 # These two are Spanloom's own. One connection at a time opens or closes the log, and one writes.
 _DOOR = Range(0x40000200)
 _TURN = Range(0x40000202)
+# So is this. While it is held, no reader starts.
+_PAUSE = Range(0x40000204)
 
 # In the log's index, the `-shm` file. While each is shared, nobody can do what it is named for.
 _WRITE = Range(120)
@@ -57,6 +59,12 @@ class Locks:
         self, db: sqlite3.Connection, wait: float
     ) -> contextlib.AbstractContextManager[None]:
         """Keep the pages of a read transaction that starts in the block as they are."""
+        return contextlib.nullcontext()
+
+    def without_readers(
+        self, db: sqlite3.Connection, wait: float
+    ) -> contextlib.AbstractContextManager[None]:
+        """Hold back new readers, and wait for the others. Else some may always be reading."""
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -165,8 +173,18 @@ class _LastingLocks(Locks):
                     return
         with contextlib.ExitStack() as stack:
             if self._index is not None:
+                self._wait_for(lambda: not self._file.is_locked_by_another(_PAUSE), wait)
                 stack.enter_context(self._holding(self._index, _CHECKPOINT, wait))
                 stack.enter_context(self._holding(self._index, _RESTART_LOG, wait))
+            yield
+
+    @contextlib.contextmanager
+    def without_readers(self, db: sqlite3.Connection, wait: float) -> Iterator[None]:
+        self.join_log(db, wait)
+        index = self._index
+        with self._holding(self._file, _PAUSE, wait, exclusive=True):
+            if index is not None:
+                self._wait_for(lambda: not index.is_locked_by_another(_RESTART_LOG), wait)
             yield
 
     @contextlib.contextmanager

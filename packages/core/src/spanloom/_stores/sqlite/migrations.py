@@ -13,7 +13,9 @@ from spanloom._stores.sql.packing import thread_hash
 from spanloom._stores.sql.tables import sql_tables
 
 APPLICATION_ID = int.from_bytes(b"SPLM")
-FORMAT = 2
+FORMAT = 3
+OLDEST_READABLE = 2
+"""Format 3 adds only what writers need, so a reader leaves a file of format 2 as it is."""
 OLDEST_SQLITE = (3, 24)
 
 _OLD_INDEX = ("summaries", "words", "figures")
@@ -52,16 +54,27 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
     if version == 0:
         db.execute("CREATE TABLE api_keys (id TEXT PRIMARY KEY, body BLOB NOT NULL)")
     else:
+        # Older releases left deleted text in places that only a VACUUM reaches.
+        db.execute("CREATE TABLE needs_vacuum (since integer)")
+    if version == 1:
         for table in _OLD_TABLES:
             db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-    shared = sql_tables(
-        key=_KEY, int64="integer", text="text", ascii="text", blob="blob", clustered="WITHOUT ROWID"
-    )
-    for statement in [*shared, _WORDS]:
+    for statement in sql_tables(
+        key=_KEY,
+        int64="integer",
+        text="text",
+        ascii="text",
+        blob="blob",
+        clustered="WITHOUT ROWID",
+        after=version,
+    ):
         db.execute(statement)
+    if version < 2:
+        db.execute(_WORDS)
     if version == 1:
         db.execute(
-            "INSERT INTO runs SELECT key, id, project, started_at, 0, 0, 0, 0, ? FROM old_runs",
+            "INSERT INTO runs SELECT key, id, project, started_at, 0, 0, 0, 0, ?, NULL"
+            " FROM old_runs",
             (OLD,),
         )
         db.create_function("hash", 1, thread_hash)

@@ -1,0 +1,203 @@
+"""What a store remembers of erased runs and users, and which events it drops because of that.
+
+The records hold no personal text. A run is its id and a hash of its project. A user is a salted
+hash and the time of the erasure.
+"""
+
+import abc
+import hashlib
+import hmac
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import structs
+
+from spanloom._runs.labelling import labelled, users_named
+from spanloom._runs.ownership import own_id
+from spanloom._runs.processes import info_of
+from spanloom._runs.repair import one_tree
+from spanloom._runs.tree import Tree
+from spanloom._schema.events import Event, Mark, by_run, is_score, time_of
+from spanloom._schema.run import RunSummary
+from spanloom._schema.scores import ANY_PROJECT
+from spanloom._schema.sinks import RunQuery
+from spanloom._schema.times import to_micros, to_time
+
+RunKey = tuple[str, str]
+"""A run's project and id."""
+
+
+class ErasedRun(NamedTuple):
+    """The record of an erased run."""
+
+    id: str
+    project_hash: int
+    with_user: bool
+    """Whether it went with its user. Such a run cannot be restored."""
+
+    @classmethod
+    def of(cls, project: str, run_id: str, with_user: bool) -> "ErasedRun":
+        return cls(run_id, _project_hash(project), with_user)
+
+
+def _project_hash(project: str) -> int:
+    digest = hashlib.sha256(project.encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8], signed=True)
+
+
+class Erasures(abc.ABC):
+    """A store's records of erasure. The store looks them up, and this class applies the rules."""
+
+    salts: Sequence[bytes] = ()
+    """Empty until a user is erased. Without transactions, two first erasures may each make one."""
+    latest = 0
+    """When a user was last erased, in microseconds since 1970."""
+
+    @abc.abstractmethod
+    def find_runs(self, run_ids: list[str]) -> Iterable[ErasedRun]:
+        """The records with these ids."""
+
+    @abc.abstractmethod
+    def find_users(self, hashes: list[bytes]) -> Mapping[bytes, int]:
+        """When each of these users was last erased, if ever."""
+
+    @staticmethod
+    def user_hash(salt: bytes, user_id: str, project: str | None) -> bytes:
+        """What stands for a user who is erased in one project, or with None in all."""
+        return hmac.digest(salt, ascii((project, user_id)).encode(), "sha256")[:16]
+
+    def erased(self, runs: Iterable[RunKey]) -> dict[RunKey, ErasedRun]:
+        """Those of these runs that have been erased, each with its record."""
+        # What a project adds to another's trace is stored, and erased, under an id of its own.
+        ids = {(project, run_id): (run_id, own_id(project, run_id)) for project, run_id in runs}
+        records: dict[str, list[ErasedRun]] = {}
+        for record in self.find_runs([each for pair in ids.values() for each in pair]):
+            records.setdefault(record.id, []).append(record)
+        found = {}
+        for (project, run_id), pair in ids.items() if records else ():
+            for record in (record for each in pair for record in records.get(each, ())):
+                if project == ANY_PROJECT or record.project_hash == _project_hash(project):
+                    found[project, run_id] = record
+        return found
+
+    def suspects(self, sent: Mapping[RunKey, Sequence[Event]]) -> list[RunKey]:
+        """The runs that these events may show to be an erased user's. Most batches have none.
+
+        It takes two facts, which may come in different batches: the user, and an early start.
+        """
+        if not self.salts:
+            return []
+        users = {run: set(users_named(events)) for run, events in sent.items()}
+        erased = self._erased_at({(run[0], user) for run in sent for user in users[run]})
+        latest = to_time(self.latest)
+        return [
+            run
+            for run, events in sent.items()
+            if any((run[0], user) in erased for user in users[run])
+            or min(map(time_of, events)) < latest
+        ]
+
+    def of_erased_users(
+        self,
+        sent: Mapping[RunKey, Sequence[Event]],
+        load: Callable[[list[str]], Iterable[Sequence[Event]]],
+    ) -> list[RunKey]:
+        """The runs that began before their user was erased, by what is stored and what is sent.
+
+        `load` gives the stored events of some runs. It may leave their content out.
+        """
+        suspects = self.suspects(sent)
+        if not suspects:
+            return []
+        loaded = load([run_id for _, run_id in suspects])
+        stored = {events[0].run_id: events for events in loaded if events}
+        facts = {}
+        for project, run_id in suspects:
+            events = [*stored.get(run_id, ()), *sent[project, run_id]]
+            events = [e for e in events if e.project == project and not is_score(e)]
+            if any(users_named(events)):
+                user, began = _user_and_start(by_run(events)[run_id])
+                if user is not None:
+                    facts[project, run_id] = user, began
+        erased_at = self._erased_at({(run[0], user) for run, (user, _) in facts.items()})
+        return [
+            run for run, (user, began) in facts.items() if began < erased_at.get((run[0], user), 0)
+        ]
+
+    def _erased_at(self, users: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
+        """By project and user id, for those who have been erased."""
+        hashes = [
+            (self.user_hash(salt, user_id, scope), (project, user_id))
+            for project, user_id in users
+            for scope in (project, None)
+            for salt in self.salts
+        ]
+        times = self.find_users([name for name, _ in hashes]) if hashes else {}
+        found: dict[tuple[str, str], int] = {}
+        for name, user in hashes:
+            if name in times:
+                found[user] = max(times[name], found.get(user, 0))
+        return found
+
+
+def _user_and_start(events: list[Event]) -> tuple[str | None, int]:
+    """As `assemble` has them."""
+    spans = [event.span for event in events if not isinstance(event, Mark)]
+    marks = [event for event in events if isinstance(event, Mark)]
+    marks.sort(key=lambda mark: (mark.at, mark.id))
+    tree = Tree(one_tree(spans, min(map(time_of, events))))
+    return labelled(info_of(events), tree, marks).user_id, to_micros(tree.root.started_at)
+
+
+def by_run_key(events: Iterable[Event]) -> dict[RunKey, list[Event]]:
+    runs: dict[RunKey, list[Event]] = {}
+    for event in events:
+        runs.setdefault((event.project, event.run_id), []).append(event)
+    return runs
+
+
+def runs_to_erase(
+    search: Callable[[RunQuery], list[RunSummary]],
+    user_id: str,
+    project: str | None,
+    remember: Callable[[], int],
+) -> list[RunSummary]:
+    """Record a user's erasure with `remember`, which returns its time. Returns the runs to delete.
+
+    Those are all that were stored by then, whatever their app's clock says.
+    """
+    query = RunQuery(user_id=user_id, project=project)
+    found = {run.id: run for run in search(query)}
+    erased_at = to_time(remember())
+    # A run may have arrived between the search and the record.
+    found |= {run.id: run for run in search(structs.replace(query, until=erased_at))}
+    return sorted(found.values(), key=lambda run: run.started_at, reverse=True)
+
+
+class HeldErasures(Erasures):
+    """The records in memory."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, dict[int, bool]] = {}
+        """By id and project's hash, whether the run went with its user."""
+        self.users: dict[bytes, int] = {}
+        self.edited: set[str] = set()
+        """The ids of the runs that have been rewritten."""
+
+    def find_runs(self, run_ids: list[str]) -> Iterator[ErasedRun]:
+        for run_id in run_ids:
+            for project_hash, with_user in self.runs.get(run_id, {}).items():
+                yield ErasedRun(run_id, project_hash, with_user)
+
+    def find_users(self, hashes: list[bytes]) -> dict[bytes, int]:
+        return {name: self.users[name] for name in hashes if name in self.users}
+
+    def add_run(self, record: ErasedRun) -> None:
+        self.runs.setdefault(record.id, {})[record.project_hash] = record.with_user
+
+    def remove_run(self, record: ErasedRun) -> None:
+        self.runs[record.id].pop(record.project_hash, None)
+
+    def add_user(self, name: bytes, erased_at: int) -> None:
+        self.users[name] = max(erased_at, self.users.get(name, 0))
+        self.latest = max(erased_at, self.latest)
