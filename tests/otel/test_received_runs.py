@@ -30,6 +30,18 @@ def events_of(*spans):
     return [event for events in batch.events(lambda run_id: None) for event in events]
 
 
+@pytest.mark.parametrize("name", ["labels", "score", "loss", "repeat", "exchange", "heartbeat"])
+def test_an_event_named_like_ours_stays_an_ordinary_one(name):
+    given = {"user_id": "bob", "name": "good", "value": 1, "events": 3, "note": SECRET}
+    event = {"name": f"spanloom.{name}", "timeUnixNano": str(NOON), "attributes": pairs(given)}
+    run = assemble(events_of(otlp_span(1, attributes=chat() | {"user.id": "cara"}, events=[event])))
+    assert (run.user_id, run.scores, run.cost_complete) == ("cara", [], True)
+    assert run.cost_usd == pytest.approx(CALL)
+    assert [(mark.name, mark.attrs) for mark in run.marks] == [
+        (f"otel.spanloom.{name}", given | {"note": "[masked]"})
+    ]
+
+
 # Each span is its parent's number and its attributes, under a root with the number 1.
 @pytest.mark.parametrize(
     ("told", "calls", "usd"),

@@ -14,7 +14,7 @@ from spanloom._pipeline.records import BARE_BYTES, Record, next_number
 from spanloom._pipeline.routing import submit
 from spanloom._prices import overrides
 from spanloom._providers.refusals import was_refused
-from spanloom._recording import destinations, generators, labels, sources
+from spanloom._recording import destinations, generators, labels, reserved_names, sources
 from spanloom._recording.context import current
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import error_in_result, status_of
@@ -103,9 +103,15 @@ class OpenSpan:
                 span.attrs = copies.take(attrs)
             if policy.capture_content:
                 span.input = copies.take(given)
+                details = self._as_stored(details)
                 start.details = copies.take(details) if details else None
             start.size += copies.size
             submit(start)
+
+    def _as_stored(self, details: Fields) -> Fields:
+        if details and self._actor == "app":
+            return reserved_names.app_attrs(details, self.kind)
+        return details
 
     @guarded
     def apply(self, options: RunOptions) -> None:
@@ -225,7 +231,7 @@ class OpenSpan:
 
     @guarded
     def mark(self, name: str, attrs: Fields = None, *, actor: str = "framework") -> None:
-        """Record a point in time."""
+        """Record a point in time. A name that begins with `spanloom.` gets `app.` in front."""
         if (scope := self._scope).runs:
             copies = scope.snapshot()
             # A client's traffic is no part of the tree, and leaves a test's clock and ids alone.
@@ -239,7 +245,7 @@ class OpenSpan:
                 ),
                 id=os.urandom(8).hex() if is_traffic else sources.new_span_id(),
                 span_id=self.id,
-                name=as_name(name),
+                name=reserved_names.mark_name(as_name(name), actor),
                 actor=actor,
             )
             size = BARE_BYTES + copies.size
@@ -293,7 +299,7 @@ class OpenSpan:
             policy, prices = scope.policy, overrides.registered
             end = Record(0, SpanEnd, span, 0, scope.runs, policy, start.details, start, prices)
             if scope.runs:
-                self._copy_into(end, span, output, input, attrs, details, error)
+                self._copy_into(end, span, output, input, attrs, self._as_stored(details), error)
             # Only now, so that a span whose `end` is cut short by Ctrl-C can still be ended.
             if unfinished.pop(self._order, None) is not None:
                 # The handle may outlive the span by far, and must not keep its values alive.

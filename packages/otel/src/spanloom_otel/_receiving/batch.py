@@ -13,6 +13,7 @@ from spanloom.adapter import Attr, prepare_events
 from spanloom_otel._conventions import (
     ACTOR,
     MARKED_RUN,
+    OWN_MARK,
     OWN_SPAN,
     PROJECT,
     SCORE,
@@ -116,7 +117,8 @@ class Batch:
             SpanEnd(run_id=told.trace_id, project=project, span=s) for s in parts
         ]
         if moments:
-            events += (_mark(told, project, place, each) for place, each in enumerate(moments))
+            for place, moment in enumerate(moments):
+                events.append(_ordinary(_mark(told, project, place, moment)))
         return events
 
 
@@ -131,6 +133,13 @@ def _mark(told: OtlpSpan, project: str, key: object, event: OtlpEvent) -> Mark:
         at=to_time(event.time if _FIRST <= event.time < _LAST else told.start),
         attrs=event.attributes,
     )
+
+
+def _ordinary(mark: Mark) -> Mark:
+    """Rename a sender's event that is named like ours, unless Spanloom itself has sent it."""
+    if mark.name.startswith("spanloom.") and OWN_MARK not in mark.attrs:
+        mark.name = f"otel.{mark.name}"
+    return mark
 
 
 def _bare(told: OtlpSpan) -> Span:
