@@ -1,15 +1,15 @@
 """One request and what has arrived of its reply. Nothing is parsed until the call ends."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
+
+from spanloom_clients._reply_buffer import Inflate, ReplyBuffer
 
 if TYPE_CHECKING:
     from spanloom import Error
     from spanloom.adapter import ModelCall, OpenSpan
-
-Inflate = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 sending: "ContextVar[Attempt | None]" = ContextVar("spanloom_clients", default=None)
 """The request that is being sent. A transport may pass it on, to a library or to a gateway."""
@@ -27,8 +27,10 @@ class Attempt:
         self.url, self._on_end = url, on_end
         self.span = span
         """Only while the request is being sent."""
-        self._chunks: list[bytes] = []
-        self._times: list[float] = []
+        self._received = ReplyBuffer()
+        self._inflated: tuple[int, ReplyBuffer] | None = None
+        """The size of what was inflated, and the result."""
+        self._last_chunk_at: float | None = None
         self._inflate: Inflate | None = None
         self._keeps_body = True
         self.request_body: bytes | Mapping[str, Any] = b""
@@ -56,12 +58,12 @@ class Attempt:
 
     def respond(self, status: int, headers: Mapping[str, str], inflate: Inflate | None) -> None:
         self.status, self.headers, self._inflate = status, headers, inflate
-        self._keeps_body = not headers.get("content-type", "").startswith(_MEDIA)
+        self._keeps_body = not self.content_type.startswith(_MEDIA)
 
     def add(self, chunk: bytes) -> None:
+        self._last_chunk_at = time.perf_counter()
         if self._keeps_body:
-            self._chunks.append(chunk)
-        self._times.append(time.perf_counter())
+            self._received.add(chunk, self._last_chunk_at)
 
     def end(self, error: BaseException | None = None, *, reached_end: bool = False) -> None:
         """A second call does nothing."""
@@ -72,7 +74,7 @@ class Attempt:
     def drop(self) -> None:
         """The app has let go of the reply, perhaps long after it last read any."""
         if self.ended_at is None:
-            self.ended_at = self._times[-1] if self._times else time.perf_counter()
+            self.ended_at = self._last_chunk_at or time.perf_counter()
             self._tell()
 
     def when_ended(self, on_end: Callable[["Attempt"], object]) -> None:
@@ -86,6 +88,10 @@ class Attempt:
             on_end(self)
 
     @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "")
+
+    @property
     def has_failed(self) -> bool:
         return self.error is not None or self.status >= 300
 
@@ -93,7 +99,7 @@ class Attempt:
     def may_be_retried(self) -> bool:
         """Whether a client might send the request again, unseen by the app."""
         if isinstance(self.error, Exception) and self.status < 300:
-            return not (self._chunks and "stream" in self.headers.get("content-type", ""))
+            return not (self._received.size and "stream" in self.content_type)
         return self.status >= 500 or self.status in _RETRIED
 
     def read_into(self, call: "ModelCall") -> float | None:
@@ -101,35 +107,25 @@ class Attempt:
         if not self.status:
             call.read_failure(self.error or GeneratorExit())
             return None
-        pieces = self._pieces()
-        body = b"".join([piece for piece, _ in pieces])
-        call.read_reply(body, self.status, self.headers, ended=self.reached_end)
-        if (left := call.first_token_offset) is not None:
-            for piece, came_at in pieces:
-                if (left := left - len(piece)) <= 0:
-                    return came_at
-        return None
+        reply = self.reply()
+        # The last event of a reply that we have cut may be missing through no fault of the server.
+        ended = self.reached_end and not reply.is_cut
+        call.read_reply(reply.body(self.content_type), self.status, self.headers, ended=ended)
+        offset = call.first_token_offset
+        return None if offset is None else reply.time_of(offset)
 
-    def _pieces(self) -> list[tuple[bytes, float]]:
-        arrivals = list(zip(self._chunks, self._times, strict=False))
+    def reply(self) -> ReplyBuffer:
+        """What has arrived so far, inflated."""
         if self._inflate is None:
-            return arrivals
-        pieces, latest = [], [0.0]
-
-        def chunks() -> Iterator[bytes]:
-            for chunk, latest[0] in arrivals:
-                yield chunk
-
-        try:
-            for piece in self._inflate(chunks()):
-                pieces.append((piece, latest[0]))
-        except Exception:
-            pass  # A body that was cut short cannot be inflated to its end.
-        return pieces
+            return self._received
+        if self._inflated is None or self._inflated[0] != self._received.size:
+            self._inflated = self._received.size, self._received.inflated(self._inflate)
+        return self._inflated[1]
 
     def outcome(self, call: "ModelCall") -> dict[str, Any]:
         """The status and error of the span, once the reply is read into `call`."""
         error: BaseException | Error | None = call.error or (None if call.is_whole else self.error)
-        if error is None and not call.is_whole:
+        is_whole = call.is_whole or (self.reached_end and self.reply().is_cut)
+        if error is None and not is_whole:
             return {"status": "cancelled"}
         return {"error": error}

@@ -6,13 +6,14 @@ from typing import Any
 from msgspec import structs
 
 from spanloom import Error
-from spanloom.adapter import Attr, ModelCall, OpenSpan, guarded
+from spanloom.adapter import Attr, ModelCall, OpenSpan, guarded, snapshot
 from spanloom_clients import _litellm
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._keeping import Traffic
 
 _LATE_SECONDS = 0.01
 _MAY_BE_BILLED = "an earlier attempt got no answer, and may have been billed"
+_TOO_LONG = "the reply was too long to be read to its end"
 
 
 class Call:
@@ -86,8 +87,14 @@ class Call:
 
     def ending(self) -> dict[str, Any]:
         """What has arrived so far, as arguments for the span's end."""
+        is_cut = self.latest.reply().is_cut
+        cut_output = self._cut_output() if is_cut and self.shows_content else None
         first_token_at = self.latest.read_into(self.model)
         ending = self.model.ending(content=self.shows_content)
+        if cut_output:
+            ending["output"] = cut_output
+        if is_cut and not self.model.is_whole:
+            ending["billing"] = structs.replace(ending["billing"], missing=_TOO_LONG)
         if self.shows_content:
             self._traffic.store(self.latest, self.model.is_whole, ending["attrs"])
         if first_token_at is not None:
@@ -103,3 +110,12 @@ class Call:
             if not (ending["usage"] and ending["usage"].input_tokens):
                 ending["usage"] = None
         return ending
+
+    def _cut_output(self) -> list[Any]:
+        """The start of a reply that was too long to keep, and a note of how much is missing."""
+        reply = self.latest.reply()
+        start = reply.start(self.latest.content_type)
+        self.model.read_reply(start, self.latest.status)
+        said = snapshot(self.model.ending()["output"])
+        note = {"type": "text", "content": f"<cut: {reply.size - len(start)} more characters>"}
+        return [*(said if isinstance(said, list) else []), {"role": "assistant", "parts": [note]}]

@@ -8,8 +8,9 @@ from typing import Any, Protocol, Self
 
 from spanloom.adapter import current_span, guarded, secrets_in
 from spanloom_clients import _keeping, _patches
-from spanloom_clients._attempts import Attempt, Inflate, sending
+from spanloom_clients._attempts import Attempt, sending
 from spanloom_clients._exchanges.exchange import Exchange
+from spanloom_clients._reply_buffer import Inflate
 
 # A transport may pass the request on to another library.
 _is_sending = ContextVar("spanloom_intercepted", default=False)

@@ -8,6 +8,7 @@ from spanloom.adapter import OpenSpan, guarded, withheld_by
 from spanloom_clients import _patches
 from spanloom_clients._attempts import Attempt, sending
 from spanloom_clients._exchanges.exchange import Exchange, attrs_of
+from spanloom_clients._reply_buffer import MOST_BYTES
 
 _WHY_NOT = "not_replayable"
 
@@ -72,7 +73,10 @@ def fill(exchange: Exchange, attempt: Attempt) -> None:
     now, error = time.perf_counter(), attempt.error
     exchange.status = attempt.status
     exchange.headers = {name.lower(): value for name, value in attempt.headers.items()}
-    exchange.reply = b"".join(piece for piece, _ in attempt._pieces())
+    reply = attempt.reply()
+    exchange.reply = reply.body(attempt.content_type)
+    if reply.is_cut:
+        exchange.withheld = f"is longer than {MOST_BYTES // 1_000_000} MB"
     exchange.ended_at = max(time.time() - (now - (attempt.ended_at or now)), exchange.started_at)
     if isinstance(error, Exception):
         exchange.ending, exchange.error = "broken", type(error).__name__

@@ -125,7 +125,8 @@ def attrs_of(exchange: Exchange, *, media: bool) -> dict[str, Any]:
     attrs["url"] = exchange.address
     attrs["headers"] = {k: v for k, v in exchange.headers.items() if _KEPT_HEADERS.match(k)}
     attrs["settings"], attrs["lists"] = bodies.split(exchange.read_body())
-    if reason := None if media else _too_much(exchange):
+    reason = exchange.withheld or (None if media else _too_much(exchange))
+    if reason:
         return attrs | {"withheld": reason}
     packed = replies.pack(exchange.reply, exchange.headers.get("content-type", ""))
     is_left_out = "binary" in packed and not media

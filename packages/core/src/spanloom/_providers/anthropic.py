@@ -100,6 +100,9 @@ def _add_passes(reply: Reply, iterations: list[Fields], blocks: list[Fields]) ->
         if block.get("type") == "fallback"
     }
     served = [each.get("model") for each in iterations if each.get("type") == "fallback_message"]
+    if served and not fallbacks:
+        # The block that names the new model was in the middle of a stream too long to keep.
+        reply.model = text(served[-1]) or reply.model
     own, extra = [], []
     for told in iterations:
         kind, model, part = str(told.get("type"))[:40], text(told.get("model")), _counted(told)
