@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Raw, Struct, structs
@@ -32,6 +33,7 @@ since it has only gained fields.
 """
 
 _LINE_START = b'{"type":"'
+_USUAL_LINE_BYTES = 1_000_000
 
 
 class Text(Struct, tag_field="type", tag="text"):
@@ -93,17 +95,37 @@ def parse(line: bytes, path: Path | str, number: int) -> Event | Text:
     )
 
 
-def numbered_lines(file: Iterable[bytes]) -> Lines:
-    for number, line in enumerate(file, 1):
-        if line := line.removeprefix(codecs.BOM_UTF8).strip():
-            yield number, line
+def numbered_lines(file: BinaryIO) -> Lines:
+    """Those that are not blank. Raises a StoreError at one that is too long to be ours."""
+    number = 0
+    while piece := file.readline(_USUAL_LINE_BYTES):
+        if len(piece) == _USUAL_LINE_BYTES and not piece.endswith(b"\n"):
+            piece = _long_line(piece, file, number + 1)
+        # `readline` does not end a line at a lone carriage return.
+        for line in piece.splitlines():
+            number += 1
+            if content := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield number, content
+
+
+def _long_line(start: bytes, file: BinaryIO, number: int) -> bytes:
+    place = f"{getattr(file, 'name', 'the batch')}, line {number}"
+    # After the first line, zeros may be what a crash has left.
+    if number == 1 and b"\0" in start:
+        raise StoreError(f"{place}: holds zero bytes, so it is not JSON in UTF-8")
+    pieces, size = [start], len(start)
+    while not pieces[-1].endswith(b"\n") and (piece := file.readline(_USUAL_LINE_BYTES)):
+        pieces.append(piece)
+        size += len(piece)
+        if size > limits.MAX_LINE_BYTES:
+            raise BatchTooLargeError(f"{place} is longer than {limits.MAX_LINE_BYTES // 10**6} MB")
+    return b"".join(pieces)
 
 
 def read(path: Path) -> list[Event]:
     room = max(limits.MAX_EXPANSION, path.stat().st_size * limits.EXPANSION_A_BYTE)
-    # Latin-1 leaves the bytes as they are, while text mode knows every kind of line end.
-    with path.open(encoding="latin-1") as file:
-        lines = numbered_lines(line.encode("latin-1") for line in file)
+    with path.open("rb") as file:
+        lines = numbered_lines(file)
         return [event for _, event in events_in(_without_cut_off_end(lines, path), path, room)]
 
 

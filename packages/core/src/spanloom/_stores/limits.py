@@ -5,6 +5,7 @@ from spanloom._schema.errors import BatchTooLargeError
 MAX_CONTAINERS = 2_000_000
 MAX_ITEMS = 8_000_000
 """These two hold for each line, and for a batch as a whole."""
+MAX_LINE_BYTES = 256_000_000
 MAX_BATCH_LINES = 500_000
 MAX_DEPTH = 150
 MAX_EVENT_EXPANSION = 5_000_000

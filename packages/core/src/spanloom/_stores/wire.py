@@ -3,6 +3,7 @@
 Since no hash is ever looked up in the store, a sender cannot reach another's text through one.
 """
 
+import io
 import math
 from collections.abc import Iterable
 
@@ -28,7 +29,7 @@ def decode_batch(data: bytes, *, trusted: bool = False) -> list[Event]:
         if max(data.count(b"\n"), data.count(b"\r")) > limits.MAX_BATCH_LINES:
             raise BatchTooLargeError(f"{_PLACE} has more than {limits.MAX_BATCH_LINES:,} lines")
         limits.check_items(data, _PLACE)
-    lines = jsonl_format.numbered_lines(data.splitlines())
+    lines = jsonl_format.numbered_lines(io.BytesIO(data))
     events = []
     for number, event in jsonl_format.events_in(
         lines, _PLACE, math.inf if trusted else limits.MAX_EXPANSION

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, TextIO
 
 from spanloom import StoreError
 from spanloom.adapter import warn_once
@@ -11,49 +12,118 @@ from spanloom_otel._receiving import from_json, limits
 from spanloom_otel._receiving.model import OtlpSpan
 
 _CONTENT = re.compile(r"[^\s\ufeff]")
+_LONG_LINE = re.compile(r"^.{1000,}", re.MULTILINE)
+_CHARACTERS_AT_ONCE = 1_000_000
 _decode = json.JSONDecoder().raw_decode
 
 
 def read(path: Path) -> Iterator[OtlpSpan]:
-    text = _text_of(path)
-    end, line, counted_to, spans = 0, 1, 0, 0
-    while found := _CONTENT.search(text, end):
-        start = found.start()
-        line, counted_to = line + text.count("\n", counted_to, start), start
-        try:
-            parsed, end = _decode(text, start)
-        except json.JSONDecodeError as error:
-            if spans and text.startswith('{"resource', start) and _is_cut_off(text, start, error):
-                warn_once(f"{path}, line {line}: the last line is cut off, and was skipped")
-                break
-            raise StoreError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
-        except (ValueError, RecursionError):
-            raise StoreError(f"{path}, line {line}: a value is too long or too deep") from None
-        try:
-            for request in parsed if isinstance(parsed, list) else [parsed]:
-                for span in from_json.read_parsed(request):
+    spans = 0
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for line, parsed in _JsonFile(path, file).values():
+                for span in _spans_in(parsed, f"{path}, line {line}"):
                     spans += 1
                     yield span
-        except StoreError as error:
-            raise StoreError(f"{path}, line {line}: {error}") from None
+    except UnicodeError:
+        raise StoreError(f"{path}: the file must be saved as UTF-8") from None
     if not spans:
         raise StoreError(f"{path} holds no spans under resourceSpans, scopeSpans and spans")
 
 
-def _text_of(path: Path) -> str:
+def _spans_in(parsed: Any, place: str) -> Iterator[OtlpSpan]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise StoreError(f"{path}: the file must be saved as UTF-8") from None
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            limits.check_json(line.encode())
-        except StoreError as error:
-            raise StoreError(f"{path}, line {number}: {error}") from None
-    return text
+        for request in parsed if isinstance(parsed, list) else [parsed]:
+            yield from from_json.read_parsed(request)
+    except StoreError as error:
+        raise StoreError(f"{place}: {error}") from None
 
 
-def _is_cut_off(text: str, start: int, error: json.JSONDecodeError) -> bool:
-    """As the file is while a collector still writes to it."""
-    is_at_end = error.pos >= len(text) - len("false") or error.msg.startswith("Unterminated")
-    return is_at_end and "\n" not in text[start:]
+class _JsonFile:
+    """JSON values, one after another. No more of the file is read than the next one needs."""
+
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self._path, self._file = path, file
+        self._text = ""
+        """The part of the file that is at hand. It ends where a line does."""
+        self._start = 0
+        """Where in that text the next value begins."""
+        self._line = 1
+        """The number of the line in which it does."""
+
+    def values(self) -> Iterator[tuple[int, Any]]:
+        """Each with the number of its first line."""
+        is_first = True
+        while self._skip_space():
+            try:
+                value, end = _decode(self._text, self._start)
+            except json.JSONDecodeError as error:
+                if error.pos == len(self._text) and self._read_more():
+                    continue
+                if not is_first and self._is_cut_off(error):
+                    warn_once(f"{self._place()}: the last line is cut off, and was skipped")
+                    return
+                raise StoreError(f"{self._place(error.pos)}: not valid JSON: {error.msg}") from None
+            except (ValueError, RecursionError):
+                raise StoreError(f"{self._place()}: a value is too long or too deep") from None
+            yield self._line, value
+            self._move_to(end)
+            is_first = False
+
+    def _skip_space(self) -> bool:
+        """False at the end of the file."""
+        while not (content := _CONTENT.search(self._text, self._start)):
+            self._move_to(len(self._text))
+            if not self._read_more():
+                return False
+        self._move_to(content.start())
+        return True
+
+    def _move_to(self, offset: int) -> None:
+        self._line += self._text.count("\n", self._start, offset)
+        self._start = offset
+
+    def _read_more(self) -> bool:
+        """Double the text, so that a value of many lines is decoded only a few times."""
+        size = len(self._text) - self._start
+        self._check_size(size)
+        wanted = min(size, limits.MAX_FILE_REQUEST - size)
+        more = self._file.read(wanted) + self._rest_of_line()
+        if more:
+            self._text, self._start = self._text[self._start :] + more, 0
+            self._check_lines(size)
+        return bool(more)
+
+    def _rest_of_line(self) -> str:
+        pieces, size = [], 0
+        while piece := self._file.readline(_CHARACTERS_AT_ONCE):
+            if "\0" in piece:
+                raise StoreError(f"{self._path} holds zero bytes, so it is not JSON in UTF-8")
+            pieces.append(piece)
+            size += len(piece)
+            self._check_size(size)
+            if piece.endswith("\n"):
+                break
+        return "".join(pieces)
+
+    def _check_size(self, size: int) -> None:
+        if size > limits.MAX_FILE_REQUEST:
+            most = limits.MAX_FILE_REQUEST // 10**6
+            raise StoreError(f"{self._place()}: a request is longer than {most} MB")
+
+    def _check_lines(self, start: int) -> None:
+        for line in _LONG_LINE.finditer(self._text, start):
+            try:
+                limits.check_json(line[0].encode())
+            except StoreError as error:
+                raise StoreError(f"{self._place(line.start())}: {error}") from None
+
+    def _is_cut_off(self, error: json.JSONDecodeError) -> bool:
+        """As the file is while a collector still writes to it."""
+        rest = self._text[self._start :]
+        is_at_end = error.pos >= len(self._text) - len("false") or "Unterminated" in error.msg
+        return is_at_end and rest.startswith('{"resource') and "\n" not in rest
+
+    def _place(self, offset: int = 0) -> str:
+        line = self._line + self._text.count("\n", self._start, offset)
+        return f"{self._path}, line {line}"

@@ -13,6 +13,8 @@ MAX_MESSAGES = 2_000_000
 MAX_CONTAINERS = 2_000_000
 MAX_ITEMS = 8_000_000
 """These two hold for JSON, and that includes the JSON within attributes."""
+MAX_FILE_REQUEST = 256_000_000
+"""The characters of one request in a file."""
 
 _MAX_FIELDS = 3 * MAX_MESSAGES
 
