@@ -27,7 +27,12 @@ ROUTES = [
 ROLES = {
     ("POST", "/api/events"): "write",
     ("PUT", "/api/events"): "admin",
+    ("PATCH", "/api/events"): "admin",
+    ("GET", "/api/runs/{run_id}/snapshot"): "admin",
     ("POST", "/api/delete"): "admin",
+    ("POST", "/api/delete-user"): "admin",
+    ("POST", "/api/erased"): "admin",
+    ("POST", "/api/restore"): "admin",
     ("POST", "/api/holding"): "admin",
 }
 
@@ -65,7 +70,7 @@ def site(shared_uri):
 
 
 def test_every_route_asks_for_a_key_of_the_right_role(site):
-    assert len(ROUTES) == 25
+    assert {*ROLES, ("GET", "/api/runs"), ("GET", "/api/ui/key")} < set(ROUTES)
     for method, path in ROUTES:
         for role in None, "sk-loom-guess", "write", "read":
             status = site.ask(role, method, path).status_code
