@@ -27,7 +27,7 @@ from spanloom.stores import (
     queryable,
 )
 from spanloom.testing._samples import sample_run
-from spanloom.testing.contracts import ErasingStoreContract
+from spanloom.testing.contracts import ErasingStoreContract, _label, _replacing
 from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
 from stores.test_tallies import (  # noqa: F401
     test_all_others_can_name_their_runs,
@@ -238,6 +238,66 @@ def test_an_indexer_does_not_bring_back_a_run_that_was_erased_under_it(store, mo
     monkeypatch.setattr(_events, "load", load_then_erase)
     store.catch_up()
     assert "quist" not in stored(store)
+
+
+def test_a_late_label_and_a_repeated_run_leave_no_text_in_any_part(uri, store):
+    store.emit([*sample_run(1, question="Zoë Quist")[:2], *sample_run(2, question="Quist too")])
+    store.delete_user("zoe.quist")
+    store.emit([_label(1, user_id="zoe.quist")])
+    assert cli_json("scrub", "--match=quist", "--uri", uri) == [f"{2:032x}"]
+    store.emit(sample_run(2, question="Quist too"))
+    assert "quist" not in stored(store)
+
+
+@pytest.mark.parametrize("table", ["run_texts", "texts", "events"])
+def test_a_batch_that_is_under_way_during_a_rewrite_is_whole(store, monkeypatch, table):
+    def rewrite_first(db, name, rows, append=Database.append):
+        if name == table:
+            monkeypatch.undo()
+            store.rewrite([f"{1:032x}"], _replacing("retry", "again"))
+        append(db, name, rows)
+
+    store.emit(sample_run()[:1])
+    monkeypatch.setattr(Database, "append", rewrite_first)
+    store.emit(sample_run()[1:])
+    assert assemble(store.events(f"{1:032x}")) == assemble(sample_run())
+
+
+def test_a_batch_that_got_past_a_deletion_is_erased_by_the_next_query(store, monkeypatch):
+    def delete_first(db, events, append=_events.append):
+        store.delete([f"{1:032x}"])
+        append(db, events)
+
+    store.emit(sample_run()[:1])
+    monkeypatch.setattr(_events, "append", delete_first)
+    store.emit(sample_run(question="Zoë Quist"))
+    assert (store.search(RunQuery()), "quist" in stored(store)) == ([], False)
+
+
+def test_a_query_that_names_what_is_erased_is_kept_from_the_query_log(uri, store, monkeypatch):
+    def query(client, sql, values=None, *, settings=None):
+        if "quist" in f"{sql} {values}".lower():
+            logged.append(settings != {"log_queries": 0})
+        return original(client, sql, values, settings=settings)
+
+    store.emit(sample_run(question="Zoë Quist"))
+    with store._db._client() as client:
+        logged, original = [], type(client).query
+    monkeypatch.setattr(type(client), "query", query)
+    for command in "scrub --match=quist", "delete --user=quist":
+        assert cli(*command.split(), "--uri", uri).status == 0
+    assert logged == [False] * 3
+
+
+def test_format_2_is_read_as_it_is_and_upgraded_by_a_write(engine, database, uri, store):
+    store.emit(sample_run(1))
+    for name in "edits", "erased_runs", "erased_users":
+        engine[1].command(f"DROP TABLE {database}.spanloom_{name}")
+    engine[1].command(f"TRUNCATE TABLE {database}.spanloom_format")
+    store._db.append("format", [(2,)])
+    for command, number in ("runs", 2), ("delete last", 3):
+        assert len(cli_json(*command.split(), "--uri", uri)) == 1
+        assert store._db.rows("SELECT max(number) FROM spanloom_format") == [(number,)]
 
 
 def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):

@@ -1,4 +1,4 @@
-"""The files of release 0.1, out of git's history."""
+"""The files of earlier releases, out of git's history."""
 
 import shutil
 import subprocess
@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = "d2a02a4"
+RELEASES = {"0.1": "d2a02a4", "0.2": "9bac5b1"}
 
 
-def from_release(command, path):
-    git = ["git", "-C", Path(__file__).parents[2], command, f"{RELEASE}:{path}"]
+def from_release(command, path, release="0.1"):
+    git = ["git", "-C", Path(__file__).parents[2], command, f"{RELEASES[release]}:{path}"]
     if not shutil.which("git") or (done := subprocess.run(git, capture_output=True)).returncode:
         pytest.skip("this test needs a clone with its history")
     return done.stdout

@@ -68,7 +68,7 @@ def test_it_sends_reads_exports_and_erases(release, shared_uri):
         with pytest.raises(AssertionError, match=r"answered 409: .*; upgrade spanloom"):
             ask("scrub --match quist")
         ask(f"delete {run.id}")
-        newest, *rest = cli_json("runs", "--uri", url)
+        newest, _, *rest = cli_json("runs", "--uri", url)
         assert (newest["question"], rest) == ("Zoë Quist", before)
 
 

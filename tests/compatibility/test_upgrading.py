@@ -144,7 +144,8 @@ def test_a_read_only_role_reads_and_is_told_what_it_cannot_do(postgres):
     with psycopg.connect(uri) as db:
         db.execute(f"CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data")
     theirs = uri.replace("spanloom@", f"{role}@")
-    assert "a role that may upgrade the tables" in cli("runs", "--uri", theirs).err
+    assert_whole(theirs, EXPECTED)
+    assert "a role that may upgrade the tables" in cli("delete", "last", "--uri", theirs).err
     with open_store(uri) as store:
         store.emit([])
     assert_whole(theirs, EXPECTED)

@@ -16,10 +16,10 @@ from httpx import MockTransport
 import spanloom
 from spanloom.stores import decode_batch, open_store
 from spanloom.testing._samples import sample_run
-from support.cli import cli
+from support.cli import cli, cli_json
 from support.postgres import free_port
 from support.processes import run_program, wait_for
-from support.server import ServerProcess
+from support.server import ServerProcess, serving_store
 
 
 def names(uri):
@@ -93,6 +93,44 @@ def test_a_damaged_spool_file_costs_only_itself(damage, warned):
     sink.emit(sample_run(3))
     assert (len(requests), list(Path("state").rglob("*.gz"))) == (2, [])
     assert ["damaged" in warning for warning in warned()] == [True]
+    assert spanloom.stats().dropped_events == len(sample_run())
+
+
+def test_a_spooled_run_that_is_refused_is_counted_and_costs_the_others_nothing(warned):
+    with serving_store() as url:
+        sink = spanloom.HttpSink(url)
+        sink.emit(sample_run(2, project="bank"))
+        sink.keep_for_later([*sample_run(1), *sample_run(2), *sample_run(3)])
+        assert (sink.flush(30), sink.flush(30)) == (False, True)
+        assert [run.project for run in spanloom.search_runs(uri=url)] == ["shop", "bank", "shop"]
+    assert spanloom.stats().dropped_events == 4
+    assert ["another project" in warning for warning in warned()] == [True]
+
+
+def test_a_flush_is_false_while_the_spool_waits():
+    client, _ = answering(httpx.Response(503), httpx.Response(500))
+    sink = spanloom.HttpSink("http://a.test", client=client)
+    sink.keep_for_later(sample_run())
+    assert [sink.flush(seconds) for seconds in (-1, 30, 30, 30)] == [False, False, False, True]
+
+
+def test_a_new_key_sends_what_the_old_one_left_but_not_another_projects(warned):
+    old, unused, new, other = (
+        cli_json("keys", "create", f"--project={project}", "--role=write", "--uri=server.db")
+        for project in ("shop", "shop", "shop", "bank")
+    )
+    with serving_store(auth=True) as url:
+        for number, key in enumerate([old, other], 1):
+            spanloom.HttpSink(url, key["key"]).emit([])
+            spanloom.HttpSink(url, key["key"]).keep_for_later(sample_run(number))
+        unknown = spanloom.HttpSink(url, unused["key"]).keep_for_later(sample_run(3))
+        assert cli("keys", "revoke", old["id"], "--uri=server.db").status == 0
+        sink = spanloom.HttpSink(url, new["key"])
+        sink.emit(sample_run(4))
+        assert sink.flush(30) is True
+    assert [int(run.id, 16) for run in spanloom.search_runs(uri="server.db")] == [4, 1]
+    assert len(list(Path("state").rglob("*.gz"))) == 2
+    assert [unknown in warning for warning in warned()] == [True]
 
 
 @pytest.mark.parametrize(("failures", "is_kept"), [(1, False), (20, True)])

@@ -1,6 +1,7 @@
 """Statements, with the driver's errors put in the pipeline's terms."""
 
 import contextlib
+import contextvars
 import os
 import re
 import secrets
@@ -30,6 +31,19 @@ _INSERTING: dict[str, Any] = {"deduplicate_insert": "disable", "max_partitions_p
 # The tables are written in an order, whatever the user's profile says.
 _INSERTING["wait_for_async_insert"] = 1
 _MUTATING = {"mutations_sync": 2, "allow_nondeterministic_mutations": 1}
+_querying: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar(
+    "querying", default=None
+)
+
+
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """For queries that name what is being erased, which ClickHouse's query log would keep."""
+    token = _querying.set({"log_queries": 0})
+    try:
+        yield
+    finally:
+        _querying.reset(token)
 
 
 def in_pieces(items: Iterable[T], size: int = IDS_AT_ONCE) -> list[list[T]]:
@@ -91,7 +105,7 @@ class Database:
 
     def rows(self, sql: str, **values: Any) -> Sequence[Row]:
         with self._client() as client:
-            return client.query(sql, values).result_rows
+            return client.query(sql, values, settings=_querying.get()).result_rows
 
     def append(self, table: str, rows: Sequence[Row]) -> None:
         """Each row has the table's first columns."""

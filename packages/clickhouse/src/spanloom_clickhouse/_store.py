@@ -24,7 +24,7 @@ from spanloom.stores import (
     runs_to_erase,
 )
 from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _spans, _summing, _writing
-from spanloom_clickhouse._database import Database, in_pieces
+from spanloom_clickhouse._database import Database, in_pieces, unlogged
 from spanloom_clickhouse._erasures import Records
 
 # An erasure that is younger may still be under way.
@@ -137,7 +137,8 @@ class ClickHouseStore:
         return _events.load(self._db, [run_id]).get(run_id, [])
 
     def holding(self, spellings: Sequence[str]) -> list[str]:
-        return _erasing.holding(self._db, spellings)
+        with unlogged():
+            return _erasing.holding(self._db, spellings)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
         _writing.rewrite(self._db, list(dict.fromkeys(run_ids)), edit)
@@ -149,7 +150,8 @@ class ClickHouseStore:
         def remember() -> int:
             return Records(self._db).add_user(user_id, project)
 
-        runs = runs_to_erase(self.search, user_id, project, remember)
+        with unlogged():
+            runs = runs_to_erase(self.search, user_id, project, remember)
         _writing.delete(self._db, [run.id for run in runs], with_user=True)
         return runs
 

@@ -8,7 +8,7 @@ import psycopg
 
 from spanloom import StoreBusyError, StoreError
 from spanloom_postgres._connections import Connection, Pool
-from spanloom_postgres._migrations import FORMAT, OLDEST_READABLE, Db, migrate, version_of
+from spanloom_postgres._migrations import FORMAT, OLDEST_READABLE, Db, migrate, stand_in, version_of
 from spanloom_postgres._transaction import Transaction
 
 # An app's write is then made again on a new connection, which may be to another host.
@@ -27,6 +27,10 @@ _WITH_TEXT = """events texts run_texts runs words summaries run_rows span_rows s
     span_sums scores loose_texts"""
 
 
+class _MayNotUpgradeError(StoreError):
+    pass
+
+
 class Database:
     name = "the PostgreSQL database"
 
@@ -38,14 +42,19 @@ class Database:
     @contextlib.contextmanager
     def reading(self) -> Iterator[Transaction | None]:
         with self._connection(to_write=False) as db:
-            self._format = self._format or version_of(db)
+            if self._format < OLDEST_READABLE:
+                self._format = version_of(db)
             if not self._format:
                 yield None
                 return
             if self._format < OLDEST_READABLE:
-                self._migrate(db)
-            with db.transaction():
+                with contextlib.suppress(_MayNotUpgradeError):
+                    self._migrate(db)
+            is_old = self._format < OLDEST_READABLE
+            with db.transaction(force_rollback=is_old):
                 db.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {_SETTINGS}".encode())
+                if is_old:
+                    stand_in(db)
                 yield Transaction(db)
 
     @contextlib.contextmanager
@@ -59,7 +68,8 @@ class Database:
                 yield Transaction(db)
 
     def has_room(self) -> bool:
-        return True
+        """Format 1 has no tables for the index."""
+        return self._format != 1
 
     def erase_free_space(self, *, patient: bool = True) -> None:
         """Remove dead rows now, and the samples of them that the planner keeps.
@@ -79,7 +89,7 @@ class Database:
                     migrate(db)
             except psycopg.errors.InsufficientPrivilege as error:
                 task = "upgrade" if version else "create"
-                raise StoreError(
+                raise _MayNotUpgradeError(
                     f"{_message(error)}; a role that may {task} the tables of the schema spanloom"
                     " must use this database once, as with `spanloom ui` or `spanloom keys create`"
                 ) from error

@@ -73,6 +73,19 @@ def version_of(db: Db) -> int:
     return int(version)
 
 
+def _tables(after: int) -> list[str]:
+    return sql_tables(
+        key=_KEY, int64="bigint", text="bytea", ascii='text COLLATE "C"', blob="bytea", after=after
+    )
+
+
+def stand_in(db: Db) -> None:
+    """For a role that may not upgrade format 1, the same in temporary tables. Roll them back."""
+    views = [f"CREATE VIEW old_{name} AS SELECT * FROM spanloom.{name}" for name in _OLD_TABLES]
+    steps = [*views, *_tables(after=1), _WORDS, _COPY_OLD_RUNS]
+    db.execute(";".join(["SET LOCAL search_path = pg_temp, spanloom", *steps]).encode())
+
+
 def migrate(db: Db) -> None:
     db.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
     if (version := version_of(db)) == FORMAT:
@@ -80,14 +93,7 @@ def migrate(db: Db) -> None:
     # Even with IF NOT EXISTS, creating a schema takes a right that its owner may lack.
     if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'spanloom'").fetchall():
         db.execute("CREATE SCHEMA spanloom")
-    tables = sql_tables(
-        key=_KEY,
-        int64="bigint",
-        text="bytea",
-        ascii='text COLLATE "C"',
-        blob="bytea",
-        after=version,
-    )
+    tables = _tables(after=version)
     aside = [f"ALTER TABLE {table} RENAME TO old_{table}" for table in _OLD_TABLES]
     steps = {
         0: [_FIRST, *tables, _WORDS],

@@ -7,7 +7,7 @@ import msgspec
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
 from spanloom._schema.events import RECEIVED
-from spanloom._schema.shared import is_message
+from spanloom._schema.shared import are_messages, is_message
 from spanloom._schema.span import Span
 
 _QUESTION_KEYS = ("question", "input", "query", "prompt")
@@ -64,7 +64,7 @@ def messages_in(value: Any) -> list[dict[str, Any]]:
     """The conversation that a value is, or that a graph's state holds. Otherwise empty."""
     if isinstance(value, dict):
         value = [value] if is_message(value) else value.get("messages")
-    return value if isinstance(value, list) and all(map(is_message, value)) else []
+    return value if isinstance(value, list) and are_messages(value) else []
 
 
 def message_text(message: dict[str, Any]) -> str:
@@ -84,9 +84,9 @@ def _text(value: Any, role: str | None, keys: tuple[str, ...]) -> str | None:
         if named or len(value) == 1:
             return _text((named or list(value.values()))[0], role, keys)
     listed = value if isinstance(value, list) else [value]
-    if listed and all(map(is_message, listed)):
-        said = [message for message in listed if role in (None, message["role"])] or listed
-        return message_text(said[-1]) or None
+    if listed and are_messages(listed):
+        said = (message for message in reversed(listed) if role in (None, message["role"]))
+        return message_text(next(said, listed[-1])) or None
     if isinstance(value, str) or value is None:
         return value
     return msgspec.json.encode(value).decode() if value not in ({}, []) else None

@@ -1,6 +1,5 @@
 """Change the text that a run holds."""
 
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -21,31 +20,39 @@ def _is_number(value: object) -> bool:
 
 
 class Mapper:
-    """Applies `change` to the items of lists, and once to an item that recurs.
+    """Applies `change` to the items of lists, and only once to each shared message.
 
     A conversation repeats its history in every call, so anything else would take quadratic time.
     """
 
     def __init__(self, change: Callable[[Any], Any]) -> None:
         self._change = change
-        self._results: dict[int, Any] = {}
-        self._seen: list[Any] = []
-        """Keeps each item alive, so that no other gets its `id`."""
+        # By `id`. They keep what they name alive, so that nothing else gets its `id`.
+        self._results: dict[int, tuple[Any, Any]] = {}
+        self._histories: dict[int, tuple[list[Any], list[Any]]] = {}
+        """By its first message, the latest conversation and its result."""
 
     def __call__(self, items: list[Any]) -> list[Any]:
         """The same list if no item has changed."""
-        results = list(map(self._results.get, map(id, items)))
-        # Without a loop in Python over the items that are known.
-        is_new = map(operator.is_, results, itertools.repeat(None))
-        for place in list(itertools.compress(itertools.count(), is_new)):
-            results[place] = self.one(items[place])
-        return items if all(map(operator.is_, items, results)) else results
+        if not (items and type(items[0]) is Shared):
+            results = [self._change(item) for item in items]
+            return items if all(map(operator.is_, items, results)) else results
+        old, results = self._histories.get(id(items[0]), ([], []))
+        start = items[: len(old)]
+        # Comparing is quick where the items are the very same.
+        if not (start and start[-1] is old[-1] and start == old):
+            old = results = []
+        added = items[len(old) :]
+        changed = list(map(self._once, added))
+        is_same = results is old and all(map(operator.is_, added, changed))
+        results = items if is_same else results + changed
+        self._histories[id(items[0])] = items, results
+        return results
 
-    def one(self, item: Any) -> Any:
+    def _once(self, item: Any) -> Any:
         if id(item) not in self._results:
-            self._seen.append(item)
-            self._results[id(item)] = self._change(item)
-        return self._results[id(item)]
+            self._results[id(item)] = item, self._change(item)
+        return self._results[id(item)][1]
 
 
 def like(old: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from spanloom._runs.assemble import assemble, summarize
-from spanloom._runs.editing import TextEditor
+from spanloom._runs.editing import Mapper, TextEditor
 from spanloom._runs.labels import labels_of, labels_wanted
 from spanloom._runs.ordering import first, place_before, run_place, span_place
 from spanloom._runs.others import has_others, others_wanted
@@ -128,25 +128,25 @@ def mentions(events: Iterable[Event], text: str) -> bool:
         found = found or any(wanted in reading for reading in readings(each))
         return each
 
-    editor = TextEditor(look)
-    return any(editor.event(_without_wire_words(event)) and found for event in events)
+    def look_at_said(value: Any) -> Any:
+        """Every request has words such as "message" and "completed", which nobody said."""
+        if isinstance(value, str):
+            look(value)
+        elif isinstance(value, list):
+            items(value)
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                if key not in _WIRE_KEYS:
+                    look_at_said(item)
+        return value
 
-
-def _without_wire_words(event: Event) -> Event:
-    """Every request has words such as "message" and "completed", which nobody said."""
-    if not isinstance(event, Mark) or event.name != EXCHANGE:
-        return event
-    said = [event.attrs.get(part) for part in ("settings", "lists", "reply")]
-    return structs.replace(event, attrs={"said": list(dict.fromkeys(_said(said)))})
-
-
-def _said(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _said(item)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if key not in _WIRE_KEYS:
-                yield from _said(item)
+    editor, items = TextEditor(look), Mapper(look_at_said)
+    for event in events:
+        if isinstance(event, Mark) and event.name == EXCHANGE:
+            look(event.project)
+            look_at_said([event.attrs.get(part) for part in ("settings", "lists", "reply")])
+        else:
+            editor.event(event)
+        if found:
+            return True
+    return False

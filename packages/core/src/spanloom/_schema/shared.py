@@ -1,5 +1,7 @@
 """Values that recur from event to event."""
 
+import itertools
+import operator
 from typing import Any
 
 _MESSAGE_FIELDS = frozenset({"role", "parts", "name", "finish_reason"})
@@ -36,4 +38,13 @@ def is_message(value: object) -> bool:
         and value.keys() <= _MESSAGE_FIELDS
         and isinstance(parts, list)
         and all(isinstance(part, dict) and part.get("type") in _PART_TYPES for part in parts)
+    )
+
+
+def are_messages(items: list[Any]) -> bool:
+    """`is_message` of each. Quick for a long history, which every call of a conversation has."""
+    if set(map(type, items)) != {Shared}:
+        return all(map(is_message, items))
+    return all(
+        all(map(operator.contains, items, itertools.repeat(key))) for key in ("parts", "role")
     )

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import structs
 
 from spanloom._runs.arrivals import in_project, name_of, news_after_edit, slot_of
+from spanloom._runs.editing import Mapper
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event
 from spanloom._stores import limits
@@ -33,7 +34,7 @@ class _Fingerprinter:
     """Hashes each message once, however many calls of a conversation repeat it."""
 
     def __init__(self) -> None:
-        self._hashes: dict[int, str] = {}
+        self._hashes = Mapper(lambda item: _hash(_encode(self._short(item))))
 
     def of(self, event: Event) -> str:
         # A scrub may rename the project, for all events at once.
@@ -42,16 +43,7 @@ class _Fingerprinter:
     def _short(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self._short(item) for key, item in value.items()}
-        if not isinstance(value, list):
-            return value
-        hashes = list(map(self._hashes.get, map(id, value)))
-        if None in hashes:
-            hashes = [known or self._add(item) for known, item in zip(hashes, value, strict=True)]
-        return [_hash(_encode(hashes))]
-
-    def _add(self, item: Any) -> str:
-        self._hashes[id(item)] = _hash(_encode(self._short(item)))
-        return self._hashes[id(item)]
+        return [_hash(_encode(self._hashes(value)))] if isinstance(value, list) else value
 
 
 def _hash(data: bytes) -> str:

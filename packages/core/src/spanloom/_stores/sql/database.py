@@ -85,7 +85,7 @@ class SqlDatabase(Protocol):
         """`patient` waits longer for a lock. `alone` keeps every other writer out."""
 
     def has_room(self) -> bool:
-        """False if the disk is so full that the index must wait."""
+        """False while the index must wait, as on a disk that is nearly full."""
 
     def erase_free_space(self, *, patient: bool = True) -> None:
         """Leave no trace of deleted rows, as far as the database can."""

@@ -28,6 +28,7 @@ class Facts(NamedTuple):
     writes: int
     indexed: int
     root: int
+    started_at: int
     is_edited: int
 
 

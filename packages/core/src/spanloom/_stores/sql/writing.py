@@ -41,7 +41,7 @@ _MERGE_EVENTS = """ON CONFLICT (run, id) DO UPDATE SET rank = excluded.rank, bod
 _MERGE_THREADS = """ON CONFLICT (run, key) DO UPDATE
     SET resumed = old.resumed | excluded.resumed, paused = old.paused | excluded.paused"""
 _FACTS = """id || ' ' || key || ' ' || created_at || ' ' || writes || ' ' || indexed || ' ' || root
-    || CASE WHEN open_at_edit IS NULL THEN ' 0' ELSE ' 1' END"""
+    || ' ' || started_at || CASE WHEN open_at_edit IS NULL THEN ' 0' ELSE ' 1' END"""
 
 Written = list[tuple[Facts, Packed]]
 
@@ -75,7 +75,7 @@ def insert(db: SqlTransaction, packed: list[Packed], erasures: SqlErasures | Non
 
 
 def _check_users(db: SqlTransaction, erasures: SqlErasures, runs: Written) -> None:
-    sent = {run[:2]: run.events for _, run in runs}
+    sent = {run[:2]: run.events for now, run in runs if now.started_at < erasures.latest}
     found = erasures.of_erased_users(sent, lambda ids: load(db, runs_named(db, ids), content=False))
     if found:
         raise ErasedUserError(found)

@@ -1,0 +1,261 @@
+"""Erasing on a nearly full disk, and beside busy writers and readers."""
+
+import contextlib
+import random
+import re
+import shutil
+import sqlite3
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import spanloom
+from spanloom._stores.sql import erasing
+from spanloom._stores.sqlite import cleaner, pages
+from spanloom.stores import RunQuery, assemble, open_store
+from spanloom.testing._samples import sample_run
+from spanloom.testing.contracts import _replacing
+from support.cli import cli
+from support.processes import command, environment, needs
+from support.runs import stored_bytes
+
+
+def run_id(number):
+    return f"{number:032x}"
+
+
+def marked_run(number):
+    """Its mark stands in a shared text, in its events, in the index of words and in a label."""
+    events = sample_run(number, question=f"mark{number:05}x " + "so " * (number % 150))
+    for event in events:
+        if span := getattr(event, "span", None):
+            span.name = f"mark{number:05}x"
+    return events
+
+
+def marks_in(data):
+    return {int(number) for number in re.findall(rb"mark(\d{5})x", data)}
+
+
+ON_A_SMALL_DISK = """
+    import os, shutil, subprocess, sys
+    from pathlib import Path
+
+    import spanloom
+    from spanloom._cli.main import run
+
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=30m", "none", "disk"], check=True)
+    shutil.copyfile("runs.db", "disk/runs.db")
+    Path("disk/other").write_bytes(bytes(shutil.disk_usage("disk").free - int(sys.argv[1])))
+    status = run([*sys.argv[2:], "--uri", "disk/runs.db"])
+    os.unlink("disk/other")
+    shutil.copytree("disk", "after")
+    sys.exit(status)
+"""
+
+
+def on_a_small_disk(free_bytes, *arguments):
+    """Runs a command on a copy of runs.db, which then moves to the folder `after`."""
+    private = ["unshare", "--map-root-user", "--mount"]
+    probe = [*private, "mount", "-t", "tmpfs", "none", "."]
+    can_mount = (
+        shutil.which("unshare") and not subprocess.run(probe, capture_output=True).returncode
+    )
+    needs(can_mount, "`unshare`, with the right to make a user namespace")
+    Path("disk").mkdir()
+    program = [*private, *command(ON_A_SMALL_DISK), str(free_bytes), *arguments]
+    done = subprocess.run(program, env=environment(), capture_output=True, text=True)
+    Path("runs.db").unlink()
+    return done
+
+
+def assert_sound(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        db.execute("INSERT INTO words (words) VALUES ('integrity-check')")
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_prune_works_with_a_quarter_of_the_stores_size_free(is_indexed):
+    with open_store("runs.db") as store:
+        store.emit([event for number in range(1, 601) for event in marked_run(number)])
+        # One run alone is larger than the room.
+        [mark] = [event for event in sample_run(1) if isinstance(event, spanloom.Mark)]
+        fields = {"run_id": mark.run_id, "project": "shop", "at": mark.at, "name": "mark00001x"}
+        padding = {"padding": "so " * 60}
+        store.emit([spanloom.Mark(id=f"{n:016x}", attrs=padding, **fields) for n in range(5000)])
+        if is_indexed:
+            store.search(RunQuery(words="so"))
+    size = Path("runs.db").stat().st_size
+    assert size > 3_000_000
+    done = on_a_small_disk(min(size // 4, 1_000_000), "prune", "--keep", "300")
+    assert done.stdout.endswith("Deleted 300 runs.\n"), done.stderr
+    assert marks_in(stored_bytes()) == set(range(301, 601))
+    assert_sound("after/runs.db")
+    assert spanloom.get_run("after/runs.db").spans == assemble(marked_run(600)).spans
+
+
+def test_scrub_works_with_little_room():
+    with open_store("runs.db") as store:
+        store.emit([event for number in range(1, 201) for event in marked_run(number)])
+    done = on_a_small_disk(400_000, "scrub", "--match", "mark00")
+    assert done.stdout.endswith("Scrubbed 200 runs.\n"), done.stderr
+    assert marks_in(stored_bytes()) == set()
+    assert len(spanloom.search_runs(uri="after/runs.db", limit=None)) == 200
+
+
+def test_a_disk_with_no_room_at_all_is_named_and_nothing_is_lost():
+    with open_store("runs.db") as store:
+        store.emit([event for number in range(1, 11) for event in marked_run(number)])
+    done = on_a_small_disk(45_000, "prune", "--keep", "0")
+    assert (done.returncode, "disk is full" in done.stderr) == (2, True)
+    assert len(spanloom.search_runs(uri="after/runs.db")) == 10
+
+
+@pytest.fixture
+def no_vacuum(monkeypatch):
+    """As for a large store that is being written to."""
+    monkeypatch.setattr(cleaner.Cleaner, "_is_worth_a_vacuum", lambda self: False)
+
+
+def test_no_copy_of_a_row_that_has_moved_between_pages_is_left(no_vacuum, monkeypatch):
+    monkeypatch.setattr(cleaner, "_PAGES_AT_ONCE", 50)
+    chance, left = random.Random(1), list(range(1, 501))
+    with open_store("runs.db") as store:
+        for part in slice(0, 2), slice(2, None):
+            store.emit([event for number in left for event in marked_run(number)[part]])
+        store.search(RunQuery(words="so"))
+        for _ in range(4):
+            chance.shuffle(left)
+            gone, left = left[:100], left[100:]
+            store.delete(list(map(run_id, gone)))
+            assert marks_in(stored_bytes()) == set(left)
+        for number in left:
+            assert assemble(store.events(run_id(number))) == assemble(marked_run(number))
+    assert_sound("runs.db")
+
+
+def test_text_that_an_older_release_left_in_free_pages_goes_too(no_vacuum):
+    with open_store("runs.db") as store:
+        store.emit(sample_run())
+    with contextlib.closing(sqlite3.connect("runs.db", isolation_level=None)) as db:
+        db.execute("PRAGMA secure_delete = OFF")
+        bodies = [(str(size), b"mark00009x" * size) for size in (1, 10, 100, 1_000_000)]
+        db.executemany("INSERT INTO events VALUES (9, ?, 0, ?)", bodies)
+        db.execute("DELETE FROM events WHERE run = 9")
+    assert marks_in(stored_bytes()) == {9}
+    assert cli("prune", "--keep", "1", "--uri", "runs.db").status == 0
+    assert marks_in(stored_bytes()) == set()
+    assert_sound("runs.db")
+
+
+def test_a_file_with_pages_of_another_kind_is_vacuumed_instead(no_vacuum, monkeypatch):
+    with open_store("runs.db") as store:
+        store.emit([*marked_run(1), *marked_run(2)])
+    with contextlib.closing(sqlite3.connect("runs.db", isolation_level=None)) as db:
+        db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+    monkeypatch.delattr(pages.Pages, "wipe")
+    assert cli("delete", run_id(1), "--uri", "runs.db").status == 0
+    assert marks_in(stored_bytes()) == {2}
+
+
+def test_a_small_store_gives_its_room_back():
+    with open_store("runs.db") as store:
+        store.emit([event for number in range(1, 201) for event in marked_run(number)])
+    before = Path("runs.db").stat().st_size
+    cli("prune", "--keep", "1", "--uri", "runs.db")
+    assert Path("runs.db").stat().st_size < before / 3
+
+
+@pytest.mark.parametrize("fate", ["kept", "listed anew"])
+def test_a_text_that_a_writer_takes_up_during_a_sweep_stays(shared_uri, fate):
+    """Between the walk that found it unused and its deletion, and even if it is listed anew."""
+
+    def write_first(*given, delete=erasing._delete_texts):
+        monkeypatch.undo()
+        store.emit([*sample_run(2), *sample_run(3)])
+        if fate == "listed anew":
+            erasing.delete(store._database, [run_id(3)])
+        delete(*given)
+
+    with open_store(shared_uri) as store, pytest.MonkeyPatch.context() as monkeypatch:
+        store.emit(sample_run(1))
+        monkeypatch.setattr(erasing, "_delete_texts", write_first)
+        store.delete([run_id(1)])
+        assert assemble(store.events(run_id(2))) == assemble(sample_run(2))
+
+
+def test_erasing_beside_busy_writers_and_readers_fails_nobody_and_loses_no_text(
+    shared_uri, no_vacuum
+):
+    """All runs share texts, and each round deletes every run that has used them so far."""
+    stop, written = threading.Event(), []
+
+    def write(first):
+        with open_store(shared_uri) as own:
+            for number in range(first, 100_000, 3):
+                if stop.wait(0.002):
+                    return
+                events = sample_run(number, question=f"question {number % 4}")
+                for batch in events[:2], events[2:]:
+                    # An app tries again when a file is locked. PostgreSQL must not need that.
+                    while not try_to(own.ingest if first == 1 else own.emit, batch):
+                        assert not shared_uri.startswith("postgresql")
+                written.append(number)
+
+    def try_to(send, batch):
+        with contextlib.suppress(spanloom.StoreBusyError):
+            send(batch)
+            return True
+
+    def read():
+        with open_store(shared_uri) as own:
+            while not stop.is_set():
+                with own._database.reading() as db:
+                    db.run("SELECT count(*) FROM events")
+                    stop.wait(0.03)
+
+    with open_store(shared_uri) as store, ThreadPoolExecutor(6) as pool:
+        store.emit([])
+        jobs = [*(pool.submit(write, n) for n in (1, 2, 3)), *(pool.submit(read) for _ in range(3))]
+        deleted = set()
+        try:
+            for _ in range(4):
+                while len(written) < len(deleted) + 5 and not any(job.done() for job in jobs):
+                    stop.wait(0.01)
+                old = sorted(set(written) - deleted)
+                for number in old:
+                    run = assemble(store.events(run_id(number)))
+                    assert (run.question, run.span_count) == (f"question {number % 4}", 3)
+                store.rewrite(list(map(run_id, old[:5])), _replacing("desk", "counter"))
+                store.delete(list(map(run_id, old)))
+                deleted.update(old)
+        finally:
+            stop.set()
+        for job in jobs:
+            job.result()
+        left = {int(run.id, 16): run.question for run in store.search(RunQuery())}
+    assert left == {number: f"question {number % 4}" for number in set(written) - deleted}
+
+
+def test_postgresql_is_left_with_no_dead_row_and_no_sample_of_one(postgres):
+    uri = postgres.new_database()
+    with open_store(uri) as store, psycopg.connect(uri, autocommit=True) as db:
+        store.ingest([event for number in range(1, 21) for event in marked_run(number)])
+        db.execute("ANALYZE")
+        store.delete(list(map(run_id, range(1, 11))))
+        [(samples,)] = db.execute(
+            "SELECT string_agg(concat(most_common_vals, histogram_bounds), '') FROM pg_stats"
+            " WHERE schemaname = 'spanloom'"
+        )
+        assert {n for n in range(1, 21) if f"mark{n:05}x".encode().hex() in samples} == set(
+            range(11, 21)
+        )
+        db.execute("CREATE EXTENSION pgstattuple")
+        for table in "events", "texts", "summaries", "span_rows":
+            dead = "SELECT dead_tuple_count FROM pgstattuple(%s)"
+            assert db.execute(dead, [f"spanloom.{table}"]).fetchall() == [(0,)]
