@@ -1,31 +1,44 @@
 """aiohttp, which google-genai prefers for async calls."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanloom.adapter import find_api, guarded
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._background import in_background
 from spanloom_clients._proxies import BodyProxy
-from spanloom_clients._requests import Details, attempt_for
+from spanloom_clients._requests import Details, Route, attempt_for
+
+
+class _Request(NamedTuple):
+    method: Any
+    url: Any
+    options: dict[str, Any]
 
 
 def wrap_request(request: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
         pending = request(self, method, url, *args, **kwargs)
-        verb, path = str(method).upper(), str(url).partition("?")[0]
-        is_of_interest = find_api(verb, path) or in_background
-        # A test's stand-in for the method may return anything.
-        if not is_of_interest or not type(pending).__module__.startswith("aiohttp"):
-            return pending
-        return type(pending)(_send(pending, verb, path, (url, kwargs)))
+        watched = _request_to_watch(pending, method, url, kwargs)
+        return pending if watched is None else type(pending)(_send(pending, watched))
 
     return wrapper
 
 
-async def _send(pending: Any, method: str, path: str, request: tuple[Any, dict[str, Any]]) -> Any:
+@guarded
+def _request_to_watch(
+    pending: Any, method: Any, url: Any, options: dict[str, Any]
+) -> _Request | None:
+    # A test's stand-in for the method may return anything.
+    if not type(pending).__module__.startswith("aiohttp"):
+        return None
+    request = _Request(method, url, options)
+    return request if in_background or find_api(*_locate(request)) else None
+
+
+async def _send(pending: Any, request: _Request) -> Any:
     try:
-        attempt = attempt_for(method, path, request, _read)
+        attempt = attempt_for(request, _locate, _read)
     except BaseException:
         pending.close()
         raise
@@ -37,11 +50,14 @@ async def _send(pending: Any, method: str, path: str, request: tuple[Any, dict[s
     return response
 
 
-def _read(request: tuple[Any, dict[str, Any]]) -> Details:
-    url, options = request
-    body = options.get("json") or options.get("data")
+def _locate(request: _Request) -> Route:
+    return str(request.method).upper(), str(request.url).partition("?")[0]
+
+
+def _read(request: _Request) -> Details:
+    body = request.options.get("json") or request.options.get("data")
     body = body.encode(errors="replace") if isinstance(body, str) else body
-    return str(url), body if isinstance(body, bytes | dict) else b"", {}
+    return str(request.url), body if isinstance(body, bytes | dict) else b"", {}
 
 
 @guarded

@@ -1,10 +1,12 @@
 """One request and what has arrived of its reply. Nothing is parsed until the call ends."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
+from spanloom.adapter import guard, guarded
 from spanloom_clients._reply_buffer import Inflate, ReplyBuffer
 
 if TYPE_CHECKING:
@@ -43,14 +45,18 @@ class Attempt:
     def __enter__(self) -> Self:
         self._outer = sending.get()
         sending.set(self)
-        self._scope = self.span.as_current() if self.span else None
-        if self._scope:
-            self._scope.__enter__()
+        self._scope: contextlib.AbstractContextManager[object] | None = None
+        if self.span:
+            with guard("entering a model call's span"):
+                scope = self.span.as_current()
+                scope.__enter__()
+                self._scope = scope
         return self
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
         if self._scope:
-            self._scope.__exit__(None, None, None)
+            with guard("leaving a model call's span"):
+                self._scope.__exit__(None, None, None)
         sending.set(self._outer)
         self.span = self._scope = self._outer = None
         if error is not None:
@@ -60,17 +66,20 @@ class Attempt:
         self.status, self.headers, self._inflate = status, headers, inflate
         self._keeps_body = not self.content_type.startswith(_MEDIA)
 
+    @guarded
     def add(self, chunk: bytes) -> None:
         self._last_chunk_at = time.perf_counter()
         if self._keeps_body:
             self._received.add(chunk, self._last_chunk_at)
 
+    @guarded
     def end(self, error: BaseException | None = None, *, reached_end: bool = False) -> None:
         """A second call does nothing."""
         if self.ended_at is None:
             self.error, self.reached_end, self.ended_at = error, reached_end, time.perf_counter()
             self._tell()
 
+    @guarded
     def drop(self) -> None:
         """The app has let go of the reply, perhaps long after it last read any."""
         if self.ended_at is None:

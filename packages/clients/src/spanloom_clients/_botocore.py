@@ -7,14 +7,13 @@ from spanloom.adapter import guarded
 from spanloom_clients import _patches
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._proxies import BodyProxy
-from spanloom_clients._requests import Details, attempt_for
+from spanloom_clients._requests import Details, Route, attempt_for
 
 
 def wrap_send(original: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, request: Any) -> Any:
         send = _patches.intercepted(original, "botocore.send")
-        # A key in S3 can look like any path. Its POSTs have a query, so no route matches the URL.
-        attempt = attempt_for(request.method, str(request.url), request, _read)
+        attempt = attempt_for(request, _locate, _read)
         if attempt is None:
             return send(self, request)
         with attempt:
@@ -23,6 +22,11 @@ def wrap_send(original: Callable[..., Any]) -> Callable[..., Any]:
         return response
 
     return wrapper
+
+
+def _locate(request: Any) -> Route:
+    # A key in S3 can look like any path. Its POSTs have a query, so no route matches the URL.
+    return request.method, str(request.url)
 
 
 def _read(request: Any) -> Details:

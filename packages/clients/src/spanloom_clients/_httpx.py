@@ -8,13 +8,13 @@ from spanloom.adapter import guarded
 from spanloom_clients import _patches
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._proxies import BodyProxy
-from spanloom_clients._requests import Details, attempt_for
+from spanloom_clients._requests import Details, Route, attempt_for
 
 
 def wrap_send(original: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         send = _patches.intercepted(original, "httpx.send")
-        if (attempt := _attempt_for(request)) is None:
+        if (attempt := attempt_for(request, _locate, _read)) is None:
             return send(self, request, *args, **kwargs)
         with attempt:
             response = send(self, request, *args, **kwargs)
@@ -27,7 +27,7 @@ def wrap_send(original: Callable[..., Any]) -> Callable[..., Any]:
 def wrap_async_send(original: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         send = _patches.intercepted(original, "httpx.send_async")
-        if (attempt := _attempt_for(request)) is None:
+        if (attempt := attempt_for(request, _locate, _read)) is None:
             return await send(self, request, *args, **kwargs)
         with attempt:
             response = await send(self, request, *args, **kwargs)
@@ -37,12 +37,12 @@ def wrap_async_send(original: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _attempt_for(request: Any) -> Attempt | None:
+def _locate(request: Any) -> Route | None:
     try:
         method, path = request.method, request.url.path
     except AttributeError:
         return None  # The library has its own error for what is no request.
-    return attempt_for(method, path, request, _read) if type(path) is str else None
+    return (method, path) if type(path) is str else None
 
 
 def _read(request: Any) -> Details | None:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import Any
 
+from spanloom.adapter import guarded
 from spanloom_clients._attempts import Attempt
 
 
@@ -47,6 +48,7 @@ class BodyProxy:
                 await source.aclose()
         self._attempt.end(reached_end=True)
 
+    @guarded
     def _stop(self, error: BaseException) -> None:
         if isinstance(error, GeneratorExit):
             self._attempt.drop()

@@ -9,19 +9,17 @@ from spanloom_clients import _patches
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._background import in_background
 
+Route = tuple[str, str]
+"""A request's method and path."""
 Details = tuple[str, bytes | Mapping[str, Any], Mapping[str, Any]]
 """A request's URL, body and headers."""
 
 
 def attempt_for(
-    method: str, path: str, request: Any, read: Callable[[Any], Details | None]
+    request: Any, locate: Callable[[Any], Route | None], read: Callable[[Any], Details | None]
 ) -> Attempt | None:
     """Raises only a budget's refusal. `read` is called only for a path that may be a model's."""
-    if not _patches.is_on:
-        return None
-    if (api := find_api(method, path)) is None and not in_background:
-        return None
-    found = _begin(api, path, request, read)
+    found = _begin(request, locate, read) if _patches.is_on else None
     if isinstance(found, BudgetExceeded):
         raise found
     return found
@@ -29,8 +27,14 @@ def attempt_for(
 
 @guarded
 def _begin(
-    api: str | None, path: str, request: Any, read: Callable[[Any], Details | None]
+    request: Any, locate: Callable[[Any], Route | None], read: Callable[[Any], Details | None]
 ) -> Attempt | BudgetExceeded | None:
+    if (route := locate(request)) is None:
+        return None
+    method, path = route
+    api = find_api(method, path)
+    if api is None and not in_background:
+        return None
     # The write path loads with the first model call, and not with `autolog()`.
     from spanloom_clients import _own_calls, _watch
 

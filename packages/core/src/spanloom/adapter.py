@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from spanloom import _lazy
-from spanloom._safety.guard import count_dropped, guarded, warn_once
+from spanloom._safety.guard import count_dropped, guard, guarded, warn_once
 from spanloom._schema.attrs import Attr
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "extensions",
     "find_api",
     "fingerprint",
+    "guard",
     "guarded",
     "hosted_tool_units",
     "is_disabled",

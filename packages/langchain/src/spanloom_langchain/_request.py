@@ -13,6 +13,7 @@ from spanloom.adapter import (
     PHRASES,
     Attr,
     OpenSpan,
+    guard,
     guarded,
     open_span,
     snapshot,
@@ -21,6 +22,8 @@ from spanloom_langchain._handler import SpanloomCallbackHandler
 from spanloom_langchain._runs import ChainRun
 
 __all__ = ["ChainRun", "RequestHandler", "SpanloomCallbackHandler"]
+
+_NO_RUN = "0" * 32
 
 
 class RequestHandler(SpanloomCallbackHandler):
@@ -55,7 +58,7 @@ class RequestHandler(SpanloomCallbackHandler):
         self._start |= {"user_id": user_id, "metadata": metadata}
         self._start["attrs"] = {key: value for key, value in attrs.items() if value}
         self._span: OpenSpan | None = None
-        self._block = contextlib.ExitStack()
+        self._blocks: list[contextlib.AbstractContextManager[object]] = []
         self._question: str | None = None
         self._approval: dict[str, Any] | None = None
         self._error = ""
@@ -69,7 +72,9 @@ class RequestHandler(SpanloomCallbackHandler):
 
     @property
     def run_id(self) -> str:
-        return self._root().run_id
+        with guard("starting a request's run"):
+            return self._root().run_id
+        return _NO_RUN
 
     def _begin(self, kind: str, serialized: Any, run_id: UUID, given: Any) -> ChainRun | None:
         run = super()._begin(kind, serialized, run_id, given)
@@ -80,15 +85,18 @@ class RequestHandler(SpanloomCallbackHandler):
             run.attrs |= {Attr.SERVER: server} if server else {}
         return run
 
+    @guarded
     def on_user_message(self, text: str) -> None:
         """The question that this request asks."""
         self._question = text
         self._root()
 
+    @guarded
     def approval_required(self, info: Any = None) -> None:
         """The request will end as paused, asking `info`."""
         self._approval = {Attr.QUESTION: snapshot(info)}
 
+    @guarded
     def on_error(self, message: str) -> None:
         """Note an error. It is the run's own if `finish` is then told of a failure."""
         self._error = str(message)
@@ -101,6 +109,7 @@ class RequestHandler(SpanloomCallbackHandler):
         else:
             self._end(output=answer)
 
+    @guarded
     def _end(self, **outcome: Any) -> None:
         if self._approval and not any(map(outcome.get, ("error", "status"))):
             outcome |= {"status": "paused", "details": self._approval}
@@ -110,14 +119,19 @@ class RequestHandler(SpanloomCallbackHandler):
         """Wait until the run is stored. One that was not finished counts as cancelled."""
         self._end(status="cancelled")
         flush = self._options.flush if self._options and self._has_own_sink else spanloom.flush
-        return await asyncio.to_thread(flush, timeout)
+        return await asyncio.to_thread(guarded(flush), timeout) or False
 
     def __enter__(self) -> Self:
-        self._block.enter_context(self._root().as_current())
+        with guard("entering a request's run"):
+            block = self._root().as_current()
+            block.__enter__()
+            self._blocks.append(block)
         return self
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
-        self._block.close()
+        with guard("leaving a request's run"):
+            while self._blocks:
+                self._blocks.pop().__exit__(None, None, None)
         self._end(error=error)
 
     async def __aenter__(self) -> Self:

@@ -8,7 +8,7 @@ from langchain_core.callbacks import BaseCallbackManager
 from langgraph.pregel import Pregel
 
 import spanloom
-from spanloom.adapter import Attr, RunOptions, warn_once
+from spanloom.adapter import Attr, RunOptions, guarded, warn_once
 from spanloom_langchain import ChainRun, SpanloomCallbackHandler
 from spanloom_langgraph_cost._steps import Trace
 
@@ -58,6 +58,7 @@ class _GraphHandler(SpanloomCallbackHandler):
         self.tracer = tracer
         self._topology = topology
 
+    @guarded
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **given: Any) -> None:
         super().on_chain_start(serialized, inputs, run_id=run_id, **given)
         if self._topology and (run := ChainRun.find(run_id)) and run.is_first_for(self):

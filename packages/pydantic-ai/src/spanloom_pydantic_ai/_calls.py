@@ -10,7 +10,7 @@ from opentelemetry.metrics import NoOpMeterProvider
 from pydantic_ai import InstrumentationSettings, ModelRequest, ModelResponse, SystemPromptPart
 from pydantic_ai.models.wrapper import WrapperModel
 
-from spanloom import Billing, Usage
+from spanloom import Billing, BudgetExceeded, Usage
 from spanloom.adapter import (
     Attr,
     MessageFormat,
@@ -18,8 +18,10 @@ from spanloom.adapter import (
     guarded,
     open_span,
     read_message,
+    was_refused,
     without_credentials,
 )
+from spanloom_pydantic_ai._block import Block
 
 _TOKENS = "input", "output", "cache_read", "cache_write", "output_reasoning"
 _as_genai = InstrumentationSettings(meter_provider=NoOpMeterProvider()).messages_to_otel_messages
@@ -47,27 +49,58 @@ def _opening(history: list[Any], settings: Any, parameters: Any, *_: Any) -> dic
     return {"input": MESSAGES.wrap(said), "details": {k: v for k, v in details.items() if v}}
 
 
+def _fail(span: OpenSpan, error: BaseException) -> None:
+    if was_refused(error):
+        span.end(error=error, usage=Usage(), billing=Billing(free="refused"))
+    else:
+        span.end(error=error)
+
+
+@guarded
+def _admit(span: OpenSpan | None) -> BudgetExceeded | None:
+    return span.admit() if span else None
+
+
 class RecordedModel(WrapperModel):
     async def request(self, *given: Any, **more: Any) -> ModelResponse:
-        with self._open(given).running() as span:
-            self._end(span, reply := await self.wrapped.request(*given, **more))
-            return reply
+        span = self._open(given)
+        if refusal := _admit(span):
+            raise refusal
+        with Block(span, _fail):
+            reply = await self.wrapped.request(*given, **more)
+        if span:
+            self._end(span, reply)
+        return reply
 
     @contextlib.asynccontextmanager
     async def request_stream(self, *given: Any, **more: Any) -> AsyncIterator[Any]:
         began = time.perf_counter()
-        with self._open(given).running() as span:
+        span = self._open(given)
+        if refusal := _admit(span):
+            raise refusal
+        with Block(span, _fail):
             async with self.wrapped.request_stream(*given, **more) as stream:
                 # The app's own code runs between the chunks.
-                with (span.parent or span).as_current():
+                with Block(span and span.parent):
                     yield stream
-            self._end(span, stream.get(), stream.time_to_first_chunk(began))
+        if span:
+            self._end_stream(span, stream, began)
 
+    @guarded
     def _open(self, given: tuple[Any, ...]) -> OpenSpan:
         return open_span("model", self.model_name, model=self.model_name, **_opening(*given) or {})
 
     @guarded
+    def _end_stream(self, span: OpenSpan, stream: Any, began: float) -> None:
+        self._end(span, stream.get(), stream.time_to_first_chunk(began))
+
+    @guarded
     def _end(self, span: OpenSpan, reply: ModelResponse, waited: float | None = None) -> None:
+        # A reply that cannot be read still ends its span.
+        span.end(**self._ending(reply, waited) or {})
+
+    @guarded
+    def _ending(self, reply: ModelResponse, waited: float | None) -> dict[str, Any]:
         counts = {name: n for name, n in vars(reply.usage).items() if type(n) is int and n > 0}
         tokens = [counts.pop(f"{name}_tokens", 0) for name in _TOKENS]
         is_cut = reply.state in ("incomplete", "interrupted")
@@ -86,11 +119,11 @@ class RecordedModel(WrapperModel):
             reported_usd=None if reply.usage.cost is None else float(reply.usage.cost),
             missing="the reply was cut, or an earlier one turned down" if is_partial else None,
         )
-        span.end(
-            status="cancelled" if is_cut else None,
-            output=MESSAGES.wrap([reply]),
-            attrs={key: value for key, value in attrs.items() if value},
-            model=reply.model_name,
-            usage=Usage(*tokens) if any(tokens) else None,
-            billing=billing,
-        )
+        return {
+            "status": "cancelled" if is_cut else None,
+            "output": MESSAGES.wrap([reply]),
+            "attrs": {key: value for key, value in attrs.items() if value},
+            "model": reply.model_name,
+            "usage": Usage(*tokens) if any(tokens) else None,
+            "billing": billing,
+        }

@@ -8,7 +8,8 @@ from pydantic_ai import Agent, DeferredToolRequests, RunContext, ToolCallPart, U
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, DurableTraits
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RunCancelled
 
-from spanloom.adapter import Attr, OpenSpan, open_span, register_outcome
+from spanloom.adapter import Attr, OpenSpan, guard, guarded, open_span, register_outcome
+from spanloom_pydantic_ai._block import Block
 from spanloom_pydantic_ai._calls import MESSAGES, RecordedModel
 
 is_on = False
@@ -21,8 +22,9 @@ def wrap_agents() -> None:
     @functools.wraps(original := Agent.iter)
     def iterate(*args: Any, **given: Any) -> Any:
         if is_on:
-            ours = Spanloom(is_resumed=given.get("deferred_tool_results") is not None)
-            given["capabilities"] = [*(given.get("capabilities") or ()), ours, SpanloomModels()]
+            with guard("joining a run of Pydantic AI"):
+                ours = Spanloom(is_resumed=given.get("deferred_tool_results") is not None)
+                given["capabilities"] = [*(given.get("capabilities") or ()), ours, SpanloomModels()]
         return original(*args, **given)
 
     Agent.iter = iterate  # type: ignore[method-assign]
@@ -47,8 +49,10 @@ class _Capability(AbstractCapability[Any]):
 class SpanloomModels(_Capability):
     """It comes last, since the app's own wrapper of the model may answer without calling it."""
 
-    def get_wrapper_model(self, model: Any) -> RecordedModel:
-        return RecordedModel(model)
+    def get_wrapper_model(self, model: Any) -> Any:
+        with guard("wrapping a model"):
+            return RecordedModel(model)
+        return model
 
 
 @dataclass
@@ -61,54 +65,93 @@ class Spanloom(_Capability):
         return CapabilityOrdering(position="outermost")
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
-        labels = {"conversation_id": ctx.conversation_id, "user_id": ctx.user_id}
-        details = {Attr.METADATA: {k: v for k, v in labels.items() if v} | (ctx.metadata or {})}
-        name = getattr(ctx.agent, "name", None) or "agent"
-        asked = MESSAGES.wrap([UserPromptPart(ctx.prompt)]) if ctx.prompt else None
-        with open_span("agent", name, input=asked, details=details).running() as span:
-            span.join_thread(f"pydantic-ai {ctx.conversation_id}", resumed=self.is_resumed)
+        span = self._open_run(ctx)
+        with Block(span, _fail):
             result = await handler()
-            if isinstance(waiting := result.output, DeferredToolRequests):
-                for call in (*waiting.approvals, *waiting.calls):
-                    if call.tool_call_id not in self.paused:
-                        self._fail(_open_tool(call), call, ApprovalRequired())
-                span.end(status="paused")
-            span.end(output=result.output)
-            return result
+        if span:
+            self._end_run(span, result)
+        return result
 
     async def wrap_tool_validate(self, ctx: Any, *, call: ToolCallPart, **step: Any) -> Any:
         try:
             return await step["handler"](step["args"])
         except Exception as error:
-            self._fail(_open_tool(call), call, error)
+            self._record_stopped_call(call, error)
             raise
 
     async def wrap_tool_execute(self, ctx: Any, *, call: ToolCallPart, **step: Any) -> Any:
-        with _open_tool(call).running() as span:
-            try:
-                span.end(output=(result := await step["handler"](step["args"])))
-            except Exception as error:
-                self._fail(span, call, error)
-                raise
-            return result
+        span = _open_tool(call)
+        with Block(span, functools.partial(self._fail_tool, call)):
+            result = await step["handler"](step["args"])
+        _end_tool(span, result)
+        return result
 
     async def wrap_output_process(self, ctx: Any, *, output: Any, **step: Any) -> Any:
-        """An output function runs the app's code for the model, as a tool does."""
-        if not (told := step["output_context"]).has_function or ctx.partial_output:
-            return await step["handler"](output)
-        call = told.tool_call or ToolCallPart(told.function_name or "output", {"output": output})
-        with _open_tool(call).running() as span:
-            span.end(output=(result := await step["handler"](output)))
-            return result
+        span = _open_output_function(ctx, output, step)
+        with Block(span, _fail):
+            result = await step["handler"](output)
+        _end_tool(span, result)
+        return result
 
-    def _fail(self, span: OpenSpan, call: ToolCallPart, error: Exception) -> None:
-        asks = {Attr.QUESTION: {"tool": call.tool_name, "arguments": call.args_as_dict()}}
-        if is_pause := _outcome(error) == "paused":
-            self.paused.add(call.tool_call_id)
-        span.end(error=error, details=asks if is_pause else None)
+    @guarded
+    def _open_run(self, ctx: RunContext[Any]) -> OpenSpan:
+        labels = {"conversation_id": ctx.conversation_id, "user_id": ctx.user_id}
+        details = {Attr.METADATA: {k: v for k, v in labels.items() if v} | (ctx.metadata or {})}
+        name = getattr(ctx.agent, "name", None) or "agent"
+        asked = MESSAGES.wrap([UserPromptPart(ctx.prompt)]) if ctx.prompt else None
+        span = open_span("agent", name, input=asked, details=details)
+        span.join_thread(f"pydantic-ai {ctx.conversation_id}", resumed=self.is_resumed)
+        return span
+
+    @guarded
+    def _end_run(self, span: OpenSpan, result: Any) -> None:
+        output = result.output
+        if not isinstance(output, DeferredToolRequests):
+            span.end(output=output)
+            return
+        with Block(span):
+            for call in (*output.approvals, *output.calls):
+                if call.tool_call_id not in self.paused:
+                    self._record_stopped_call(call, ApprovalRequired())
+        span.end(status="paused")
+
+    @guarded
+    def _record_stopped_call(self, call: ToolCallPart, error: BaseException) -> None:
+        """Give a span to a call that never reached its tool."""
+        if span := _open_tool(call):
+            self._fail_tool(call, span, error)
+
+    def _fail_tool(self, call: ToolCallPart, span: OpenSpan, error: BaseException) -> None:
+        if _outcome(error) != "paused":
+            span.end(error=error)
+            return
+        self.paused.add(call.tool_call_id)
+        question = {"tool": call.tool_name, "arguments": call.args_as_dict()}
+        span.end(error=error, details={Attr.QUESTION: question})
 
 
+def _fail(span: OpenSpan, error: BaseException) -> None:
+    span.end(error=error)
+
+
+@guarded
 def _open_tool(call: ToolCallPart) -> OpenSpan:
-    """Under an actor of its own, since a replay must know that it cannot answer this tool."""
+    """Under an actor of its own, by which a replay knows whose tool it is."""
     given, attrs = call.args_as_dict(), {Attr.CALL_ID: call.tool_call_id}
     return open_span("tool", call.tool_name, input=given, attrs=attrs, actor="pydantic-ai")
+
+
+@guarded
+def _open_output_function(ctx: Any, output: Any, step: dict[str, Any]) -> OpenSpan | None:
+    """An output function runs the app's code for the model, as a tool does."""
+    told = step["output_context"]
+    if not told.has_function or ctx.partial_output:
+        return None
+    call = told.tool_call or ToolCallPart(told.function_name or "output", {"output": output})
+    return _open_tool(call)
+
+
+@guarded
+def _end_tool(span: OpenSpan | None, result: Any) -> None:
+    if span:
+        span.end(output=result)
