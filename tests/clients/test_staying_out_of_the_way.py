@@ -51,7 +51,7 @@ def test_switching_off_puts_every_method_back():
         ("/v1/models/resnet:predict", {"instances": [[1, 2]]}),
         ("/agents/run", {"agent": "desk", "input": "Hi", "prompt": "Hi"}),
         ("/v1/sessions/7/events", {"events": [{"type": "click"}]}),
-        ("/threads/7/runs", {"assistant_id": "desk"}),
+        ("/threads/7/runs", {"job": "export"}),
         ("/api/chat", {"messages": ASK}),
         ("/api/generate", {"model": "llama3.3", "keep_alive": 0}),
     ],

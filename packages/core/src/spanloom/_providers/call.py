@@ -23,7 +23,7 @@ _MODULES = {
     **dict.fromkeys(("gemini", "gemini-embeddings"), "gemini"),
     **dict.fromkeys(("bedrock", "bedrock-invoke"), "bedrock"),
     **dict.fromkeys(("ollama", "ollama-embeddings"), "ollama"),
-    **dict.fromkeys(("other", "job", "hosted-run", "service"), "other_routes"),
+    **dict.fromkeys(("other", "job", "hosted-run", "service", "remote-graph"), "other_routes"),
     "anthropic": "anthropic",
     "gemini-interactions": "gemini_interactions",
 }

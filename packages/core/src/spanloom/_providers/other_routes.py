@@ -53,6 +53,11 @@ def _is_hosted_run(request: Fields) -> bool:
     return is_turn or "foundationModel" in request or isinstance(request.get("data_source"), dict)
 
 
+def _is_graph_run(request: Fields) -> bool:
+    """A request that makes a LangGraph server run a graph, as those of a `RemoteGraph` do."""
+    return "assistant_id" in request or request.get("method") in ("run.start", "input.respond")
+
+
 def _read_job(body: Fields, request: Fields) -> Reply:
     answer = text(fields(body.get("output")).get("text"))
     return Reply(id=text(body.get("id")), model=text(body.get("model")), output=answer)
@@ -83,4 +88,12 @@ READERS = {
     "job": _job_reader(_is_job),
     "hosted-run": _job_reader(_is_hosted_run),
     "service": _job_reader(lambda request: True),
+    "remote-graph": Reader(
+        content=("input", "command", "params", "config", "context", "metadata", "webhook"),
+        read_prompt=_read_prompt,
+        read_reply=lambda body, request: Reply(),
+        is_call=_is_graph_run,
+        operation="remote graph",
+        no_usage="a remote graph does not say what it costs; trace its server to see that",
+    ),
 }

@@ -51,8 +51,8 @@ _ROUTES: dict[str, tuple[tuple[str, str], ...]] = {
         (r"/model/.+/[\w-]+", "bedrock-invoke"),
     ),
 }
-# Billed work whose reply does not say what it costs. Other servers have the paths of the first
-# two kinds too, so there the body decides.
+# Billed work whose reply does not say what it costs. Other servers have these paths too, so the
+# body decides, except for a service.
 _UNSTATED = {
     "job": (
         *("/videos", "/videos/extensions", "/videos/[^/]+/remix", "/batches"),
@@ -69,6 +69,7 @@ _UNSTATED = {
         *("/flows/[^/]+/aliases/[^/]+/executions", "/guardrail/.+/version/[^/]+/apply"),
         *("/async-invoke", "/model-invocation-job", "/model-customization-jobs"),
     ),
+    "remote-graph": ("/runs", "/runs/stream", "/runs/wait", "/threads/[^/]+/commands"),
 }
 for _api, _endings in _UNSTATED.items():
     for _ending in _endings:
