@@ -30,6 +30,7 @@ class Probe(TracingProcessor):
     def __init__(self):
         self.switches, self.sessions, self.will_raise, self.tool_errors = [], [], [], []
         self.starts, self.has_default_name = [], None
+        self.pending, self.rejected = [], []
 
     def on_trace_start(self, trace):
         self.has_default_name = _internals.has_default_name(trace)
@@ -39,11 +40,14 @@ class Probe(TracingProcessor):
     def on_span_start(self, span):
         if span.span_data.type in ("task", "agent"):
             self.starts.append(_internals.first_agent_and_input())
+            if span.span_data.type == "agent":
+                self.rejected.append([each.name for each in _internals.rejected_calls()])
             self.sessions.append(_internals.session_id())
             self.switches.append(_internals.includes_sensitive_data())
 
     def on_span_end(self, span):
         if span.span_data.type == "agent":
+            self.pending.append([each.name for each in _internals.pending_approvals()])
             self.will_raise.append(_internals.reader_will_raise())
         if span.span_data.type == "function" and span.error:
             self.tool_errors.append(span.error)
@@ -142,6 +146,24 @@ def test_is_rejection(provider, probe):
     agent = desk(provider, lambda: "ok", needs_approval=refuse)
     run_agent("async", agent, "Hi")
     assert list(map(_internals.is_rejection, probe.tool_errors)) == [True], changed("is_rejection")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_pending_approvals(provider, probe, mode):
+    agent = desk(provider, lambda: "ok", needs_approval=True)
+    state = run_agent(mode, agent, "Hi").to_state()
+    state.approve(state.get_interruptions()[0])
+    run_agent(mode, agent, state)
+    assert probe.pending == [["work"], []], changed("pending_approvals")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_rejected_calls(provider, probe, mode):
+    agent = desk(provider, lambda: "ok", needs_approval=True)
+    state = run_agent(mode, agent, "Hi").to_state()
+    state.reject(state.get_interruptions()[0])
+    run_agent(mode, agent, state)
+    assert probe.rejected == [[], ["work"]], changed("rejected_calls")
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -59,6 +59,61 @@ def test_a_rejection_in_another_process_resumes_too(provider, api):
     run_program(REJECT, provider.url, api)
     paused, resumed = all_runs()
     assert (resumed.status, resumed.resumes) == ("ok", paused.id)
+    rejected = span(resumed, "tool")
+    assert (rejected.status, rejected.error.type) == ("blocked", "ApprovalRejected")
+    assert (rejected.name, rejected.input) == ("find_invoice", {"month": "March"})
+
+
+def quiet_tool(name, **options):
+    return function_tool(lambda: None, name_override=name, **options)
+
+
+def tool_statuses(run):
+    return sorted((each.name, each.status) for each in run.spans if each.kind == "tool")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_run_that_ends_on_a_tool_that_returns_nothing_is_ok(provider, mode):
+    provider.replies(Reply(calls=[call("note")]))
+    options = {"tools": [quiet_tool("note")], "tool_use_behavior": "stop_on_first_tool"}
+    run_agent(mode, Agent("Desk", model=agents_model(provider), **options), "Note it")
+    assert {each.status for each in only_run().spans} == {"ok"}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_call_of_a_turn_has_its_own_outcome(provider, mode):
+    asked = [quiet_tool(name, needs_approval=True) for name in ("pay", "refund", "close")]
+    provider.replies(Reply(calls=list(map(call, ("note", "pay", "refund", "close")))), Reply("Ok"))
+    agent = Agent("Desk", model=agents_model(provider), tools=[quiet_tool("note"), *asked])
+    state = run_agent(mode, agent, "Go").to_state()
+    pay, refund, _ = state.get_interruptions()
+    state.approve(pay)
+    state.reject(refund)
+    state = run_agent(mode, agent, state).to_state()
+    state.reject(state.get_interruptions()[0], always_reject=True)
+    run_agent(mode, agent, state)
+    first, second, third = runs = all_runs()
+    assert [run.status for run in runs] == ["paused", "paused", "ok"]
+    waiting = [("close", "paused"), ("note", "ok"), ("pay", "paused"), ("refund", "paused")]
+    assert tool_statuses(first) == waiting
+    assert tool_statuses(second) == [("pay", "ok"), ("refund", "blocked")]
+    assert tool_statuses(third) == [("close", "blocked")]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_approval_within_an_agent_that_is_a_tool(provider, mode):
+    model = agents_model(provider)
+    clerk = Agent("Clerk", model=model, tools=[quiet_tool("refund", needs_approval=True)])
+    desk = Agent("Desk", model=model, tools=[clerk.as_tool("ask_clerk", "Asks the clerk.")])
+    asks = [Reply(calls=[call("ask_clerk", input="Refund")]), Reply(calls=[call("refund")])]
+    provider.replies(*asks, Reply("I may not."), Reply("Sorry."))
+    state = run_agent(mode, desk, "Go").to_state()
+    state.reject(state.get_interruptions()[0])
+    run_agent(mode, desk, state)
+    paused, resumed = all_runs()
+    assert (paused.status, resumed.status) == ("paused", "ok")
+    assert tool_statuses(paused) == [("ask_clerk", "paused"), ("refund", "paused")]
+    assert tool_statuses(resumed) == [("ask_clerk", "ok"), ("refund", "blocked")]
 
 
 def test_a_tool_that_returns_nothing_is_no_pause(provider):

@@ -13,7 +13,7 @@ import spanloom
 from spanloom import BudgetExceeded
 from support.apps.modes import MODES, run_agent
 from support.provider import Canned, Reply, call, clients
-from support.runs import all_runs, assert_billed, only_run
+from support.runs import all_runs, assert_billed, only_run, span, stored_bytes
 
 pytestmark = pytest.mark.usefixtures("autolog")
 SWITCH = "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"
@@ -98,6 +98,19 @@ def test_a_call_that_moves_to_another_threads_span_stays_without_content(provide
         outer.set_usage(input_tokens=1000, output_tokens=100)
     assert_billed(provider, only_run())
     assert stored_places() == []
+
+
+def test_a_pause_and_a_rejection_are_seen_without_their_content(provider):
+    refund = agents.function_tool(lambda order: "", name_override="refund", needs_approval=True)
+    agent = Agent("Desk", model=clients.agents_model(provider), tools=[refund])
+    provider.replies(Reply(calls=[call("refund", order="C-1042")]), Reply("Sorry."))
+    options = {"run_config": RunConfig(trace_include_sensitive_data=False)}
+    state = run_agent("async", agent, "Hi", **options).to_state()
+    state.reject(state.get_interruptions()[0], rejection_message="C-1042 is a fraud")
+    run_agent("async", agent, state, **options)
+    found = [(run.status, span(run, "tool").status) for run in all_runs()]
+    assert found == [("paused", "paused"), ("ok", "blocked")]
+    assert b"C-1042" not in stored_bytes()
 
 
 def test_what_a_voice_span_withholds_does_not_come_from_the_reply(provider):

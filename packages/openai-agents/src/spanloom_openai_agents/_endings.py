@@ -1,16 +1,15 @@
 """End each kind of span. The SDK fills in most of a span's data only by then."""
 
-import json
 from typing import Any
 
 from agents.tracing import Span
 
 from spanloom import Error
-from spanloom.adapter import Attr, OpenSpan, media_part
+from spanloom.adapter import Attr, OpenSpan, media_part, open_span
 from spanloom_openai_agents import _internals, _outcomes
 from spanloom_openai_agents._model_calls import read_span
 from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
-from spanloom_openai_agents._state import Root, Step
+from spanloom_openai_agents._state import Invocation, Root, Step, arguments_of
 
 _HOW_TO_SEE_ERRORS = (
     "The SDK hides why a tool failed. To see it, give the tool a failure_error_function of your own"
@@ -62,12 +61,14 @@ def _end_agent(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> None:
     span.end(
         **outcome._asdict(),
         output=invocation.answer if outcome is OK and not handed_off else None,
-        attrs=attrs | ({Attr.HINT: invocation.hint} if invocation.hint and outcome is OK else {}),
+        attrs=attrs,
         details={Attr.QUESTION: invocation.asked} if outcome is PAUSED else None,
     )
     top = step.parent
     while top is not None and top.type in ("task", "custom"):
         top = top.parent
+    if top is not None and top.type == "function" and top.span and outcome is PAUSED:
+        top.invocation.paused_within.add(top.span)
     if isinstance(top, Root) and not handed_off:
         top.waiting = max(top.waiting - invocation.resumed, 0) + (outcome is PAUSED)
 
@@ -77,27 +78,32 @@ def _end_tool(step: Step, span: OpenSpan, source: Span[Any], outcome: Outcome) -
     if server := (data.mcp_data or {}).get("server"):
         attrs[Attr.SERVER] = server
     withheld = data.input is None
-    ending = {"input": _parsed(data.input), "output": data.output, "attrs": attrs}
+    ending = {"input": arguments_of(data.input), "output": data.output, "attrs": attrs}
     if _internals.had_mcp_error(data) and outcome is OK:
         ending["error"] = Error("ToolError", _text_of(data.output) or "the MCP tool failed")
     if outcome is OK:
-        step.invocation.tool_ended(span, ending, withheld)
+        step.invocation.tool_ended(span, ending)
         return
     if outcome.status == "error" and not withheld and not _internals.detail_of(source.error):
         attrs[Attr.HINT] = _HOW_TO_SEE_ERRORS
     span.end(**outcome._asdict(), **ending)
 
 
+def record_rejected_calls(agent: OpenSpan, invocation: Invocation) -> None:
+    """At an agent's start. The calls of an agent that it uses as a tool are that one's."""
+    for call in _internals.rejected_calls():
+        if call.agent.name == agent.name:
+            invocation.resumed = True
+            given, attrs = arguments_of(call.arguments), {Attr.CALL_ID: call.call_id}
+            span = open_span(
+                "tool", call.qualified_name or "tool", parent=agent, input=given, attrs=attrs
+            )
+            span.end(status="blocked", error=Error("ApprovalRejected", "the call was rejected"))
+
+
 def _text_of(content: Any) -> str:
     parts = content if isinstance(content, list) else [content]
     return "\n".join(str(p["text"]) for p in parts if isinstance(p, dict) and "text" in p)
-
-
-def _parsed(arguments: Any) -> Any:
-    try:
-        return json.loads(arguments)
-    except (TypeError, ValueError, RecursionError):
-        return arguments
 
 
 def _end_handoff(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> None:
@@ -107,7 +113,6 @@ def _end_handoff(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> Non
     while agent is not None and agent.type != "agent":
         agent = agent.parent
     if outcome is OK and agent is not None and agent.parent is not None:
-        step.invocation.handed_off()
         agent.parent.handing_off = step.invocation
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from agents import RunConfig, RunResultStreaming, tracing
+from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, tracing
 from agents.tracing import SpanError, Trace
 
 
@@ -64,6 +64,35 @@ def reader_will_raise() -> bool:
         if isinstance(result := frame.f_locals.get("streamed_result"), RunResultStreaming):
             return result.final_output is None
     return False
+
+
+def _runner_local(name: str) -> Any:
+    """The variable of that name in the innermost of the runner's frames that has one."""
+    for frame in _runner_frames():
+        if name in frame.f_code.co_varnames or name in frame.f_code.co_cellvars:
+            return frame.f_locals.get(name)
+    return None
+
+
+def pending_approvals() -> list[ToolApprovalItem]:
+    """As an agent's span ends: the calls that its last turn has left waiting.
+
+    Their spans look like those of tools that returned None.
+    """
+    next_step = getattr(_runner_local("turn_result"), "next_step", None)
+    return list(getattr(next_step, "interruptions", ()))
+
+
+def rejected_calls() -> list[ToolApprovalItem]:
+    """As an agent's span starts: the waiting calls that a human has rejected. None gets a span."""
+    state = _runner_local("run_state")
+    if not isinstance(state, RunState) or state._context is None:
+        return []
+    return [
+        call
+        for call in getattr(state._current_step, "interruptions", ())
+        if state._context.is_tool_approved(call.qualified_name, call.call_id) is False
+    ]
 
 
 class FunctionSpanData(tracing.FunctionSpanData):

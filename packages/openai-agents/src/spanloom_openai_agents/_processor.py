@@ -24,7 +24,7 @@ from spanloom.adapter import (
     register_resolver,
 )
 from spanloom_openai_agents import _internals
-from spanloom_openai_agents._endings import end_root, end_step
+from spanloom_openai_agents._endings import end_root, end_step, record_rejected_calls
 from spanloom_openai_agents._outcomes import tripwire_status
 from spanloom_openai_agents._state import Root, Step
 
@@ -134,6 +134,8 @@ class Processor(TracingProcessor):
             session_id = _internals.session_id() if is_outermost else None
             opened = open_span(kind, name, parent=parent.anchor, model=model, session_id=session_id)
         self._held[span] = self._by_id[span.span_id] = Step(data.type, parent, opened, invocation)
+        if opened and kind == "agent" and not invocation.has_called_model:
+            record_rejected_calls(opened, invocation)
 
     @guarded
     def on_function_tool_call_id(self, span: Span[FunctionSpanData], call_id: str) -> None:
@@ -151,8 +153,10 @@ class Processor(TracingProcessor):
         if step.type in ("task", "agent") or root.last is None:
             end_root(root)
 
+    @guarded
     def shutdown(self) -> None:
         """Spanloom finishes its own queue at exit."""
 
+    @guarded
     def force_flush(self) -> None:
         spanloom.flush()

@@ -1,17 +1,16 @@
 """What is remembered while the SDK's spans are open."""
 
+import json
 import sys
+from collections.abc import Sequence
 from typing import Any
+
+from agents import ToolApprovalItem
 
 from spanloom.adapter import Attr, OpenSpan, keep_private
 from spanloom_openai_agents import _internals
 from spanloom_openai_agents._model_calls import Reported, last_question
 from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
-
-_MAY_BE_PAUSED = (
-    "The run ended on a tool, and may be waiting for approval: with "
-    "trace_include_sensitive_data off, the SDK does not say"
-)
 
 
 class Invocation:
@@ -29,20 +28,22 @@ class Invocation:
         self.answer: Any = None
         self.failure: Outcome | None = None
         """What a streamed run's reader will be told."""
-        self.hint: str | None = None
         self.asked: Any = None
         """What a human has to approve."""
+        self.paused_within: set[OpenSpan] = set()
+        """The tools whose own agents have paused."""
         self._undecided: list[tuple[OpenSpan, dict[str, Any]]] = []
 
     def model_started(self) -> None:
-        self._settle("ok")
-        self.has_called_model, self.hint, self.asked = True, None, None
+        self._settle()
+        self.has_called_model = True
+        self.asked = None
 
     def model_ended(self, call: Reported) -> None:
         if not self._has_seen_prompt and call.conversation:
             self._has_seen_prompt = True
             self.question = last_question(call.conversation) or self.question
-            # A rejected tool has no span, so only the conversation shows that this is a resume.
+            # An app may resume without a state, by passing the tool's result as its input.
             last = call.conversation[-1]
             self.resumed |= last.get("role") == "tool" or last.get("call_id") is not None
         self.answer = call.ending["output"]
@@ -50,32 +51,49 @@ class Invocation:
             if item.get("type") == "mcp_approval_request":
                 self.asked = {"tool": item.get("name"), "arguments": item.get("arguments")}
 
-    def tool_ended(self, span: OpenSpan, ending: dict[str, Any], withheld: bool) -> None:
-        """A tool that waits for approval looks like one that returned None, until the run ends."""
-        if withheld or ending["output"] is not None:
-            self.answer, self.hint = ending["output"], _MAY_BE_PAUSED if withheld else None
-            span.end(**ending)
-        else:
+    def tool_ended(self, span: OpenSpan, ending: dict[str, Any]) -> None:
+        """Only the agent's end tells a tool that waits for approval from one that gave nothing."""
+        self.answer = ending["output"]
+        if ending["output"] is None:
             self._undecided.append((span, ending | {"duration_ms": span.elapsed_ms}))
+        else:
+            span.end(**ending)
 
     def conclude(self, outcome: Outcome) -> Outcome:
-        """The outcome of an agent, given how its span ended. A handoff has settled its tools."""
+        """The outcome of an agent, given how its span ended."""
         if outcome.status != "ok":
-            self._settle("ok")
+            self._settle()
             return outcome
-        self._settle("paused")
+        waiting = _internals.pending_approvals()
+        self._settle(waiting)
+        if waiting and self.asked is None:
+            self.asked = {"tool": waiting[0].name, "arguments": arguments_of(waiting[0].arguments)}
         return OK if self.asked is None else PAUSED
 
-    def handed_off(self) -> None:
-        self._settle("ok")
-
-    def _settle(self, status: str) -> None:
+    def _settle(self, waiting: Sequence[ToolApprovalItem] = ()) -> None:
+        """End the tools without a result, as paused if they are among `waiting`."""
         while self._undecided:
             span, ending = self._undecided.pop()
-            if status == "paused":
+            if waiting and (span in self.paused_within or _is_among(waiting, span, ending)):
                 self.asked = {"tool": span.name, "arguments": ending["input"]}
-                ending["details"] = {Attr.QUESTION: self.asked}
-            span.end(**ending, status=status)
+                span.end(**ending, status="paused", details={Attr.QUESTION: self.asked})
+            else:
+                span.end(**ending)
+        self.paused_within.clear()
+
+
+def _is_among(calls: Sequence[ToolApprovalItem], span: OpenSpan, ending: dict[str, Any]) -> bool:
+    """The SDK gives the call's id only for a function tool."""
+    if call_id := ending["attrs"].get(Attr.CALL_ID):
+        return any(call.call_id == call_id for call in calls)
+    return any(call.name == span.name for call in calls)
+
+
+def arguments_of(text: Any) -> Any:
+    try:
+        return json.loads(text)
+    except (TypeError, ValueError, RecursionError):
+        return text
 
 
 class Step:
