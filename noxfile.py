@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import tomllib
 from collections.abc import Callable
@@ -139,6 +140,12 @@ def newest(session: nox.Session) -> None:
     """The tests with today's newest releases, whatever the lock file says."""
     install(session, "--group=test", "--upgrade")
     pytest(session)
+
+
+@nox.session(default=False, venv_backend="none")
+def neighbours(session: nox.Session) -> None:
+    """Our packages fit beside today's agent frameworks, and move none of their versions."""
+    session.run(sys.executable, "tests/installed/check_neighbours.py", *session.posargs)
 
 
 @nox.session(default=False)
