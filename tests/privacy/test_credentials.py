@@ -92,6 +92,11 @@ SETTINGS = [
     '<add key="ApiKey" value="«abc»"/><server password="«abc»" port="1"/>',
     "Client(api_key='«abc»', retries=2, secret=b'«abc»')",
     f'api_key: str = "«abc»"; env["GROQ_KEY"] = "«{BODY}»"; [\'password\' => \'«abc»\']',
+    f"OPENAI_KEY_PROD=«{BODY}»\nDB_PASSWORD=«ab(cd[ef»\nUSE_PASSWORD=true",
+    f"ENV API_KEY «{HEX}»\nCREATE USER a PASSWORD '«{BODY}»'; My API key is: «{HEX}»",
+    f'"api_keys": ["«{BODY}»", "«{BODY}»"], api_key=SecretStr("«{HEX}»"), "secret": "«{BODY}»',
+    f"password:\n  «{BODY}»\ntokens:\n  - «{BODY}»\n  - «{BODY}»",
+    f"machine a login b password «{BODY}»",
     "**Password:** `«hunter2»`",
     "Server=db;Pwd=«hunter2»;User ID=ada;Password=«p;ss1»;",
     f"AccountName=shop;AccountKey=«/{BODY}+{BODY}==»;EndpointSuffix=core.windows.net",
@@ -113,6 +118,7 @@ HEADERS = [
 ]
 URLS = [
     "postgresql://ada:«p@ss!»@db:5432/shop redis://:«hunter2»@cache",
+    "amqp://ada:«pa#s/s?1»@queue/shop",
     f"https://«{BODY}»@git.example/o/r.git https://«{HEX}»:«x-oauth-basic»@git.example",
     r'"https:\/\/ada:«hunter2»@shop.example\/"',
     f"https://a.test/v1?key=«{HEX}»&page=2&code=«{BODY}»#access_token=«abc»&state=1",

@@ -8,7 +8,7 @@ from spanloom._privacy.secret_values import is_random, is_random_and_no_hash
 
 _ID_PREFIXES = (
     "req|call|msg|resp|chatcmpl|toolu|run|id|sha[0-9]+|hash|response|message|cmpl|tool|rs|request"
-    "|trace|span|thread|session|conv|user|org|file|doc|batch|job|task|order|item|evt|event|cntr"
+    "|trace|span|thread|session|conv|user|usr|cus|chat|org|file|doc|batch|job|task|order|item|evt|event|cntr"
     "|container|video|page|cursor|cache|cs|pk"
 )
 # A hash or UUID, an id, or a name that is made of words.

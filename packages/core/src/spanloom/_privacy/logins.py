@@ -9,7 +9,9 @@ from spanloom._privacy.secret_values import is_filled, is_random
 
 # JSON may escape the slashes.
 _USER_IN_URL = lazy_pattern(
-    r":\\?/\\?/(?P<login>[^\s/:@\"']{0,200}(?::[^\s/\"'?#]{0,500})?)(?=@[\w\[{$])"
+    r":\\?/\\?/(?P<login>[^\s/:@\"']{0,200}+(?::[^\s/\"'?#]{0,500}"
+    # People also leave a password's `/`, `?` and `#` unescaped. It cannot be a port, though.
+    r"|:(?=[A-Za-z]|\d++[A-Za-z])[^\s\"'@]{1,100}+)?)(?=@[\w\[{$])"
 )
 _WEBHOOK = lazy_pattern(
     r"(?:(?<=[/.])(?:web)?hooks?\.[\w.-]{1,100}+|(?<=/)(?:web)?hooks?)(?P<path>\\?/[\w@:/\\-]++)",

@@ -8,7 +8,13 @@ from msgspec import Struct
 from spanloom._privacy import secret_names
 from spanloom._privacy.lazy_pattern import lazy_pattern
 from spanloom._privacy.scan import Place, offsets_of, start_of_word
-from spanloom._privacy.secret_values import HEAD, ValueTest, is_random
+from spanloom._privacy.secret_values import (
+    HEAD,
+    ValueTest,
+    is_filled,
+    is_random,
+    is_random_and_no_hash,
+)
 from spanloom._schema.markers import MASK
 
 # Each name that is worth a look holds one of these.
@@ -44,20 +50,37 @@ _SCHEME = lazy_pattern(
 # A password may hold a separator, so one ends it only before a space or the next name.
 _END_OF_BARE = lazy_pattern(
     r"[\s\"'`\\]|</|%26|&amp;|[&,;](?:[\w .-]{1,40}+[=:]|[\s\"'\\]|\Z)|[?#]\w{1,40}+="
-    r"|\)[,;:.]?(?:[\s\"'\\]|\Z)"
+    r"|\}?\)[)\]}]{0,4}+[,;:.]?(?:[\s\"'`\\]|\Z)"
 )
+# Matching these is ten times quicker than searching them for an end.
+_WITHIN_BARE = lazy_pattern(r"[\w=:/+.(-]++", re.ASCII)
 _COOKIES = lazy_pattern(r"[^\s\"'\\=(\[]{1,200}=[^\r\n\"'\\]+")
 _ELEMENT_TEXT = lazy_pattern(r"\s{0,40}+(?P<value>[^<>\s][^<>\r\n]{0,4000}?)(?:\]\]>)?\s{0,40}+</")
 _BLOCK = lazy_pattern(r"[|>][+-]?\r?\n(?P<indent> ++)(?P<value>\S.*+(?:\n(?P=indent)\S.*+)*+)")
 
+# Whatever the syntax: a Dockerfile, SQL, a table, a list, a sentence.
+_GAP = r"(?:[\s\"'`:=|\[(\uff1a-]|\\[nrt]?+){1,40}+"
+_RANDOM = r"(?P<value>[\w+/.~-]{20,}+=*)"
+_NEARBY = lazy_pattern(
+    rf"[\w-]{{2,40}}+(?P<name_end>){_GAP}"
+    rf"(?:(?:is|SecretStr|Basic|Bearer|[!&]\w{{1,20}}+){_GAP})?{_RANDOM}",
+    re.ASCII,
+)
+_NEXT_IN_LIST = lazy_pattern(
+    rf"(?:{_QUOTE},{_BREAK}{{0,40}}+{_QUOTE}|{_BREAK}{{1,40}}+- ){_RANDOM}", re.ASCII
+)
+
 _EXPRESSION = lazy_pattern(
     r"[(\[*&]*[A-Za-z_][\w.]*[(\[]|[(\[*&]*[A-Za-z_]+\d?(?:\.[A-Za-z_]\w*)+\W*\Z|[(\[{][\w.]*\Z"
-    r"|(?:None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|bytes|int|bool|[Aa]ny|await|new|not"
+)
+_KEYWORD = lazy_pattern(
+    r"(?:None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|bytes|int|bool|[Aa]ny|await|new|not"
     r"|lambda|yes|no|required|optional)(?!\w)\W*\Z"
 )
 _IDENTIFIER = lazy_pattern(r"[A-Za-z_]+(?=[.!?:\]}]*\Z)")
 _VARIABLE = lazy_pattern(
     r"\w*_\w*|(?:[A-Z]?[a-z]+)(?:[A-Z][a-z]+)+|(?i:key|token|secret|passw(?:or)?d|pwd|cookie|value)"
+    r"|\w+(?:Key|Token|Credentials)\w*"
 )
 _STARTS_LINE = lazy_pattern(r"(?:\A|\n|\\n)[ \t]*(?:- |export )?(?:[a-z]+\.(?<!self\.))*\Z")
 _ENDS_LINE = lazy_pattern(r"[ \t]*(?:\Z|[\r\n#]|\\[nr])")
@@ -90,15 +113,43 @@ def find_named_values(text: str, lowered: str) -> list[Place]:
 def _after_names_at(offsets: Iterator[int], text: str) -> Iterator[Place]:
     done = 0
     for at in offsets:
-        if at < done or not (link := _LINK.match(text, at)):
-            continue
-        end = link.start("name_end")
-        start = start_of_word(text, end, secret_names.LONGEST_NAME)
-        name = _Name(text, start, text[start:end], link)
-        test = _test_for(name)
-        if test and (place := _secret_after(name, test)):
-            done = place[1]
-            yield place
+        if at >= done:
+            for place in _linked_value(text, at) + _random_values_nearby(text, at):
+                done = max(done, place[1])
+                yield place
+
+
+def _name_before(link: re.Match[str]) -> _Name:
+    text, end = link.string, link.start("name_end")
+    start = start_of_word(text, end, secret_names.LONGEST_NAME)
+    return _Name(text, start, text[start:end], link)
+
+
+def _linked_value(text: str, at: int) -> list[Place]:
+    """The secret that is given to the name at `at`, if there is one."""
+    if not (link := _LINK.match(text, at)):
+        return []
+    name = _name_before(link)
+    test = _test_for(name)
+    place = test and _secret_after(name, test)
+    return [place] if place else []
+
+
+def _random_values_nearby(text: str, at: int) -> list[Place]:
+    """The random words that follow the name at `at` closely."""
+    if not (found := _NEARBY.match(text, at)):
+        return []
+    name = _name_before(found)
+    is_spelled_out = text.endswith(("API ", "api "), 0, name.start)
+    test = secret_names.test_for(f"api {name.word}" if is_spelled_out else name.word)
+    if test is None:
+        return []
+    test = is_random if test is is_filled else is_random_and_no_hash
+    places = []
+    while found and test(found["value"]):
+        places.append(found.span("value"))
+        found = _NEXT_IN_LIST.match(text, found.end())
+    return places
 
 
 def _test_for(name: _Name) -> ValueTest | None:
@@ -165,16 +216,20 @@ def _bare_value(name: _Name, test: ValueTest) -> Place | None:
     if not test(value) or value.startswith(MASK) or value == name.word:
         return None
     if not is_random(value):
-        if _EXPRESSION.match(value):
+        is_in_shell = name.word.isupper() and name.link["sign"] == "="
+        if _KEYWORD.match(value) or (_EXPRESSION.match(value) and not is_in_shell):
             return None
         word = _IDENTIFIER.match(value)
-        if word and not _is_literal(name, word[0], end, has_scheme=bool(scheme)):
+        # A sentence may begin as a scheme does: `access_token: token to send`.
+        has_scheme = scheme is not None and not scheme[0].startswith(("token", "key"))
+        if word and not _is_literal(name, word[0], end, has_scheme):
             return None
     return start, _end_of_bare(text, start, len(text))
 
 
 def _end_of_bare(text: str, start: int, limit: int) -> int:
-    found = _END_OF_BARE.search(text, start, limit)
+    within = _WITHIN_BARE.match(text, start, limit)
+    found = _END_OF_BARE.search(text, within.end() if within else start, limit)
     return found.start() if found else min(limit, len(text))
 
 

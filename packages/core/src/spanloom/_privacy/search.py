@@ -23,10 +23,13 @@ def find_secrets(text: str) -> list[Place]:
         places += logins.find_in_commands(text)
     if "/" in text:
         places += logins.find_in_urls(text)
-    if has_flag or ":" in text or "=" in text or ">" in text or "%" in text or _has_pair(text):
+    may_follow_a_name = bool(words) and words[-1][0] > 0
+    if has_flag or may_follow_a_name or _has_punctuation_for_names(text):
         places += named_values.find_named_values(text, plain.lower().decode())
     return places
 
 
-def _has_pair(text: str) -> bool:
+def _has_punctuation_for_names(text: str) -> bool:
+    if ":" in text or "=" in text or ">" in text or "%" in text:
+        return True
     return "," in text and ("'," in text or '",' in text)

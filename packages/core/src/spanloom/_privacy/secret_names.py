@@ -31,6 +31,7 @@ _HOLDS_SECRET = lazy_pattern(rf"(?:{_CERTAIN})s?(?:_|\d|$)")
 _ENDS_AS_PASSWORD = lazy_pattern(r"(?:^|_)(?:pass|pwd?|credentials?|creds|auth)$")
 _ENDS_AS_TOKEN = lazy_pattern(r"(?:token|jwt)(?:_?\d+)?$")
 _ENDS_AS_KEY = lazy_pattern(r"(?:key|_keys|_pat)(?:_?\d+)?$")
+_HOLDS_KEY = lazy_pattern(r"(?:^|_)(?:key|token)s?(?:_|$)")
 _ORDINARY = lazy_pattern(
     # Keys that find data, tokens that keep a place or stand for text, and passes over something.
     r"(?:^|_)(?:sort|cache|primary|foreign|partition|range|row|shard|routing|object|s3|blob|file"
@@ -59,11 +60,11 @@ def _test_for(name: str) -> ValueTest | None:
         return is_unusual
     if _ENDS_AS_TOKEN.search(words):
         return is_opaque
-    if words == "key" and name != "KEY":
-        return is_random_and_no_hash
-    if _ENDS_AS_KEY.search(words) or _HOLDS_SECRET.search(words):
+    # Alone and in lower case, `key` is mostly that of a mapping.
+    is_key = _ENDS_AS_KEY.search(words) and (words != "key" or name == "KEY")
+    if is_key or _HOLDS_SECRET.search(words):
         return is_random
-    return None
+    return is_random_and_no_hash if _HOLDS_KEY.search(words) else None
 
 
 def test_for(name: str) -> ValueTest | None:
