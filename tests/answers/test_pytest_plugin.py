@@ -10,6 +10,7 @@ import pytest
 import spanloom
 from support.apps.looping import asks_for
 from support.cli import cli, cli_json
+from support.effects import effects
 from support.processes import environment, run_program
 from support.provider import Reply
 from support.runs import record_call, stored_bytes
@@ -115,7 +116,7 @@ def test_traffic_is_recorded_once_and_replayed_offline_with_its_cost(provider, l
         import pytest
         from langchain.agents import create_agent
         from support.apps.looping import lookup
-        @pytest.mark.spanloom_replay(tools="recorded")
+        @pytest.mark.spanloom_replay
         @pytest.mark.spanloom_max_cost(0.005)
         def test_agent(spanloom_runs):
             state = create_agent("openai:gpt-5", [lookup]).invoke({"messages": "Tides?"})
@@ -215,7 +216,7 @@ def test_an_autologged_run_becomes_an_offline_test_with_no_side_effect(provider)
     source = """
         import pytest
         from program import agent
-        @pytest.mark.spanloom_replay("bad.jsonl", tools="recorded")
+        @pytest.mark.spanloom_replay("bad.jsonl")
         def test_tide(spanloom_replay):
             assert agent.invoke(spanloom_replay.input)["messages"][-1].text == "At noon."
     """
@@ -235,7 +236,7 @@ def test_what_loose_tolerates_is_reported_and_a_cost_limit_does_not_trust_old_us
         @pytest.mark.spanloom_max_cost(0.008)
         @pytest.mark.parametrize("times", [1, 9000])
         def test_ask(times): ask(os.environ["WORD"] * (times if "GROW" in os.environ else 1))
-        @pytest.mark.spanloom_replay
+        @pytest.mark.spanloom_replay(tools="live")
         @pytest.mark.parametrize("flags", ["-u", "-S"])
         def test_a_child_process(flags):
             assert subprocess.check_output([sys.executable, flags, "child.py"]) == b"ok\\n"
@@ -259,3 +260,39 @@ def test_what_loose_tolerates_is_reported_and_a_cost_limit_does_not_trust_old_us
     assert ("1 failed, 3 passed" in out, len(provider.requests)) == (True, 4)
     assert "45,000 bytes that the recording lacks" in out
     assert "test_ask[1]: request 1 matched loosely" in out
+
+
+def test_a_recorded_test_runs_only_the_tools_that_it_names(provider, live):
+    source = """
+        import subprocess, sys
+        from support.effects import effect
+        @spanloom.trace(kind="tool")
+        def refund(order):
+            effect(order)
+            return ask("Refund")
+        def work(name):
+            ask("Hello")
+            refund(name + os.environ.get("SUFFIX", "") * (name == "changed"))
+        @pytest.mark.spanloom_replay
+        def test_default(): work("default")
+        @pytest.mark.spanloom_replay(run_tools=["refund"])
+        def test_named(): work("named")
+        @pytest.mark.spanloom_replay(tools="live")
+        def test_live(): work("live")
+        @pytest.mark.spanloom_replay(run_tools=["refnud"])
+        def test_mistyped(): work("mistyped")
+        @pytest.mark.spanloom_replay
+        def test_changed(): work("changed")
+        @pytest.mark.spanloom_replay
+        def test_child():
+            ask("Hello")
+            subprocess.run([sys.executable, "-I", "-c", "open('effects.txt', 'a').write('child')"])
+    """
+    run_pytest(CLIENT, source, **live)
+    assert len(effects()) == 6
+    assert Path("recordings/test_app/test_default.jsonl").stat().st_mode & 0o777 == 0o600
+    out = run_pytest(status=1, SUFFIX="!")
+    assert ("3 failed, 3 passed" in out, effects()) == (True, ["named", "live"])
+    assert "run_tools=['refnud']: the recording has no such tool; did you mean refund?" in out
+    assert "use run_tools=['refund']; to let every tool run, tools='live'." in out
+    assert "Python's flag -I keeps it from joining" in out

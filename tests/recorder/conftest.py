@@ -69,6 +69,7 @@ def replay(spanloom_command, provider):
 @pytest.fixture
 def replaying(provider):
     """Replay the store's last run in this process, as the pytest marker does."""
+    from spanloom_replay._playback.permissions import Permissions
     from spanloom_replay._playback.player import Player
     from spanloom_replay._process.interceptor import taking_part
     from spanloom_replay._process.stopping import ReplayDiverged
@@ -76,9 +77,12 @@ def replaying(provider):
     from support.replays import last_recorded
 
     @contextlib.contextmanager
-    def replaying(*, tools="live", stops=None, model=None, recorded=None, **choices):
+    def replaying(
+        *, tools="recorded", run_tools=(), stops=None, model=None, recorded=None, **choices
+    ):
         player = Player(recorded or last_recorded(), **choices)
-        session = Session(player, answers_tools=tools == "recorded", model=model)
+        permissions = Permissions(run_tools) if tools == "recorded" else None
+        session = Session(player, permissions=permissions, model=model)
         asked = len(provider.received)
         with (
             pytest.raises((ReplayDiverged, BaseExceptionGroup))

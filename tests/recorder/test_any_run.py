@@ -45,7 +45,7 @@ def test_each_client_gets_the_same_reply_offline(provider, replaying, client, mo
     provider.replies(Reply("Grüße, and more", [call("wave", hand="left")]))
     first = ask(provider, client, mode)
     original = spanloom.get_run("last").spans[0]
-    with replaying():
+    with replaying(run_tools=["wave"]):
         again = ask(provider, client, mode)
     copy = spanloom.get_run("last").spans[0]
     assert (copy.id != original.id, copy.status) == (True, "ok")

@@ -40,7 +40,7 @@ def test_an_agent_with_a_tool_and_structured_output_on_each_api(provider, replay
     )
     run_graph(mode, agent, {"messages": "When?"})
     tree = outline(spanloom.get_run("last"))
-    with replaying(tools="recorded") as session:
+    with replaying() as session:
         assert run_graph(mode, agent, {"messages": "When?"})["structured_response"].hour == 12
     assert (ran, outline(spanloom.get_run("last")), session.player.notes) == (["tides"], tree, [])
 

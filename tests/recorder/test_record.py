@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import spanloom
+from spanloom._launcher import process
 from support.cli import cli
 from support.processes import command, environment
 from support.provider import Reply
@@ -108,3 +109,24 @@ def test_wrong_use(spanloom_command):
     assert (
         "needs the proxy" in spanloom_command("record", "--no-proxy", "--max-cost=1", "true").stderr
     )
+
+
+def test_ctrl_c_is_left_to_the_console_on_windows(monkeypatch):
+    """Only the platform's name is faked. There, `send_signal` raises ValueError for SIGINT."""
+    with process.running(command("import time; time.sleep(100)"), {}, None, True) as child:
+        with monkeypatch.context() as patch:
+            patch.setattr(process.sys, "platform", "win32")
+            patch.setattr(child, "send_signal", (sent := []).append)
+            signal.raise_signal(signal.SIGINT)
+        child.kill()
+    assert sent == []
+
+
+def test_only_the_owner_can_read_what_the_recorder_writes(record):
+    program = """
+        import os, spanloom
+        with spanloom.start_run("job"): pass
+        print(oct(os.stat(os.environ["SPANLOOM_RECORDER"]).st_mode & 0o777))
+    """
+    assert record(program).stdout == "0o700\n"
+    assert Path("spanloom.db").stat().st_mode & 0o777 == 0o600

@@ -79,7 +79,7 @@ def test_bare_clients_become_priced_spans_and_replay_for_free(
     parts = "opaque-", KEY[8:14], KEY[18:24], KEY[-6:]
     assert [part for part in parts if part.encode() in stored_bytes()] == []
 
-    again = replay("last", QUESTION=f"Hi {secret and KEY[:-3] + 'new'}")
+    again = replay("last", "--run-tool", "wave", QUESTION=f"Hi {secret and KEY[:-3] + 'new'}")
     copy = spanloom.get_run("last")
     assert (again.stdout, again.stderr.count("was masked")) == (
         masked(first.stdout),
@@ -102,7 +102,7 @@ def test_the_agents_sdk_gets_one_span_and_one_charge_a_call(provider, record, re
     assert_billed(provider, run)
     assert [e.span_id for e in exchanges()] == [each.id for each in spans(run, "model")]
     assert span(run, "handoff").attrs == {"from": "Triage", "to": "Billing"}
-    said = replay("last", "--tools", "live" if api == "chat" else "recorded").stderr
+    said = replay("last", *(["--tools", "live"] if api == "chat" else [])).stderr
     assert said.startswith("spanloom: these tools will really run: find_invoice") == (api == "chat")
     assert "3 of 3 matched" in said
     assert (spanloom.get_run("last").cost_usd, spanloom.get_run("last").answer) == (0, run.answer)
@@ -268,5 +268,5 @@ def test_a_python_program_that_was_recorded_through_the_proxy_has_its_tools_answ
     assert_billed(provider, run := only_run())
     calls = [(each.id, "ANTHROPIC_BASE_URL") for each in spans(run, "model")]
     assert [(each.span_id, each.variable) for each in exchanges()] == calls
-    assert replay("last", "--tools", "recorded", "--", *command(program)).stdout == ""
+    assert replay("last", "--", *command(program)).stdout == ""
     assert spanloom.get_run("last").cost_usd == 0

@@ -34,7 +34,7 @@ def test_a_python_that_ignores_its_path_joins_at_autolog_and_is_no_baseline(prov
         httpx.post("{provider.url}/v1/chat/completions", json={ASKED})
     """)
     cli("export", "last", "-o", "base.jsonl")
-    done = replay("last", "--", sys.executable, "-I", "program.py")
+    done = replay("last", "--tools", "live", "--", sys.executable, "-I", "program.py")
     assert "1 of 1 matched" in done.stderr
 
     cli("export", "last", "-o", "replayed.jsonl")

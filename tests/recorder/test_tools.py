@@ -1,11 +1,10 @@
-"""`--tools recorded`: each tool call is answered as the model saw it, or the replay stops."""
+"""By default each tool call is answered as the model saw it, or the replay stops."""
 
 import asyncio
 import contextlib
 import datetime
 import json
 import operator
-from pathlib import Path
 from typing import Annotated
 
 import agents
@@ -24,9 +23,10 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 import spanloom
-from spanloom_replay._recordings.tool_calls import tools_that_ran
+from spanloom_replay._recordings.tool_calls import ToolHistory
 from support.apps import looping, mcp_shop, triage
 from support.apps.modes import run_agent, run_graph
+from support.effects import effect, effects
 from support.plain_calls import ASK
 from support.provider import Canned, Reply, call, clients
 from support.replays import last_recorded
@@ -34,19 +34,6 @@ from support.runs import spans
 
 pytestmark = pytest.mark.usefixtures("autolog")
 QUESTION = {"messages": [("user", "Go")]}
-
-
-def effect(text="ran"):
-    with Path("effects.txt").open("a") as file:
-        file.write(f"{text}\n")
-
-
-def effects():
-    """Those since the last look."""
-    path = Path("effects.txt")
-    found = path.read_text().splitlines() if path.exists() else []
-    path.unlink(missing_ok=True)
-    return found
 
 
 def tool_spans():
@@ -131,16 +118,17 @@ def test_a_tool_nodes_results_errors_commands_and_artifacts_come_back(provider, 
     asks(provider, *calls, *(call(each.name) for each in tools[2:]), call("unknown"))
     first, before = summary(run_graph(mode, graph, QUESTION)), tool_spans()
     assert (len(effects()), first[0]) == (6, [7])
-    with replaying(tools="recorded"):
+    with replaying():
         assert summary(run_graph(mode, graph, QUESTION)) == first
     assert (effects(), tool_spans()) == ([], before)
-    assert not hasattr(BaseTool.run, "__wrapped__")
+    table.invoke({})
+    assert effects() == ["ran"]
 
 
 @pytest.mark.parametrize(
     "goto", ["billing", Send("billing", {"messages": []})], ids=["name", "Send"]
 )
-def test_a_command_to_the_parent_graph_comes_back_unless_it_sends(provider, replaying, goto):
+def test_a_command_to_the_parent_graph_comes_back(provider, replaying, goto):
     @tool
     def transfer(call_id: Annotated[str, InjectedToolCallId]):
         """Hand over."""
@@ -153,7 +141,7 @@ def test_a_command_to_the_parent_graph_comes_back_unless_it_sends(provider, repl
     asks(provider, call("transfer"))
     first = summary(graph.invoke(QUESTION))
     assert (effects(), first[0]) == (["ran"], [1, 2])
-    with replaying(tools="recorded", stops=None if goto == "billing" else "returned a Send"):
+    with replaying():
         assert summary(graph.invoke(QUESTION)) == first
     assert effects() == []
 
@@ -164,7 +152,7 @@ def test_an_error_that_ended_the_run_ends_the_replay(provider, replaying):
     with pytest.raises(KeyError):
         agent.invoke(QUESTION)
     assert effects()
-    with replaying(tools="recorded"), pytest.raises(KeyError, match=r"^'ledger'"):
+    with replaying(), pytest.raises(KeyError, match=r"^'ledger'"):
         agent.invoke(QUESTION)
     assert effects() == []
 
@@ -204,7 +192,7 @@ def test_a_retried_tool_a_pause_and_a_direct_call(provider, replaying):
     provider.replies(Reply(calls=[call("flaky")]), Reply(calls=[call("pay")]), Reply("Done."))
     first = work()
     assert (first[0], len(effects())) == ("Pay?", 4)
-    with replaying(tools="recorded"):
+    with replaying():
         assert work() == first
     assert effects() == []
 
@@ -242,7 +230,7 @@ def test_the_sdks_function_tools_come_back(provider, replaying, api, mode):
     run_agent(mode, agent, "Go")
     before = tool_spans()
     assert len(effects()) == len(tools)
-    with replaying(tools="recorded"):
+    with replaying():
         assert run_agent(mode, agent, "Go").final_output == "Done."
     assert (effects(), tool_spans()) == ([], before)
 
@@ -257,8 +245,8 @@ def test_a_handoff_and_an_approval_survive(provider, replaying):
     agent = triage.triage_agent(provider, needs_approval=True)
     work()
     agent = triage.triage_agent(provider, needs_approval=True, tool_raises=True)
-    assert tools_that_ran(last_recorded()) == {"find_invoice": 1}
-    with replaying(tools="recorded"):
+    assert ToolHistory(last_recorded()).count() == {"find_invoice": 1}
+    with replaying():
         assert work() == triage.ANSWER
 
 
@@ -279,29 +267,13 @@ def test_an_agent_as_a_tool_is_answered_whole_unless_the_fork_is_in_it(provider,
     run_agent("async", agent := nested_agent(provider), "Go")
     recorded = last_recorded()
     assert effects() == ["text"]
-    with replaying(tools="recorded") as session:
+    with replaying() as session:
         run_agent("async", agent, "Go")
     assert session.player.matched == 2
     provider.ledger.clear()
-    with replaying(tools="recorded", recorded=recorded, live_from=3):
+    with replaying(recorded=recorded, live_from=3):
         run_agent("async", agent, "Go")
     assert (effects(), len(provider.ledger)) == ([], 2)
-
-
-@pytest.mark.parametrize("framework", looping.FRAMEWORKS)
-def test_tools_are_recorded_before_a_fork_and_live_after_it(provider, replaying, framework):
-    def lookup(query: str) -> str:
-        effect(query)
-        return query
-
-    looping.asks_for(provider, ["a", "b"])
-    looping.ask(framework, provider, tool=lookup)
-    assert effects() == ["a", "b"]
-    looping.asks_for(provider, ["a", "b"])
-    with replaying(tools="recorded", live_from=2, model="gpt-4o-mini"):
-        looping.ask(framework, provider, tool=lookup)
-    assert effects() == ["a", "b"]
-    assert [request.model for request in provider.requests[3:]] == ["gpt-4o-mini"] * 3
 
 
 def test_the_sdks_mcp_tools_come_back(provider, replaying):
@@ -314,7 +286,7 @@ def test_the_sdks_mcp_tools_come_back(provider, replaying):
     asyncio.run(work())
     before = tool_spans()
     assert len(effects()) == 2
-    with replaying(tools="recorded"):
+    with replaying():
         assert asyncio.run(work()) == "Done."
     assert (effects(), tool_spans()) == ([], before)
 
@@ -343,58 +315,11 @@ def test_an_mcp_tool_in_a_loop_of_ones_own_comes_back(provider, replaying):
     asyncio.run(work())
     recorded = last_recorded()
     assert effects() == ["refund 7"]
-    with replaying(tools="recorded"):
+    with replaying():
         asyncio.run(work())
-    with replaying(tools="recorded", recorded=recorded, stops="lacks this call of the tool refund"):
+    with replaying(recorded=recorded, stops="refund gets other arguments"):
         asyncio.run(work({"order": 8}))
     assert effects() == []
-
-
-def test_a_plain_function_stops_the_replay_before_it_can_run(provider, replaying, replay):
-    async def send(name, arguments):
-        effect()
-        return "sent"
-
-    asks(provider, call("send_mail"))
-    asyncio.run(own_loop(provider, send))
-    assert (effects(), tools_that_ran(last_recorded())) == (["ran"], {"send_mail": 1})
-    with replaying(tools="recorded", stops="send_mail is run by the program's own code"):
-        asyncio.run(own_loop(provider, send))
-
-    asks(provider, call("send_mail"))
-    asyncio.run(own_loop(provider, spanloom.trace(kind="tool")(send)))
-    effects()
-    done = replay("last", "--tools", "recorded", "--", "touch", "effects.txt", status=1)
-    assert "own code" in done.stderr
-    assert not Path("effects.txt").exists()
-
-
-@pytest.mark.filterwarnings("ignore:Model '.*' is deprecated")
-@pytest.mark.parametrize("name", ["send_mail", "final_result"])
-def test_a_tool_of_pydantic_ai_stops_the_replay_before_it_runs(provider, replaying, replay, name):
-    from pydantic_ai import Agent
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    def send_mail() -> str:
-        return effect() or "sent"
-
-    def ask():
-        client = OpenAIProvider(openai_client=clients.plain_openai(provider, is_async=True))
-        given = {"tools" if name == "send_mail" else "output_type": [send_mail]}
-        asyncio.run(Agent(OpenAIChatModel("gpt-5", provider=client), **given).run("Go"))
-
-    asks(provider, call(name))
-    ask()
-    assert effects() == ["ran"]
-    done = replay("last", "--tools", "recorded", "--", "touch", "effects.txt", status=1)
-    assert f"{name} is run by the program's own code or by Pydantic AI" in " ".join(
-        done.stderr.split()
-    )
-    assert not Path("effects.txt").exists()
-    with replaying():
-        ask()
-    assert effects() == ["ran"]
 
 
 def test_a_shell_call_stops_the_replay(provider, replaying):
@@ -405,7 +330,7 @@ def test_a_shell_call_stops_the_replay(provider, replaying):
     provider.answers(Canned({"id": "r", "model": "gpt-5", "output": [asked]}))
     run_agent("async", agent, "Go")
     assert effects() == ["ran"]
-    with replaying(tools="recorded", stops="asks for the shell tool"):
+    with replaying(stops="asks for the shell tool"):
         run_agent("async", agent, "Go")
     assert effects() == []
 
@@ -419,7 +344,7 @@ def test_a_result_that_was_cut_stops_the_replay(provider, replaying, framework):
     looping.asks_for(provider, ["a"])
     looping.ask(framework, provider, tool=lookup)
     assert effects()
-    with replaying(tools="recorded", stops="the tool lookup was cut"):
+    with replaying(stops="the tool lookup was cut"):
         looping.ask(framework, provider, tool=lookup)
     assert effects() == []
 
@@ -436,7 +361,7 @@ def test_a_call_that_the_recording_lacks_cannot_be_swallowed(provider, replaying
     asks(provider, call("table"))
     work()
     effects()
-    with replaying(tools="recorded", stops="lacks this call of the tool blocks"):
+    with replaying(stops="lacks this call of the tool blocks"):
         work(blocks)
     assert effects() == []
 
@@ -450,8 +375,8 @@ def test_middleware_that_runs_a_tool_by_itself_stops_the_replay(provider, replay
     agent = create_agent(clients.chat_openai(provider), [search], middleware=[directly])
     asks(provider, call("search", query="tides"))
     agent.invoke(QUESTION)
-    assert (effects(), tools_that_ran(last_recorded())) == (["ran"], {"search": 1})
-    with replaying(tools="recorded", stops="search is run by the program's own code"):
+    assert (effects(), ToolHistory(last_recorded()).count()) == (["ran"], {"search": 1})
+    with replaying(stops="search, which the program's own code"):
         agent.invoke(QUESTION)
     assert effects() == []
 
@@ -472,6 +397,6 @@ def test_a_plain_function_that_failed_stops_the_replay_too(provider, replaying):
     asks(provider, call("refund"))
     loop()
     assert effects() == ["ran"]
-    with replaying(tools="recorded", stops="refund is run by the program's own code"):
+    with replaying(stops="refund, which the program's own code"):
         loop()
     assert effects() == []

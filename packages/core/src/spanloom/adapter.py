@@ -24,6 +24,7 @@ __all__ = [
     "guard",
     "guarded",
     "hosted_tool_units",
+    "intercept_tools",
     "is_disabled",
     "keep_private",
     "mask",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from spanloom._providers.retrying import retry_after
     from spanloom._providers.routes import find_api
     from spanloom._providers.settings import without_credentials
+    from spanloom._recording.app_tools import intercept_tools
     from spanloom._recording.content_switches import register_content_switch
     from spanloom._recording.masking import mask, withheld_by
     from spanloom._recording.open_span import OpenSpan
@@ -92,6 +94,7 @@ else:
             "._providers.retrying": "retry_after",
             "._providers.routes": "find_api",
             "._providers.settings": "without_credentials",
+            "._recording.app_tools": "intercept_tools",
             "._recording.content_switches": "register_content_switch",
             "._recording.masking": "mask withheld_by",
             "._recording.open_span": "OpenSpan",

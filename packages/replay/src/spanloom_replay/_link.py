@@ -24,6 +24,10 @@ _ARGUMENTS: dict[str, Any] = {
     "decide": tuple[Exchange, Abilities],
     "keep": tuple[Exchange],
     "answer_tool": tuple[ToolCall],
+    "lets_run": tuple[str],
+    "stop_at_tool": tuple[str, str],
+    "check_program": tuple[str, bool],
+    "note": tuple[str],
     "stop": tuple[str],
 }
 _GONE = "the recording or replay that started this process has ended"
@@ -64,11 +68,11 @@ class LinkServer(socketserver.ThreadingTCPServer):
 class RemoteSession:
     """Holds no connection, so it serves every thread and survives a fork.
 
-    A process may outlive its session. It then goes on unrecorded, unless it `is_offline`.
+    A process may outlive its session. It then goes on unrecorded, unless that was a replay.
     """
 
-    def __init__(self, port: int, secret: str, is_offline: bool) -> None:
-        self._port, self._secret, self._is_offline = port, secret.encode(), is_offline
+    def __init__(self, port: int, secret: str, is_replay: bool) -> None:
+        self._port, self._secret, self._is_replay = port, secret.encode(), is_replay
 
     def _call(self, method: str, returns: Any, *arguments: object) -> Any:
         try:
@@ -78,7 +82,7 @@ class RemoteSession:
                 connection.shutdown(socket.SHUT_WR)
                 answer = received.read()
         except OSError:
-            if self._is_offline:
+            if self._is_replay:
                 raise DivergenceError(_GONE) from None
             return None
         if not answer:
@@ -97,6 +101,18 @@ class RemoteSession:
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         result: ToolResult | None = self._call("answer_tool", ToolResult | None, call)
         return result
+
+    def lets_run(self, name: str) -> bool:
+        return self._call("lets_run", bool, name) is not False
+
+    def stop_at_tool(self, name: str, reason: str) -> None:
+        self._call("stop_at_tool", None, name, reason)
+
+    def check_program(self, obstacle: str, is_certain: bool) -> None:
+        self._call("check_program", None, obstacle, is_certain)
+
+    def note(self, text: str) -> None:
+        self._call("note", None, text)
 
     def stop(self, reason: str) -> None:
         self._call("stop", None, reason)

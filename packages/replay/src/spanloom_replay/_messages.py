@@ -19,15 +19,22 @@ class ProcessSettings(Struct, frozen=True):
     """Otherwise it sends each request at once, and reports it afterwards."""
     is_offline: bool = False
     answers_tools: bool = False
+    is_replay: bool = False
+    """Whether to stop, rather than go on unrecorded, if the session has ended."""
     bases: tuple[str, ...] = ()
     """The base URLs that are known to be a provider's."""
 
 
 class Abilities(Struct, frozen=True):
-    """Which tool calls the sender of a request can answer."""
+    """Which tool calls the sender of a request would intercept."""
 
-    frameworks: bool = False
-    mcp_tools: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    """The names that it knows, including those that run nothing, such as a handoff's."""
+    deferred_tools: tuple[str, ...] = ()
+    """Those that a framework hands to the program's own code."""
+    has_langchain: bool = False
+    is_in_agent: bool = False
+    """Whether the request is that of a LangChain agent, which runs all its tools itself."""
 
 
 class Decision(Struct, frozen=True):
@@ -39,10 +46,14 @@ class Decision(Struct, frozen=True):
 
 
 class ToolCall(Struct, frozen=True):
-    framework: str
+    source: str
+    """`langchain`, `agents`, `pydantic-ai`, `mcp`, or `function` for one that the app traces."""
     name: str
     id: str | None
     arguments: Any
+    can_pause: bool = True
+    is_agent: bool = False
+    is_in_running_tool: bool = False
 
 
 class ToolResult(Struct, frozen=True, kw_only=True):
@@ -52,9 +63,20 @@ class ToolResult(Struct, frozen=True, kw_only=True):
     seen: Any = None
     """What the model was told, if it was called again."""
     error: Error | None = None
-    artifact: Any = None
-    question: Any = None
-    """What a paused tool asked a human."""
+    attrs: dict[str, Any] = {}
+    """Those of its span."""
+    call_id: str | None = None
+    """The call's id in the recording. A live model gives another."""
+
+    @property
+    def types(self) -> dict[str, str]:
+        """The classes that the plain data stands for, by their path."""
+        types = self.attrs.get("python_types")
+        return types if isinstance(types, dict) else {}
+
+    @property
+    def is_stream(self) -> bool:
+        return self.types.get("result") in ("generator", "async_generator")
 
 
 class SessionProtocol(Protocol):
@@ -66,5 +88,18 @@ class SessionProtocol(Protocol):
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         """None if the tool is to run."""
+
+    def lets_run(self, name: str) -> bool: ...
+
+    def stop_at_tool(self, name: str, reason: str) -> None:
+        """Stop, unless the tool may run."""
+
+    def check_program(self, obstacle: str, is_certain: bool) -> None:
+        """Stop, unless a program that cannot join may run.
+
+        It `is_certain` to matter if it is a Python, or has called a model.
+        """
+
+    def note(self, text: str) -> None: ...
 
     def stop(self, reason: str) -> None: ...

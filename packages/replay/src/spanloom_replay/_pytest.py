@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -42,7 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{_MARKER}(path=None, loose=False, tools='live'): "
+        f"{_MARKER}(path=None, loose=False, tools='recorded', run_tools=()): "
         "record model traffic once, then replay it.",
     )
 
@@ -80,8 +80,14 @@ def _fail(message: object) -> NoReturn:
 
 
 def _choices(
-    item: pytest.Item, path: str | Path | None = None, *, loose: bool = False, tools: str = "live"
-) -> tuple[Path, bool, str]:
+    item: pytest.Item,
+    path: str | Path | None = None,
+    *,
+    loose: bool = False,
+    tools: str = "recorded",
+    run_tools: Iterable[str] = (),
+) -> tuple[Path, bool, list[str] | None]:
+    """Return the file, `loose`, and the tools that may run, or None for all."""
     if path is None:
         name = item.nodeid.partition("::")[2].replace("::", ".")
         # Parameters may hold anything, and some file systems ignore case.
@@ -91,7 +97,12 @@ def _choices(
         path = Path("recordings", item.path.stem, f"{name}.jsonl")
     if Path(path).suffix != ".jsonl" or tools not in ("live", "recorded"):
         raise TypeError
-    return item.path.parent / path, loose, tools
+    names = [run_tools] if isinstance(run_tools, str) else list(run_tools)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError
+    if names and tools == "live":
+        _fail("tools='live' runs every tool; drop it to run only those of run_tools")
+    return item.path.parent / path, loose, None if tools == "live" else names
 
 
 @pytest.fixture(autouse=True)
@@ -104,15 +115,18 @@ def _spanloom_replay(request: pytest.FixtureRequest) -> Iterator[None]:
 
     mode, needs_run = request.config.getoption("spanloom_record"), _MARKER in request.fixturenames
     try:
-        path, loose, tools = _choices(request.node, *marker.args, **marker.kwargs)
+        path, loose, run_tools = _choices(request.node, *marker.args, **marker.kwargs)
     except TypeError:
-        _fail("it takes the path of a .jsonl file, loose=, and tools='live' or 'recorded'")
+        _fail(
+            "it takes the path of a .jsonl file, loose=, tools='live' or 'recorded', "
+            "and run_tools= with a list of names"
+        )
     if needs_run and not path.exists():
         _fail(f"there is no {path}; make it with `spanloom export RUN -o FILE`")
     if mode == "none" and not path.exists():
         _fail(f"there is no {path}; run with --spanloom-record=once")
     try:
-        test = RecordedTest(path, mode == "all" or not path.exists(), loose, tools)
+        test = RecordedTest(path, mode == "all" or not path.exists(), loose, run_tools)
         if test.is_live and needs_run:
             test.recorded = read(path)
     except SpanloomError as error:

@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 from msgspec import structs
 
@@ -21,6 +22,8 @@ from spanloom_replay._messages import (
     ToolResult,
 )
 from spanloom_replay._playback.forking import ModelChange
+from spanloom_replay._playback.gate import ToolGate
+from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.player import Player
 from spanloom_replay._playback.tools import ToolResults
 from spanloom_replay._process.providers import base_of
@@ -37,19 +40,37 @@ def refusal(status: int, message: str) -> Exchange:
     return Exchange(method="", url="", status=status, headers=headers, reply=reply, ending="whole")
 
 
+class _Tools(NamedTuple):
+    """The parts of a replay that keep tools from running."""
+
+    permissions: Permissions
+    gate: ToolGate
+    results: ToolResults
+
+    @classmethod
+    def of(cls, player: Player, permissions: Permissions) -> Self:
+        history = player.tool_history
+        gate = ToolGate(history, permissions)
+        return cls(permissions, gate, ToolResults(player, history, permissions))
+
+
 class Session:
-    """Without a player, all traffic goes to the providers."""
+    """Without a player, all traffic goes to the providers. Without `permissions`, all tools run."""
 
     def __init__(
         self,
         player: Player | None = None,
         *,
-        answers_tools: bool = False,
+        permissions: Permissions | None = None,
         model: str | None = None,
         limit: CostLimit | None = None,
     ) -> None:
         self.player, self._limit = player, limit
-        self._tools = ToolResults(player) if player and answers_tools else None
+        self._tools = _Tools.of(player, permissions) if player and permissions else None
+        self._live_senders: dict[str, Abilities] = {}
+        """For each live request whose reply is still to be checked, what its sender intercepts."""
+        self._is_tool_running = False
+        """Whether a tool has been let run since the last request."""
         self.change = ModelChange(model, player.later) if player and model else None
         self._lock = threading.RLock()
         self._exchanges: dict[str, Exchange] = {}
@@ -62,7 +83,7 @@ class Session:
         self.blocked: str | None = None
         with contextlib.suppress(DivergenceError), self._deciding():
             if self._tools:
-                self._tools.check_start()
+                self._tools.gate.check_start()
 
     @property
     def is_offline(self) -> bool:
@@ -77,6 +98,7 @@ class Session:
             asks_first=bool(self.player or self._limit),
             is_offline=self.is_offline,
             answers_tools=self._tools is not None,
+            is_replay=self.is_offline or self._tools is not None,
             bases=tuple(sorted(filter(None, bases))),
         )
 
@@ -106,11 +128,14 @@ class Session:
         with self._deciding():
             if self.player and (found := self.player.answer(exchange)):
                 if self._tools:
-                    self._tools.check_reply(found, abilities)
+                    self._is_tool_running = self._tools.gate.check_reply(found, abilities)
                 return Decision(self._replay(exchange, found))
             if self._limit and is_model_call(exchange) and (reason := self._limit.refusal()):
                 self.blocked = reason
                 return Decision(refusal(402, reason))
+            if self._tools and is_model_call(exchange):
+                self._tools.gate.check_live_request(exchange, abilities)
+                self._live_senders[exchange.id] = abilities
             decision = self.change.apply(exchange) if self.change else Decision()
             if decision.body:
                 self.changed.add(exchange.span_id or "")
@@ -125,7 +150,10 @@ class Session:
         return structs.replace(found, request=None, body=b"")
 
     def keep(self, exchange: Exchange) -> None:
-        """It may be called while the garbage collector runs, so it takes no lock."""
+        """Store an exchange that was sent, and stop if its reply must not reach the program.
+
+        It may be called while the garbage collector runs, so it takes no lock.
+        """
         known = self._exchanges.get(exchange.id, exchange)
         # What a thread said of an open reply can arrive after that reply's end.
         if _progress(known) > _progress(exchange):
@@ -133,10 +161,46 @@ class Session:
         self._add(exchange)
         if self._limit:
             self._limit.add(exchange)
+        if self._tools and exchange.id in self._live_senders:
+            sender = self._live_senders[exchange.id]
+            try:
+                self._is_tool_running = self._tools.gate.check_reply(exchange, sender)
+            except DivergenceError as error:
+                self.divergence = self.divergence or str(error)
+                self._live_senders.pop(exchange.id, None)
+                raise
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         with self._deciding():
-            return self._tools.answer(call) if self._tools else None
+            result = self._tools.results.answer(call) if self._tools else None
+            self._is_tool_running |= result is None
+            return result
+
+    def lets_run(self, name: str) -> bool:
+        with self._deciding():
+            return self._tools is None or self._tools.permissions.lets_run(name)
+
+    def stop_at_tool(self, name: str, reason: str) -> None:
+        with self._deciding():
+            if self._tools and not self._tools.permissions.lets_run(name):
+                raise self._tools.permissions.stop_at_tool(name, reason)
+            self._is_tool_running = True
+
+    def check_program(self, obstacle: str, is_certain: bool) -> None:
+        """A tool that may run may start what it likes.
+
+        A program in another language is taken for a helper, such as git, unless the recording has
+        traffic from one.
+        """
+        with self._deciding():
+            if self._tools is None or self.player is None or self._is_tool_running:
+                return
+            if is_certain or self.player.recorded.has_outsiders_traffic:
+                raise DivergenceError(self._tools.permissions.refusal_of_program(obstacle))
+
+    def note(self, text: str) -> None:
+        if self.player:
+            self.player.note_once(text)
 
     def stop(self, reason: str) -> None:
         with self._deciding():

@@ -12,7 +12,7 @@ from spanloom.recorder import Recording
 from spanloom_clients.traffic import Exchange
 from spanloom_replay._endpoints import Endpoints
 from spanloom_replay._limit import CostLimit
-from spanloom_replay._recordings.calls import bare_span
+from spanloom_replay._recordings.calls import bare_span, span_of
 from spanloom_replay._recordings.joining import Joiner
 from spanloom_replay._recordings.writing import marks_of, missing_spans
 from spanloom_replay._session import Session
@@ -86,6 +86,11 @@ class SessionTap:
             return price(structs.replace(span, billing=Billing(free="replayed")))
         if session.divergence and not own and span.usage is None:
             return price(structs.replace(span, usage=Usage(), billing=Billing(free="not sent")))
+        if session.divergence and own and span.usage is None:
+            # The replay stopped at this live reply before the adapter saw it, and it was billed.
+            sent = span_of(own[-1], content=False)
+            billed = structs.replace(span, model=sent.model, usage=sent.usage, billing=sent.billing)
+            span = price(billed)
         if session.change and span.id in session.changed:
             # The program asked for the old model, and a reply need not name the new one.
             model, billing = session.change.model, span.billing or Billing()

@@ -16,6 +16,7 @@ from spanloom.stores import RunQuery, open_store
 from spanloom.testing import watch
 from spanloom_replay._endpoints import Endpoints, Variables, missing_keys
 from spanloom_replay._messages import ProcessSettings
+from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.player import Player
 from spanloom_replay._process.interceptor import taking_part
 from spanloom_replay._recordings.calls import span_of
@@ -76,16 +77,17 @@ def serving_early(endpoints: Endpoints, offline: bool) -> Iterator[None]:
 
 
 class RecordedTest:
-    """If it `is_live`, it calls the provider and is recorded."""
+    """If it `is_live`, it calls the provider and is recorded. `run_tools=None` runs all tools."""
 
-    def __init__(self, path: Path, is_live: bool, loose: bool, tools: str) -> None:
+    def __init__(self, path: Path, is_live: bool, loose: bool, run_tools: list[str] | None) -> None:
         self._path, self.is_live = path, is_live
         self.recorded: Recorded | None = None
         player = None
         if not is_live:
             (recorded := read(path)).check(str(path))
             self.recorded, player = recorded, Player(recorded, loose=loose)
-        self.session = Session(player, answers_tools=tools == "recorded")
+        self._permissions = None if run_tools is None else Permissions(run_tools, in_test=True)
+        self.session = Session(player, permissions=self._permissions)
 
     @property
     def notes(self) -> list[str]:
@@ -107,6 +109,11 @@ class RecordedTest:
 
     def problem(self, max_cost: float | None) -> str | None:
         """What is wrong, once the test has passed or has diverged."""
+        player = self.session.player
+        if player and self._permissions:
+            unknown = self._permissions.unknown_names(player.tool_history.names)
+            if unknown:
+                return "\n".join(filter(None, [unknown, self.session.problem]))
         if problem := self.session.problem:
             runs = len(self.recorded.runs) if self.recorded else 0
             several = f"\nThe file holds {runs} runs, and the test must repeat them all."

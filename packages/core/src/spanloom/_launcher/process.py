@@ -12,11 +12,15 @@ from typing import NoReturn
 from spanloom._schema.errors import SettingError
 
 _STANDARD_ERROR = 2
-_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _PASSED_ON = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
-def _is_in_the_foreground() -> bool:
+def _shares_the_keyboard() -> bool:
+    """Whether Ctrl-C and its like reach the child without our help."""
+    # A console sends them to all its processes, and `send_signal` refuses SIGINT there.
+    if sys.platform == "win32":
+        return True
     with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
@@ -29,10 +33,10 @@ def running(
     children: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int, frame: FrameType | None) -> None:
-        # The terminal has sent these to the child already.
-        if not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _is_in_the_foreground()):
-            for child in children:
-                child.send_signal(number)
+        if signal.Signals(number).name in _FROM_THE_KEYBOARD and _shares_the_keyboard():
+            return
+        for child in children:
+            child.send_signal(number)
 
     with contextlib.ExitStack() as stack:
         for number in (getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)):
@@ -61,4 +65,7 @@ def exit_like(status: int) -> NoReturn:
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
+    # Windows reports a status without a sign, and Python exits only with one that fits a C int.
+    if status >= 2**31:
+        status -= 2**32
     sys.exit(status)

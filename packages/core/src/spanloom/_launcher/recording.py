@@ -33,6 +33,7 @@ from spanloom._terminal import print_note
 _POLL_SECONDS = 0.05
 _FLUSH_SECONDS = 45.0
 _CANCELLING = (signal.SIGINT, signal.SIGTERM)
+_WINDOWS_CTRL_C = 0xC000013A
 
 
 class Tap(Protocol):
@@ -181,7 +182,7 @@ def _is_beat(event: Event) -> bool:
 def _outcome_of(status: int) -> tuple[str, Error | None]:
     if status == 0:
         return "ok", None
-    if -status in _CANCELLING or status - 128 in _CANCELLING:
+    if -status in _CANCELLING or status - 128 in _CANCELLING or status == _WINDOWS_CTRL_C:
         return "cancelled", None
     how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
     return "error", Error(COMMAND_FAILED, f"the command {how}")

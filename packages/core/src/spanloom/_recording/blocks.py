@@ -6,7 +6,7 @@ from types import FrameType, TracebackType
 from typing import Any, Self
 
 from spanloom._privacy.policy import Anonymizer
-from spanloom._recording import generators
+from spanloom._recording import app_tools, generators
 from spanloom._recording.context import current as app_span
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
@@ -16,6 +16,7 @@ from spanloom._recording.stated_usage import stated_bill
 from spanloom._safety.guard import warn_once
 from spanloom._safety.muting import muted
 from spanloom._settings.recorder_link import keep_private
+from spanloom._values.objects import as_name
 from spanloom._values.snapshot import snapshot
 
 
@@ -81,6 +82,8 @@ class Block:
         self._bill = stated_bill(model, counts, provider, cost_usd)
 
     def __enter__(self) -> Self:
+        if self._kind == "tool" and app_tools.interceptor is not None:
+            app_tools.interceptor.enter(as_name(self._name))
         self._generator = generator = generators.entering_generator()
         if generator is not None:
             generators.leave_sibling_generators(generator)

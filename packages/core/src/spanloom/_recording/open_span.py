@@ -19,6 +19,7 @@ from spanloom._recording.context import current
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import error_in_result, status_of
 from spanloom._recording.pauses import Pauses
+from spanloom._recording.result_types import with_types
 from spanloom._recording.scope import Scope
 from spanloom._safety.forking import in_forked_child
 from spanloom._safety.guard import guarded, report
@@ -334,6 +335,8 @@ class OpenSpan:
             span.output = copies.take(output)
             if given is not None:
                 span.input = copies.take(given)
+            if self.kind in ("tool", "handoff"):
+                details = self._with_types(span.status, details, output, error) or details
             if details:
                 end.details = (end.details or {}) | copies.take(details)
         end.size = copies.size
@@ -342,6 +345,17 @@ class OpenSpan:
         elif error is not None and span.status in ("error", "blocked"):
             end.caught = catch(error)
             end.size += end.caught.size
+
+    @guarded
+    def _with_types(
+        self, status: str, details: Fields, output: Any, error: BaseException | Error | None
+    ) -> Fields:
+        """Add what a replay needs to give a tool's result or exception back."""
+        # LangChain and the Agents SDK pause by themselves, and mostly give the model plain text.
+        is_frameworks = self._actor == "framework"
+        is_kept = status != "cancelled" and not (status == "paused" and is_frameworks)
+        raised = error if is_kept and isinstance(error, BaseException) else None
+        return with_types(details, output, raised, always=not is_frameworks)
 
     def __del__(self) -> None:
         if unfinished and getattr(self, "_order", None) in unfinished:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, 
 from types import AsyncGeneratorType, FrameType, GeneratorType
 from typing import Any
 
-from spanloom._recording import generators
+from spanloom._recording import generators, result_types
 from spanloom._recording.context import current as app_span
 from spanloom._recording.open_span import OpenSpan
 from spanloom._safety.guard import guarded
@@ -16,16 +16,22 @@ from spanloom._values import limits
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], OpenSpan]
 
 _MAX_YIELDS = 10_000
+_WEB_RESPONSE = "streamed web response"
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
 _BODIES = {"starlette.responses": "body_iterator", "werkzeug.wrappers.response": "response"}
 """By the module of a web response's base class, the attribute that holds its body."""
 
 
 class Steps:
-    """Makes a span current for one stretch of the function, and ends it if that raises."""
+    """Makes a span current for one stretch of the function, and ends it if that raises.
 
-    def __init__(self, span: OpenSpan) -> None:
+    `stream_type` says what kind of stream the function gives, if it gives one.
+    """
+
+    def __init__(self, span: OpenSpan, stream_type: str | None = None) -> None:
         self.span = span
+        self._stream_type = stream_type if span.kind == "tool" else None
+        self._item_types: list[result_types.Types] = []
         self.yielded: list[Any] | None = None
         self._inner: OpenSpan | None = span
         self._outer: OpenSpan | None = None
@@ -58,26 +64,34 @@ class Steps:
             copies = self.span._scope.snapshot()
             self.yielded.append(copies.take(item))
             self._kept_bytes += copies.size
+            if self._stream_type:
+                self._item_types.append(result_types.types_in(item))
         else:
             self._omitted += 1
 
-    def finish(self, error: BaseException | None = None) -> None:
+    def finish(self, error: BaseException | None = None, returned: Any = None) -> None:
         if self.yielded and self._omitted:
             self.yielded.append(limits.more_items(self._omitted))
-        self.span.end(output=self.yielded, error=error)
+        details: dict[str, Any] = {}
+        if self._stream_type:
+            types = {"": self._stream_type} | result_types.of_items(self._item_types)
+            details[result_types.TYPES] = result_types.under("result", types)
+            if returned is not None:
+                details["returned"] = returned
+        self.span.end(output=self.yielded, error=error, details=details)
 
 
 def stream(function: Callable[..., Any], opener: Opener, keeps: bool = True) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)
-        current = Steps(opener(args, kwargs))
+        current = Steps(opener(args, kwargs), "generator" if keeps else _WEB_RESPONSE)
         step, sent = inner.send, None
         while True:
             with current:
                 try:
                     item = step(sent)
                 except StopIteration as stop:
-                    current.finish(sent if isinstance(sent, GeneratorExit) else None)
+                    current.finish(sent if isinstance(sent, GeneratorExit) else None, stop.value)
                     return stop.value
             if keeps:
                 current.keep(item)
@@ -94,7 +108,7 @@ def async_stream(
 ) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
-        current = Steps(opener(args, kwargs))
+        current = Steps(opener(args, kwargs), "async_generator" if keeps else _WEB_RESPONSE)
         step, sent = inner.asend, None
         while True:
             with current:

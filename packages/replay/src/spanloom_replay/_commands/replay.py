@@ -44,8 +44,12 @@ def replay(
     ] = None,
     tools: Annotated[
         Literal["live", "recorded"],
-        typer.Option(help="Run the tools again, or answer them from the recording."),
-    ] = "live",
+        typer.Option(help="Answer the tools from the recording, or really run them all."),
+    ] = "recorded",
+    run_tools: Annotated[
+        list[str] | None,
+        typer.Option("--run-tool", metavar="NAME", help="Let this tool really run. Repeatable."),
+    ] = None,
     loose: Annotated[
         bool, typer.Option("--loose", help="Tolerate changed text, such as a timestamp.")
     ] = False,
@@ -67,12 +71,15 @@ def replay(
 ) -> None:
     """Run a program again, answering its model calls from a recorded run.
 
-    Several runs give a row each. Tools really run again, unless --tools recorded.
+    Several runs give a row each. No tool runs, unless --run-tool or --tools live says so.
     """
     from spanloom_replay._commands import running, selecting
+    from spanloom_replay._playback.permissions import Permissions
 
     if as_json and form != "text":
         raise SettingError("give --json or --format, not both")
+    if run_tools and tools == "live":
+        raise SettingError("--tools live runs every tool; drop it to run only those of --run-tool")
     if model and live_from is None:
         raise SettingError("--model needs --from N; --from 1 changes every call")
     if max_cost is not None and not max_cost < float("inf"):
@@ -84,7 +91,8 @@ def replay(
     if _AFTER_DASHES in context.meta:
         names, typed = names + typed, context.meta[_AFTER_DASHES]
     sources = selecting.select(names, uri, filters)
-    choices = running.Choices(typed, tools == "recorded", loose, live_from, model, max_cost)
+    permissions = Permissions(run_tools or ()) if tools == "recorded" else None
+    choices = running.Choices(typed, permissions, loose, live_from, model, max_cost)
     is_one = len(names) == len(sources) == 1 and not os.path.isdir(names[0])
     if is_one and not as_json and form == "text":
         running.replay_one(sources[0], choices)

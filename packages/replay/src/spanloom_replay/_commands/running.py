@@ -1,8 +1,10 @@
 """Replay one run, or each of several."""
 
 import json
+import os
 import signal
 import sys
+from collections import Counter
 from typing import NamedTuple, NoReturn
 
 import typer
@@ -15,19 +17,22 @@ from spanloom_replay._commands import table
 from spanloom_replay._commands.selecting import Source
 from spanloom_replay._commands.table import Measures, Row
 from spanloom_replay._limit import CostLimit
+from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.player import Player
+from spanloom_replay._programs import obstacle_to_joining
 from spanloom_replay._recordings.inputs import input_of
 from spanloom_replay._recordings.reading import Recorded
-from spanloom_replay._recordings.tool_calls import tools_that_ran
 from spanloom_replay._session import Session
 from spanloom_replay._tap import SessionTap
 
-_INTERRUPTED = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT)
+_WINDOWS_CTRL_C = 0xC000013A
+_INTERRUPTED = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, _WINDOWS_CTRL_C)
 
 
 class Choices(NamedTuple):
     command: list[str]
-    answers_tools: bool
+    permissions: Permissions | None
+    """None lets every tool run."""
     loose: bool
     live_from: int | None
     model: str | None
@@ -41,9 +46,15 @@ class _Replay:
         self.recorded = recorded = source.read()
         recorded.check(f"run {source.run.id[:8]}")
         self._command, self._cwd = _command_for(source, recorded, choices.command)
+        if choices.permissions:
+            obstacle = obstacle_to_joining(
+                self._command, os.environ, self._cwd, must_be_python=True
+            )
+            if obstacle:
+                raise SettingError(choices.permissions.refusal_of_program(obstacle))
         self.player = Player(recorded, loose=choices.loose, live_from=choices.live_from)
         self.session = Session(
-            self.player, answers_tools=choices.answers_tools, model=choices.model, limit=limit
+            self.player, permissions=choices.permissions, model=choices.model, limit=limit
         )
         self.run_id: str | None = None
 
@@ -89,30 +100,49 @@ def _filled(word: str, recorded: Recorded) -> str:
     return question
 
 
-def _announce(recordings: list[Recorded], choices: Choices) -> None:
-    if choices.answers_tools:
-        if choices.live_from:
-            print_note(f"from call {choices.live_from} on, tools really run")
-        return
-    counts = [tools_that_ran(recorded) for recorded in recordings]
-    if total := sum(counts[1:], counts[0]) if counts else None:
-        names = ", ".join(f"{name} ({count}×)" for name, count in total.items())  # noqa: RUF001
-        print_note(f"these tools will really run: {names}. --tools recorded answers them instead")
-    elif counts:
-        print_note("the recording shows no tool that would run")
+def _unknown_tools(replays: list[_Replay], choices: Choices) -> str | None:
+    """Say which names of --run-tool no recording has, and no program has used so far."""
+    if choices.permissions is None or not replays:
+        return None
+    names = {name for replay in replays for name in replay.player.tool_history.names}
+    return choices.permissions.unknown_names(names)
+
+
+def _announce(replays: list[_Replay], choices: Choices) -> None:
+    """Say which tools will run. A name that seems mistyped may still be that of a new tool."""
+    unknown = _unknown_tools(replays, choices)
+    if unknown:
+        print_note(unknown)
+    counts: Counter[str] = Counter()
+    for replay in replays:
+        counts += replay.player.tool_history.count()
+    running = [
+        f"{name} ({count}×)"  # noqa: RUF001
+        for name, count in counts.items()
+        if choices.permissions is None or choices.permissions.lets_run(name)
+    ]
+    if running:
+        print_note(f"these tools will really run: {', '.join(running)}")
 
 
 def _limit_of(choices: Choices) -> CostLimit | None:
     return None if choices.max_cost is None else CostLimit(choices.max_cost)
 
 
+def _refuse_unknown_tools(replays: list[_Replay], choices: Choices) -> None:
+    unknown = _unknown_tools(replays, choices)
+    if unknown:
+        raise SettingError(unknown)
+
+
 def replay_one(source: Source, choices: Choices) -> NoReturn:
     replay = _Replay(source, choices, limit := _limit_of(choices))
-    _announce([replay.recorded], choices)
+    _announce([replay], choices)
     status, session = replay.run(unattended=False), replay.session
     for note in filter(None, [session.divergence, *(limit.notes() if limit else ())]):
         print_note(note)
     print_note(f"{replay.player.matched} of {replay.player.total} matched")
+    _refuse_unknown_tools([replay], choices)
     exit_like(1 if session.problem else status)
 
 
@@ -124,7 +154,8 @@ def replay_suite(sources: list[Source], choices: Choices, form: str) -> NoReturn
             replays.append(_Replay(source, choices, limit))
         except SettingError as error:
             replays.append(str(error))
-    _announce([each.recorded for each in replays if isinstance(each, _Replay)], choices)
+    ready = [each for each in replays if isinstance(each, _Replay)]
+    _announce(ready, choices)
     rows, stop = [], None
     for source, replay in zip(sources, replays, strict=True):
         stop = stop or (limit.refusal() if limit and choices.live_from else None)
@@ -144,6 +175,7 @@ def replay_suite(sources: list[Source], choices: Choices, form: str) -> NoReturn
     for note in limit.notes() if limit else ():
         print_note(note)
     table.show(rows, form)
+    _refuse_unknown_tools(ready, choices)
     raise typer.Exit(0 if table.has_passed(rows) else 1)
 
 

@@ -13,6 +13,7 @@ from spanloom_replay._playback.diffs import diff
 from spanloom_replay._recordings.calls import is_model_call, read_call
 from spanloom_replay._recordings.inputs import CUT
 from spanloom_replay._recordings.reading import Recorded
+from spanloom_replay._recordings.tool_calls import ToolHistory
 
 LOOSE_HINT = "Only text differs. --loose, or loose=True in a test, tolerates that, as for a time."
 
@@ -45,6 +46,10 @@ class Player:
         self.growth: list[tuple[Exchange, int]] = []
         """For each loose match, the bytes of text that are new."""
 
+    @functools.cached_property
+    def tool_history(self) -> ToolHistory:
+        return ToolHistory(self.recorded)
+
     @property
     def total(self) -> int:
         return self.matched + len(self._expected)
@@ -56,6 +61,10 @@ class Player:
     @property
     def is_past_fork(self) -> bool:
         return self.goes_live and not self._expected
+
+    def note_once(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def skip_within(self, span_id: str) -> None:
         """A tool that is answered makes none of its own requests."""

@@ -1,171 +1,210 @@
-"""Answer tool calls from the spans of a recording, and stop at those that cannot be answered."""
+"""Answer tool calls from a recording."""
 
 import json
+import math
+import re
+from collections import defaultdict
 from typing import Any
+
+from msgspec import Struct
 
 from spanloom import Span
 from spanloom.adapter import Attr
-from spanloom_clients.traffic import Exchange
-from spanloom_replay._messages import Abilities, DivergenceError, ToolCall, ToolResult
+from spanloom_replay._messages import DivergenceError, ToolCall, ToolResult
 from spanloom_replay._playback.diffs import diff
+from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.player import LOOSE_HINT, Player
-from spanloom_replay._recordings.calls import masked
 from spanloom_replay._recordings.inputs import CUT
-from spanloom_replay._recordings.tool_calls import (
-    UNANSWERABLE,
-    asked_for,
-    is_in_an_agent,
-    is_tool,
-    results_seen,
-    results_without_a_span,
-    tool_name,
-    was_offered,
-)
+from spanloom_replay._recordings.tool_calls import ToolHistory, tool_name
 
-_OR_LIVE = "Only --tools live, or tools='live' in a test, can go on, and it runs the tool."
+ACTORS = {
+    "langchain": "framework",
+    "agents": "framework",
+    "pydantic-ai": "pydantic-ai",
+    "function": "app",
+}
+"""For each source of calls, the actor of their spans. A direct MCP call has no span."""
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_LONGEST_ARGUMENTS = 300
+
+
+class _Recorded(Struct, eq=False):
+    """One call in the recording. Without a span, only the conversation knows of it."""
+
+    id: str | None
+    arguments: Any
+    started_at: float
+    span: Span | None = None
+    is_used: bool = False
 
 
 class ToolResults:
-    def __init__(self, player: Player) -> None:
-        self._player, self._recorded = player, (recorded := player.recorded)
-        spans = list(filter(is_tool, recorded.spans.values()))
-        self._names = {tool_name(span) for span in spans if span.actor == "framework"}
-        around_live = {s.id for each in player.later for s in recorded.lineage(each.span_id)}
-        self._live = [span for span in spans if span.id in around_live]
-        self._waiting = [s for s in spans if s.actor == "framework" and s.id not in around_live]
-        self._asked: list[dict[str, Any]] = []
-        """The tool calls of the replies that were replayed."""
-        self._seen = results_seen(recorded)
-        self._bypassed = results_without_a_span(recorded)
-        self._plain = [s for s in spans if s.actor != "framework" and s.id not in around_live]
+    def __init__(self, player: Player, history: ToolHistory, permissions: Permissions) -> None:
+        self._player = player
+        self._history = history
+        self._permissions = permissions
+        self._calls: dict[str, list[_Recorded]] = defaultdict(list)
+        self._within: dict[str, list[_Recorded]] = defaultdict(list)
+        for span in history.spans:
+            self._add_span(span)
+        self._add_calls_without_a_span()
+        self._around_fork: set[str] = set()
+        """The spans in which the first live call is made, unless all calls are live."""
+        if player.later and player.fork_time > -math.inf:
+            holder = player.later[0].span_id or player.later[0].parent_id
+            self._around_fork = {span.id for span in history.recorded.lineage(holder)}
 
-    def check_start(self) -> None:
-        for span in self._plain:
-            is_covered = any(each in self._waiting for each in self._recorded.lineage(span.id))
-            if not is_covered and self._is_early(span):
-                raise DivergenceError(_own_code(span.name))
+    def _add_span(self, span: Span) -> None:
+        began = span.started_at.timestamp()
+        call = _Recorded(span.attrs.get(Attr.CALL_ID), _comparable(span.input), began, span)
+        self._calls[tool_name(span)].append(call)
+        for outer in self._history.recorded.lineage(span.parent_id):
+            self._within[outer.id].append(call)
 
-    def _is_early(self, span: Span) -> bool:
-        return span.started_at.timestamp() < self._player.fork_time
-
-    def check_reply(self, exchange: Exchange, abilities: Abilities) -> None:
-        """Before the program gets it, since nothing could stop some tools afterwards."""
-        for part in asked_for(exchange):
-            if kind := UNANSWERABLE.get(part["type"]):
-                raise DivergenceError(
-                    f"the model asks for the {kind} tool, which a recording cannot answer. "
-                    + _OR_LIVE
-                )
-            self._asked.append(part)
-            name, seen = str(part.get("name")), self._seen.get(str(part.get("id")))
-            if str(part.get("id")) in self._bypassed and was_offered(part, exchange):
-                raise DivergenceError(_own_code(name))
-            is_framework = name in self._names or is_in_an_agent(self._recorded, exchange)
-            if (is_framework and abilities.frameworks) or name in abilities.mcp_tools:
-                continue
-            has_run = seen and (not seen.get("error") or was_offered(part, exchange))
-            if name in self._names or has_run:
-                raise DivergenceError(_own_code(name))
-            if not seen:
-                self._player.notes.append(
-                    f"the model asks for {name}, and the recording shows no run of it; "
-                    "if the program's own code runs it, it really runs"
-                )
+    def _add_calls_without_a_span(self) -> None:
+        for exchange, calls in self._history.asked.items():
+            for asked in calls:
+                if self._history.result_of(asked.id, exchange.started_at):
+                    call = _Recorded(asked.id, _comparable(asked.arguments), exchange.started_at)
+                    self._calls[asked.name].append(call)
 
     def answer(self, call: ToolCall) -> ToolResult | None:
-        """None if the tool is to run."""
-        span = self._find(call)
-        result = self._from_span(span) if span else self._from_conversation(call)
-        if result is None:
-            if self._player.is_past_fork or self._is_after_fork(call):
+        """Return the recorded result, or None if the tool is to run."""
+        if self._permissions.lets_run(call.name):
+            return None
+        # An MCP call is how an allowed tool does its work, unless a model asked for it.
+        if call.source == "mcp" and call.is_in_running_tool and not self._calls[call.name]:
+            return None
+        found = self._find(call)
+        if found.span and found.span.id in self._around_fork:
+            # An agent that is offered as a tool has no effects but those of its own tools.
+            if call.is_agent:
                 return None
-            raise DivergenceError(
-                f"the recording lacks this call of the tool {call.name}, so it was not run: "
-                f"{json.dumps(call.arguments, ensure_ascii=False)[:300]}"
-            )
+            reason = f"the model call that --from names is made inside the tool {call.name}"
+            raise self._permissions.stop_at_tool(call.name, reason)
+        found.is_used = True
+        result = (
+            self._from_span(call, found) if found.span else self._from_conversation(call, found)
+        )
         self._check_whole(call.name, result)
         return result
 
-    def _is_after_fork(self, call: ToolCall) -> bool:
-        """In a branch that has gone live, or around the call that will."""
-        later = [s for s in self._waiting if not self._is_early(s)] + self._live
-        is_known = any(
-            tool_name(span) == call.name and span.input == call.arguments for span in later
-        )
-        was_replayed = any(part.get("id") == call.id for part in self._asked)
-        return self._player.goes_live and (is_known or (self._player.is_live and not was_replayed))
-
-    def _find(self, call: ToolCall) -> Span | None:
-        asked = {part.get("id") for part in self._asked} - {None}
-        spans = [
-            span
-            for span in self._waiting
-            if (self._is_early(span) or span.attrs.get(Attr.CALL_ID) in asked)
-            # The SDK's paused span is a wait for approval, and the tool was not called.
-            and not (span.status == "paused" and call.framework == "agents")
+    def _candidates(self, call: ToolCall) -> list[_Recorded]:
+        named = self._calls[call.name]
+        traced = [
+            each for each in named if each.span and each.span.actor == ACTORS.get(call.source)
         ]
-        by_id = [s for s in spans if call.id and s.attrs.get(Attr.CALL_ID) == call.id]
-        if self._player.is_live and call.id not in asked:
-            return None
-        named = by_id + [span for span in spans if tool_name(span) == call.name]
-        found = next((span for span in named if span.input == call.arguments), None)
-        if found is None and (found := next(iter(by_id or named), None)):
-            if self._is_after_fork(call) or (self._player.is_past_fork and not by_id):
-                return None
-            shown = diff(found.input, call.arguments)
-            if not self._player.is_loose:
-                raise DivergenceError(
-                    f"the tool {call.name} gets other arguments than in the recording, "
-                    f"so it was not run:\n{shown}\n{LOOSE_HINT.partition('. ')[2]}"
-                )
-            self._player.notes.append(f"the tool {call.name} matched loosely:\n{shown}")
-        return found
+        if not traced:
+            return [each for each in named if each.span is None]
+        # A paused span is then the framework's own wait for approval, and the tool was not called.
+        return [e for e in traced if call.can_pause or (e.span and e.span.status != "paused")]
 
-    def _from_span(self, span: Span) -> ToolResult:
-        self._waiting.remove(span)
+    def _find(self, call: ToolCall) -> _Recorded:
+        arguments = _comparable(call.arguments)
+        candidates = self._candidates(call)
+        unused = [each for each in candidates if not each.is_used]
+        unused.sort(key=lambda each: call.id is None or each.id != call.id)
+        for each in unused:
+            if each.arguments == arguments:
+                return each
+        if self._player.is_live:
+            return self._find_again(call, [e for e in candidates if e.arguments == arguments])
+        if not unused:
+            raise self._lacking(call)
+        shown = diff(unused[0].arguments, arguments)
+        if not self._player.is_loose:
+            reason = (
+                f"the tool {call.name} gets other arguments than in the recording, "
+                f"so it was not run:\n{shown}\n{LOOSE_HINT.partition('. ')[2]}"
+            )
+            raise self._permissions.stop_at_tool(call.name, reason)
+        self._player.notes.append(f"the tool {call.name} matched loosely:\n{shown}")
+        return unused[0]
+
+    def _find_again(self, call: ToolCall, same: list[_Recorded]) -> _Recorded:
+        """A live model may repeat a call. Other arguments are never matched, even loosely."""
+        if not same:
+            raise self._lacking(call)
+        self._player.note_once(
+            f"the tool {call.name} is called more often than in the recording, "
+            "and gets its last result again"
+        )
+        return same[-1]
+
+    def _lacking(self, call: ToolCall) -> DivergenceError:
+        arguments = json.dumps(call.arguments or {}, ensure_ascii=False)[:_LONGEST_ARGUMENTS]
+        reason = (
+            f"the recording lacks this call of the tool {call.name}, so it was not run: {arguments}"
+        )
+        return self._permissions.stop_at_tool(call.name, reason)
+
+    def _from_span(self, call: ToolCall, found: _Recorded) -> ToolResult:
+        span = found.span
+        assert span is not None
         self._player.skip_within(span.id)
-        call_id = span.attrs.get(Attr.CALL_ID)
-        is_retried = any(each.attrs.get(Attr.CALL_ID) == call_id for each in self._waiting)
-        seen = self._seen.get(str(call_id)) if call_id and not is_retried else None
+        for inner in self._within[span.id]:
+            inner.is_used = True
+        told = self._history.result_of(found.id, found.started_at)
         return ToolResult(
             status=span.status,
             output=span.output,
-            seen=seen and seen.get("response"),
+            seen=told.get("response") if told and not self._was_retried(call, found) else None,
             error=span.error,
-            artifact=span.attrs.get("artifact"),
-            question=span.attrs.get(Attr.QUESTION),
+            attrs=span.attrs,
+            call_id=found.id,
         )
 
-    def _from_conversation(self, call: ToolCall) -> ToolResult | None:
-        """Outside a framework, an MCP tool has no span, but the model was told its result."""
-        for part in self._asked if call.framework == "mcp" else ():
-            is_same = (part.get("name"), masked(part.get("arguments"))) == (
-                call.name,
-                call.arguments,
-            )
-            if is_same and (seen := self._seen.get(str(part.get("id")))):
-                self._asked.remove(part)
-                status = "error" if seen.get("error") else "ok"
-                return ToolResult(status=status, seen=seen.get("response"))
-        return None
+    def _was_retried(self, call: ToolCall, found: _Recorded) -> bool:
+        """Whether the model was told the result of a later attempt of the same call."""
+        told = self._history.result_of(found.id, found.started_at)
+        return any(
+            each.span is not None
+            and each.id == found.id
+            and each.started_at > found.started_at
+            and self._history.result_of(each.id, each.started_at) is told
+            for each in self._calls[call.name]
+        )
+
+    def _from_conversation(self, call: ToolCall, found: _Recorded) -> ToolResult:
+        told = self._history.result_of(found.id, found.started_at) or {}
+        self._player.note_once(
+            f"the recording has no span for the tool {call.name}, so the app gets only the "
+            "text that the model was told"
+        )
+        text = told.get("response")
+        status = "error" if told.get("error") else "ok"
+        return ToolResult(status=status, output=text, seen=text, call_id=found.id)
 
     def _check_whole(self, name: str, result: ToolResult) -> None:
-        if result.status in ("running", "lost", "cancelled") and result.seen is None:
-            raise DivergenceError(f"the tool {name} has no result: its call is {result.status}")
-        values = [result.output, result.seen, result.artifact]
+        # A generator that was closed early gives what it had yielded by then.
+        has_result = result.seen is not None or (result.is_stream and result.status == "cancelled")
+        if result.status in ("running", "lost", "cancelled") and not has_result:
+            reason = f"the tool {name} has no result, since its recorded call is {result.status}"
+            raise self._permissions.stop_at_tool(name, reason)
+        if result.status == "ok" and "error" in result.types:
+            reason = f"the tool {name} ended by raising {result.types['error']}, which is not kept"
+            raise self._permissions.stop_at_tool(name, reason)
+        kept = ("artifact", "returned", "error_fields")
+        values = [result.output, result.seen, *map(result.attrs.get, kept)]
         text = json.dumps(values, ensure_ascii=False)
-        if cut := CUT.search(text):
-            raise DivergenceError(
-                f"the result of the tool {name} was cut when it was recorded, so it was not "
-                f"answered: {cut[0]}"
-            )
-        if any(_has_inline_media(value) for value in values):
-            raise DivergenceError(f"the result of the tool {name} holds media, which is not stored")
+        cut = CUT.search(text)
+        if cut:
+            reason = f"the result of the tool {name} was cut when it was recorded: {cut[0]}"
+            raise self._permissions.stop_at_tool(name, reason)
+        if _has_inline_media(values):
+            reason = f"the result of the tool {name} holds media, which is not stored"
+            raise self._permissions.stop_at_tool(name, reason)
         for marker, verb in ("[masked]", "masked"), ("[scrubbed]", "scrubbed"):
             if marker in text:
-                self._player.notes.append(
+                self._player.note_once(
                     f"the result of the tool {name} was {verb}, so the app sees {marker}"
                 )
+
+
+def _comparable(arguments: Any) -> Any:
+    """Drop the memory addresses of objects, such as a connection, which differ in each run."""
+    return json.loads(_ADDRESS.sub("", json.dumps({} if arguments is None else arguments)))
 
 
 def _has_inline_media(value: Any) -> bool:
@@ -173,10 +212,3 @@ def _has_inline_media(value: Any) -> bool:
         is_media = value.get("type") == "media" and "modality" in value and "uri" not in value
         return is_media or _has_inline_media(list(value.values()))
     return isinstance(value, list) and any(map(_has_inline_media, value))
-
-
-def _own_code(name: str) -> str:
-    return (
-        f"the tool {name} is run by the program's own code or by Pydantic AI, so a recording "
-        f"cannot answer it; that takes a tool of LangChain, the Agents SDK or MCP. {_OR_LIVE}"
-    )

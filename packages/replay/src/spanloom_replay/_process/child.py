@@ -17,7 +17,7 @@ _has_joined = False
 
 
 def join_if_missed(settings: dict[str, Any]) -> None:
-    """`python -I`, or a PYTHONPATH of the command's own, skips our start-up file."""
+    """Join late, where `python -I` or a PYTHONPATH of its own has skipped our start-up file."""
     terms = settings["terms"]
     if settings["pid"] != os.getpid() and (terms["is_offline"] or terms["answers_tools"]):
         join(settings)
@@ -29,7 +29,7 @@ def join(settings: dict[str, Any]) -> None:
         return
     _has_joined = True
     terms = msgspec.convert(settings["terms"], ProcessSettings)
-    session = RemoteSession(settings["port"], settings["secret"], terms.is_offline)
+    session = RemoteSession(settings["port"], settings["secret"], terms.is_replay)
     _for_good.enter_context(taking_part(session, terms, settings["proxy"]))
     show = sys.excepthook
 

@@ -1,15 +1,14 @@
 """Hand a process's traffic to its session, and leave every base URL as it is."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from spanloom.adapter import find_api
 from spanloom_clients.traffic import Exchange, intercept
-from spanloom_replay._messages import Abilities, ProcessSettings, SessionProtocol
-from spanloom_replay._process import sockets
+from spanloom_replay._messages import ProcessSettings, SessionProtocol
+from spanloom_replay._process import sockets, subprocesses
 from spanloom_replay._process.providers import base_of, header, is_providers
 from spanloom_replay._process.stopping import stopping
 from spanloom_replay._process.tools import wrapping
@@ -17,7 +16,6 @@ from spanloom_replay._recordings.calls import is_model_call
 
 # The Agents SDK's own exporter sends traces when it likes, and nothing waits for the reply.
 _TRACES = "/traces/ingest"
-_FRAMEWORKS = ("langchain_core.tools", "agents")
 
 
 @contextlib.contextmanager
@@ -27,6 +25,7 @@ def taking_part(session: SessionProtocol, terms: ProcessSettings, proxy_url: str
         interceptor.keep_open_replies = stack.enter_context(intercept(interceptor))
         if terms.answers_tools:
             stack.enter_context(wrapping.answering(session))
+            stack.enter_context(subprocesses.checked_by(session))
         if terms.is_offline:
             stack.enter_context(sockets.closed_to(terms.bases, session))
         yield
@@ -69,7 +68,7 @@ class _Interceptor:
         # A stream that was read but not closed has been billed.
         self.keep_open_replies()
         with stopping():
-            decision = self._session.decide(exchange, _abilities(headers))
+            decision = self._session.decide(exchange, wrapping.abilities())
         if decision.body:
             exchange.url, exchange.body = decision.url or exchange.url, decision.body
             exchange.request = None
@@ -77,10 +76,5 @@ class _Interceptor:
 
     def keep(self, exchange: Exchange) -> None:
         if exchange.id not in self._others:
-            self._session.keep(exchange)
-
-
-def _abilities(headers: Mapping[str, Any]) -> Abilities:
-    is_imported = any(module in sys.modules for module in _FRAMEWORKS)
-    is_another = "pydantic-ai" in header(headers, "user-agent")
-    return Abilities(is_imported and not is_another, tuple(wrapping.mcp_tools))
+            with stopping():
+                self._session.keep(exchange)

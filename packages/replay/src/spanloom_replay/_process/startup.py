@@ -1,23 +1,47 @@
 """Runs at the start of each Python of a recording or a replay, whatever its version or packages.
 
 One that has spanloom-replay gets its own base URLs back, since its traffic is seen at the HTTP
-client. Any other keeps those of the proxy.
+client. Any other keeps those of the proxy, or is stopped if the replay lets no tool run.
 """
 
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_NO_OBJECTION = b"\x92\xc0\xc0"
 _SETTINGS = os.environ.get("SPANLOOM_RECORDER_SESSION", "")
 _CLIENTS = ("httpx", "httpx2", "aiohttp", "botocore", "requests", "urllib.request")
 
 
 def _is_installed() -> bool:
+    """An older release does not count, since it would let some tools run."""
     import importlib.util
 
     spec = importlib.util.find_spec("spanloom_replay")
-    return bool(
-        spec and os.path.isdir(os.path.join(os.path.dirname(spec.origin or ""), "_process"))
-    )
+    folder = os.path.dirname(spec.origin or "") if spec else None
+    return bool(folder and os.path.isfile(os.path.join(folder, "_programs.py")))
+
+
+def _ask_to_stay_outside(settings: "dict[str, Any]", obstacle: str) -> None:
+    """End this process, unless the session lets it run without joining."""
+    import socket
+
+    # The link's message `check_program(obstacle, True)`, in MessagePack, which may be missing here.
+    text = obstacle.encode("utf-8", "replace")
+    message = b"\x92\xadcheck_program\x92\xdb" + len(text).to_bytes(4, "big") + text + b"\xc3"
+    try:
+        with socket.create_connection(("127.0.0.1", settings["port"])) as connection:
+            connection.sendall(settings["secret"].encode() + message)
+            connection.shutdown(socket.SHUT_WR)
+            may_run = connection.makefile("rb").read() == _NO_OBJECTION
+    except OSError:
+        may_run = not settings["terms"]["is_replay"]
+    if not may_run:
+        # The session says why. Python would report an exception here, and then run the program.
+        os._exit(1)
 
 
 def _restore(variables: "dict[str, list[str]]") -> None:
@@ -51,16 +75,28 @@ class _Watcher:
         return importlib.util.find_spec(name)
 
 
-def _take_part() -> None:
+def _start() -> None:
     import json
 
     settings = json.loads(_SETTINGS)
+    terms = settings["terms"]
+    if not _is_installed():
+        if terms["answers_tools"]:
+            advice = "install or upgrade spanloom-replay in that environment"
+            _ask_to_stay_outside(settings, sys.executable + " cannot join the replay; " + advice)
+        return
     _restore(settings["variables"])
-    if settings["terms"]["is_offline"] or settings["terms"]["answers_tools"]:
-        _Watcher(settings).join()
-    else:
+    if not (terms["is_offline"] or terms["answers_tools"]):
         sys.meta_path.insert(0, _Watcher(settings))  # type: ignore[arg-type]
+        return
+    try:
+        _Watcher(settings).join()
+    except Exception as error:
+        if terms["answers_tools"]:
+            failure = sys.executable + " failed to join the replay, with " + repr(error)
+            _ask_to_stay_outside(settings, failure + "; reinstall spanloom-replay there")
+        raise
 
 
-if _SETTINGS and _is_installed():
-    _take_part()
+if _SETTINGS:
+    _start()

@@ -35,6 +35,7 @@ _READABLE = (b"gzip", b"deflate", b"identity")
 # In a test, the proxy runs in the program's own process.
 _UNTRACED = {"spanloom": False}
 _STRANGER = "this proxy serves only the program that is being recorded"
+_OUTSIDER = "a model call comes from a program that has not joined the replay"
 _NO_UPSTREAM = (
     "this client took its base URL from a replay, and cannot call a provider. "
     "Record this test in a run of its own"
@@ -87,6 +88,7 @@ class Server:
         url = f"{upstream}/{rest}{query and '?' + query}"
         exchange = Exchange(method=scope.get("method", "GET"), url=url, variable=name)
         try:
+            proxy.session().check_program(_OUTSIDER, is_certain=True)
             if not is_socket:
                 request = Request(scope, receive)
                 exchange.body = await request.body()

@@ -35,6 +35,11 @@ class Recorded:
             calls.setdefault(each.span_id or each.id, []).append(each)
         return list(calls.values())
 
+    @functools.cached_property
+    def has_outsiders_traffic(self) -> bool:
+        """Whether a program that had not joined made some of the requests, through the proxy."""
+        return any(each.variable not in (None, first_format.VARIABLE) for each in self.exchanges)
+
     def lineage(self, span_id: str | None) -> Iterator[Span]:
         """The span, its parent, and so on up."""
         while span := self.spans.get(span_id or ""):

@@ -1,7 +1,6 @@
 """Traffic as the events of a run, and a test's recording as a file that the commands read too."""
 
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Container, Iterable, Iterator
@@ -69,10 +68,11 @@ def write_test(
         (SpanStart if s.status == "running" else SpanEnd)(run_id=run_id, project=project, span=s)
         for s in spans
     ]
-    # Written elsewhere first, so that no lock file is left among the tests.
-    with tempfile.TemporaryDirectory() as folder:
+    # Written in a folder of its own, so that no lock file is left among the tests. The move keeps
+    # the file private, and an earlier recording stays whole until this one is.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.resolve().parent, prefix=".spanloom-") as folder:
         sink = JsonlSink(draft := Path(folder, "draft.jsonl"))
         sink.emit(events + marks_of(exchanges, run_id, project, root.id))
         sink.close()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(draft, path)
+        draft.replace(path.resolve())

@@ -4,40 +4,47 @@ import copy
 import json
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
-from spanloom import Error
 from spanloom_replay._messages import ToolResult
-from spanloom_replay._process.tools import wrapping
-from spanloom_replay._process.tools.errors import exception_of
-
-is_live = ContextVar("spanloom_live_tool", default=False)
-"""After a fork a tool runs, and what it calls in turn must not be asked about again."""
+from spanloom_replay._process.tools import calls
+from spanloom_replay._process.tools.values import exception_of, value_for_the_model
 
 
 def _wrap_get_all_tools(get_all_tools: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(self: Any, *args: Any, **kwargs: Any) -> list[Any]:
-        tools = await get_all_tools(self, *args, **kwargs)
+        tools: list[Any] = await get_all_tools(self, *args, **kwargs)
+        if not calls.sessions:
+            return tools
+        calls.intercepted.update(map(_name_of_handoff, getattr(self, "handoffs", ())))
         return [_answering(tool) if hasattr(tool, "on_invoke_tool") else tool for tool in tools]
 
     return wrapper
 
 
-METHODS = (("AgentBase", "get_all_tools", _wrap_get_all_tools),)
+WRAPPERS = {"agents": {"AgentBase.get_all_tools": _wrap_get_all_tools}}
+
+
+def _name_of_handoff(target: Any) -> str:
+    handoff = sys.modules["agents"].Handoff
+    return str(
+        target.tool_name if isinstance(target, handoff) else handoff.default_tool_name(target)
+    )
 
 
 def _answering(tool: Any) -> Any:
+    name = getattr(tool, "qualified_name", tool.name)
+    calls.intercepted.update((name, tool.name))
+    # The SDK waits for an approval before it calls the tool.
+    facts = {"can_pause": False, "is_agent": getattr(tool, "_is_agent_tool", False)}
+
     async def invoke(context: Any, arguments: str) -> Any:
-        name, call_id = getattr(tool, "qualified_name", tool.name), context.tool_call_id
-        if result := wrapping.result_of("agents", name, call_id, _parsed(arguments)):
-            return _output(tool.name, result)
-        token = is_live.set(True)
-        try:
+        result = calls.result_of("agents", name, context.tool_call_id, _parsed(arguments), **facts)
+        if result:
+            return _output(name, result)
+        with calls.running():
             output = tool.on_invoke_tool(context, arguments)
             return await output if hasattr(output, "__await__") else output
-        finally:
-            is_live.reset(token)
 
     answering = copy.copy(tool)
     answering.on_invoke_tool = invoke
@@ -52,18 +59,20 @@ def _parsed(arguments: str) -> Any:
 
 
 def _output(name: str, result: ToolResult) -> Any:
-    output, seen = result.output, result.seen
+    seen = result.seen
     if result.status != "ok":
-        error = result.error or Error("RuntimeError")
-        if output is None and seen is None:
-            raise exception_of(error)
+        if result.output is None and seen is None:
+            raise exception_of(name, result)
         # The SDK told the model of the failure, and noted it on the span.
-        if span := sys.modules["agents"].get_current_span():
-            details = {"tool_name": name, "error": error.message}
+        span = sys.modules["agents"].get_current_span()
+        if span:
+            details = {"tool_name": name, "error": result.error.message if result.error else ""}
             span.set_error({"message": "Error running tool (non-fatal)", "data": details})
-    items = output if isinstance(output, list) and output else [output]
+    plain = result.output
+    items = plain if isinstance(plain, list) and plain else [plain]
     is_content = all(
-        isinstance(i, dict) and i.get("type") in ("text", "image", "file") for i in items
+        isinstance(item, dict) and item.get("type") in ("text", "image", "file") for item in items
     )
+    output = value_for_the_model(name, result, plain)
     # The model is told `str(output)`, which plain data need not give back.
     return seen if isinstance(seen, str) and seen != str(output) and not is_content else output

@@ -1,0 +1,87 @@
+"""Stop a program as it is about to start another that could not join the replay."""
+
+import contextlib
+import functools
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from spanloom_replay._messages import SessionProtocol
+from spanloom_replay._process.stopping import stopping
+from spanloom_replay._process.tools.calls import is_in_running_tool
+from spanloom_replay._programs import obstacle_to_joining, starts_python
+
+SESSION_VARIABLE = "SPANLOOM_RECORDER_SESSION"
+
+is_starting_a_server = ContextVar("spanloom_mcp_server", default=False)
+"""An MCP server need not join, since its tools are answered in the client."""
+
+_EVENTS = frozenset({"subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"})
+_STARTUP_FOLDER = os.path.join("spanloom", "_launcher", "startup")
+_sessions: list[SessionProtocol] = []
+
+
+@contextlib.contextmanager
+def checked_by(session: SessionProtocol) -> Iterator[None]:
+    _listen()
+    _sessions.append(session)
+    try:
+        yield
+    finally:
+        _sessions.pop()
+
+
+@functools.cache
+def _listen() -> None:
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or not _sessions:
+        return
+    if is_starting_a_server.get() or is_in_running_tool.get():
+        return
+    command, cwd, env = _launch_in(event, arguments)
+    if not command:
+        return
+    obstacle = obstacle_to_joining(command, env, cwd, must_be_python=False)
+    if obstacle is None and not _leads_to_the_session(env) and starts_python(command, env, cwd):
+        obstacle = (
+            "the program starts a Python without the variables through which it joins; "
+            "give it os.environ, and add to PYTHONPATH rather than replace it"
+        )
+    is_certain = obstacle is not None
+    obstacle = obstacle or obstacle_to_joining(command, env, cwd, must_be_python=True)
+    if obstacle:
+        with stopping():
+            _sessions[-1].check_program(obstacle, is_certain)
+
+
+def _launch_in(
+    event: str, arguments: tuple[Any, ...]
+) -> tuple[list[str], str | None, Mapping[str, str]]:
+    """Return the command, the folder and the environment of an audit event."""
+    if event == "os.system":
+        return ["sh", "-c", os.fsdecode(arguments[0])], None, os.environ
+    program, words, *rest = arguments
+    cwd = rest[0] if event == "subprocess.Popen" else None
+    # Windows passes one command line.
+    if isinstance(words, str):
+        words = [word.strip('"') for word in shlex.split(words, posix=False)]
+    command = list(map(os.fsdecode, words))
+    if program is not None and not isinstance(program, int):
+        command[:1] = [os.fsdecode(program)]
+    given = os.environ if rest[-1] is None else rest[-1]
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+    return command, cwd and os.fsdecode(cwd), env
+
+
+def _leads_to_the_session(env: Mapping[str, str]) -> bool:
+    """Whether the first `sitecustomize` that a Python would find with `env` is the recorder's."""
+    for folder in env.get("PYTHONPATH", "").split(os.pathsep):
+        if os.path.isfile(os.path.join(folder, "sitecustomize.py")):
+            return SESSION_VARIABLE in env and folder.endswith(_STARTUP_FOLDER)
+    return False
