@@ -185,10 +185,15 @@ def test_another_language_is_billed_and_replayed_with_uploads_sound_and_crlf(
     assert KEY[15:].encode() not in stored_bytes()
     assert {each.variable for each in exchanges()} == {"OPENAI_BASE_URL"}
 
-    assert replay(original.id, FILE="one").stdout == done.stdout.replace(KEY, "[masked]")
+    assert replay(original.id, "--tools", "live", FILE="one").stdout == done.stdout.replace(
+        KEY, "[masked]"
+    )
     assert spanloom.get_run("last").cost_usd == 0
-    assert '+ "file": "<file of 4 bytes' in replay(original.id, FILE="two", status=1).stderr
-    assert "export it" in replay(original.id, "--from", 1, status=2).stderr
+    assert (
+        '+ "file": "<file of 4 bytes'
+        in replay(original.id, "--tools", "live", FILE="two", status=1).stderr
+    )
+    assert "export it" in replay(original.id, "--tools", "live", "--from", 1, status=2).stderr
 
 
 def test_every_billed_route_counts_toward_the_limit(provider, spanloom_command):

@@ -28,6 +28,7 @@ from spanloom_replay._playback.player import Player
 from spanloom_replay._playback.tools import ToolResults
 from spanloom_replay._process.providers import base_of
 from spanloom_replay._recordings.calls import is_model_call
+from spanloom_replay._recordings.messages import MessagePool
 
 _BASE_URL = re.compile(r"(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_BASE|API_URL)")
 
@@ -73,6 +74,7 @@ class Session:
         """Whether a tool has been let run since the last request."""
         self.change = ModelChange(model, player.later) if player and model else None
         self._lock = threading.RLock()
+        self._pool = MessagePool()
         self._exchanges: dict[str, Exchange] = {}
         self._by_span: dict[str | None, dict[str, None]] = {}
         self.replayed: set[str] = set()
@@ -126,15 +128,16 @@ class Session:
 
     def decide(self, exchange: Exchange, abilities: Abilities) -> Decision:
         with self._deciding():
-            if self.player and (found := self.player.answer(exchange)):
+            asked = self._pool.compact(exchange)
+            if self.player and (found := self.player.answer(asked)):
                 if self._tools:
                     self._is_tool_running = self._tools.gate.check_reply(found, abilities)
-                return Decision(self._replay(exchange, found))
-            if self._limit and is_model_call(exchange) and (reason := self._limit.refusal()):
+                return Decision(self._replay(asked, found))
+            if self._limit and is_model_call(asked) and (reason := self._limit.refusal()):
                 self.blocked = reason
                 return Decision(refusal(402, reason))
-            if self._tools and is_model_call(exchange):
-                self._tools.gate.check_live_request(exchange, abilities)
+            if self._tools and is_model_call(asked):
+                self._tools.gate.check_live_request(asked, abilities)
                 self._live_senders[exchange.id] = abilities
             decision = self.change.apply(exchange) if self.change else Decision()
             if decision.body:
@@ -158,6 +161,9 @@ class Session:
         # What a thread said of an open reply can arrive after that reply's end.
         if _progress(known) > _progress(exchange):
             return
+        # The proxy goes on to fill in the exchange that it has handed over.
+        if exchange.variable is None:
+            exchange = self._pool.compact(exchange)
         self._add(exchange)
         if self._limit:
             self._limit.add(exchange)

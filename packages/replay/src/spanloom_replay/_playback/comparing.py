@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from spanloom_clients.traffic import Exchange
 from spanloom_replay._recordings.calls import masked
+from spanloom_replay._recordings.messages import MessagePool
 
 # Frameworks set these by the base URL, or anew for each run. They do not change what is said.
 _INCIDENTAL = ("prompt_cache_key", "store", "stream_options")
@@ -39,8 +40,8 @@ class Request(NamedTuple):
         return self.goes_where(recorded) and _shape(body) == _shape(recorded.body)
 
 
-def request_of(exchange: Exchange) -> Request:
-    url, body = urlsplit(exchange.address), exchange.stored_request()
+def request_of(exchange: Exchange, pool: MessagePool) -> Request:
+    url, body = urlsplit(exchange.address), pool.stored_request(exchange)
     if isinstance(body, dict):
         body = {key: value for key, value in body.items() if key not in _INCIDENTAL}
     query = "&".join(f"{name}={value}" for name, value in sorted(parse_qsl(url.query)))

@@ -12,6 +12,7 @@ from spanloom_replay._playback.comparing import Request, added_bytes, request_of
 from spanloom_replay._playback.diffs import diff
 from spanloom_replay._recordings.calls import is_model_call, read_call
 from spanloom_replay._recordings.inputs import CUT
+from spanloom_replay._recordings.messages import MessagePool
 from spanloom_replay._recordings.reading import Recorded
 from spanloom_replay._recordings.tool_calls import ToolHistory
 
@@ -38,7 +39,8 @@ class Player:
             for each in recorded.exchanges
             if each in wanted or (each.started_at < self.fork_time and not is_model_call(each))
         ]
-        self._request_of = functools.cache(request_of)
+        self._pool = MessagePool()
+        self._request_of = functools.cache(functools.partial(request_of, pool=self._pool))
         self.matched = 0
         self.is_live = False
         """Whether a model call has gone to the provider."""
@@ -68,12 +70,17 @@ class Player:
 
     def skip_within(self, span_id: str) -> None:
         """A tool that is answered makes none of its own requests."""
-        lineage = self.recorded.lineage
-        self._waiting = [
-            each
-            for each in self._waiting
-            if all(span.id != span_id for span in lineage(each.span_id or each.parent_id))
-        ]
+        skipped = self._made_within.get(span_id)
+        if skipped:
+            self._waiting = [each for each in self._waiting if each not in skipped]
+
+    @functools.cached_property
+    def _made_within(self) -> dict[str, set[Exchange]]:
+        found: dict[str, set[Exchange]] = {}
+        for each in self.recorded.exchanges:
+            for span in self.recorded.lineage(each.span_id or each.parent_id):
+                found.setdefault(span.id, set()).add(each)
+        return found
 
     def answer(self, asked: Exchange) -> Exchange | None:
         """None if the request is to go to the provider."""
@@ -84,7 +91,7 @@ class Player:
     def _find(self, asked: Exchange) -> Exchange | None:
         if self.goes_live and not self._waiting:
             return None
-        request, number = request_of(asked), self.matched + 1
+        request, number = request_of(asked, self._pool), self.matched + 1
         found = next((e for e in self._waiting if request.equals(self._request_of(e))), None)
         if found is None:
             if self.goes_live and (

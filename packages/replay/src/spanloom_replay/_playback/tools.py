@@ -103,16 +103,16 @@ class ToolResults:
     def _find(self, call: ToolCall) -> _Recorded:
         arguments = _comparable(call.arguments)
         candidates = self._candidates(call)
-        unused = [each for each in candidates if not each.is_used]
-        unused.sort(key=lambda each: call.id is None or each.id != call.id)
-        for each in unused:
-            if each.arguments == arguments:
-                return each
+        same = [each for each in candidates if each.arguments == arguments]
+        found = _first(same, call)
+        if found:
+            return found
         if self._player.is_live:
-            return self._find_again(call, [e for e in candidates if e.arguments == arguments])
-        if not unused:
+            return self._find_again(call, same)
+        found = _first(candidates, call)
+        if found is None:
             raise self._lacking(call)
-        shown = diff(unused[0].arguments, arguments)
+        shown = diff(found.arguments, arguments)
         if not self._player.is_loose:
             reason = (
                 f"the tool {call.name} gets other arguments than in the recording, "
@@ -120,7 +120,7 @@ class ToolResults:
             )
             raise self._permissions.stop_at_tool(call.name, reason)
         self._player.notes.append(f"the tool {call.name} matched loosely:\n{shown}")
-        return unused[0]
+        return found
 
     def _find_again(self, call: ToolCall, same: list[_Recorded]) -> _Recorded:
         """A live model may repeat a call. Other arguments are never matched, even loosely."""
@@ -200,6 +200,13 @@ class ToolResults:
                 self._player.note_once(
                     f"the result of the tool {name} was {verb}, so the app sees {marker}"
                 )
+
+
+def _first(candidates: list[_Recorded], call: ToolCall) -> _Recorded | None:
+    """Return the first that is unused, but one with the call's own id before any other."""
+    unused = [each for each in candidates if not each.is_used]
+    by_id = [each for each in unused if call.id is not None and each.id == call.id]
+    return next(iter(by_id or unused), None)
 
 
 def _comparable(arguments: Any) -> Any:
