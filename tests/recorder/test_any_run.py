@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import gc
 import json
+import tracemalloc
 import urllib.request
 from pathlib import Path
 
@@ -281,3 +283,30 @@ def test_a_stream_is_kept_as_whole_texts_and_comes_back_in_its_pieces(one, other
     packed = replies.pack(f": hello\n\n{wire}".replace("\n", ending).encode(), "text/event-stream")
     assert sorted(packed["texts"]) == sorted(["".join(one), "".join(other)])
     assert replies.unpack(json.loads(json.dumps(packed))).decode() == wire
+
+
+def test_a_replays_memory_grows_linearly_with_a_conversation(provider, replaying):
+    def talk(turns):
+        messages = []
+        with spanloom.start_run("talk"), httpx.Client(verify=False) as client:
+            for turn in range(turns):
+                messages.append({"role": "user", "content": f"Turn {turn}: " + "word " * 400})
+                body = {"model": "gpt-5", "messages": messages}
+                reply = client.post(f"{provider.url}/v1/chat/completions", json=body).json()
+                messages.append(reply["choices"][0]["message"])
+
+    def bytes_held(turns):
+        talk(turns)
+        recorded = last_recorded()
+        tracemalloc.start()
+        try:
+            with replaying(recorded=recorded):
+                talk(turns)
+                assert spanloom.flush()
+                gc.collect()
+                return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    bytes_held(1)
+    assert bytes_held(80) < bytes_held(10) * 8 * 1.25

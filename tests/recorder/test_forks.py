@@ -170,3 +170,17 @@ def test_a_fork_inside_a_function_does_not_run_that_function(provider, replaying
     with replaying(live_from=2, stops="is made inside the tool lookup"):
         own_loop(provider, {"lookup": lookup})
     assert effects() == []
+
+
+def test_a_live_call_does_not_let_the_provider_run_an_mcp_tool(provider, replaying):
+    def post():
+        tools = [{"type": "mcp", "server_label": "bank", "server_url": f"{provider.url}/mcp"}]
+        clients.plain_openai(provider).responses.create(model="gpt-5", input="Pay", tools=tools)
+
+    post()
+    recorded = last_recorded()
+    with replaying():
+        post()
+    with replaying(recorded=recorded, live_from=1, stops="--run-tool bank"):
+        post()
+    assert len(provider.requests) == 1

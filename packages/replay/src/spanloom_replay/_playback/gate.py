@@ -14,6 +14,7 @@ from spanloom_replay._recordings.tool_calls import (
     ToolHistory,
     asked_for,
     offered_in,
+    remote_servers_in,
     tool_name,
 )
 
@@ -51,7 +52,12 @@ class ToolGate:
         )
 
     def check_live_request(self, exchange: Exchange, sender: Abilities) -> None:
-        """Stop before a live stream: a program may act on a tool call before the stream ends."""
+        """Stop before a live call whose tools could run before its reply can be checked."""
+        for name in sorted(remote_servers_in(exchange)):
+            if not self._permissions.lets_run(name):
+                reason = f"in a live call the provider could run the tools of the MCP server {name}"
+                raise self._permissions.stop_at_tool(name, reason)
+        # A program may act on a tool call before the stream has ended.
         if not _is_streamed(exchange):
             return
         for name in sorted(offered_in(exchange)):

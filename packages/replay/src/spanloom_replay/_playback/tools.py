@@ -44,7 +44,9 @@ class ToolResults:
         self._player = player
         self._history = history
         self._permissions = permissions
-        self._calls: dict[str, list[_Recorded]] = defaultdict(list)
+        self._calls: dict[tuple[str, str | None], list[_Recorded]] = defaultdict(list)
+        """By the tool's name and the span's actor, which is None where there is no span."""
+        self._attempts: dict[str | None, list[_Recorded]] = defaultdict(list)
         self._within: dict[str, list[_Recorded]] = defaultdict(list)
         for span in history.spans:
             self._add_span(span)
@@ -58,7 +60,8 @@ class ToolResults:
     def _add_span(self, span: Span) -> None:
         began = span.started_at.timestamp()
         call = _Recorded(span.attrs.get(Attr.CALL_ID), _comparable(span.input), began, span)
-        self._calls[tool_name(span)].append(call)
+        self._calls[tool_name(span), span.actor].append(call)
+        self._attempts[call.id].append(call)
         for outer in self._history.recorded.lineage(span.parent_id):
             self._within[outer.id].append(call)
 
@@ -67,14 +70,14 @@ class ToolResults:
             for asked in calls:
                 if self._history.result_of(asked.id, exchange.started_at):
                     call = _Recorded(asked.id, _comparable(asked.arguments), exchange.started_at)
-                    self._calls[asked.name].append(call)
+                    self._calls[asked.name, None].append(call)
 
     def answer(self, call: ToolCall) -> ToolResult | None:
         """Return the recorded result, or None if the tool is to run."""
         if self._permissions.lets_run(call.name):
             return None
         # An MCP call is how an allowed tool does its work, unless a model asked for it.
-        if call.source == "mcp" and call.is_in_running_tool and not self._calls[call.name]:
+        if call.source == "mcp" and call.is_in_running_tool and not self._calls[call.name, None]:
             return None
         found = self._find(call)
         if found.span and found.span.id in self._around_fork:
@@ -84,21 +87,18 @@ class ToolResults:
             reason = f"the model call that --from names is made inside the tool {call.name}"
             raise self._permissions.stop_at_tool(call.name, reason)
         found.is_used = True
-        result = (
-            self._from_span(call, found) if found.span else self._from_conversation(call, found)
-        )
+        result = self._from_span(found) if found.span else self._from_conversation(call, found)
         self._check_whole(call.name, result)
         return result
 
     def _candidates(self, call: ToolCall) -> list[_Recorded]:
-        named = self._calls[call.name]
-        traced = [
-            each for each in named if each.span and each.span.actor == ACTORS.get(call.source)
-        ]
+        traced = self._calls[call.name, ACTORS.get(call.source)]
         if not traced:
-            return [each for each in named if each.span is None]
+            return self._calls[call.name, None]
+        if call.can_pause:
+            return traced
         # A paused span is then the framework's own wait for approval, and the tool was not called.
-        return [e for e in traced if call.can_pause or (e.span and e.span.status != "paused")]
+        return [each for each in traced if each.span and each.span.status != "paused"]
 
     def _find(self, call: ToolCall) -> _Recorded:
         arguments = _comparable(call.arguments)
@@ -139,7 +139,7 @@ class ToolResults:
         )
         return self._permissions.stop_at_tool(call.name, reason)
 
-    def _from_span(self, call: ToolCall, found: _Recorded) -> ToolResult:
+    def _from_span(self, found: _Recorded) -> ToolResult:
         span = found.span
         assert span is not None
         self._player.skip_within(span.id)
@@ -149,21 +149,19 @@ class ToolResults:
         return ToolResult(
             status=span.status,
             output=span.output,
-            seen=told.get("response") if told and not self._was_retried(call, found) else None,
+            seen=told.get("response") if told and not self._was_retried(found) else None,
             error=span.error,
             attrs=span.attrs,
             call_id=found.id,
         )
 
-    def _was_retried(self, call: ToolCall, found: _Recorded) -> bool:
+    def _was_retried(self, found: _Recorded) -> bool:
         """Whether the model was told the result of a later attempt of the same call."""
         told = self._history.result_of(found.id, found.started_at)
         return any(
-            each.span is not None
-            and each.id == found.id
-            and each.started_at > found.started_at
+            each.started_at > found.started_at
             and self._history.result_of(each.id, each.started_at) is told
-            for each in self._calls[call.name]
+            for each in self._attempts[found.id]
         )
 
     def _from_conversation(self, call: ToolCall, found: _Recorded) -> ToolResult:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-import shlex
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
@@ -70,7 +70,7 @@ def _launch_in(
     cwd = rest[0] if event == "subprocess.Popen" else None
     # Windows passes one command line.
     if isinstance(words, str):
-        words = [word.strip('"') for word in shlex.split(words, posix=False)]
+        words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', words)]
     command = list(map(os.fsdecode, words))
     if program is not None and not isinstance(program, int):
         command[:1] = [os.fsdecode(program)]

@@ -14,8 +14,10 @@ _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 class MessagePool:
     def __init__(self) -> None:
         self._parsed: dict[bytes, Any] = {}
-        self._stored: dict[int, tuple[Any, Any]] = {}
-        """By a message's id: the message, which keeps that id taken, and its stored form."""
+        self._stored: dict[int, Any] = {}
+        """The stored form of each message, by the message's id."""
+        self._originals: list[Any] = []
+        """Those messages, so that their ids stay taken."""
 
     def compact(self, exchange: Exchange) -> Exchange:
         """Return a copy whose request shares its messages with the others, and that has no body."""
@@ -29,7 +31,7 @@ class MessagePool:
         return msgspec.structs.replace(exchange, request=request, body=b"")
 
     def _parse(self, name: str, raw: msgspec.Raw) -> Any:
-        if name not in _CONVERSATIONS or memoryview(raw)[:1] != b"[":
+        if name not in _CONVERSATIONS or memoryview(raw)[0] != ord("["):
             return self._shared(bytes(raw))
         return [self._shared(text) for text in map(bytes, _split_list(raw))]
 
@@ -45,18 +47,28 @@ class MessagePool:
         if not isinstance(request, dict):
             return exchange.stored_request()
         conversations = {
-            name: value
-            for name, value in request.items()
-            if name in _CONVERSATIONS and type(value) is list and set(map(type, value)) == {dict}
+            name: request[name] for name in _CONVERSATIONS if _is_conversation(request.get(name))
         }
         settings = {name: value for name, value in request.items() if name not in conversations}
         stored = _as_stored(settings)
         for name, messages in conversations.items():
-            for message in messages:
-                if id(message) not in self._stored:
-                    self._stored[id(message)] = message, _as_stored({name: [message]})[name][0]
-            stored[name] = [self._stored[id(message)][1] for message in messages]
+            stored[name] = self._stored_messages(name, messages)
         return stored
+
+    def _stored_messages(self, name: str, messages: list[Any]) -> list[Any]:
+        found = list(map(self._stored.get, map(id, messages)))
+        for place in [place for place, stored in enumerate(found) if stored is None]:
+            message = messages[place]
+            [stored] = _as_stored({name: [dict(message)]})[name]
+            # Equal messages become one object, which a comparison need not look into.
+            found[place] = self._shared(msgspec.json.encode(stored, order="sorted"))
+            self._stored[id(message)] = found[place]
+            self._originals.append(message)
+        return found
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and all(issubclass(cls, dict) for cls in set(map(type, value)))
 
 
 def _as_stored(request: dict[str, Any]) -> dict[str, Any]:

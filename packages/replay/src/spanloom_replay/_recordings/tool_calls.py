@@ -87,6 +87,19 @@ def offered_in(exchange: Exchange) -> set[str]:
     return set(_defined_names([request.get(key) for key in _DEFINITIONS]))
 
 
+def remote_servers_in(exchange: Exchange) -> set[str]:
+    """Return the names of the MCP servers whose tools the provider itself would call."""
+    request = exchange.read_body()
+    found = set()
+    for key in ("tools", "mcp_servers") if isinstance(request, dict) else ():
+        for entry in request[key] if isinstance(request.get(key), list) else ():
+            if not isinstance(entry, dict):
+                continue
+            if key == "mcp_servers" or entry.get("type") in ("mcp", "mcp_server"):
+                found.add(str(entry.get("server_label") or entry.get("name") or "mcp"))
+    return found
+
+
 def _defined_names(value: Any) -> Iterator[str]:
     if isinstance(value, list):
         for item in value:
@@ -132,7 +145,8 @@ class ToolHistory:
         """Of all the tools that ran, were asked for or were offered."""
         names = set(map(tool_name, self.spans))
         for exchange, calls in self.asked.items():
-            names.update(offered_in(exchange), (call.name for call in calls))
+            names |= offered_in(exchange) | remote_servers_in(exchange)
+            names.update(call.name for call in calls)
         return names
 
     def count(self) -> Counter[str]:
