@@ -79,11 +79,13 @@ def main() -> None:
         with scratch_folder():
             Path("agent.py").write_text(AGENT)
             Path("results.json").write_text(json.dumps([prose(1000) for _ in range(turns)]))
+            _, own_seconds, _ = measure(["env", "SPANLOOM_DISABLED=1", *program])
             subprocess.run(program, check=True)
             replay = [python, "-m", "spanloom", "replay", "last", *flags, "--", *program]
             seconds, cpu_seconds, megabytes = measure(replay)
         report(f"Replaying {turns:,} turns", seconds, "s")
         report(f"CPU for {turns:,} turns", cpu_seconds, "s")
+        report("Of which the program takes, untraced", own_seconds, "s")
         report(f"Memory for {turns:,} turns", megabytes, "MB")
 
 

@@ -55,7 +55,7 @@ def test_a_python_without_the_package_stops_before_its_first_statement(replay, r
         "child": command(f"import subprocess; subprocess.run([{bare!r}, 'app.py'])"),
     }[way]
     said = " ".join(replay(recorded, "--", *typed, status=1).stderr.split())
-    assert "bare/bin/python" in said
+    assert ("bare/bin/python" in said, "nothing was recorded" in said) == (True, False)
     assert "install or upgrade spanloom-replay in that environment" in said
     assert ("--tools live" in said, effects()) == (True, [])
 

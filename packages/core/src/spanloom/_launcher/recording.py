@@ -154,7 +154,8 @@ class Recording:
             self.attrs |= {"command": self.command, "cwd": cwd, "signature": signature}
         self._root.end(status=outcome, error=error, details=self.attrs | {"exit_status": status})
         is_stored = flush(_FLUSH_SECONDS)
-        if not self._saw_spans:
+        # A program that was stopped had no chance, and the tap says why.
+        if not self._saw_spans and self.outcome is None:
             print_note(f"nothing was recorded: {self._why_nothing()}")
         total = totals(self._calls.values())
         cost = money(total.cost_usd, total.cost_complete)
