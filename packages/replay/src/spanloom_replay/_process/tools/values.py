@@ -1,6 +1,6 @@
 """Make a tool's result or exception again, from plain data and the classes that were noted.
 
-A recording may be a stranger's. So no module that it names is imported, and no constructor of the
+A recording may be a stranger's. So no module that it names is imported, and no `__init__` of the
 app's runs.
 """
 
