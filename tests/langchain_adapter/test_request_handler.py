@@ -52,6 +52,9 @@ def test_requests_at_once_each_get_a_run_in_their_own_words(provider, autolog_on
         (True, "error", "error"),
         (True, "completed", "paused"),
         (False, None, "cancelled"),
+        (False, "cancelled", "cancelled"),
+        (True, "blocked", "blocked"),
+        (True, "paused", "paused"),
     ],
 )
 def test_how_a_request_ends(approval, told, status):

@@ -103,9 +103,17 @@ class RequestHandler(SpanloomCallbackHandler):
         self._root().mark("error", {"message": self._error}, actor="app")
 
     async def finish(self, status: str = "ok", answer: Any = None) -> None:
-        """End the run, without waiting for delivery. "failed" and "error" mean that it failed."""
+        """End the run, without waiting for delivery.
+
+        "failed" and "error" mean that it failed. "cancelled", "blocked" and "paused" are kept as
+        they are, and any other word is a success.
+        """
         if status in ("failed", "error"):
             self._end(output=answer, error=Error("RequestFailed", self._error))
+        elif status in ("cancelled", "blocked"):
+            self._end(output=answer, status=status)
+        elif status == "paused":
+            self._end(output=answer, status=status, details=self._approval)
         else:
             self._end(output=answer)
 
