@@ -60,3 +60,37 @@ def test_autolog_loads_the_prices_so_that_no_request_waits_for_them():
         print(sys.modules.keys() - before - sys.stdlib_module_names)
     """)
     assert (done.stdout, all_runs()[0].cost_usd) == ("set()\n", 0.00225)
+
+
+def test_the_app_runs_on_while_another_program_has_locked_the_store():
+    run_program("""
+        from gevent import monkey
+        monkey.patch_all()
+        import sqlite3, spanloom, spanloom._stores.sqlite.database as database
+        database._BUSY_SECONDS = 60
+        spanloom.log_event("first")
+        assert spanloom.flush(60)
+        other = sqlite3.connect("spanloom.db", isolation_level=None)
+        other.execute("BEGIN IMMEDIATE")
+        spanloom.log_event("second")
+        # If our greenlet waited inside SQLite, this would return only once that had given up.
+        assert not spanloom.flush(0.3)
+        other.execute("COMMIT")
+        assert spanloom.flush(60)
+        assert spanloom.stats().sink_errors == 0
+    """)
+
+
+def test_a_driver_is_not_imported_ahead_of_the_patch(postgres):
+    program = """
+        from gevent import monkey
+        import spanloom
+        spanloom.autolog()
+        monkey.patch_all()
+        spanloom.log_event("stored")
+        assert spanloom.flush(60)
+        import psycopg.waiting
+        print(psycopg.waiting.wait is psycopg.waiting.wait_c)
+    """
+    done = run_program(program, SPANLOOM_TRACKING_URI=postgres.new_database())
+    assert (done.stdout, done.stderr) == ("False\n", "")

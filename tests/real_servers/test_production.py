@@ -62,7 +62,9 @@ def clean_until(is_done, server, key):
         assert done.returncode == 0, done.stdout + done.stderr
 
     spanloom.configure(sinks=[spanloom.HttpSink(server.url, key)])
-    for number in itertools.count():
+    number, is_last = 0, False
+    while not is_last:
+        number += 1
         is_last = is_done.is_set()
         long_ago = time.time() - 40 * 86_400
         open_span("custom", "old", input=ANSWER, started_at=long_ago).end()
@@ -71,8 +73,7 @@ def clean_until(is_done, server, key):
         run("scrub", "--match", "C-1042")
         run("prune", "--older-than", "30d")
         run("delete", "--user", f"leaver-{number}")
-        if is_last:
-            return number
+    return number
 
 
 @pytest.mark.timeout(600)
@@ -92,7 +93,7 @@ def test_no_call_fails_and_the_total_is_exact(provider, postgres):
                 serve_once(provider, server, keys["write"])
         finally:
             is_done.set()
-        assert cleaning.result() > 1
+        assert cleaning.result() > 2
 
     found = spanloom.search_runs(uri=store, limit=None)
     runs = [spanloom.get_run(each.id, uri=store) for each in found]

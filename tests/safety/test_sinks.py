@@ -56,6 +56,21 @@ def test_a_sink_that_fails_and_recovers_loses_and_doubles_nothing(warned, error)
     assert (len(warned()), spanloom.stats().sink_errors) == (1, 3)
 
 
+def test_a_store_that_stays_busy_is_warned_of(monkeypatch, warned, gate):
+    def fault(events):
+        if not gate.is_set():
+            raise spanloom.StoreBusyError("the server is read-only")
+
+    monkeypatch.setattr("spanloom._pipeline.exporter._QUIET_OUTAGE_SECONDS", 3600)
+    spanloom.configure(sinks=[Faulty(fault)])
+    spanloom.log_event("a")
+    wait_for(lambda: spanloom.stats().sink_errors > 1)
+    assert warned() == []
+    monkeypatch.setattr("spanloom._pipeline.exporter._QUIET_OUTAGE_SECONDS", 0)
+    wait_for(warned)
+    assert warned() == ["spanloom: runs are waiting to be stored: the server is read-only"]
+
+
 def test_a_stalled_sink_holds_up_neither_the_app_nor_other_sinks(gate):
     spanloom.configure(sinks=[stalled := Faulty(lambda _: gate.wait()), healthy := MemorySink()])
     for name in "ab":

@@ -23,6 +23,7 @@ _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 2.0
 _LONGEST_PAUSE_IN_FLUSH = 0.2
 _SINK_FLUSH_SECONDS = 5.0
+_QUIET_OUTAGE_SECONDS = 60.0
 
 # Exporters share records, and the app's anonymizer need not be thread-safe.
 _PREPARING = ForkLock(patience=0)
@@ -49,6 +50,7 @@ class Exporter:
         self._unconfirmed = 0
         """Events that the sink has taken since its `flush` last returned true."""
         self._pause = 0.0
+        self._failing_since = math.inf
         self._warned_of: set[str] = set()
 
     @property
@@ -194,7 +196,9 @@ class Exporter:
             self._warn("loss", f"{slow} cannot keep up, so content or events are dropped")
 
     def _recovered(self) -> None:
-        self.failure, self._pause = None, 0.0
+        self.failure = None
+        self._pause = 0.0
+        self._failing_since = math.inf
         failing.pop(self, None)
 
     def _failed(self, error: BaseException) -> None:
@@ -203,6 +207,7 @@ class Exporter:
         longest = _LONGEST_PAUSE_IN_FLUSH if self.flushes else _LONGEST_PAUSE
         self._pause = min(max(self._pause * 2, _FIRST_PAUSE), longest)
         self.due = time.monotonic() + self._pause
+        self._failing_since = min(self._failing_since, time.monotonic())
         counts["sink_errors"] += 1
         cause = mask_credentials(as_name(error))
         if self.needs_fixing:
@@ -210,6 +215,8 @@ class Exporter:
         elif not self.is_locked:
             cause = f"{type(error).__name__}: {cause[:200]}"
             self._warn("failure", f"{self.name()} failed, and will be tried again: {cause}")
+        elif time.monotonic() - self._failing_since > _QUIET_OUTAGE_SECONDS:
+            self._warn("outage", f"runs are waiting to be stored: {cause}")
         failing[self] = None
         # With a sink for each run, an outage would otherwise take memory without end.
         if len(failing) > MAX_FAILING:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from spanloom._plugins.registry import collect_mapping
+from spanloom._safety import greenlets
 from spanloom._safety.guard import logger
 from spanloom._schema.errors import SettingError
 
@@ -85,6 +86,13 @@ def load_sink(uri: str) -> None:
         logger.debug("opening a sink for %s:// failed", scheme, exc_info=error)
     else:
         _loaded.add(scheme)
+
+
+def load_sink_ahead(uri: str) -> None:
+    """`load_sink`, while the app sets up. Otherwise the first run does it."""
+    # A driver that is imported before gevent's patch, such as psycopg, blocks every greenlet.
+    if not greenlets.may_be_patched_later():
+        load_sink(uri)
 
 
 def open_sink(uri: str) -> TraceSink:

@@ -1,12 +1,12 @@
 """The one call that starts recording."""
 
 import importlib
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 from spanloom._plugins import adapters as registry
 from spanloom._plugins import uris
+from spanloom._safety import greenlets
 from spanloom._safety.guard import guarded, warn_once
 from spanloom._settings import pending, recorder_link, settings
 
@@ -57,17 +57,11 @@ def _load_ahead(targets: Iterable[object]) -> None:
     # A recorder calls `autolog()` in the middle of an import, which ours might lead back to.
     if recorder_link.link:
         return
-    is_ready = bool(registry.attached) or _runs_on_gevent()
+    is_ready = bool(registry.attached) or greenlets.is_patched()
     if is_ready or settings.chosen_tracking_uri():
         for target in targets:
             if isinstance(target, str):
-                uris.load_sink(target)
+                uris.load_sink_ahead(target)
     if is_ready:
         for module in _WRITE_PATH:
             importlib.import_module(module)
-
-
-def _runs_on_gevent() -> bool:
-    """Whether gevent has patched this process, in which an import then holds up every request."""
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey is not None and bool(monkey.is_anything_patched())

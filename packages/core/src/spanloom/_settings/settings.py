@@ -59,7 +59,7 @@ def set_tracking_uri(uri: uris.Location | None) -> None:
     if uri is not None:
         uri = uris.normalize(uri)
         uris.opener(uri)
-        uris.load_sink(uri)
+        uris.load_sink_ahead(uri)
     current.tracking_uri = uri
     current.stores = {}
 
@@ -128,7 +128,7 @@ def check_sinks(sinks: Iterable[Target]) -> list[TraceSink | str]:
         if isinstance(sink, str | os.PathLike):
             checked.append(uri := uris.normalize(sink))
             uris.opener(uri)
-            uris.load_sink(uri)
+            uris.load_sink_ahead(uri)
         elif isinstance(sink, TraceSink) and not isinstance(sink, type):
             checked.append(sink)
         else:

@@ -204,7 +204,10 @@ class _LastingLocks(Locks):
             index.unlock(_WRITE)
 
     def _try_begin(self, db: sqlite3.Connection, index: Descriptor, wait: float) -> bool:
-        """False if anyone committed before the lock was ours, since SQLite may have missed it."""
+        """Begin a write. False if another is writing, or made a commit that SQLite may miss."""
+        # SQLite's own wait would hold up all of a gevent app.
+        if index.is_locked_by_another(_WRITE):
+            return False
         header = os.pread(index.number, _HEADER_SIZE, 0)
         db.execute("BEGIN IMMEDIATE")
         is_current = False
