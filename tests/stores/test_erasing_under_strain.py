@@ -58,7 +58,7 @@ ON_A_SMALL_DISK = """
 """
 
 
-def on_a_small_disk(free_bytes, *arguments):
+def on_a_small_disk(free_bytes, *arguments, source=ON_A_SMALL_DISK):
     """Runs a command on a copy of runs.db, which then moves to the folder `after`."""
     private = ["unshare", "--map-root-user", "--mount"]
     probe = [*private, "mount", "-t", "tmpfs", "none", "."]
@@ -67,9 +67,9 @@ def on_a_small_disk(free_bytes, *arguments):
     )
     needs(can_mount, "`unshare`, with the right to make a user namespace")
     Path("disk").mkdir()
-    program = [*private, *command(ON_A_SMALL_DISK), str(free_bytes), *arguments]
+    program = [*private, *command(source), str(free_bytes), *arguments]
     done = subprocess.run(program, env=environment(), capture_output=True, text=True)
-    Path("runs.db").unlink()
+    Path("runs.db").unlink(missing_ok=True)
     return done
 
 
@@ -106,6 +106,33 @@ def test_scrub_works_with_little_room():
     assert done.stdout.endswith("Scrubbed 200 runs.\n"), done.stderr
     assert marks_in(stored_bytes()) == set()
     assert len(spanloom.search_runs(uri="after/runs.db", limit=None)) == 200
+
+
+FILLED_BY_THE_APP = """
+    import contextlib, itertools, os, subprocess, sys
+    from pathlib import Path
+
+    import spanloom
+    from spanloom._cli.main import run
+    from spanloom.testing._samples import sample_run
+
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=7m", "none", "disk"], check=True)
+    Path("disk/other").write_bytes(bytes(int(sys.argv[1])))
+    app = spanloom.SqliteSink("disk/runs.db")
+    with contextlib.suppress(spanloom.StoreError):
+        for number in itertools.count():
+            app.emit(sample_run(number, question=os.urandom(40_000).hex()))
+    os.unlink("disk/other")
+    status = run([*sys.argv[2:], "--uri", "disk/runs.db"])
+    app.emit(sample_run(number))
+    sys.exit(status)
+"""
+
+
+def test_prune_works_once_a_little_is_freed_on_a_disk_that_the_app_has_filled():
+    """The log must never hold more than can be moved into the file."""
+    done = on_a_small_disk(300_000, "prune", "--keep", "5", source=FILLED_BY_THE_APP)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_disk_with_no_room_at_all_is_named_and_nothing_is_lost():
@@ -160,6 +187,18 @@ def test_a_file_with_pages_of_another_kind_is_vacuumed_instead(no_vacuum, monkey
         db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
     monkeypatch.delattr(pages.Pages, "wipe")
     assert cli("delete", run_id(1), "--uri", "runs.db").status == 0
+    assert marks_in(stored_bytes()) == {2}
+
+
+def test_a_repeat_clears_what_a_prune_left_that_was_killed_before_its_sweep(monkeypatch):
+    with open_store("runs.db") as store:
+        store.emit([*marked_run(1), *marked_run(2)])
+    with monkeypatch.context() as patch:
+        patch.setattr(erasing, "_EVENTS_OF_A_LARGE_RUN", 1)
+        patch.setattr(erasing, "sweep", lambda database: None)
+        cli("prune", "--keep", "1", "--uri", "runs.db")
+    assert marks_in(stored_bytes()) == {1, 2}
+    assert cli("prune", "--keep", "1", "--uri", "runs.db").out == "Deleted 0 runs.\n"
     assert marks_in(stored_bytes()) == {2}
 
 

@@ -42,8 +42,8 @@ class Database:
             if not self.path.exists():
                 self.close()
                 create_private(self.path)
-        is_cramped = alone and not self.has_room()
-        if is_cramped:
+        is_cramped = not self.has_room()
+        if is_cramped and alone:
             with self._cleaner(_PATIENT_SECONDS) as cleaner, contextlib.suppress(StoreBusyError):
                 cleaner.empty_log()
         with self._writer.session(_PATIENT_SECONDS if patient else _BUSY_SECONDS) as db:
