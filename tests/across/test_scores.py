@@ -58,7 +58,7 @@ class InEveryStore:
         waiting = score_event("a" * 32, "thumb", False, "I am Ann Lee")
         waiting.at -= timedelta(days=2)
         store.emit([*RUN, waiting, score_event(RUN_ID, "who", "Ann Lee", "ask ann lee")])
-        assert len(erasing.scrub(store, "Ann Lee", dry_run=False)) == 2
+        assert len(erasing.scrub(store, "Ann Lee", dry_run=False).runs) == 2
         assert said(spanloom.get_run(RUN_ID, uri=store)) == [
             ("who", "[scrubbed]", "ask [scrubbed]")
         ]
