@@ -8,8 +8,9 @@ import spanloom
 from spanloom._schema.events import Thread
 from spanloom.stores import SqlStore, open_store, story_of
 from spanloom_server import create_app
-from support.cli import cli
+from support.cli import cli, cli_json
 from support.plain_runs import plain_run, put
+from support.server import serving_store
 
 STORY = [f"{number:032x}" for number in (1, 20, 40)]
 
@@ -61,6 +62,13 @@ def read(monkeypatch):
 def test_a_command_reads_only_the_story(command, read):
     fill("spanloom.db")
     assert cli(*command).status == 0
+    assert read == set(STORY)
+
+
+def test_a_command_reads_only_the_story_through_a_server(read):
+    fill("server.db")
+    with serving_store() as url:
+        assert cli_json("view", STORY[0], "--uri", url)["runs"] == STORY
     assert read == set(STORY)
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 from fastapi import Response
 
-from spanloom import Run
+from spanloom import Run, RunSummary
 from spanloom.stores import Aggregate, CostReport, RunPage, SpanPage
 
-_TYPES = (Run, RunPage, SpanPage, CostReport, list[Aggregate])
+_TYPES = (Run, RunPage, SpanPage, CostReport, list[Aggregate], list[RunSummary])
 _SCHEMAS, COMPONENTS = msgspec.json.schema_components(
     _TYPES, ref_template="#/components/schemas/{name}"
 )

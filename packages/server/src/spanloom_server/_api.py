@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from spanloom import Run, SettingError
+from spanloom import Run, RunSummary, SettingError
 from spanloom.stores import (
     Aggregate,
     CostQuery,
@@ -184,6 +184,12 @@ def get_findings(
 def get_run(scope: Reader, run_id: str) -> Response:
     """A whole run."""
     return answer(scope.run(run_id))
+
+
+@router.get("/runs/{run_id}/story", responses=described(list[RunSummary]))
+def get_story(scope: Reader, run_id: str) -> Response:
+    """A run, the paused runs that led to it and those that resumed it, without their spans."""
+    return answer(scope.story_summaries(run_id))
 
 
 @router.get("/runs/{run_id}/events", response_class=Response, responses={200: _BATCH})

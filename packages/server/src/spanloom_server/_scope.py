@@ -89,6 +89,10 @@ class Scope:
     def story(self, run_id: str) -> list[Run]:
         return self._load(run_id, lambda found: story_of(self._store, found))
 
+    def story_summaries(self, run_id: str) -> list[RunSummary]:
+        found = self._find(run_id)
+        return story_of(self._store, found) if found else []
+
     def events(self, run_id: str, content: bool) -> list[Event]:
         found = self._store.events(run_id, content=content) if self._stored(run_id) else []
         # Until a run arrives, its id may hold the scores of several projects.

@@ -27,6 +27,8 @@ class _Server(Protocol):
 
     def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]: ...
 
+    def _story(self, run_id: str) -> list[RunSummary]: ...
+
 
 @runtime_checkable
 class _KnowsResumers(Protocol):
@@ -118,6 +120,10 @@ def finding_kinds(store: Store, runs: Sequence[RunSummary]) -> dict[str, list[st
 
 def story_of(store: Store, run: RunSummary) -> list[RunSummary]:
     """The run, the paused runs that led to it, and those that resumed it."""
+    if isinstance(store, _Server) and run.status == "paused":
+        story = store._story(run.id)
+        if story:
+            return story
     known = {run.id: run}
     earliest = run
     while earliest.resumes and earliest.resumes not in known:

@@ -230,6 +230,14 @@ class HttpStore:
                 found |= self._get("findings", dict[str, list[str] | None], some)
         return found
 
+    def _story(self, run_id: str) -> list[RunSummary]:
+        """The run's story, or nothing if the server cannot tell."""
+        try:
+            answer = self._ask("GET", f"runs/{quote(run_id, safe='')}/story")
+        except OlderServerError:
+            return []
+        return _decoded(answer, list[RunSummary])
+
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         path = f"runs/{quote(run_id, safe='')}/events"
         body = self._connection.request("GET", path, params={"content": content})
