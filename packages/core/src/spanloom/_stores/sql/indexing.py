@@ -9,9 +9,9 @@ from spanloom._runs.assemble import assemble
 from spanloom._runs.labels import finding_labels
 from spanloom._runs.traits import wants_findings
 from spanloom._runs.words import run_words
-from spanloom._safety.guard import logger, warn
+from spanloom._safety.guard import guard, logger, report, warn
 from spanloom._schema.errors import StoreError
-from spanloom._schema.events import SpanEnd
+from spanloom._schema.events import Event, SpanEnd
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql import writing
@@ -38,6 +38,8 @@ class Indexer:
     def __init__(self, database: SqlDatabase) -> None:
         self._database = database
         self._reached: dict[str, Stored | None] = {}
+        self._failed: set[Stored] = set()
+        """Runs that could not be indexed. A write changes the row, so it is then tried again."""
 
     def prepare_for(self, query: RunQuery, findings: bool = False) -> None:
         """A store that is locked or read-only is answered all the same, only more slowly."""
@@ -71,15 +73,31 @@ class Indexer:
         if not self._database.has_room():
             return []
         with self._database.reading() as db:
-            if not (db and (page := next_in_scope(db, query, state, last))):
-                return []
-            loaded = zip(page, load(db, page, content=add is _add_words), strict=True)
-            runs = {
-                row: assemble(events) for row, events in loaded if events and row.indexed != OLD
-            }
-        if runs := {row: run for row, run in runs.items() if _is_settled(run)}:
-            add(self._database, runs)
+            page = next_in_scope(db, query, state, last) if db else []
+        rows = [row for row in page if row.indexed != OLD and row not in self._failed]
+        if rows:
+            self._index(rows, add)
         return page
+
+    def _index(self, rows: list[Stored], add: "_Add") -> None:
+        """Index the runs that have settled. One that cannot be indexed costs the others nothing."""
+        try:
+            with self._database.reading() as db:
+                loaded = load(db, rows, content=add is _add_words) if db else []
+                pairs = zip(rows, loaded, strict=False)
+                runs = {row: assemble(events) for row, events in pairs if events}
+            settled = {row: run for row, run in runs.items() if _is_settled(run)}
+            if settled:
+                add(self._database, settled)
+        except StoreError:
+            raise
+        except Exception as error:
+            if len(rows) == 1:
+                self._failed.add(rows[0])
+                report(f"indexing the run {rows[0].id}", error)
+                return
+            for row in rows:
+                self._index([row], add)
 
     def finish_upgrade(self) -> None:
         progress = _Progress(self._database, "upgrading", RunQuery(), _OLD)
@@ -170,9 +188,20 @@ def rows_ahead(runs: list[Packed]) -> _Ahead:
     found = {}
     for run in runs:
         has_ended = any(type(e) is SpanEnd and e.span.parent_id is None for e in run.events)
-        if has_ended and run.after is None and _is_settled(whole := assemble(run.events)):
-            found[run[:2]] = index_rows(whole)
+        if has_ended and run.after is None:
+            rows = _rows_if_settled(run.run_id, run.events)
+            if rows:
+                found[run[:2]] = rows
     return found
+
+
+def _rows_if_settled(run_id: str, events: Iterable[Event]) -> IndexRows | None:
+    """None also for a run that cannot be indexed, whose batch must be stored all the same."""
+    with guard(f"indexing the run {run_id}"):
+        run = assemble(events)
+        if _is_settled(run):
+            return index_rows(run)
+    return None
 
 
 def add_written(db: SqlTransaction, written: writing.Written, ahead: _Ahead) -> None:
@@ -180,8 +209,11 @@ def add_written(db: SqlTransaction, written: writing.Written, ahead: _Ahead) -> 
     ended = [(now, run) for now, run in written if now.root == ENDED and now.indexed != OLD]
     rows = {now.key: ahead[run[:2]] for now, run in ended if now.writes == 1 and run[:2] in ahead}
     rest = runs_keyed(db, [now.key for now, _ in ended if now.key not in rows])
-    runs = zip(rest, map(assemble, load(db, rest, content=False)), strict=True)
-    _put(db, rows | {row.key: index_rows(run) for row, run in runs if _is_settled(run)})
+    for row, events in zip(rest, load(db, rest, content=False), strict=True):
+        made = _rows_if_settled(row.id, events)
+        if made:
+            rows[row.key] = made
+    _put(db, rows)
 
 
 def _put(db: SqlTransaction, runs: dict[int, IndexRows]) -> None:
