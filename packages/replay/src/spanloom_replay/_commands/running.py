@@ -81,6 +81,8 @@ def _command_for(
     run = recorded.runs[0]
     if "exit_status" not in run.spans[0].attrs:
         raise SettingError("this run holds no command; give the one that makes it after --")
+    if "[masked]" in str(run.spans[0].attrs.get("command")):
+        raise SettingError("this run's command holds a masked credential; give it after --")
     if source.file or not (trusted := trusted_command(run, spanloom.get_tracking_uri())):
         raise SettingError(
             "this run was not recorded here, so its command is not run unseen; "

@@ -13,6 +13,7 @@ from spanloom_replay._recordings.messages import MessagePool
 # Frameworks set these by the base URL, or anew for each run. They do not change what is said.
 _INCIDENTAL = ("prompt_cache_key", "store", "stream_options")
 _STRUCTURE = ("role", "type", "name", "model", "id", "call_id", "tool_call_id", "tool_use_id")
+_MASK = "[masked]"
 _BASE = re.compile(r".*/v\d\w*(?=/)")
 
 
@@ -35,6 +36,10 @@ class Request(NamedTuple):
     def equals(self, recorded: "Request") -> bool:
         return self.goes_where(recorded) and _as_kept(self.body, recorded.body) == recorded.body
 
+    def fits(self, recorded: "Request") -> bool:
+        """Whether it is equal, but for what the recording has masked."""
+        return self.goes_where(recorded) and fits(_as_kept(self.body, recorded.body), recorded.body)
+
     def differs_only_in_text(self, recorded: "Request") -> bool:
         body = _as_kept(self.body, recorded.body)
         return self.goes_where(recorded) and _shape(body) == _shape(recorded.body)
@@ -46,6 +51,25 @@ def request_of(exchange: Exchange, pool: MessagePool) -> Request:
         body = {key: value for key, value in body.items() if key not in _INCIDENTAL}
     query = "&".join(f"{name}={value}" for name, value in sorted(parse_qsl(url.query)))
     return Request(exchange.method, masked(_BASE.sub("", unquote(url.path))), masked(query), body)
+
+
+def fits(value: Any, recorded: Any) -> bool:
+    """Whether they are equal, if each mask in the recording stands for one word or none.
+
+    The replay's environment may hold a placeholder where the recording's held a key, or nothing.
+    """
+    if value == recorded:
+        return True
+    if isinstance(value, dict) and isinstance(recorded, dict):
+        return value.keys() == recorded.keys() and all(fits(value[k], recorded[k]) for k in value)
+    if isinstance(value, list) and isinstance(recorded, list):
+        return len(value) == len(recorded) and all(map(fits, value, recorded))
+    if not (isinstance(recorded, str) and _MASK in recorded and isinstance(value, str | None)):
+        return False
+    first, *between, last = map(re.escape, recorded.split(_MASK))
+    # Atomic groups keep a text of many masks from being tried in every way.
+    middle = "".join(rf"(?>\S*?{piece})" for piece in between)
+    return re.fullmatch(rf"{first}{middle}\S*{last}", value or "") is not None
 
 
 def _as_kept(body: Any, recorded: Any) -> Any:

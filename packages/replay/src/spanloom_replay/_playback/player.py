@@ -94,10 +94,12 @@ class Player:
         request, number = request_of(asked, self._pool), self.matched + 1
         found = next((e for e in self._waiting if request.equals(self._request_of(e))), None)
         if found is None:
+            found = next((e for e in self._waiting if request.fits(self._request_of(e))), None)
+        if found is None:
             if self.goes_live and (
                 self.is_past_fork
                 or not is_model_call(asked)
-                or any(request.equals(self._request_of(each)) for each in self.later)
+                or any(request.fits(self._request_of(each)) for each in self.later)
             ):
                 return None
             found = self._closest(asked, request, number)
@@ -146,9 +148,9 @@ class Player:
 
     def _check_reply(self, found: Exchange, name: str) -> None:
         if found.withheld:
-            raise DivergenceError(
-                f"{name} was not kept, since it {found.withheld}; `spanloom record` keeps it"
-            )
+            is_too_long = found.withheld.startswith("is longer")
+            hint = "" if is_too_long else "; `spanloom record` keeps it"
+            raise DivergenceError(f"{name} was not kept, since it {found.withheld}{hint}")
         text = found.reply.decode(errors="replace")
         if is_model_call(found):
             # A stream has its texts in pieces.

@@ -11,9 +11,11 @@ from msgspec import Struct
 from spanloom import Span
 from spanloom.adapter import Attr
 from spanloom_replay._messages import DivergenceError, ToolCall, ToolResult
+from spanloom_replay._playback.comparing import fits
 from spanloom_replay._playback.diffs import diff
 from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.player import LOOSE_HINT, Player
+from spanloom_replay._recordings.calls import masked
 from spanloom_replay._recordings.inputs import CUT
 from spanloom_replay._recordings.tool_calls import ToolHistory, tool_name
 
@@ -104,6 +106,8 @@ class ToolResults:
         arguments = _comparable(call.arguments)
         candidates = self._candidates(call)
         same = [each for each in candidates if each.arguments == arguments]
+        # This process may know of secrets that the recording one did not.
+        same = same or [each for each in candidates if fits(arguments, masked(each.arguments))]
         found = _first(same, call)
         if found:
             return found
