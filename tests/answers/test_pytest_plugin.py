@@ -49,6 +49,22 @@ def live(provider):
     return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "opaque-openai-key"}
 
 
+def test_the_threads_that_serve_a_tests_children_import_nothing(live):
+    Path("child.py").write_text(
+        textwrap.dedent(CLIENT).replace("pytest, spanloom, ", "") + "ask('Hi')"
+    )
+    test = """
+        import subprocess, sys, pytest
+        @pytest.mark.spanloom_replay(tools="live")
+        def test_children():
+            for flag in "-B", "-S":
+                subprocess.run([sys.executable, flag, "child.py"], check=True)
+    """
+    for env in live, {}:
+        out = run_pytest(test, flags=["-psupport.import_watch"], **env)
+        assert out.endswith("imported by our threads: []\n")
+
+
 def test_it_is_inert_unless_used():
     source = """
         import os, sys, threading

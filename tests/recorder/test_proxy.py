@@ -87,6 +87,14 @@ def test_bodies_headers_and_errors_pass_unchanged(through):
     assert through.client.get("/DOWN/models").status_code == 502
 
 
+def test_a_long_reply_passes_whole_and_only_its_start_is_held(through, monkeypatch):
+    monkeypatch.setattr("spanloom_replay._proxy.server._MOST_BYTES", 1_000_000)
+    body = b"x" * 5_000_000
+    assert through.client.post("/A/echo", content=body).content == body
+    [exchange] = through.exchanges()
+    assert (len(exchange.reply), exchange.withheld) == (1_000_000, "is longer than 1 MB")
+
+
 def test_a_stream_is_not_buffered_and_its_break_passes(through):
     with through.client.stream("GET", "/A/stream") as reply:
         chunks = reply.iter_raw()

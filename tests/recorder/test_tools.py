@@ -250,6 +250,20 @@ def test_a_handoff_and_an_approval_survive(provider, replaying):
         assert work() == triage.ANSWER
 
 
+def test_a_call_that_was_rejected_has_no_result_to_give(provider, replaying):
+    def work(decision):
+        with spanloom.start_run("job"):
+            paused = run_agent("async", agent, triage.QUESTION)
+            state = paused.to_state()
+            getattr(state, decision)(paused.interruptions[0])
+            return run_agent("async", agent, state).final_output
+
+    agent = triage.triage_agent(provider, needs_approval=True)
+    work("reject")
+    with replaying(stops="--run-tool find_invoice"):
+        work("approve")
+
+
 def nested_agent(provider):
     def script(request):
         if request.tool_results:

@@ -133,6 +133,28 @@ def test_a_new_key_sends_what_the_old_one_left_but_not_another_projects(warned):
     assert [unknown in warning for warning in warned()] == [True]
 
 
+def test_runs_that_a_revoked_key_could_not_send_go_with_the_next_key():
+    old, new = (cli_json("keys", "create", "--project=shop", "--uri=server.db") for _ in range(2))
+    program = """
+        import subprocess, sys, spanloom
+        spanloom.log_event("sent")
+        assert spanloom.flush(60)
+        if sys.argv[1:]:
+            subprocess.run([sys.executable, "-m", "spanloom", *sys.argv[1:]], check=True)
+            spanloom.log_event("refused")
+    """
+    with serving_store(auth=True) as url:
+        revoke = "keys", "revoke", old["id"], "--uri=server.db"
+        done = run_program(program, *revoke, SPANLOOM_TRACKING_URI=url, SPANLOOM_API_KEY=old["key"])
+        assert done.stderr.endswith("until the next start\n")
+        run_program(program, SPANLOOM_TRACKING_URI=url, SPANLOOM_API_KEY=new["key"])
+    assert [run.name for run in spanloom.search_runs(uri="server.db")] == [
+        "sent",
+        "refused",
+        "sent",
+    ]
+
+
 @pytest.mark.parametrize(("failures", "is_kept"), [(1, False), (20, True)])
 def test_a_spool_that_meets_a_server_error_is_kept_and_sent_again(failures, is_kept, warned):
     stored = []

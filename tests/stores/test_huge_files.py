@@ -55,6 +55,8 @@ def test_a_line_without_an_end(monkeypatch):
     sparse("runs.jsonl", start)
     line = start.count(b"\n") + 1
     assert f"line {line} is longer than 5 MB" in refusal("import", "runs.jsonl")
+    with pytest.raises(spanloom.StoreError, match="longer than 5 MB"):
+        spanloom.JsonlSink("runs.jsonl").emit([])
 
 
 @pytest.mark.parametrize(

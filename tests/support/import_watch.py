@@ -9,7 +9,9 @@ sought = []
 
 class Watcher:
     def find_spec(self, name, path=None, target=None):
-        if threading.current_thread().name.startswith("spanloom"):
+        thread = threading.current_thread()
+        # The second kind answers the child processes of a recorded test.
+        if thread.name.startswith("spanloom") or "process_request_thread" in thread.name:
             sought.append(name)
 
 

@@ -19,6 +19,7 @@ from spanloom_replay._messages import ProcessSettings
 from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.player import Player
 from spanloom_replay._process.interceptor import taking_part
+from spanloom_replay._proxy import server  # noqa: F401 (Or the proxy's thread would import it.)
 from spanloom_replay._recordings.calls import span_of
 from spanloom_replay._recordings.inputs import input_of
 from spanloom_replay._recordings.reading import Recorded

@@ -37,6 +37,7 @@ class Exporter:
         self.name = name
         self._open_sink = open_sink
         self.is_process_wide = False
+        self._has_delivered = False
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -78,7 +79,8 @@ class Exporter:
 
     @property
     def can_spool(self) -> bool:
-        return isinstance(self._sink, Spooling) and not self.needs_fixing
+        """Whether a later start may deliver. A key that is revoked can be replaced by then."""
+        return isinstance(self._sink, Spooling) and (self._has_delivered or not self.needs_fixing)
 
     def step(self) -> None:
         """Try one batch, then answer the flushes that it completes."""
@@ -142,6 +144,7 @@ class Exporter:
                     queue.losses.add(run, "events", is_call)
             self._failed(error)
         else:
+            self._has_delivered = True
             self._unconfirmed += len(batch.items)
             counts["delivered_events"] += len(batch.items)
             queue.backlog.first_was_taken()

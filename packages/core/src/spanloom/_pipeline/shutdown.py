@@ -77,11 +77,12 @@ def _wait_while_worthwhile() -> None:
 
 def _spool_or_warn(exporter: Exporter) -> None:
     name, count, dropped = exporter.name(), exporter.unstored, exporter.queue.losses.events
-    if exporter.needs_fixing:
+    spooled = exporter.spool(EXIT_SECONDS) if exporter.can_spool else None
+    if exporter.needs_fixing and not spooled:
         runs = exporter.queue.count_runs()
         warn_of_loss(f"{runs:,} {'run was' if runs == 1 else 'runs were'} not stored in {name}")
         return
-    if exporter.can_spool and (spooled := exporter.spool(EXIT_SECONDS)):
+    if spooled:
         warn_of_loss(f"{spooled[0]} events for {name} wait in {spooled[1]}, until the next start")
         count = len(exporter.queue.records)
     if exporter.is_locked:

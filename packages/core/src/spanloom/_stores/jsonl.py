@@ -15,7 +15,7 @@ from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.erasures import HeldErasures, RunKey, by_run_key
 from spanloom._safety.forking import ForkLock
 from spanloom._safety.guard import warn, warn_once
-from spanloom._schema.errors import StoreBusyError
+from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._schema.events import Event
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunQuery
@@ -189,6 +189,9 @@ class JsonlSink:
             return
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             start = data.rfind(b"\n") + 1
+            if len(data) - start > limits.MAX_LINE_BYTES:
+                megabytes = limits.MAX_LINE_BYTES // 10**6
+                raise StoreError(f"the last line of {self.path} is longer than {megabytes} MB")
             last = data[start:]
         if last.strip() and jsonl_format.is_cut_off(last):
             warn(f"{self.path}: the last line was cut off, and has been removed")

@@ -99,8 +99,7 @@ class ToolResults:
             return self._calls[call.name, None]
         if call.can_pause:
             return traced
-        # A paused span is then the framework's own wait for approval, and the tool was not called.
-        return [each for each in traced if each.span and each.span.status != "paused"]
+        return [each for each in traced if each.span and _was_called(each.span)]
 
     def _find(self, call: ToolCall) -> _Recorded:
         arguments = _comparable(call.arguments)
@@ -221,3 +220,9 @@ def _has_inline_media(value: Any) -> bool:
         is_media = value.get("type") == "media" and "modality" in value and "uri" not in value
         return is_media or _has_inline_media(list(value.values()))
     return isinstance(value, list) and any(map(_has_inline_media, value))
+
+
+def _was_called(span: Span) -> bool:
+    """False for the framework's own wait for approval, and for a call that was rejected."""
+    is_rejected = span.error is not None and span.error.type == "ApprovalRejected"
+    return span.status != "paused" and not is_rejected

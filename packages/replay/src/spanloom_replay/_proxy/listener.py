@@ -28,7 +28,9 @@ class Proxy:
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/{self.secret}"
         self._server: Server | None = None
         self._is_closed = False
-        self._thread = threading.Thread(target=self._serve, args=(listener,), daemon=True)
+        self._thread = threading.Thread(
+            target=self._serve, args=(listener,), name="spanloom-proxy", daemon=True
+        )
         self._thread.start()
 
     def _serve(self, listener: socket.socket) -> None:

@@ -11,9 +11,15 @@ import zlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+# In a test, the proxy's thread is one of the app's process, and so must import nothing itself.
+import anyio._backends._asyncio  # noqa: F401
+import httpcore  # noqa: F401
 import httpx
 import truststore
 import uvicorn
+import uvicorn.lifespan.off
+import uvicorn.protocols.http.auto
+import uvicorn.protocols.websockets.websockets_sansio_impl
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
@@ -31,6 +37,7 @@ Headers = list[tuple[bytes, bytes]]
 _NOT_PASSED = frozenset(
     b"host connection keep-alive proxy-authorization te upgrade expect transfer-encoding".split()
 )
+_MOST_BYTES = 64_000_000
 _READABLE = (b"gzip", b"deflate", b"identity")
 # In a test, the proxy runs in the program's own process.
 _UNTRACED = {"spanloom": False}
@@ -166,12 +173,17 @@ async def _relay(exchange: Exchange, reply: httpx.Response, send: Send) -> None:
     passed = [(name.lower(), value) for name, value in _passed(reply.headers.raw)]
     await send({"type": "http.response.start", "status": exchange.status, "headers": passed})
     is_deflated = reply.headers.get("content-encoding") in ("gzip", "deflate")
-    inflater, received = zlib.decompressobj(zlib.MAX_WBITS + 32), bytearray()
+    inflater = zlib.decompressobj(zlib.MAX_WBITS + 32)
+    received = bytearray()
     exchange.reply = received  # type: ignore[assignment]
     async for chunk in reply.aiter_raw():
         # Noted first, so that the next request finds this one's cost.
-        with contextlib.suppress(zlib.error):
-            received += inflater.decompress(chunk) if is_deflated else chunk
+        if not exchange.withheld:
+            with contextlib.suppress(zlib.error):
+                received += inflater.decompress(chunk, _MOST_BYTES + 1) if is_deflated else chunk
+        if len(received) > _MOST_BYTES:
+            del received[_MOST_BYTES:]
+            exchange.withheld = f"is longer than {_MOST_BYTES // 1_000_000} MB"
         if str(reply.num_bytes_downloaded) == reply.headers.get("content-length"):
             _end(exchange, "whole")
         await send({"type": "http.response.body", "body": chunk, "more_body": True})

@@ -29,7 +29,8 @@ def is_model_call(exchange: Exchange) -> bool:
 def read_call(exchange: Exchange, others: Iterable[Exchange] = ()) -> ModelCall:
     call = _request_of(exchange)
     if exchange.status:
-        ended = exchange.ending == "whole"
+        # The end of a reply that we did not keep is missing through no fault of the server.
+        ended = exchange.ending == "whole" and not exchange.withheld
         call.read_reply(bytes(exchange.reply), exchange.status, exchange.headers, ended=ended)
     # A background response is billed once, as the poll that found it finished says.
     for poll in others:
