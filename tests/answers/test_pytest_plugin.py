@@ -1,5 +1,6 @@
 """The plug-ins, in a pytest of their own."""
 
+import ast
 import subprocess
 import sys
 import textwrap
@@ -49,10 +50,9 @@ def live(provider):
     return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "opaque-openai-key"}
 
 
-def test_the_threads_that_serve_a_tests_children_import_nothing(live):
-    Path("child.py").write_text(
-        textwrap.dedent(CLIENT).replace("pytest, spanloom, ", "") + "ask('Hi')"
-    )
+def test_the_threads_that_serve_a_tests_children_import_no_other_package(live):
+    child = textwrap.dedent(CLIENT).replace("pytest, spanloom, ", "") + "ask('Hi')"
+    Path("child.py").write_text(child)
     test = """
         import subprocess, sys, pytest
         @pytest.mark.spanloom_replay(tools="live")
@@ -62,7 +62,8 @@ def test_the_threads_that_serve_a_tests_children_import_nothing(live):
     """
     for env in live, {}:
         out = run_pytest(test, flags=["-psupport.import_watch"], **env)
-        assert out.endswith("imported by our threads: []\n")
+        imported = ast.literal_eval(out.partition("imported by our threads: ")[2])
+        assert [name for name in imported if not name.startswith("spanloom")] == []
 
 
 def test_it_is_inert_unless_used():

@@ -148,11 +148,7 @@ def test_runs_that_a_revoked_key_could_not_send_go_with_the_next_key():
         done = run_program(program, *revoke, SPANLOOM_TRACKING_URI=url, SPANLOOM_API_KEY=old["key"])
         assert done.stderr.endswith("until the next start\n")
         run_program(program, SPANLOOM_TRACKING_URI=url, SPANLOOM_API_KEY=new["key"])
-    assert [run.name for run in spanloom.search_runs(uri="server.db")] == [
-        "sent",
-        "refused",
-        "sent",
-    ]
+    assert names("server.db") == ["sent", "refused", "sent"]
 
 
 @pytest.mark.parametrize(("failures", "is_kept"), [(1, False), (20, True)])
