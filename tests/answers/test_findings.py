@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 
+import httpx
 import pytest
 from agents import Agent, ModelSettings, Runner
 
@@ -9,7 +10,7 @@ from spanloom._findings.caching import cache_misses
 from support import stories
 from support.apps.looping import FRAMEWORKS, ask, asks_for
 from support.cli import cli, cli_json
-from support.provider import Reply, Tokens, call, clients
+from support.provider import Canned, Reply, Tokens, call, clients, wire
 from support.runs import only_run, spans
 
 pytestmark = pytest.mark.usefixtures("autolog")
@@ -36,6 +37,17 @@ def test_a_tool_loop_is_shown_first(provider, framework):
     assert finding.message in cli("show", "--format", "markdown").out
     assert cli_json("show")["findings"][0]["span_ids"] == finding.span_ids
     assert "tides" not in spanloom.render_html(only_run(), content=False)
+
+
+@each_framework
+def test_a_loop_counts_every_call_of_its_turns(provider, framework):
+    asks_for(provider, [["tides"] * 3] * 4)
+    ask(framework, provider)
+    finding = only_finding("loop")
+    assert "was called 12 times" in finding.message
+    assert len(finding.span_ids) == 12
+    # The four model calls that asked for them.
+    assert "$0.009" in cli("show").out.partition("Question")[0]
 
 
 @each_framework
@@ -214,3 +226,72 @@ def test_unpriced_calls(provider):
 @pytest.mark.parametrize("story", [stories.handoff, stories.delegation])
 def test_healthy_applications_have_none(provider, story):
     assert story(provider)[0].findings == []
+
+
+def ended_by(route, reason):
+    """Return the path and the body of a reply with this finish reason."""
+    counts = {"usage": {"input_tokens": 900, "output_tokens": 1}}
+    native = {"finish_reason": "stop", "native_finish_reason": reason}
+    gemini = "/v1beta/models/gemini-2.5-flash:generateContent"
+    gemini_counts = {"usageMetadata": {"promptTokenCount": 900}}
+    candidates = [{"finishReason": "STOP"}, {"finishReason": reason, "index": 1}]
+    return {
+        "chat": ("/v1/chat/completions", counts | {"choices": [{"finish_reason": reason}]}),
+        "gateway": ("/v1/chat/completions", counts | {"choices": [native]}),
+        "responses": ("/v1/responses", counts | {"incomplete_details": {"reason": reason}}),
+        "messages": ("/v1/messages", counts | {"stop_reason": reason}),
+        "gemini": (gemini, gemini_counts | {"candidates": candidates}),
+        "prompt": (gemini, gemini_counts | {"promptFeedback": {"blockReason": reason}}),
+        "interactions": (
+            "/v1beta/interactions",
+            {"status": reason, "usage": {"total_input_tokens": 900}},
+        ),
+        "bedrock": (
+            "/model/amazon.nova-pro-v1:0/converse",
+            {"stopReason": reason, "usage": {"inputTokens": 900}},
+        ),
+    }[route]
+
+
+def post(provider, path, answer):
+    provider.answers(Canned(answer))
+    asked = {"model": "gpt-5", "messages": [], "input": "Hi", "contents": []}
+    httpx.post(provider.url + path, json=asked, verify=False)
+
+
+@pytest.mark.parametrize(
+    ("route", "reason", "said"),
+    [
+        ("gemini", "MALFORMED_FUNCTION_CALL", "invalid tool call"),
+        ("gateway", "MALFORMED_FUNCTION_CALL", "invalid tool call"),
+        ("bedrock", "malformed_tool_use", "invalid tool call"),
+        ("messages", "schema_enforcement_failed", "invalid tool call"),
+        ("chat", "content_filter", "refused or filtered"),
+        ("responses", "content_filter", "refused or filtered"),
+        ("messages", "refusal", "refused or filtered"),
+        ("prompt", "SAFETY", "refused or filtered"),
+        ("bedrock", "guardrail_intervened", "refused or filtered"),
+        ("chat", "insufficient_system_resource", "stopped before"),
+        ("interactions", "failed", "stopped before"),
+    ],
+)
+def test_a_finish_reason_that_means_failure_is_pointed_out(provider, route, reason, said):
+    post(provider, *ended_by(route, reason))
+    finding = only_finding("failed_reply")
+    assert said in finding.message
+    assert finding.message.endswith(f"({reason}).")
+
+
+@pytest.mark.parametrize("route", ["chat", "gateway", "gemini"])
+def test_a_stream_that_ends_in_failure_is_pointed_out(provider, route):
+    path, body = ended_by(route, "SAFETY")
+    post(provider, path, [wire.sse(body)])
+    assert "refused or filtered" in only_finding("failed_reply").message
+
+
+@pytest.mark.parametrize(
+    ("route", "reason"), [("messages", "pause_turn"), ("responses", "steered"), ("gemini", "STOP")]
+)
+def test_an_ordinary_finish_reason_is_no_finding(provider, route, reason):
+    post(provider, *ended_by(route, reason))
+    assert only_run().findings == []

@@ -12,22 +12,23 @@ from support.apps.modes import run_agent
 from support.cli import cli
 from support.plain_calls import ASK
 from support.provider import Canned, Reply, Tokens, clients, wire
+from support.provider.bedrock import frame
 from support.runs import assert_billed, only_run, span, spans
 
 approx = pytest.approx
 M = 1e6
 OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com"
 GOOGLE = "https://generativelanguage.googleapis.com"
+MISTRAL = "https://api.mistral.ai/v1"
 VERTEX = "aiplatform.googleapis.com"
 SONNET = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 TEXT = [{"type": "text", "text": "ok"}]
 
 
-def priced(api, url, reply, request=None, headers=None):
+def priced(api, url, reply, request=None, headers=None, at=datetime(2026, 12, 20, tzinfo=UTC)):
     call = ModelCall(api, request or {}, url)
     call.read_reply(reply, headers=headers)
     bill = {name: call.ending()[name] for name in ("model", "usage", "billing")}
-    at = datetime(2026, 12, 20, tzinfo=UTC)
     return price(Span(id="0" * 16, kind="model", name="", status="ok", started_at=at, **bill))
 
 
@@ -65,6 +66,22 @@ def bedrock(request=None, **usage):
     url = f"https://bedrock-runtime.us-east-1.amazonaws.com/model/{SONNET}/converse"
     counts = {"inputTokens": 1000, "outputTokens": 100} | usage
     return priced("bedrock", url, {"usage": counts}, request)
+
+
+def interaction(*tools):
+    searches = [{"type": "google_search", "count": tools.count("google_search")}]
+    counts = {"total_input_tokens": 1000, "total_output_tokens": 100, "total_tool_use_tokens": 1000}
+    reply = {
+        "model": "gemini-3.5-flash",
+        "steps": [{"type": f"{tool}_call"} for tool in tools],
+        "usage": counts | {"grounding_tool_count": searches},
+    }
+    return priced("gemini-interactions", GOOGLE, reply)
+
+
+def ocr(request=None, **counts):
+    reply = {"model": "mistral-ocr-latest", "usage_info": counts | {"doc_size_bytes": 81_000}}
+    return priced("other", f"{MISTRAL}/ocr", reply, request)
 
 
 def turn(kind, sent, made, **more):
@@ -122,6 +139,32 @@ COMPLETE = {
         1500 + 900,
     ),
     "the results of Gemini's tools": (lambda: gemini(toolUsePromptTokenCount=1000), 3000 + 900),
+    "what Gemini's searches retrieve": (
+        lambda: gemini(grounding=QUERIES, toolUsePromptTokenCount=18_000),
+        2400 + 28_000,
+    ),
+    "the same in an interaction": (lambda: interaction("google_search"), 2400 + 14_000),
+    "a URL that an interaction reads": (lambda: interaction("url_context"), 3000 + 900),
+    "the same through LiteLLM, whose total has it": (
+        lambda: chat(
+            "gemini-3.5-flash",
+            "http://gateway",
+            total_tokens=19_100,
+            prompt_tokens_details={"web_search_requests": 1},
+        ),
+        2400 + 14_000,
+    ),
+    "the app's own shell": (
+        lambda: responses(
+            head={"output": [{"type": "shell_call", "environment": {"type": "local"}}]}
+        ),
+        2250,
+    ),
+    "pages": (lambda: ocr(pages_processed=30), 30 * 4000),
+    "annotated pages": (
+        lambda: ocr({"document_annotation_format": {"type": "json_schema"}}, pages_processed=30),
+        30 * 5000,
+    ),
     "the image tool": (lambda: responses(head=IMAGE_TOOL), 2250 + 50 * 5 + 1000 * 40),
     "a compaction pass": (
         lambda: claude(iterations=[turn("compaction", 90_000, 4000), turn("message", 1000, 100)]),
@@ -206,14 +249,40 @@ COMPLETE = {
     "Azure": (lambda: chat("gpt-5", "https://shop.openai.azure.com/openai"), 2250),
 }
 TWELVE_HOURS = {"cache_write_tokens": 400, "cache_write_tokens_details": {"ttl_12h_tokens": 400}}
+SHELL = {"type": "shell_call", "environment": {"type": "container_reference"}}
 LOWER_BOUNDS = {
-    "mystery_tokens": (lambda: chat("gpt-5", mystery_tokens=5), 2250),
+    # Unknown tokens may be a cheaper part of the input or output.
+    "prompt_tokens_details.reused": (
+        lambda: chat("gpt-5", prompt_tokens_details={"reused": 900}),
+        125 + 1000,
+    ),
+    "shell_call": (lambda: responses(head={"output": [SHELL]}), 2250),
+    "oracle_call": (lambda: responses(head={"output": [{"type": "oracle_call"}]}), 2250),
+    "web_search_call": (
+        lambda: responses(head={"output": [{"type": "web_search_call", "status": "failed"}]}),
+        2250,
+    ),
+    "oracle tool": (
+        lambda: claude(head={"content": [{"type": "server_tool_use", "name": "oracle"}]}),
+        4500,
+    ),
+    "tools that Groq ran": (
+        lambda: chat("gpt-5", head={"choices": [{"message": {"executed_tools": [{}]}}]}),
+        2250,
+    ),
+    "fee for the request": (lambda: chat("sonar", "https://api.perplexity.ai"), 1100),
+    "gpt-image-1, which ran a pass": (
+        lambda: responses(head=IMAGE_TOOL | {"service_tier": "flex"}),
+        2250 / 2,
+    ),
+    "came from searches": (lambda: interaction("google_search", "url_context"), 2400 + 14_000),
+    "mystery_tokens": (lambda: chat("gpt-5", mystery_tokens=5), 2250 - 5 * 10),
     "server_tool_use.oracle_requests": (
         lambda: claude(server_tool_use={"oracle_requests": 1}),
         4500,
     ),
-    "mysteryTokenCount": (lambda: gemini(mysteryTokenCount=5), 2400),
-    "mysteryTokens": (lambda: bedrock(mysteryTokens=5), 4950),
+    "mysteryTokenCount": (lambda: gemini(mysteryTokenCount=5), 2400 - 5 * 9),
+    "mysteryTokens": (lambda: bedrock(mysteryTokens=5), 4950 - 5 * 16.5),
     "tokens outside the input and output": (lambda: chat("gpt-5", total_tokens=2000), 2250),
     "output_audio_tokens": (lambda: chat("gpt-4o-audio-preview", **AUDIO), 3500),
     "cache_write_24h_tokens": (
@@ -269,6 +338,7 @@ def test_a_figure_without_a_rate_makes_a_lower_bound_that_names_it(named):
         ("http://vllm.internal/v1", {}),
         ("http://gpu-7:8080/v1", {"system_fingerprint": "fp_ollama"}),
         ("https://ollama.example.com/v1", {}),
+        ("http://127.0.0.1:8080/v1", {"timings": {"prompt_n": 1000, "predicted_n": 100}}),
     ],
 )
 def test_a_self_hosted_server_has_only_the_users_own_rates(url, head):
@@ -369,3 +439,103 @@ def test_repricing_a_stored_call_goes_by_its_host_too(provider, autolog):
     client.chat.completions.create(model="openai/gpt-oss-120b", messages=ASK)
     before = only_run().cost_usd
     assert (cli("reprice").status, only_run().cost_usd) == (0, before) == (0, approx(0.000401))
+
+
+@pytest.mark.parametrize(
+    "cached",
+    [
+        {"num_cached_tokens": 900},
+        {"prompt_token_details": {"cached_tokens": 900}},
+        {"cached_prompt_text_tokens": 900},
+        {"num_cached_tokens": 900, "prompt_tokens_details": {"cached_tokens": 900}},
+    ],
+    ids=str,
+)
+def test_other_names_for_cached_tokens(cached):
+    call = chat("mistral-medium-latest", MISTRAL, **cached)
+    assert (call.cost_usd, call.cost_note) == (approx((150 + 135 + 750) / M), None)
+
+
+@pytest.mark.parametrize(
+    ("model", "moment", "input_rate"),
+    [
+        ("deepseek-v4-pro", "2026-12-18T02:00Z", 1.32),
+        ("deepseek-v4-pro", "2026-12-19T02:00Z", 0.66),
+        ("deepseek-v4-pro", "2026-12-20T07:00Z", 0.66),
+        ("deepseek-v4-pro", "2026-12-20T18:00-08:00", 1.32),
+        ("deepseek-v4-pro", "2026-08-22T02:00Z", 1.32),
+        ("deepseek-v4-pro", "2026-08-14T02:00Z", 0.435),
+        ("deepseek-flash", "2026-12-19T02:00Z", 0.15),
+        ("deepseek-chat", "2026-12-19T02:00Z", 0.27),
+    ],
+)
+def test_deepseeks_peak_hours_are_on_weekdays(model, moment, input_rate):
+    reply = {"model": model, "usage": {"prompt_tokens": 1_000_000}}
+    call = priced("chat", "https://api.deepseek.com", reply, at=datetime.fromisoformat(moment))
+    assert (call.cost_usd, call.cost_note) == (approx(input_rate), None)
+
+
+CACHED_START = {
+    "input_tokens": 100,
+    "cache_read_input_tokens": 60_000,
+    "cache_creation_input_tokens": 500,
+    "cache_creation": {"ephemeral_1h_input_tokens": 500},
+}
+ZEROS = {"input_tokens": 0, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+COMPACTION = turn("compaction", 100, 90) | CACHED_START
+
+
+@pytest.mark.parametrize(
+    ("last", "millionths"),
+    [
+        (ZEROS | turn("", 200, 10, iterations=[COMPACTION, turn("message", 200, 10)]), 23_400),
+        (ZEROS | turn("", 0, 0, iterations=[COMPACTION]), 22_650),
+        (ZEROS | turn("", 200, 10), 750),
+        (ZEROS | turn("", 0, 10), 21_450),
+        ({"output_tokens": 10, "cache_read_input_tokens": None}, 21_450),
+    ],
+    ids=["after a compaction", "only a compaction", "revised", "a gateway's zeros", "null"],
+)
+def test_a_streams_last_counts_replace_its_first(last, millionths):
+    events = [
+        {"type": "message_start", "message": {"model": "claude-sonnet-4-6", "usage": CACHED_START}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": last},
+    ]
+    call = priced("anthropic", ANTHROPIC, b"".join(map(wire.named_sse, events)))
+    assert (call.cost_usd, call.cost_note) == (approx(millionths / M), None)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("sign", ["a call", "a source", "none"])
+def test_bedrocks_grounding_has_a_fee_if_it_is_used(provider, autolog, sign, streamed):
+    call = {"toolUse": {"toolUseId": "t", "name": "nova_grounding", "type": "server_tool_use"}}
+    source = {"location": {"web": {"url": "https://example.com"}}}
+    block, piece = {
+        "a call": (call, {"start": call}),
+        "a source": (
+            {"citationsContent": {"citations": [source]}},
+            {"delta": {"citation": source}},
+        ),
+        "none": ({"text": "Hi"}, {"delta": {"text": "Hi"}}),
+    }[sign]
+    usage = {"usage": {"inputTokens": 1000, "outputTokens": 100}}
+    client = clients.plain_bedrock(provider)
+    asked = {
+        "modelId": SONNET,
+        "messages": [{"role": "user", "content": [{"text": "News?"}]}],
+        "toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]},
+    }
+    if streamed:
+        kind = "contentBlockStart" if "start" in piece else "contentBlockDelta"
+        provider.answers(Canned([frame(kind, piece), frame("metadata", usage)]))
+        list(client.converse_stream(**asked)["stream"])
+    else:
+        provider.answers(Canned({"output": {"message": {"content": [block]}}} | usage))
+        client.converse(**asked)
+    run = only_run()
+    assert (run.cost_usd, run.cost_complete) == (approx(0.00495), sign == "none")
+
+
+def test_a_cheaper_tier_is_not_hidden_by_bedrocks_optimized_latency():
+    asked = {"serviceTier": {"type": "flex"}, "performanceConfig": {"latency": "optimized"}}
+    assert bedrock(asked).cost_usd is None

@@ -17,7 +17,8 @@ from spanloom_clients._exchanges import bodies, replies
 # These bear on the price, on a client's retries, or on where an upload goes on.
 _KEPT_HEADERS = re.compile(
     r"content-type$|x-should-retry$|x-litellm-response-cost$|x-amzn-bedrock-|x-amzn-errortype$"
-    r"|x-goog-upload-(?:url|status)$"
+    r"|x-goog-upload-(?:url|status)$|x-litellm-cache-key$|logfire-ai-gateway-cost$"
+    r"|helicone-cache$|(?:cf-aig|x-openrouter|x-portkey)-cache-status$"
 )
 _KEPT_PARAMETERS = re.compile(
     r"(?:alt|after|after_id|before|before_id|filter|include[^=]*|limit|order|page[sS_]\w*|purpose"

@@ -1,8 +1,9 @@
-"""Model calls that were cut short, or that have no price."""
+"""Model calls that were cut short, that gave no usable reply, or that have no price."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
+from spanloom._providers import finish_reasons
 from spanloom._reports.formatting import counted
 from spanloom._reports.previews import line
 from spanloom._runs.totals import is_fully_priced
@@ -10,13 +11,27 @@ from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Finding, Run
 from spanloom._schema.span import Span
 
-_LIMIT_REASONS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
 _LIMIT_SETTINGS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# For each group of finish reasons: what happened, and the advice.
+_FAILURES = {
+    finish_reasons.MALFORMED: (
+        "The model wrote an invalid tool call or answer",
+        "Simplify the schema of the tool or the answer, and try such a call again.",
+    ),
+    finish_reasons.BLOCKED: (
+        "The provider refused or filtered the reply",
+        "Check the prompt and the safety settings, and have the app handle a refusal.",
+    ),
+    finish_reasons.GIVEN_UP: (
+        "The provider stopped before the reply was complete",
+        "Have the app check the finish reason, and try such a call again.",
+    ),
+}
 
 
 def _hit_the_limit(call: Span) -> bool:
     if reason := call.attrs.get(Attr.FINISH_REASON):
-        return str(reason).lower() in _LIMIT_REASONS
+        return str(reason).lower() in finish_reasons.AT_THE_LIMIT
     # Some clients drop the reason. A reply of exactly the limit's length tells the same.
     settings = call.attrs.get(Attr.SETTINGS)
     limits = [settings.get(name) for name in _LIMIT_SETTINGS] if isinstance(settings, dict) else []
@@ -38,6 +53,24 @@ def truncated(run: Run) -> Iterator[Finding]:
             [call.id for call in calls],
             "Raise the limit on output tokens, which reasoning counts against, or ask for less.",
         )
+
+
+def failed_replies(run: Run) -> Iterator[Finding]:
+    """Find the calls that raised no error, but whose finish reason says that they failed."""
+    groups: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    for span in run.spans:
+        reason = span.attrs.get(Attr.FINISH_REASON)
+        if span.kind == "model" and span.status != "error" and isinstance(reason, str):
+            groups[span.model or span.name, reason].append(span)
+    for (model, reason), calls in groups.items():
+        for reasons, (what, advice) in _FAILURES.items():
+            if reason.lower() in reasons:
+                yield Finding(
+                    "failed_reply",
+                    f"{what} in {counted(len(calls), 'call')} to {line(model)} ({reason}).",
+                    [call.id for call in calls],
+                    advice,
+                )
 
 
 def unpriced(run: Run) -> Iterator[Finding]:

@@ -65,8 +65,9 @@ def tool_loops(run: Run) -> Iterator[Finding]:
             said = likeness.of(span.input), likeness.of(span.output)
             groups[turns[span.id][0], span.name, said].append(span)
     for calls in groups.values():
-        first, calls = calls[0], _in_sequence(calls, turns)
-        if len(calls) >= _LOOP_ROUNDS and not _HIDDEN.search(as_text([first.input, first.output])):
+        first = calls[0]
+        rounds = len(_in_sequence(calls, turns))
+        if rounds >= _LOOP_ROUNDS and not _HIDDEN.search(as_text([first.input, first.output])):
             yield Finding(
                 "loop",
                 f"{line(first.name)} was called {len(calls):,} times with the same arguments "

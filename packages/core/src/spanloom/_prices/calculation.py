@@ -6,9 +6,9 @@ from datetime import datetime
 from decimal import Decimal
 
 from genai_prices import types
-from msgspec import structs
+from msgspec import Struct, structs
 
-from spanloom._prices import catalog, linear, units
+from spanloom._prices import bounds, catalog, linear, units
 from spanloom._prices.names import is_self_hosted
 from spanloom._prices.overrides import Overrides
 from spanloom._prices.quote import LEAST_CACHED_TOKENS, Quote
@@ -19,10 +19,21 @@ from spanloom._schema.span import Billing, Usage
 _DEARER_TIERS = frozenset({"priority", "fast", "ultrafast", "latency-optimized"})
 
 
+class _Part(Struct, frozen=True):
+    """The work of one model within a call."""
+
+    model: str
+    usage: Usage
+    counts: dict[str, int]
+    rates: Rates
+
+
 def calculate(
     model: str, usage: Usage, billing: Billing, at: datetime, overrides: Overrides
 ) -> Quote:
-    if (rates := find_rates(model, billing, at, overrides)) is None:
+    """Price a call. With a note, the figure is the least that the call can have cost."""
+    rates = find_rates(model, billing, at, overrides)
+    if rates is None:
         where = " on a self-hosted server" if is_self_hosted(model, billing) else ""
         return Quote(note=f"no price is known for {model}{where}", unknown_model=True)
     notes = [billing.missing] if billing.missing else []
@@ -30,18 +41,20 @@ def calculate(
         notes.append(f"no rate is known for {model} in the {rates.unknown_tier} tier")
         if rates.unknown_tier not in _DEARER_TIERS:
             return Quote(note=notes[-1])
+    parts = [_Part(model, *_without_passes(usage, billing), rates)]
+    for each in billing.passes:
+        found = _rates_of_pass(each.model, billing, at, overrides) if each.model else rates
+        if found is None:
+            notes.append(f"no price is known for {each.model}, which ran a pass")
+        else:
+            parts.append(_Part(each.model or model, each.usage, each.units, found))
+    for part in parts:
+        notes += _gaps(part)
     try:
         # The app may have lowered the precision that new threads start with.
         with decimal.localcontext(prec=28):
-            total = _cost(model, *_without_passes(usage, billing), rates, notes)
+            total = sum((_cost(part, is_bound=bool(notes)) for part in parts), Decimal(0))
             saving = _cache_saving(usage, billing, rates, total)
-            for each in billing.passes:
-                other = Billing(provider=billing.provider, host=billing.host, region=billing.region)
-                found = find_rates(each.model, other, at, overrides) if each.model else rates
-                if found is None:
-                    notes.append(f"no price is known for {each.model}, which ran a pass")
-                else:
-                    total += _cost(each.model or model, each.usage, each.units, found, notes)
     except ValueError:
         return Quote(note="the reply's token counts contradict each other")
     fees = {
@@ -72,18 +85,38 @@ def _without_passes(usage: Usage, billing: Billing) -> tuple[Usage, dict[str, in
     return usage, counts
 
 
-def _cost(
-    model: str, usage: Usage, counts: dict[str, int], rates: Rates, notes: list[str]
-) -> Decimal:
-    if unpriced := units.without_rate(rates.model, usage, counts, rates.prices):
+def _rates_of_pass(
+    model: str, billing: Billing, at: datetime, overrides: Overrides
+) -> Rates | None:
+    """Find the rates of another model that worked within the call, and shares its discount."""
+    tier = None if billing.service_tier in _DEARER_TIERS else billing.service_tier
+    where = Billing(
+        provider=billing.provider, host=billing.host, region=billing.region, service_tier=tier
+    )
+    rates = find_rates(model, where, at, overrides)
+    return None if rates is None or rates.unknown_tier else rates
+
+
+def _gaps(part: _Part) -> list[str]:
+    """Say what the rates leave out."""
+    rates = part.rates
+    notes = [rates.gap] if rates.gap else []
+    unpriced = units.without_rate(rates.model, part.usage, part.counts, rates.prices)
+    if unpriced:
         names = ", ".join(name.replace("_searches", " searches") for name in unpriced)
-        notes.append(f"no rate is known for the {names} of {model}")
+        notes.append(f"no rate is known for the {names} of {part.model}")
     if rates.factor is None:
-        notes.append(f"no rate is known for {model} in its region")
-    tokens = {unit: count for unit, count in counts.items() if unit not in units.FEES}
-    total = linear.cost(rates.prices, usage, tokens) * (rates.factor or 1)
-    for unit in counts.keys() - tokens.keys():
-        total += units.fee(unit, counts[unit], rates.prices) or 0
+        notes.append(f"no rate is known for {part.model} in its region")
+    return notes
+
+
+def _cost(part: _Part, is_bound: bool) -> Decimal:
+    prices = part.rates.prices
+    tokens = {unit: count for unit, count in part.counts.items() if unit not in units.FEES}
+    cost_of = bounds.least_cost if is_bound else linear.cost
+    total = cost_of(prices, part.usage, tokens) * (part.rates.factor or 1)
+    for unit in part.counts.keys() - tokens.keys():
+        total += units.fee(unit, part.counts[unit], prices) or 0
     return total
 
 

@@ -40,9 +40,7 @@ def cost(prices: types.ModelPrice, usage: Usage, units: dict[str, int]) -> Decim
     visible = usage.output_tokens - usage.reasoning_tokens
     if units or min(fresh, visible, usage.cache_read_tokens, usage.cache_write_tokens) < 0:
         return exact_cost(prices, usage, units)
-    in_force = tuple(
-        (key, _at_size(rate, usage.input_tokens)) for key, rate in vars(prices).items()
-    )
+    in_force = tuple((key, at_size(rate, usage.input_tokens)) for key, rate in vars(prices).items())
     fee, *rates = _rates(in_force)
     parts = (
         fresh,
@@ -54,7 +52,8 @@ def cost(prices: types.ModelPrice, usage: Usage, units: dict[str, int]) -> Decim
     return sum(map(Decimal.__mul__, rates, parts), fee)
 
 
-def _at_size(rate: Decimal | types.TieredPrices | None, input_tokens: int) -> Decimal | None:
+def at_size(rate: Decimal | types.TieredPrices | None, input_tokens: int) -> Decimal | None:
+    """Return the rate that applies to a prompt of this length."""
     if not isinstance(rate, types.TieredPrices):
         return rate
     return next((t.price for t in reversed(rate.tiers) if input_tokens > t.start), rate.base)

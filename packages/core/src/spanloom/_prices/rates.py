@@ -1,7 +1,7 @@
 """Which rates apply to a model: the user's own, else the catalog's."""
 
 import re
-from datetime import datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 from genai_prices import types
@@ -17,6 +17,13 @@ ASSUMED = ", where the vendor's list price is assumed"
 _STANDARD_TIERS = frozenset({"default", "standard", "auto", "on_demand", "standard_only"})
 _NOT_TEXT = re.compile("audio|image|video|searches")
 _TIER_SETTINGS = ("service_tier", "speed", "processing")
+# The price data gives DeepSeek's peak hours for every day. Its notes have these dates.
+_DEEPSEEK_V3 = ("deepseek-chat", "deepseek-reasoner")
+_PEAK_HOURS_SINCE = date(2026, 8, 17)
+_OFF_PEAK_WEEKENDS_SINCE = date(2026, 8, 23)
+_SATURDAY = 5
+_OFF_PEAK_HOUR = 12
+_VARYING_FEE = "the reply does not say what Perplexity's fee for the request was"
 
 
 class Rates(Struct, frozen=True):
@@ -26,6 +33,8 @@ class Rates(Struct, frozen=True):
     unknown_tier: str | None = None
     factor: Decimal | None = Decimal(1)
     """On the tokens, for a region. None if it is not known."""
+    gap: str | None = None
+    """What these rates leave out of every call."""
 
 
 def find_rates(model: str, billing: Billing, at: datetime, in_code: Overrides) -> Rates | None:
@@ -57,11 +66,29 @@ def find_rates(model: str, billing: Billing, at: datetime, in_code: Overrides) -
                     return Rates(each, source, _complete(table.prices[each], known))
     if entry is None:
         return None
-    prices, unknown_tier = _in_tier(entry[1], billing.service_tier, at)
+    prices, unknown_tier = _in_tier(entry[1], billing.service_tier, _priced_at(entry, at))
+    gap = None
+    if entry[0].id == "perplexity" and prices.requests_kcount:
+        # The fee depends on how much was searched, and the data has only the highest.
+        prices = types.ModelPrice(**(vars(prices) | {"requests_kcount": None}))
+        gap = _VARYING_FEE
     is_assumed = billing.host and not is_aliased and catalog.provider_at(billing.host) is None
     source = catalog.source() + (ASSUMED if is_assumed else "")
     factor = surcharge(entry[1].id, entry[0].id, billing)
-    return Rates(entry[1].id, source, prices, unknown_tier, factor)
+    return Rates(entry[1].id, source, prices, unknown_tier, factor, gap)
+
+
+def _priced_at(entry: catalog.Entry, at: datetime) -> datetime:
+    """Move a call to an off-peak hour of its day, if DeepSeek had no peak hours on that day."""
+    provider, model = entry
+    if provider.id != "deepseek" or model.id in _DEEPSEEK_V3:
+        return at
+    # In the peak hours, it is the same day in UTC as in Beijing.
+    at = at.astimezone(UTC)
+    is_weekend = at.weekday() >= _SATURDAY and at.date() >= _OFF_PEAK_WEEKENDS_SINCE
+    if is_weekend or at.date() < _PEAK_HOURS_SINCE:
+        return at.replace(hour=_OFF_PEAK_HOUR)
+    return at
 
 
 def _aliased(name: str, aliases: dict[str, str]) -> str:

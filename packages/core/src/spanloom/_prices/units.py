@@ -13,6 +13,9 @@ FEES = frozenset(
 )
 """The units that are billed for each use of a hosted tool."""
 
+MAYBE_CACHED = "maybe_cached_tokens"
+"""The input of a stream that ended before it said how much was read from the cache."""
+
 # Without a rate of their own, these cost what other input costs.
 _AS_TEXT = re.compile(r"input_(?:text|image|video)_tokens|cache_\w+_read_tokens|cache_write_5m_\w+")
 # OpenAI's surcharge for data residency began with the models of March 2026.
@@ -51,7 +54,7 @@ def without_rate(
 
 
 def _is_covered(unit: str, model: str, prices: types.ModelPrice) -> bool:
-    if rate_of(unit, prices) is not None or _AS_TEXT.fullmatch(unit):
+    if rate_of(unit, prices) is not None or _AS_TEXT.fullmatch(unit) or unit == MAYBE_CACHED:
         return True
     # The price data lists these models' only kind of input, or of output, under the plain rate.
     match unit:

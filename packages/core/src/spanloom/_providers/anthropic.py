@@ -8,7 +8,6 @@ from spanloom._providers.data import (
     Fields,
     append,
     count,
-    dollars,
     fields,
     given,
     objects,
@@ -22,6 +21,9 @@ from spanloom._schema.span import BillingPass, Usage
 # A refusal before any output is billed only in these categories.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _FREE_TOOLS = ("web_fetch_requests", "tool_search_requests")
+# Searches and the advisor are in the usage, and the others cost only their tokens.
+_ACCOUNTED_TOOLS = ("web_search", "advisor", "web_fetch", "tool_search")
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _NO_SURCHARGE = (None, "global", "not_available")
 _DELTAS = ("text", "thinking", "partial_json", "content")
 
@@ -60,7 +62,7 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
     reply.model = None if is_bedrock else text(body.get("model"))
     reply.provider = "aws" if is_bedrock else "anthropic"
     reply.output = MESSAGES.wrap([{"role": "assistant", "content": blocks}]) if blocks else None
-    reply.stated_usd = dollars(told.get("cost"))
+    reply.has_cache_count = "cache_read_input_tokens" in given(told)
     is_fast = (told.get("speed") or request.get("speed")) == "fast"
     reply.tier = "fast" if is_fast else text(told.get("service_tier"))
     region = text(told.get("inference_geo") or request.get("inference_geo"))
@@ -78,18 +80,26 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
 
 def _add_hosted_tools(reply: Reply, blocks: list[Fields], has_count: bool) -> None:
     used = [b for b in blocks if b.get("type") in ("server_tool_use", "server_tool_call")]
+    # A search that fails is not billed.
+    failed = [b.get("tool_use_id") for b in blocks if fields(b.get("content")).get("error_code")]
     for block in used:
-        if block.get("name") == "web_search":
+        if block.get("name") == "web_search" and block.get("id", "") not in failed:
             asked = (
                 block.get("input") or block.get("args") or parse_json(block.get("partial_json", ""))
             )
             reply.searches.append({"tool": "web_search", "input": fields(asked).get("query")})
     if reply.searches and not has_count:
-        reply.units["web_searches"] = len(reply.searches)
-    # Beside a search or a fetch, running code is free.
+        # A stream may be left before the result says whether the last search failed.
+        is_open = blocks[-1] is used[-1] and used[-1].get("name") == "web_search"
+        reply.units["web_searches"] = len(reply.searches) - (is_open and not reply.finish_reason)
     names = {str(block.get("name")) for block in used}
-    if any("code_execution" in name for name in names) and not names & {"web_search", "web_fetch"}:
-        reply.missing = "the reply does not say what its code execution cost"
+    for name in sorted(names):
+        if "code_execution" in name:
+            # Beside a search or a fetch, running code is free.
+            if not names & {"web_search", "web_fetch"}:
+                reply.missing = "the reply does not say what its code execution cost"
+        elif not name.startswith(_ACCOUNTED_TOOLS):
+            reply.missing = f"the reply does not say what its {name[:80]} tool cost"
 
 
 def _add_passes(reply: Reply, iterations: list[Fields], blocks: list[Fields]) -> None:
@@ -127,6 +137,19 @@ def _add_passes(reply: Reply, iterations: list[Fields], blocks: list[Fields]) ->
         reply.units = dict(Counter(reply.units) + Counter(each.units))
 
 
+def _updated(earlier: Fields, later: Fields) -> Fields:
+    """Apply a stream's later usage. Its counts are totals, and may be lower than before."""
+    if not later.get("iterations") and not any(map(later.get, _INPUT_COUNTS)):
+        # Some gateways repeat the input's counts as zeros.
+        later = {key: value for key, value in later.items() if key not in _INPUT_COUNTS}
+    usage = earlier | {"output_tokens": 0} | later
+    written = "cache_creation_input_tokens"
+    if "cache_creation" not in later and count(usage.get(written)) < count(earlier.get(written)):
+        # These were the lifetimes of the earlier count.
+        usage.pop("cache_creation", None)
+    return usage
+
+
 def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
     body: Fields = {}
     blocks: dict[int, Fields] = {}
@@ -142,9 +165,8 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
                 for key in _DELTAS:
                     append(blocks[at], key, delta.get(key))
             case "message_delta":
-                # Some gateways repeat the input's counts here as zeros.
-                told = {key: value for key, value in fields(event.get("usage")).items() if value}
-                body |= delta | {"usage": fields(body.get("usage")) | {"output_tokens": 0} | told}
+                usage = _updated(fields(body.get("usage")), given(event.get("usage")))
+                body |= delta | {"usage": usage}
                 is_whole = True
     for block in blocks.values():
         if arguments := block.pop("partial_json", None):

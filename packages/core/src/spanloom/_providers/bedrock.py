@@ -72,8 +72,25 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
     reply.add_cache_writes({str(d.get("ttl"))[:10]: count(d.get("inputTokens")) for d in lifetimes})
     counts.take("totalTokens")
     reply.units |= counts.unknown()
+    tool = _hosted_tool(objects(message.get("content")), request)
+    if tool:
+        reply.missing = f"the reply does not say what its {tool[:80]} tool cost"
     add_extras(reply, body, request)
     return reply
+
+
+def _hosted_tool(blocks: list[Fields], request: Fields) -> str | None:
+    """Name a tool that Bedrock ran itself, such as `nova_grounding`."""
+    tools = objects(fields(request.get("toolConfig")).get("tools"))
+    offered = [fields(tool["systemTool"]).get("name") for tool in tools if "systemTool" in tool]
+    for block in blocks:
+        call = fields(block.get("toolUse"))
+        if call and (call.get("type") == "server_tool_use" or call.get("name") in offered):
+            return str(call.get("name"))
+        # A grounded answer may show only its sources.
+        if "citationsContent" in block and "nova_grounding" in offered:
+            return "nova_grounding"
+    return None
 
 
 def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
@@ -89,6 +106,9 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
                 known = block.setdefault("toolUse", {})
                 known |= {key: value for key, value in call.items() if key != "input"}
                 append(known, "input", call.get("input") or None)
+            if "citation" in delta:
+                cited = block.setdefault("citationsContent", {"citations": []})
+                cited["citations"].append(delta["citation"])
             if thought := fields(delta.get("reasoningContent")):
                 known = block.setdefault("reasoningContent", {"reasoningText": {}})
                 append(known["reasoningText"], "text", thought.get("text"))
@@ -108,6 +128,7 @@ def _read_invoked(body: Fields, request: Fields) -> Reply:
     """Each maker has a format of its own. Bedrock adds the counts to all of them."""
     read = _read_reply if "output" in body else _CHAT.read_reply if "choices" in body else None
     reply = read(body, request) if read else Reply()
+    reply.finish_reason = reply.finish_reason or text(body.get("stop_reason"))
     if reply.usage is None:
         metrics = fields(body.get(METRICS))
         sent = count(metrics.get("inputTokenCount") or body.get("inputTextTokenCount"))

@@ -43,8 +43,16 @@ def add_extras(reply: Reply, body: Fields, request: Fields) -> None:
     """What decides the price besides the counts. The reply's word wins over the request's."""
     latency = fields(body.get("performanceConfig") or request.get("performanceConfig"))
     tier = text(fields(body.get("serviceTier") or request.get("serviceTier")).get("type"))
-    is_optimized = latency.get("latency") == "optimized"
-    reply.provider, reply.tier = "aws", "latency-optimized" if is_optimized else tier or reply.tier
+    reply.provider = "aws"
+    reply.tier = tier or reply.tier
+    # Another tier may cost less, so it must not be hidden by this dearer one.
+    if latency.get("latency") == "optimized" and reply.tier in (
+        None,
+        "default",
+        "standard",
+        "priority",
+    ):
+        reply.tier = "latency-optimized"
     # The price goes by Bedrock's id for the model, not by its maker's. A router names it.
     reply.model = text(fields(fields(body.get("trace")).get("promptRouter")).get("invokedModelId"))
     if request.get("guardrailConfig") or "amazon-bedrock-guardrailAction" in body:

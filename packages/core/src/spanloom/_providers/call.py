@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from spanloom._providers import bedrock_headers, refusals, streams
-from spanloom._providers.data import Fields, dollars, fields, objects, parse_json, text
+from spanloom._providers import bedrock_headers, gateways, refusals, streams
+from spanloom._providers.data import Fields, fields, objects, parse_json, text
 from spanloom._providers.messages import TOOL_SCHEMAS
 from spanloom._providers.reader import Reader, Reply
 from spanloom._providers.routes import model_in
@@ -90,6 +90,7 @@ class ModelCall:
 
     def _start_reply(self) -> None:
         self._reply, self._has_reply = Reply(), False
+        self._is_stream = False
         self.error: Error | None = None
         """What the reply says went wrong."""
         self.is_whole = False
@@ -151,7 +152,10 @@ class ModelCall:
             kind = text(fields(failure).get("type")) or "ProviderError"
             self.error = Error(f"HTTP{status}" if status >= 300 else kind[:80], said or raw)
         if status >= 300:
-            self._reply.free = "refused" if refusals.is_refusal(status) else None
+            # A gateway may have paid for work that it then withheld.
+            self._reply.stated_usd = gateways.cost_in_headers(headers or {}) or None
+            if refusals.is_refusal(status) and self._reply.stated_usd is None:
+                self._reply.free = "refused"
             return
         self._has_reply = True
         if self._is_invoked and headers:
@@ -159,12 +163,34 @@ class ModelCall:
         self._reply = found = self._reader.read_reply(body, self.request)
         if self._is_invoked:
             bedrock_headers.add_extras(found, body, self.request)
-        # A LiteLLM gateway states its cost in a header, which for a stream is sent too early.
-        if headers and found.stated_usd is None and self.first_token_offset is None:
-            stated = headers.get("x-litellm-response-cost")
-            found.stated_usd = (stated and dollars(parse_json(stated))) or None
-        if found.usage and found.usage.cache_write_tokens and not found.has_lifetimes:
-            self._infer_cache_lifetime(found, found.usage.cache_write_tokens)
+        if found.tier is None and _asks_for_flex(self.request):
+            found.tier = "flex"
+        self._read_gateway(found, body, headers or {})
+        usage = found.usage
+        if usage is None:
+            return
+        if usage.cache_write_tokens and not found.has_lifetimes:
+            self._infer_cache_lifetime(found, usage.cache_write_tokens)
+        if not (self.is_whole or usage.cache_read_tokens or found.has_cache_count):
+            found.units["maybe_cached_tokens"] = usage.input_tokens
+
+    def _read_gateway(self, found: Reply, body: Fields, headers: Mapping[str, str]) -> None:
+        if gateways.is_cache_hit(headers):
+            # The id and the counts are those of the earlier call, which has the bill.
+            self._reply = Reply(
+                model=found.model,
+                output=found.output,
+                finish_reason=found.finish_reason,
+                provider=found.provider,
+                free="cache hit",
+            )
+            return
+        found.stated_usd = gateways.cost_in_body(body)
+        if found.stated_usd is None and not self._is_stream:
+            found.stated_usd = gateways.cost_in_headers(headers)
+        # LiteLLM caches each text by itself, and counts the cached ones in the usage.
+        if self._operation == "embeddings" and found.usage and gateways.litellm_cost(headers) == 0:
+            found.units["tokens that the gateway may have had cached"] = found.usage.input_tokens
 
     def _parse(self, reply: bytes, ended: bool) -> Fields:
         reader, is_marked = self._reader, False
@@ -178,6 +204,7 @@ class ModelCall:
         else:
             self.is_whole = ended or isinstance(whole, dict) or self._operation == "speech"
             return fields(whole)
+        self._is_stream = True
         body, is_whole = reader.join_stream(events)
         if is_whole and not body.get("usage") and reader.asks_for_usage(self.request):
             is_whole = None
@@ -240,8 +267,11 @@ class ModelCall:
 
     def _missing(self) -> str | None:
         reply = self._reply
-        if not self._has_reply or reply.free or reply.stated_usd is not None:
+        if not self._has_reply or reply.free:
             return None
+        if reply.stated_usd is not None:
+            # A later event may state more.
+            return _UNFINISHED if self._is_stream and not self.is_whole else None
         if reply.is_pending:
             return _PENDING
         if not self.is_whole:
@@ -249,6 +279,11 @@ class ModelCall:
         if reply.usage is None:
             return _IGNORED if self._reader.asks_for_usage(self.request) else self._reader.no_usage
         return reply.missing
+
+
+def _asks_for_flex(request: Fields) -> bool:
+    """A request for the cheaper tier is served in it or refused, though a gateway may not say."""
+    return "flex" in (request.get("service_tier"), request.get("serviceTier"))
 
 
 def _cache_lifetimes(value: object) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from spanloom._providers import finish_reasons
 from spanloom._providers.counts import Counts
 from spanloom._providers.data import Fields, append, count, fields, objects, text
 from spanloom._providers.messages import (
@@ -21,6 +22,11 @@ from spanloom._values.formats import MessageFormat
 from spanloom._values.media import media_part
 
 _ROLES = {"model": "assistant", "system": "system"}
+MIXED_TOOL_TOKENS = (
+    "the reply does not say how many of its tools' tokens came from searches, which are free"
+)
+_TOOL_TOKENS = ("toolUsePromptTokenCount", "toolUsePromptTokensDetails")
+_GROUNDING_TOOLS = ("googleSearch", "googleSearchRetrieval", "googleMaps", "enterpriseWebSearch")
 _BY_MODALITY = {
     "promptTokensDetails": "input_{}_tokens",
     "promptTokenDetails": "input_{}_tokens",
@@ -109,12 +115,48 @@ def _counted(told: Fields) -> Reply:
     return reply
 
 
+def _is_grounded(candidates: list[Fields], request: Fields) -> bool:
+    """Whether Google Search or Maps was used, or may have been in a stream that was left early."""
+    for candidate in candidates:
+        grounding = _camel(candidate.get("groundingMetadata"))
+        if grounding.get("webSearchQueries") or grounding.get("imageSearchQueries"):
+            return True
+        if any(chunk.get("maps") for chunk in objects(grounding.get("groundingChunks"))):
+            return True
+    if any(candidate.get("finishReason") for candidate in candidates):
+        return False
+    offered = (name for tool in objects(request.get("tools")) for name in _camel(tool))
+    return any(name in _GROUNDING_TOOLS for name in offered)
+
+
+def _used_charged_tool(candidate: Fields) -> bool:
+    """Whether it read a URL or a file, or ran code. What those return is billed as input."""
+    chunks = objects(_camel(candidate.get("groundingMetadata")).get("groundingChunks"))
+    parts = objects(fields(candidate.get("content")).get("parts"))
+    return (
+        bool(candidate.get("urlContextMetadata"))
+        or any("retrievedContext" in chunk for chunk in chunks)
+        or any("executableCode" in part for part in parts)
+    )
+
+
+def _read_usage(told: Fields, candidates: list[Fields], request: Fields) -> Reply:
+    """Google counts what Search and Maps retrieve, and does not charge for it."""
+    if not told.get("toolUsePromptTokenCount") or not _is_grounded(candidates, request):
+        return _counted(told)
+    reply = _counted({key: value for key, value in told.items() if key not in _TOOL_TOKENS})
+    if any(map(_used_charged_tool, candidates)):
+        reply.missing = MIXED_TOOL_TOKENS
+    return reply
+
+
 def _read_reply(body: Fields, request: Fields) -> Reply:
-    reply, candidates = _counted(fields(body.get("usageMetadata"))), objects(body.get("candidates"))
+    candidates = objects(body.get("candidates"))
+    reply = _read_usage(fields(body.get("usageMetadata")), candidates, request)
     reply.id, reply.model = text(body.get("responseId")), text(body.get("modelVersion"))
     reply.finish_reason = text(fields(body.get("promptFeedback")).get("blockReason"))
     if candidates:
-        reply.finish_reason = text(candidates[0].get("finishReason"))
+        reply.finish_reason = finish_reasons.most_telling(c.get("finishReason") for c in candidates)
         said = (fields(each.get("content")) | {"role": "model"} for each in candidates)
         reply.output = _MESSAGES.wrap(said)
     queries: dict[str, None] = {}
@@ -148,6 +190,9 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
                 is_alike = parts and parts[-1].get("thought") == part.get("thought")
                 if is_alike and "text" in part and "text" in parts[-1]:
                     append(parts[-1], "text", part["text"])
+                    # A gateway states its cost there.
+                    if "partMetadata" in part:
+                        parts[-1]["partMetadata"] = part["partMetadata"]
                 else:
                     parts.append(dict(part))
     is_whole = "promptFeedback" in body and not candidates

@@ -4,7 +4,7 @@ from typing import Any
 
 from spanloom._providers.counts import Counts
 from spanloom._providers.data import Fields, append, count, fields, objects, text
-from spanloom._providers.gemini import add_modalities, add_searches, tier_of
+from spanloom._providers.gemini import MIXED_TOOL_TOKENS, add_modalities, add_searches, tier_of
 from spanloom._providers.messages import MESSAGES
 from spanloom._providers.reader import Reader, Reply
 from spanloom._schema.span import Usage
@@ -15,6 +15,13 @@ _BY_MODALITY = {
     "cached_tokens_by_modality": "cache_{}_read_tokens",
     "output_tokens_by_modality": "output_{}_tokens",
 }
+_TOOL_TOKENS = ("total_tool_use_tokens", "tool_use_tokens_by_modality")
+_FREE_RETRIEVAL = ("google_search", "google_maps")
+_CHARGED_STEPS = (
+    *("url_context_call", "code_execution_call", "file_search_call", "retrieval_call"),
+    "mcp_server_tool_call",
+)
+_FAILURES = ("failed", "incomplete", "budget_exceeded")
 _STEP_ROLES = {"user_input": "user", "model_output": "assistant"}
 
 
@@ -38,10 +45,26 @@ def _read_prompt(request: Fields) -> Any:
     return MESSAGES.wrap([*[{"role": "system", "content": system}] * bool(system), *messages])
 
 
-def _read_reply(body: Fields, request: Fields) -> Reply:
+def _charged_usage(body: Fields) -> tuple[Fields, str | None]:
+    """Return the usage without what Search and Maps retrieved, and what is then unknown."""
     told = fields(body.get("usage"))
+    groundings = objects(told.get("grounding_tool_count"))
+    is_grounded = any(g.get("type") in _FREE_RETRIEVAL and g.get("count") for g in groundings)
+    if not is_grounded or not told.get("total_tool_use_tokens"):
+        return told, None
+    charged = {key: value for key, value in told.items() if key not in _TOOL_TOKENS}
+    steps = objects(body.get("steps")) + objects(body.get("started_steps"))
+    is_mixed = any(step.get("type") in _CHARGED_STEPS for step in steps)
+    return charged, MIXED_TOOL_TOKENS if is_mixed else None
+
+
+def _read_reply(body: Fields, request: Fields) -> Reply:
+    told, missing = _charged_usage(body)
     reply, counts = Reply(id=text(body.get("id")), model=text(body.get("model"))), Counts(told)
     reply.provider, reply.tier = "google", tier_of(body.get("service_tier"))
+    reply.missing = missing
+    if body.get("status") in _FAILURES:
+        reply.finish_reason = body["status"]
     steps = [_as_message(step, "assistant") for step in objects(body.get("steps"))]
     reply.output = (
         MESSAGES.wrap(each for each in steps if each["role"] != "user") if steps else None
@@ -71,7 +94,8 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
         body |= fields(event.get("interaction"))
         append(said, "content", fields(event.get("delta")).get("text"))
     is_whole = any(event.get("event_type") == "interaction.completed" for event in events)
-    return body | {"steps": body.get("steps") or [said]}, is_whole
+    started = [event["step"] for event in events if "step" in event]
+    return body | {"steps": body.get("steps") or [said], "started_steps": started}, is_whole
 
 
 READERS = {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanloom._providers import openai_usage
+from spanloom._providers import finish_reasons, openai_usage
 from spanloom._providers.data import Fields, append, fields, objects, text
 from spanloom._providers.messages import MESSAGES
 from spanloom._providers.openai_usage import place
@@ -18,14 +18,25 @@ def _read_prompts(request: Fields) -> Any:
     return MESSAGES.wrap({"role": "user", "content": each} for each in prompts if text(each))
 
 
+def _native_reason(choice: Fields) -> Any:
+    """Gateways turn most reasons into `stop`. OpenRouter and LiteLLM pass the provider's on."""
+    holder = fields(choice.get("provider_specific_fields")) | choice
+    return holder.get("native_finish_reason")
+
+
 def _read_reply(body: Fields, request: Fields) -> Reply:
     reply, choices = openai_usage.read(body), objects(body.get("choices"))
     if choices:
         reply.output = MESSAGES.wrap(
             fields(each.get("message")) or {"content": each.get("text")} for each in choices
         )
-        reasons = [text(each.get("finish_reason")) for each in choices]
-        reply.finish_reason = "length" if "length" in reasons else reasons[0]
+        reply.finish_reason = finish_reasons.most_telling(
+            reason
+            for each in choices
+            for reason in (each.get("finish_reason"), _native_reason(each))
+        )
+    if any(fields(each.get("message")).get("executed_tools") for each in choices):
+        reply.missing = "the reply does not say what the tools that Groq ran cost"
     # These models search on every call, for a fee that the usage does not show.
     model = reply.model or ""
     if "-search-preview" in model or "-search-api" in model:
@@ -42,6 +53,7 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
         for piece in objects(event.get("choices")):
             choice = choices.setdefault(place(piece), {"message": {}})
             choice["finish_reason"] = piece.get("finish_reason") or choice.get("finish_reason")
+            choice["native_finish_reason"] = _native_reason(piece) or _native_reason(choice)
             # Moonshot puts the usage in the last choice.
             body["usage"] = body.get("usage") or piece.get("usage")
             delta = fields(piece.get("delta")) or {"content": piece.get("text")}
@@ -59,7 +71,7 @@ def _add_delta(message: Fields, delta: Fields, calls: dict[Any, Fields]) -> None
         elif key in ("audio", "function_call"):
             for name, piece in fields(value).items():
                 append(message.setdefault(key, {}), name, piece)
-        elif key == "images":
+        elif key in ("images", "executed_tools"):
             message[key] = message.get(key, []) + objects(value)
     for piece in objects(delta.get("tool_calls")):
         # Some hosts give every call the same index, and only a new id.

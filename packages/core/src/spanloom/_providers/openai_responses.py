@@ -4,7 +4,7 @@ from typing import Any
 
 from spanloom._providers import openai_usage
 from spanloom._providers.data import Fields, append, count, fields, given, objects, text
-from spanloom._providers.hosted_tools import hosted_tool_units, is_billed
+from spanloom._providers.hosted_tools import hosted_tool_units, is_billed_search
 from spanloom._providers.messages import read_message
 from spanloom._providers.reader import Reader, Reply
 from spanloom._schema.span import BillingPass, Usage
@@ -76,7 +76,7 @@ def _add_hosted_tools(reply: Reply, body: Fields, items: list[Fields], tools: li
     units, missing = hosted_tool_units(hosted, count(stated) if type(stated) is int else None)
     reply.units |= units
     reply.missing = reply.missing or missing
-    for item in filter(is_billed, hosted):
+    for item in filter(is_billed_search, hosted):
         if item.get("type") == "web_search_call":
             asked = given(item.get("action"))
             query = asked.get("query") or asked.get("queries")

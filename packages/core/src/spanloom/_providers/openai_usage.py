@@ -1,28 +1,33 @@
 """The `usage` of OpenAI's routes, and what compatible hosts and gateways add to it."""
 
 from spanloom._providers.counts import Counts
-from spanloom._providers.data import Fields, count, dollars, fields, text
+from spanloom._providers.data import Fields, count, fields, given, text
 from spanloom._providers.reader import Reply
 from spanloom._schema.span import Usage
 
-_XAI_TICKS_PER_DOLLAR = 10**10
 # What a server on the user's own hardware says of itself in `system_fingerprint`.
 _SELF_HOSTED = {"fp_ollama": "ollama", "vllm": "vllm"}
 
 
 def read(body: Fields) -> Reply:
     """All that these routes have in common."""
-    told = fields(body.get("usage") or fields(body.get("x_groq")).get("usage"))
+    told = fields(fields(body.get("x_groq")).get("usage")) | given(body.get("usage"))
     reply = Reply(
         id=text(body.get("id")),
         model=text(body.get("model")),
         tier=text(body.get("service_tier")),
-        provider=_SELF_HOSTED.get(str(body.get("system_fingerprint")).partition("-")[0]),
-        stated_usd=_stated_cost(told),
+        provider=_own_server(body),
     )
     if told:
         read_counts(reply, told)
     return reply
+
+
+def _own_server(body: Fields) -> str | None:
+    """Name the kind of server, if the reply shows that it runs on the user's own hardware."""
+    if "predicted_n" in fields(body.get("timings")):
+        return "llamacpp"
+    return _SELF_HOSTED.get(str(body.get("system_fingerprint")).partition("-")[0])
 
 
 def read_counts(reply: Reply, told: Fields) -> None:
@@ -34,7 +39,10 @@ def read_counts(reply: Reply, told: Fields) -> None:
     total = counts.take("total_tokens")
     read = counts.take(f"{into}.cached_tokens", *_CACHE_READS, f"{into}.cache_read_input_tokens")
     written = counts.take(
-        f"{into}.cache_write_tokens", f"{into}.cache_creation_tokens", "cache_creation_input_tokens"
+        f"{into}.cache_write_tokens",
+        f"{into}.cache_creation_tokens",
+        f"{into}.cache_creation_input_tokens",
+        "cache_creation_input_tokens",
     )
     reasoning = counts.take(f"{out}.reasoning_tokens", "reasoning_tokens")
 
@@ -47,7 +55,9 @@ def read_counts(reply: Reply, told: Fields) -> None:
     elif beyond > 0 and not (sent or made):
         sent = total
     elif beyond > 0 and "gemini" in (reply.model or ""):
-        made, reasoning = made + beyond, reasoning + beyond
+        # LiteLLM's total includes what Google's searches retrieved, which is not charged.
+        if not any(map(fields(told.get(into)).get, _GROUNDINGS)):
+            made, reasoning = made + beyond, reasoning + beyond
     elif beyond > 0:
         reply.units["tokens outside the input and output"] = beyond
 
@@ -79,20 +89,20 @@ def _read_units(reply: Reply, counts: Counts, into: str, out: str) -> None:
 
 _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
-_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
-_WEB_SEARCHES = ("server_tool_use.web_search_requests", "num_search_queries")
-
-
-def _stated_cost(told: Fields) -> float | None:
-    if type(ticks := told.get("cost_in_usd_ticks")) is int:
-        return dollars(ticks / _XAI_TICKS_PER_DOLLAR) if ticks < 10**19 else None
-    cost = told.get("cost", told.get("estimated_cost"))
-    stated = dollars(cost.get("total_cost") if isinstance(cost, dict) else cost)
-    # With the user's own key, OpenRouter's `cost` is only its fee.
-    if stated is not None and told.get("is_byok") is True:
-        upstream = dollars(fields(told.get("cost_details")).get("upstream_inference_cost"))
-        return None if upstream is None else stated + upstream
-    return stated
+_CACHE_READS = (
+    "cached_tokens",
+    "cache_read_input_tokens",
+    "prompt_cache_hit_tokens",  # DeepSeek
+    "num_cached_tokens",  # Mistral
+    "prompt_token_details.cached_tokens",  # Mistral
+    "cached_prompt_text_tokens",  # xAI
+)
+_WEB_SEARCHES = (
+    "server_tool_use.web_search_requests",
+    "num_search_queries",  # Perplexity
+    "tool_calls_details.search_web.invocation",  # Perplexity
+)
+_GROUNDINGS = ("web_search_requests", "google_maps_grounding_requests")
 
 
 def place(item: Fields) -> int:

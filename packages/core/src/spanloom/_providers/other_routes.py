@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spanloom._providers import openai_usage
+from spanloom._providers.counts import Counts
 from spanloom._providers.data import Fields, count, fields, objects, text
 from spanloom._providers.reader import Reader, Reply
 from spanloom._schema.span import Usage
@@ -14,6 +15,7 @@ _CONTENT = (
     *("message", "document", "instances", "inputs", "events"),
 )
 _BULK = ("requests", "batch", "contents", "systemInstruction", "data_source", "modelInput")
+_ANNOTATIONS = ("document_annotation_format", "bbox_annotation_format")
 _TURN = re.compile(r"user\.message|agent\.session\.input\.message")
 
 
@@ -29,8 +31,27 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
     reply = openai_usage.read(body | {"usage": billed})
     if searches:
         reply.usage, reply.units["rerank_searches"] = reply.usage or Usage(), searches
+    _add_pages(reply, fields(body.get("usage_info")), request)
+    reply.finish_reason = text(body.get("finish_reason"))
     reply.output = body.get("message") or body.get("results") or body.get("answers")
     return reply
+
+
+def _add_pages(reply: Reply, told: Fields, request: Fields) -> None:
+    """Mistral's OCR is billed by the page, and an annotated page costs more."""
+    counts = Counts(told)
+    pages = counts.take("pages_processed")
+    # Azure counts the annotated pages apart from the others.
+    annotated = counts.take("pages_processed_annotation")
+    if not pages and not annotated:
+        return
+    reply.usage = reply.usage or Usage()
+    reply.units["input_document_pages"] = pages + annotated
+    if not annotated and any(map(request.get, _ANNOTATIONS)):
+        annotated = pages
+    reply.units["input_annotated_document_pages"] = annotated
+    counts.take("doc_size_bytes")
+    reply.units |= counts.unknown()
 
 
 def _join_stream(events: list[Fields]) -> tuple[Fields, bool | None]:

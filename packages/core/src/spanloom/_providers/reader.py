@@ -33,6 +33,8 @@ class Reply(Struct, kw_only=True):
     """The searches that the provider ran, each with its `tool` and `input`."""
     has_lifetimes: bool = False
     """Whether the reply says how long its cache writes last."""
+    has_cache_count: bool = False
+    """Whether the reply says how much was read from the cache, even if that is nothing."""
     is_pending: bool = False
     """Whether the work goes on in the background."""
 

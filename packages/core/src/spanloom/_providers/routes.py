@@ -18,7 +18,7 @@ _ROUTES: dict[str, tuple[tuple[str, str], ...]] = {
     "translations": (("/audio/translations", "transcription"),),
     "decisions": (("/decisions", "other"),),
     "rerank": (("/rerank", "other"),),
-    "ocr": (("/v1/ocr", "other"),),
+    "ocr": (("/(?:v1|azure)/ocr", "other"),),
     "embed": ((r"/v[12]/embed", "other"), ("/api/embed", "ollama-embeddings")),
     "chat": ((r"/v[12]/chat", "other"), ("/api/chat", "ollama")),
     "generate": (("/api/generate", "ollama"),),
@@ -28,6 +28,7 @@ _ROUTES: dict[str, tuple[tuple[str, str], ...]] = {
         ("rawPredict", "streamRawPredict"),
         (
             (r"/anthropic/models/(?!count-tokens)[^/]+", "anthropic"),
+            (r"/publishers/mistralai/models/mistral-ocr[^/]*", "other"),
             (r"/publishers/mistralai/models/[^/]+", "chat"),
         ),
     ),
