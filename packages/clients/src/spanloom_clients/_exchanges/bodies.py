@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from spanloom.adapter import MessageFormat, parse_json, without_credentials
+from spanloom.adapter import MessageFormat, parse_json, snapshot, without_credentials
 
 _CONVERSATIONS = ("messages", "input", "contents")
 # A cache marker moves along the last messages. Those before them stay the same from call to call.
 _CHANGING = 4
+_SHORTEST_MEDIA = 48
+_LONG = 1000
 _MEDIA = re.compile(r"data:[\w.+/;=-]{0,200};base64,|[A-Za-z0-9+/_-]{1000}")
 _BASE64 = re.compile(r"[\w+/=;,:.-]+")
 _BOUNDARY = re.compile(r'^multipart/.*boundary="?([^";]+)', re.I)
@@ -43,14 +46,24 @@ def _hashed(kind: str, content: bytes) -> str:
     return f"<{kind} of {len(content)} bytes, SHA-256 {hashlib.sha256(content).hexdigest()[:16]}>"
 
 
-def _without_media(value: Any) -> Any:
+def _without_media(value: Any, key: str = "", other_keys: Iterable[str] = ()) -> Any:
+    """Put a hash in the place of each piece of media, so that a replay can tell them apart."""
     if isinstance(value, dict):
-        return {key: _without_media(item) for key, item in value.items()}
+        return {name: _without_media(item, name, value) for name, item in value.items()}
     if isinstance(value, list):
         return list(map(_without_media, value))
-    if type(value) is str and len(value) > 1000 and _MEDIA.match(value):
-        return _hashed("base64", value.encode()) if _BASE64.fullmatch(value) else value
+    if type(value) is str and len(value) >= _SHORTEST_MEDIA and _is_media(value, key, other_keys):
+        return _hashed("base64", value.encode())
     return value
+
+
+def _is_media(text: str, key: str, other_keys: Iterable[str]) -> bool:
+    if len(text) > _LONG:
+        return bool(_MEDIA.match(text) and _BASE64.fullmatch(text))
+    if not _BASE64.fullmatch(text):
+        return False
+    # A short text is media if a span would leave it out.
+    return bool(snapshot(dict.fromkeys(other_keys) | {key: text})[key] != text)
 
 
 _MESSAGES = MessageFormat(_without_media)

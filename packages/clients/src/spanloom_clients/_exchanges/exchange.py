@@ -33,6 +33,10 @@ _BEFORE_ROUTE = re.compile(
 _MEDIA = re.compile(
     rb'"(?:b64_json|data|result|partial_image_b64|bytes|images|url)":\s*\[?\s*'
     rb'"(?:data:[^,"]{1,100},)?[A-Za-z0-9+/]{500}'
+    # Smaller media: after its type, or a text that is a data URI, an image, a PDF or a sound.
+    rb'|"(?:mimeType|mime_type|media_type)":\s*"[^"]{1,100}",\s*"data":\s*"[A-Za-z0-9+/]{46}'
+    rb'|"(?:b64_json":\s*"|data:[^,"]{1,100};base64,|iVBORw0KGg|/9j/|R0lGOD|UklGR|JVBERi0|SUQz'
+    rb'|T2dnUw)[A-Za-z0-9+/]{16,}={0,2}"'
 )
 _MOST_EMBEDDING_BYTES = 200_000
 _FACTS = ("method", "status", "ending", "error", "started_at", "ended_at", "parent_id", "variable")

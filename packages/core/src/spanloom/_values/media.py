@@ -3,18 +3,26 @@
 import binascii
 import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from spanloom._values import limits
+
+SHORTEST = 48
+"""No shorter text is taken for media. The smallest GIF is about this long."""
+_LONG = 1000
+"""From this length, how a text begins is enough to tell."""
 
 _DATA_URI = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.-]{1,50}){0,4};base64,")
 _MIME_TYPE = re.compile(r"[\w.+-]{1,30}/[\w.+-]{1,80}", re.ASCII)
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{1000}")
 _WRAPPED_BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]{1000}")
+_ONLY_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]+={0,2}\s*")
+_TYPE_KEYS = frozenset({"mime_type", "mimeType", "media_type", "mediaType"})
 _BASE64_KEYS = frozenset({"data", "base64", "b64_json", "file_data", "bytes"})
 # The signatures below, as they begin in base64.
 _ENCODED_STARTS = ("iVBORw0KGg", "/9j/", "_9j_", "R0lGOD", "UklGR", "JVBERi0", "SUQz", "T2dnUw")
+_MEDIA_STARTS = ("data:", *_ENCODED_STARTS)
 _SIGNATURES = {
     rb"\x89PNG\r\n": "image/png",
     rb"\xff\xd8\xff[\xdb\xe0-\xef\xfe]": "image/jpeg",
@@ -79,17 +87,35 @@ def _kept(source: str | bytes, modality: object, mime_type: object) -> Media | N
     return media
 
 
-def in_place_of_text(text: str, key: object = None) -> Media | str | None:
-    """A part or a note for `text`, if that is inline media. `key` is the field that holds it."""
-    if uri := _DATA_URI.match(text):
+def in_place_of_text(
+    text: str, key: object = None, other_keys: Iterable[object] = ()
+) -> Media | str | None:
+    """A part or a note for `text`, if that is inline media.
+
+    `key` is the field that holds it, and `other_keys` are the fields beside that one.
+    """
+    if key not in _BASE64_KEYS and not text.startswith(_MEDIA_STARTS):
+        return None
+    uri = _DATA_URI.match(text)
+    is_long = len(text) > _LONG
+    if not is_long and not _ONLY_BASE64.fullmatch(text, uri.end() if uri else 0):
+        return None
+    if uri:
         note = f"<{uri[1] or 'media'}, {_decoded_size(text, uri.end())} bytes>"
         return _kept(text, None, uri[1]) or note
-    is_encoded = text.startswith(_ENCODED_STARTS) and _WRAPPED_BASE64.match(text)
-    if is_encoded and (found := _type_of(_decoded(text[:16]) or b"")):
-        return _kept(text, None, found) or f"<{found}, {_decoded_size(text)} bytes>"
-    if key in _BASE64_KEYS and (head := _BASE64.match(text)) and len(set(head[0])) > 2:
-        return f"<base64, {_decoded_size(text)} bytes>"
-    return None
+    if text.startswith(_ENCODED_STARTS) and (not is_long or _WRAPPED_BASE64.match(text)):
+        mime_type = _type_of(_decoded(text[:16]) or b"")
+        if mime_type:
+            return _kept(text, None, mime_type) or f"<{mime_type}, {_decoded_size(text)} bytes>"
+    if key not in _BASE64_KEYS:
+        return None
+    if is_long:
+        head = _BASE64.match(text)
+        is_media = head is not None and len(set(head[0])) > 2
+    else:
+        # Short `data` could as well be an id or a hash, unless a type stands beside it.
+        is_media = key != "data" or not _TYPE_KEYS.isdisjoint(other_keys)
+    return f"<base64, {_decoded_size(text)} bytes>" if is_media else None
 
 
 def in_place_of_bytes(value: bytes | bytearray | memoryview) -> Media | str:

@@ -1,7 +1,7 @@
 """Copy any Python value as JSON-safe data, as it is now."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -10,14 +10,13 @@ from spanloom._safety.muting import muted
 from spanloom._schema.shared import Shared
 from spanloom._values import environment, limits
 from spanloom._values.formats import Formatted, MessageFormat, by_type, format_of
-from spanloom._values.media import Media, in_place_of_text
+from spanloom._values.media import SHORTEST, Media, in_place_of_text
 from spanloom._values.message_cache import LONG_CONVERSATION, MessageCache
 from spanloom._values.objects import simplify
 
 Path = tuple[int, ...]
 """The ids of the values that hold this one."""
 
-_LONG = 1000
 _BYTES_PER_ITEM = 60
 _BYTES_PER_REFERENCE = 16
 _KEPT_AS_IS = frozenset({type(None), bool, Shared})
@@ -53,7 +52,8 @@ def _dict(taken: Snapshot, value: dict[Any, Any], depth: int, path: Path) -> Any
         return limits.CYCLE if depth < limits.MAX_DEPTH else limits.TOO_DEEP
     copy: dict[str, Any] = {}
     # Another thread may change the original while we walk it.
-    for key, item in value.copy().items():
+    fields = value.copy()
+    for key, item in fields.items():
         if taken.items >= limits.MAX_ITEMS or taken.text >= limits.MAX_VALUE_TEXT:
             copy[limits.CUT_KEY] = limits.more_items(
                 len(value) - len(copy), value.get(limits.CUT_KEY)
@@ -65,8 +65,8 @@ def _dict(taken: Snapshot, value: dict[Any, Any], depth: int, path: Path) -> Any
         taken.text += len(key)
         # The usual items cost no call.
         if (cls := type(item)) is str:
-            if len(item) > _LONG:
-                item = _text(taken, item, depth, path, key)
+            if len(item) >= SHORTEST:
+                item = _text(taken, item, depth, path, key, fields)
             else:
                 taken.text += len(item)
         elif cls not in _KEPT_AS_IS and not (cls is int and item in _INTEGERS):
@@ -111,9 +111,16 @@ def _list(taken: Snapshot, value: list[Any] | tuple[Any, ...], depth: int, path:
     return copy
 
 
-def _text(taken: Snapshot, text: str, depth: int, path: Path, key: str | None = None) -> Any:
-    if len(text) > _LONG:
-        if found := in_place_of_text(text, key):
+def _text(
+    taken: Snapshot,
+    text: str,
+    depth: int,
+    path: Path,
+    key: str | None = None,
+    other_keys: Iterable[object] = (),
+) -> Any:
+    if len(text) >= SHORTEST:
+        if found := in_place_of_text(text, key, other_keys):
             return _media(taken, found) if isinstance(found, Media) else found
         if len(text) > limits.MAX_TEXT:
             if not taken.whole_text:
