@@ -3,6 +3,7 @@ import io
 import re
 from datetime import UTC, datetime
 
+import httpx
 import pytest
 
 import spanloom
@@ -10,6 +11,7 @@ from spanloom import Usage
 from spanloom.reports import money
 from spanloom.testing import fixed_clock_and_ids
 from support.cli import cli, cli_json
+from support.provider import Canned
 from support.runs import record_call
 
 
@@ -81,3 +83,20 @@ def test_as_model_estimates_the_same_tokens_and_stores_nothing(two_runs):
 )
 def test_small_amounts_keep_their_digits(usd, shown):
     assert money(usd) == shown
+
+
+@pytest.mark.parametrize("command", ["runs", "cost"])
+def test_the_footer_says_that_calls_are_unpriced(provider, autolog, command):
+    def ask(reply):
+        provider.answers(reply)
+        asked = {"model": "gpt-5", "messages": []}
+        httpx.post(f"{provider.url}/v1/chat/completions", json=asked, verify=False)
+
+    usage = {"usage": {"prompt_tokens": 10, "completion_tokens": 2}}
+    ask(Canned({"error": {"message": "Too long"}}, status=400))
+    ask(Canned(usage | {"timings": {"predicted_n": 2}}))
+    assert "Prices: none known. The billed calls are unpriced" in cli(command).out
+    ask(Canned(usage))
+    footer = " ".join(cli(command).out.partition("Prices: ")[2].split())
+    assert footer.startswith("genai-prices")
+    assert "Some calls are unpriced" in footer

@@ -13,7 +13,8 @@ from spanloom._cli.parameters import Option
 from spanloom._queries import comparing, lookup
 from spanloom._queries.comparing import Compared
 from spanloom._queries.searching import each_found
-from spanloom._reports.formatting import counted, duration, money, price_note
+from spanloom._reports.formatting import counted, duration, money
+from spanloom._reports.notes import prices_footer
 from spanloom._runs.costs import Costs, check_grouping
 from spanloom._runs.days import zone_named
 from spanloom._schema.queries import GROUPINGS, CostQuery, CostReport, CostRow
@@ -99,6 +100,13 @@ def _report(store: Store, query: CostQuery, as_model: str | None) -> CostReport:
     return Costs(query).add_runs(repricing.as_model(run, as_model) for run in runs).report()
 
 
+def _has_unpriced(report: CostReport) -> bool:
+    if report.damaged_runs:
+        # Lost events make the total incomplete too.
+        return any(row.cost_usd is None for row in report.rows)
+    return not report.total.cost_complete
+
+
 def _notes(
     query: CostQuery, earlier: CostQuery | None, reports: list[CostReport], as_model: str | None
 ) -> list[str]:
@@ -110,7 +118,8 @@ def _notes(
         notes.append("A run with several tags is in several rows, and once in the total.")
     elif len(now.rows) == query.limit and sum(row.calls for row in now.rows) < now.total.calls:
         notes.append(f"These are the most expensive {query.limit}; the total covers all.")
-    notes.append(price_note(source for each in reports for source in each.price_sources))
+    sources = (source for each in reports for source in each.price_sources)
+    notes.append(prices_footer(sources, any(map(_has_unpriced, reports))))
     if as_model is not None:
         notes.append(f"An estimate at the rates of {as_model}, which may count tokens differently.")
     if damaged := sum(each.damaged_runs for each in reports):

@@ -11,7 +11,8 @@ from spanloom._cli.filters import NONE, Filters, filtered
 from spanloom._cli.parameters import Option
 from spanloom._queries import lookup
 from spanloom._queries.searching import check_span_query, each_found
-from spanloom._reports.formatting import counted, duration, money, price_note
+from spanloom._reports.formatting import counted, duration, money
+from spanloom._reports.notes import prices_footer
 from spanloom._reports.previews import error_text
 from spanloom._runs.days import zone_named
 from spanloom._schema.queries import SpanQuery, SpanSummary
@@ -61,8 +62,11 @@ def runs(
     """List runs, newest first."""
 
     def show(store: Store, found: list[RunSummary]) -> None:
-        print_runs(found, lookup.finding_kinds(store, found), filters.zone, sort)
-        print_wrapped(price_note(each for run in found for each in run.price_sources), "dim")
+        kinds = lookup.finding_kinds(store, found)
+        print_runs(found, kinds, filters.zone, sort)
+        sources = (each for run in found for each in run.price_sources)
+        has_unpriced = any("unpriced" in (each or ()) for each in kinds.values())
+        print_wrapped(prices_footer(sources, has_unpriced), "dim")
 
     _list(structs.replace(filters.query, sort=sort, limit=limit), uri, as_json, as_csv, show)
 

@@ -1,8 +1,9 @@
 """What a reader must be told about a span or a run, in a few words."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from spanloom._reports.formatting import counted, money
+from spanloom._reports.formatting import counted, money, price_note
 from spanloom._reports.stories import Story
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.hosted_tools import FEE, PROVIDER
@@ -61,6 +62,19 @@ def run_notes(run: Run) -> list[str]:
             f"and the content of {run.losses.contents:,} more"
         )
     return notes
+
+
+def prices_footer(sources: Iterable[str], has_unpriced: bool) -> str:
+    """Say where the prices of many runs came from, and whether some calls have none."""
+    if not has_unpriced:
+        return price_note(sources)
+    # A refusal or a cache hit needs no price, so it must not seem to speak for the other calls.
+    known = price_note(source for source in sources if not source.startswith("free ("))
+    if known:
+        return (
+            f"{known}. Some calls are unpriced, in whole or in part; `spanloom show RUN` says why."
+        )
+    return "Prices: none known. The billed calls are unpriced; `spanloom show RUN` says why."
 
 
 def story_note(story: Story) -> str:
