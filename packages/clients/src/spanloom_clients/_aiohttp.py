@@ -7,7 +7,7 @@ from spanloom.adapter import find_api, guarded
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._background import in_background
 from spanloom_clients._proxies import BodyProxy
-from spanloom_clients._requests import Details, Route, attempt_for
+from spanloom_clients._requests import Details, Route, attempt_for, host_in
 
 
 class _Request(NamedTuple):
@@ -51,7 +51,8 @@ async def _send(pending: Any, request: _Request) -> Any:
 
 
 def _locate(request: _Request) -> Route:
-    return str(request.method).upper(), str(request.url).partition("?")[0]
+    url = str(request.url).partition("?")[0]
+    return str(request.method).upper(), url, host_in(url)
 
 
 def _read(request: _Request) -> Details:

@@ -7,7 +7,7 @@ from spanloom.adapter import guarded
 from spanloom_clients import _patches
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._proxies import BodyProxy
-from spanloom_clients._requests import Details, Route, attempt_for
+from spanloom_clients._requests import Details, Route, attempt_for, host_in
 
 
 def wrap_send(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,7 +26,8 @@ def wrap_send(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _locate(request: Any) -> Route:
     # A key in S3 can look like any path. Its POSTs have a query, so no route matches the URL.
-    return request.method, str(request.url)
+    url = str(request.url)
+    return request.method, url, host_in(url)
 
 
 def _read(request: Any) -> Details:

@@ -39,10 +39,12 @@ def wrap_async_send(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _locate(request: Any) -> Route | None:
     try:
-        method, path = request.method, request.url.path
+        method, url = request.method, request.url
+        path = url.path
+        host = url.raw_host.decode() if method == "POST" else ""
     except AttributeError:
         return None  # The library has its own error for what is no request.
-    return (method, path) if type(path) is str else None
+    return (method, path, host) if type(path) is str else None
 
 
 def _read(request: Any) -> Details | None:

@@ -9,10 +9,15 @@ from spanloom_clients import _patches
 from spanloom_clients._attempts import Attempt
 from spanloom_clients._background import in_background
 
-Route = tuple[str, str]
-"""A request's method and path."""
+Route = tuple[str, str, str]
+"""A request's method, path and host."""
 Details = tuple[str, bytes | Mapping[str, Any], Mapping[str, Any]]
 """A request's URL, body and headers."""
+
+
+def host_in(url: str) -> str:
+    """Cut the host out of a URL, which is quicker than parsing it."""
+    return url.partition("//")[2].partition("/")[0]
 
 
 def attempt_for(
@@ -31,8 +36,8 @@ def _begin(
 ) -> Attempt | BudgetExceeded | None:
     if (route := locate(request)) is None:
         return None
-    method, path = route
-    api = find_api(method, path)
+    method, path, host = route
+    api = find_api(method, path, host)
     if api is None and not in_background:
         return None
     # The write path loads with the first model call, and not with `autolog()`.

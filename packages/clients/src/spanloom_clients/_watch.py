@@ -47,6 +47,9 @@ def begin(
     outgoing = OutgoingCall(model.request, [parent] if parent and parent.kind == "model" else [])
     for extend in _extensions():
         extend(outgoing)
+    if api == "unknown":
+        # It may carry anything, such as a new key, in a shape that masking does not know.
+        outgoing.shows_content = lambda: False
     tries = _earlier_attempts(headers)
     spans = [span for span in outgoing.spans if span is not relay]
     if spans and (span := _span_to_join(spans, model)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from spanloom._providers import bedrock_headers, gateways, refusals, streams
+from spanloom._providers import bedrock_headers, free_routes, gateways, refusals, streams
 from spanloom._providers.data import Fields, fields, objects, parse_json, text
 from spanloom._providers.messages import TOOL_SCHEMAS
 from spanloom._providers.reader import Reader, Reply
@@ -24,6 +24,7 @@ _MODULES = {
     **dict.fromkeys(("bedrock", "bedrock-invoke"), "bedrock"),
     **dict.fromkeys(("ollama", "ollama-embeddings"), "ollama"),
     **dict.fromkeys(("other", "job", "hosted-run", "service", "remote-graph"), "other_routes"),
+    "unknown": "other_routes",
     "anthropic": "anthropic",
     "gemini-interactions": "gemini_interactions",
 }
@@ -43,16 +44,16 @@ def _reader(api: str) -> Reader:
 
 
 @functools.lru_cache(maxsize=256)
-def _host_and_model(url: str) -> tuple[str | None, str | None]:
+def _host_path_and_model(url: str) -> tuple[str | None, str, str | None]:
     try:
         parts = urlsplit(url)
     except ValueError:
-        return None, None
+        return None, "", None
     host = parts.netloc.rpartition("@")[2].lower().removesuffix(":443")
     # Hugging Face's router has the host that bills in its path.
     if host == "router.huggingface.co":
         host += "/".join(parts.path.split("/")[:2])
-    return host or None, model_in(parts.path)
+    return host or None, parts.path, model_in(parts.path)
 
 
 class ModelCall:
@@ -70,7 +71,10 @@ class ModelCall:
         url: str = "",
         headers: Mapping[str, Any] | None = None,
     ) -> None:
-        self._host, named = _host_and_model(url)
+        self._host, self._path, named = _host_path_and_model(url)
+        if api == "unknown":
+            # What looks like a model in such a path may be any other id.
+            named = None
         self.request: Fields = (
             fields(parse_json(request)) if isinstance(request, bytes) else dict(request)
         )
@@ -84,6 +88,7 @@ class ModelCall:
         if named:
             self.request["model"] = named
         self._operation = self._reader.operation
+        self._name = self._path[:200] if api == "unknown" else self._operation
         if api == "bedrock-invoke" and "embed" in (named or ""):
             self._operation = "embeddings"
         self._start_reply()
@@ -101,6 +106,10 @@ class ModelCall:
     @property
     def is_model_call(self) -> bool:
         """False for other traffic on a path such as `/messages`."""
+        # At a provider's own host, a request that we cannot make sense of is billed all the same.
+        return self._looks_like_a_call() or free_routes.may_be_billed(self._host or "", self._path)
+
+    def _looks_like_a_call(self) -> bool:
         if self._reader.is_call:
             return bool(self._reader.is_call(self.request))
         return bool(self._requested_model) and any(k in self.request for k in self._reader.content)
@@ -113,7 +122,7 @@ class ModelCall:
     def opening(self, *, content: bool = True) -> dict[str, Any]:
         """The arguments of `open_span`, after the kind."""
         opening: Fields = {
-            "name": self._requested_model or self._operation or "model call",
+            "name": self._requested_model or self._name or "model call",
             "model": self._requested_model,
             "attrs": {Attr.OPERATION: self._operation} if self._operation else {},
         }

@@ -109,6 +109,14 @@ READERS = {
     "job": _job_reader(_is_job),
     "hosted-run": _job_reader(_is_hosted_run),
     "service": _job_reader(lambda request: True),
+    "unknown": Reader(
+        content=_CONTENT + _BULK,
+        read_prompt=_read_prompt,
+        read_reply=lambda body, request: Reply(),
+        is_call=lambda request: True,
+        operation="unknown route",
+        no_usage="Spanloom cannot read this route, and does not know it to be free",
+    ),
     "remote-graph": Reader(
         content=("input", "command", "params", "config", "context", "metadata", "webhook"),
         read_prompt=_read_prompt,

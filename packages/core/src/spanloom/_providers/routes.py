@@ -1,7 +1,9 @@
 """Which API a request belongs to. Every request of the process passes here, so it is quick."""
 
 import re
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
+
+from spanloom._providers.free_routes import is_providers, may_be_billed
 
 # By the last word of the path, or by the one before an id: the pattern of the whole ending, and
 # the API. The first match wins.
@@ -80,14 +82,21 @@ _WORDS = frozenset(_ROUTES)
 _MODEL_IN_PATH = r"/deployments/([^/]+)/|/model/(.+)/[\w-]+$|/(?:models|tunedModels)/([^/]+):\w+$"
 
 
-def find_api(method: str, path: str) -> str | None:
-    """The API that a request with this method and path would be a call to, for `ModelCall`."""
-    words = path.replace(":", "/").rsplit("/", 2) if method == "POST" else ()
+def find_api(method: str, path: str, host: str = "") -> str | None:
+    """The API that a request with this method and path would be a call to, for `ModelCall`.
+
+    At a provider's `host`, a route that is neither known nor free gives `unknown`.
+    """
+    if method != "POST":
+        return None
+    words = path.replace(":", "/").rsplit("/", 2)
     if not _WORDS.isdisjoint(words):
         for word in reversed(words):
             for ending, api in _ROUTES.get(word, ()):
                 if re.search(f"{ending}$", path):
                     return api
+    if is_providers(host) and may_be_billed(host, urlsplit(path).path):
+        return "unknown"
     return None
 
 
