@@ -23,6 +23,8 @@ from spanloom_clients._calls import Call
 from spanloom_clients._outgoing import OutgoingCall
 
 _joined: "weakref.WeakKeyDictionary[OpenSpan, Call]" = weakref.WeakKeyDictionary()
+_joining: dict[OpenSpan, ModelCall] = {}
+"""The call that is joining each span at this moment."""
 
 
 @functools.cache
@@ -52,11 +54,26 @@ def begin(
         outgoing.shows_content = lambda: False
     tries = _earlier_attempts(headers)
     spans = [span for span in outgoing.spans if span is not relay]
-    if spans and (span := _span_to_join(spans, model)):
-        found = _join(span, model, url, outgoing, is_retry=bool(tries))
-    else:
+    found = _join_one_of(spans, model, url, outgoing, is_retry=bool(tries)) if spans else None
+    if found is None:
         found = _own_calls.begin(model, url, parent, outgoing, tries)
     return _for_the_client(found, headers) if isinstance(found, BudgetExceeded) else found
+
+
+def _join_one_of(
+    spans: list[OpenSpan], model: ModelCall, url: str, outgoing: OutgoingCall, is_retry: bool
+) -> Attempt | BudgetExceeded | None:
+    """None if no span is free. Several threads may call under one span, and only one joins it."""
+    span = _span_to_join(spans, model)
+    if span is None or _joining.setdefault(span, model) is not model:
+        return None
+    try:
+        # Another thread may have joined it since it was chosen.
+        if _span_to_join([span], model) is None:
+            return None
+        return _join(span, model, url, outgoing, is_retry)
+    finally:
+        del _joining[span]
 
 
 def _span_to_join(spans: list[OpenSpan], model: ModelCall) -> OpenSpan | None:
