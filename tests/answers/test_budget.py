@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -156,13 +157,14 @@ def test_other_work_of_the_process_is_not_refused(provider, model):
     with ThreadPoolExecutor(1) as older:
         older.submit(int).result()
         with budget(calls=0) as limit:
-            older.submit(model.invoke, "Hi").result()
+            contextvars.Context().run(older.submit, model.invoke, "Hi").result()
 
             def entering():
                 with limit:
                     model.invoke("Hi")
 
-            assert isinstance(older.submit(entering).exception(), BudgetExceeded)
+            refused = contextvars.Context().run(older.submit, entering)
+            assert isinstance(refused.exception(), BudgetExceeded)
         older.submit(request)
         entered.wait()
         with ThreadPoolExecutor(1) as newer:

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import sys
+import contextvars
 import threading
-import traceback
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
 import openai
@@ -13,8 +13,9 @@ from langchain_core.messages import AIMessage
 
 import spanloom
 from spanloom import BudgetExceeded, ModelPrice, Usage
+from spanloom._recording.model_span import ModelSpan
 from spanloom.stores import RunQuery
-from support.plain_calls import CALLERS, ask
+from support.plain_calls import ASK, CALLERS, ask
 from support.processes import wait_for
 from support.provider import Reply, Tokens, clients
 from support.runs import all_runs, assert_billed, assert_tree, only_run, spans
@@ -155,22 +156,10 @@ def test_a_budget_that_is_entered_within_the_span_holds(provider):
     assert provider.requests == []
 
 
-def once_awaited(call):
-    """The mock answers so soon that, on a busy machine, the caller might not be waiting yet."""
-    caller = threading.get_ident()
-
-    def is_waiting():
-        names = {each.name for each in traceback.extract_stack(sys._current_frames()[caller], 5)}
-        return names & {"wait", "join"} and "start" not in names
-
-    return lambda *given: (wait_for(is_waiting), call(*given))[1]
-
-
 @pytest.fixture
 def in_thread():
-    """A thread that knows nothing of the caller's context."""
     with ThreadPoolExecutor(1) as pool:
-        yield lambda call, *given: pool.submit(once_awaited(call), *given).result()
+        yield lambda call, *given: pool.submit(call, *given).result()
 
 
 @pytest.mark.parametrize("calls", [1, 2])
@@ -202,11 +191,18 @@ def joined(pool, *call):
     thread.join()
 
 
-def unseen(*call):
-    """Nothing shows whose call this thread makes."""
-    done = threading.Event()
-    threading.Thread(target=lambda: (call[0](*call[1:]), done.set())).start()
-    done.wait()
+def unrelated(*call):
+    """A thread that the caller did not start makes the call."""
+    contextvars.Context().run(joined, None, *call)
+
+
+def after_other_work(pool, *call):
+    is_done = threading.Event()
+    job = pool.submit(*call)
+    job.add_done_callback(lambda _: is_done.set())
+    while not is_done.is_set():
+        spanloom.flush()
+    job.result()
 
 
 WAYS_TO_WAIT = {
@@ -215,6 +211,7 @@ WAYS_TO_WAIT = {
     "as_completed": lambda pool, *call: list(as_completed([pool.submit(*call)])),
     "map": lambda pool, *call: list(pool.map(lambda _: call[0](*call[1:]), [1])),
     "join": joined,
+    "after other work": after_other_work,
 }
 
 
@@ -223,9 +220,9 @@ def test_a_span_without_usage_gets_the_calls_that_it_waits_for(provider, warned,
     budget, block = spanloom.budget(usd=1), spanloom.span("ask", kind="model")
     with ThreadPoolExecutor(1) as pool, budget as spent, block:
         for _ in range(2):
-            WAYS_TO_WAIT[way](pool, once_awaited(ask), provider, "chat")
+            WAYS_TO_WAIT[way](pool, ask, provider, "chat")
             spanloom.flush()
-    assert_tree(only_run(), "chain ask" + "\n  model gpt-5" * 2)
+    assert_tree(only_run(), "model ask\n  model gpt-5")
     assert_billed(provider, only_run())
     assert (spent.spent_calls, spent.spent_usd, warned()) == (2, approx(provider.billed), [])
 
@@ -252,38 +249,45 @@ def test_each_of_several_tasks_gets_its_own_call(provider):
         await asyncio.gather(*map(answer, "abc"))
 
     asyncio.run(main())
-    asked = [(run.name, run.spans[1].input[0]["parts"][0]["content"]) for run in all_runs()]
+    asked = [(run.name, run.spans[0].input[0]["parts"][0]["content"]) for run in all_runs()]
     assert asked == [(name, name) for name in "abc"]
     assert_billed(provider, *all_runs())
 
 
-def test_a_threads_call_that_is_stored_already_is_not_billed_again(provider):
-    with spanloom.budget(usd=1) as spent, spanloom.span("ask", kind="model") as outer:
-        unseen(ask, provider, "chat")
-        spanloom.flush()
-        outer.set_usage(model="gpt-5", input_tokens=1000, output_tokens=100)
-    outer_run, inner_run = all_runs()
-    assert (outer_run.cost_usd, inner_run.cost_usd, spent.spent_usd) == (0, CALL, CALL)
-    assert outer_run.price_sources == [f"free (billed in run {inner_run.id[:8]})"]
-
-
-@pytest.mark.parametrize("usage", [Usage(5000, 500), None])
-def test_another_threads_unrelated_call_stays_a_run_of_its_own(provider, usage):
+@pytest.mark.parametrize("usage", [Usage(5000, 500), Usage(1000, 100), None])
+def test_another_threads_call_stays_a_run_of_its_own_whatever_its_figures(provider, usage):
     with spanloom.span("gpt-5", kind="model") as outer:
-        unseen(ask, provider, "chat")
+        unrelated(ask, provider, "chat")
         if usage:
-            outer.set_usage(**COUNTS)
+            outer.set_usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
     assert [run.usage for run in all_runs()] == [usage, Usage(1000, 100)]
 
 
-def test_a_call_that_nothing_waits_for_is_matched_by_its_figures(provider):
-    with spanloom.span("gpt-5", kind="model") as outer:
-        unseen(ask, provider, "chat")
-        outer.set_usage(input_tokens=1000, output_tokens=100)
+@pytest.mark.parametrize("states_sum", [True, False])
+def test_calls_of_several_jobs_at_once_are_each_billed(provider, monkeypatch, states_sum):
+    admit = ModelSpan.admit
+
+    def slow_admit(span):
+        """Let the other threads run while one is joining the span."""
+        time.sleep(0.02)
+        return admit(span)
+
+    monkeypatch.setattr(ModelSpan, "admit", slow_admit)
+    everyone = threading.Barrier(8)
+    client = clients.plain_openai(provider)
+
+    def job(_):
+        everyone.wait()
+        client.chat.completions.create(model="gpt-5", messages=ASK)
+
+    with spanloom.span("gpt-5", kind="model") as outer, ThreadPoolExecutor(8) as pool:
+        list(pool.map(job, range(8)))
+        if states_sum:
+            outer.set_usage(input_tokens=8000, output_tokens=800)
     assert_billed(provider, only_run())
 
 
-def test_a_threads_call_comes_under_the_anonymizer_of_the_run_that_it_moves_to(provider, in_thread):
+def test_a_threads_call_comes_under_the_anonymizer_of_its_run(provider, in_thread):
     provider.replies(Reply("Write to ann@example.com"))
     run = spanloom.start_run("job", anonymizer=spanloom.PatternAnonymizer())
     with run, spanloom.span("gpt-5", kind="model") as outer:
@@ -292,11 +296,10 @@ def test_a_threads_call_comes_under_the_anonymizer_of_the_run_that_it_moves_to(p
     assert ("Write to" in str(only_run()), "ann@" in str(only_run())) == (True, False)
 
 
-def test_an_unrelated_call_is_stored_without_a_flush_while_the_span_is_open(provider, monkeypatch):
-    monkeypatch.setattr("spanloom._recording.model_span._HOLD_AFTER_END_SECONDS", 0)
+def test_an_unrelated_call_is_stored_without_a_flush_while_the_span_is_open(provider):
     spanloom.configure(sinks=[sink := spanloom.MemorySink()])
     with spanloom.span("local", kind="model"):
-        unseen(ask, provider, "chat")
+        unrelated(ask, provider, "chat")
         wait_for(lambda: CALL in [run.cost_usd for run in sink.search(RunQuery())])
 
 
@@ -304,7 +307,7 @@ def test_a_frameworks_call_in_a_thread_is_billed_once(provider, in_thread):
     with spanloom.span("gpt-5", kind="model") as outer:
         in_thread(clients.chat_openai(provider).invoke, "Hi")
         outer.set_usage(input_tokens=1000, output_tokens=100)
-    assert [run.cost_usd for run in all_runs()] == [0, CALL]
+    assert_billed(provider, only_run())
 
 
 def test_the_warning_of_a_call_that_nothing_could_refuse_is_true(warned):

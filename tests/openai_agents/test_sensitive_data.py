@@ -90,7 +90,7 @@ def test_a_recording_learns_the_switch_of_a_run_that_is_not_traced(
     assert bool(told) != shown
 
 
-def test_a_call_that_moves_to_another_threads_span_stays_without_content(provider):
+def test_a_call_that_joins_the_apps_span_stays_without_content(provider):
     agent = Agent("Desk", model=clients.agents_model(provider))
     config = RunConfig(tracing_disabled=True)
     with spanloom.span("gpt-5", kind="model") as outer, ThreadPoolExecutor(1) as pool:

@@ -62,15 +62,14 @@ if TYPE_CHECKING:
     from spanloom._providers.settings import without_credentials
     from spanloom._recording.app_tools import intercept_tools
     from spanloom._recording.content_switches import register_content_switch
+    from spanloom._recording.context import current_span, register_resolver
     from spanloom._recording.masking import mask, withheld_by
     from spanloom._recording.open_span import OpenSpan
     from spanloom._recording.options import RunOptions
     from spanloom._recording.outcomes import register_outcome, status_of
     from spanloom._recording.parents import (
         admit_next_call,
-        current_span,
         open_span,
-        register_resolver,
     )
     from spanloom._reports.phrases import PHRASES
     from spanloom._settings.recorder_link import keep_private
@@ -96,11 +95,12 @@ else:
             "._providers.settings": "without_credentials",
             "._recording.app_tools": "intercept_tools",
             "._recording.content_switches": "register_content_switch",
+            "._recording.context": "current_span register_resolver",
             "._recording.masking": "mask withheld_by",
             "._recording.open_span": "OpenSpan",
             "._recording.options": "RunOptions",
             "._recording.outcomes": "register_outcome status_of",
-            "._recording.parents": "admit_next_call current_span open_span register_resolver",
+            "._recording.parents": "admit_next_call open_span",
             "._reports.phrases": "PHRASES",
             "._settings.recorder_link": "keep_private",
             "._settings.settings": "env_flag is_disabled",

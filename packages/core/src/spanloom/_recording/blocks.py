@@ -6,12 +6,13 @@ from types import FrameType, TracebackType
 from typing import Any, Self
 
 from spanloom._privacy.policy import Anonymizer
-from spanloom._recording import app_tools, generators
+from spanloom._recording import app_tools, generators, wrappers
 from spanloom._recording.context import current as app_span
+from spanloom._recording.context import current_span
 from spanloom._recording.open_span import OpenSpan
 from spanloom._recording.options import RunOptions
-from spanloom._recording.parents import current_span, open_span
-from spanloom._recording.propagation import continue_run
+from spanloom._recording.parents import open_span
+from spanloom._recording.propagation import continue_run, start_for_other_user
 from spanloom._recording.stated_usage import stated_bill
 from spanloom._safety.guard import warn_once
 from spanloom._safety.muting import muted
@@ -87,14 +88,20 @@ class Block:
         self._generator = generator = generators.entering_generator()
         if generator is not None:
             generators.leave_sibling_generators(generator)
-        header = self._traceparent
-        part = None if header is None else continue_run(header, self._name, **self._start)
-        self._span = part or open_span(self._kind, self._name, actor="app", **self._start)
+        self._span = self._open()
         self._outer = app_span.get()
         app_span.set(self._span)
         if generator is not None:
             generators.hold_span(generator, self._span, self._outer)
         return self
+
+    def _open(self) -> OpenSpan:
+        span = None
+        if self._traceparent is not None:
+            span = continue_run(self._traceparent, self._name, **self._start)
+        if span is None and self._start.get("user_id") is not None:
+            span = start_for_other_user(self._name, **self._start)
+        return span or open_span(self._kind, self._name, actor="app", **self._start)
 
     def __exit__(
         self, cls: type[BaseException] | None, error: BaseException | None, tb: TracebackType | None
@@ -163,7 +170,8 @@ def log_event(name: str, /, **attrs: Any) -> None:
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
-    """Record nothing that starts in this block, or in the tasks that it starts."""
+    """Record nothing that starts in this block, or in the work that it hands off."""
+    wrappers.install()
     keep_private()
     outer = muted.get()
     muted.set(True)

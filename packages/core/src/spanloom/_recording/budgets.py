@@ -1,14 +1,16 @@
 """Limits on what model calls may spend: the one place where we stop the app on purpose."""
 
 import math
-import sys
-import threading
-from contextvars import ContextVar
+from types import FrameType
 from typing import Self
 
+from spanloom._pipeline.records import next_number
 from spanloom._plugins import adapters
 from spanloom._prices.quote import how_to_price, quote_now
-from spanloom._recording import generators
+from spanloom._recording import generators, wrappers
+from spanloom._recording.context import BudgetBlock, budget_blocks, current_span
+from spanloom._recording.handoffs import budgets_in_force
+from spanloom._recording.open_span import OpenSpan
 from spanloom._reports.formatting import counted, money
 from spanloom._safety.forking import ForkLock
 from spanloom._safety.guard import guarded, warn_once
@@ -17,10 +19,6 @@ from spanloom._schema.span import Billing, Usage
 from spanloom._settings.settings import is_disabled
 
 _lock = ForkLock()
-_entered: ContextVar[tuple["Budget", ...]] = ContextVar("spanloom_budgets", default=())
-# A plain thread inherits no context. These budgets, with the threads that are older than them,
-# were entered by the program itself and not by one of its requests, so new threads are theirs.
-_of_the_program: list[tuple["Budget", set[threading.Thread]]] = []
 
 
 class Budget:
@@ -45,28 +43,35 @@ class Budget:
         return None
 
     def __enter__(self) -> Self:
-        _entered.set((*_entered.get(), self))
+        wrappers.install()
+        span = current_span()
+        block = BudgetBlock(self, span._scope.trace if span else None, next_number())
+        budget_blocks.set((*budget_blocks.get(), block))
         if generator := generators.entering_generator():
-            generators.hold(generator, self)
-        if _is_the_program():
-            _of_the_program.append((self, set(threading.enumerate())))
+            generators.hold(generator, block)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if generators.held and (generator := generators.entering_generator()):
-            generators.release(generator, self)
-        entered = _entered.get()
-        if self in entered:
-            place = len(entered) - 1 - entered[::-1].index(self)
-            _entered.set(entered[:place] + entered[place + 1 :])
-        if self not in _entered.get() and threading.current_thread() is threading.main_thread():
-            _of_the_program[:] = [each for each in _of_the_program if each[0] is not self]
+        generator = generators.entering_generator() if generators.held else None
+        self._close_block(generator)
         if self._untraced_calls:
             warn_once(
                 "a run under a budget is not traced, so its tokens and dollars are not counted"
             )
         if not (self.spent_calls or adapters.enabled or is_disabled()):
             warn_once("a budget saw no model call, and no adapter is on; call spanloom.autolog()")
+
+    def _close_block(self, generator: FrameType | None) -> None:
+        """End the innermost block of this budget. A generator may have begun it elsewhere."""
+        entered = budget_blocks.get()
+        held = generators.held.get(generator, ()) if generator else ()
+        for block in (*held, *reversed(entered)):
+            if isinstance(block, BudgetBlock) and block.budget is self:
+                block.is_open = False
+                budget_blocks.set(tuple(each for each in entered if each is not block))
+                if generator:
+                    generators.release(generator, block)
+                return
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -88,15 +93,6 @@ def budget(usd: float | None = None, tokens: int | None = None, calls: int | Non
         if limit is not None and not (type(limit) is int and limit >= 0):
             raise SettingError(f"{name} must be a whole number, 0 or more, not {limit!r}")
     return Budget(usd, tokens, calls)
-
-
-def _is_the_program() -> bool:
-    if threading.current_thread() is not threading.main_thread():
-        return False
-    try:
-        return not sys.modules["asyncio"].get_running_loop()
-    except (KeyError, RuntimeError):
-        return True
 
 
 class Meter:
@@ -191,22 +187,23 @@ class Meter:
             warn_once(f"a budget cannot count the tokens of a call to {model}, which reported none")
 
 
-def meter_under(outer: Meter | None) -> Meter | None:
-    """For a span that starts now. `outer` is its parent's."""
-    found = _entered.get()
-    if generators.held:
-        found += tuple(each for each in generators.running() if isinstance(each, Budget))
+def meter_under(parent: OpenSpan | None) -> Meter | None:
+    """For a span that starts now."""
+    outer = parent._meter if parent else None
+    blocks = budgets_in_force(parent)
+    if outer is None and not blocks:
+        return None
+    found = tuple(block.budget for block in blocks)
     if outer:
         found = outer._budgets + found
-    if _of_the_program:
-        thread = threading.current_thread()
-        found += tuple(each for each, older in _of_the_program if thread not in older)
-    return Meter(tuple(dict.fromkeys(found)), outer) if found and not is_disabled() else None
+    return Meter(tuple(dict.fromkeys(found)), outer) if not is_disabled() else None
 
 
-def widened(meter: Meter | None) -> Meter | None:
+def widened(span: OpenSpan) -> Meter | None:
     """For a call that is about to be sent. A budget may have been entered within its span."""
-    if (wider := meter_under(meter)) is None or meter is None:
+    meter = span._meter
+    wider = meter_under(span)
+    if wider is None or meter is None:
         return wider or meter
     if meter.is_sent or wider._budgets == meter._budgets:
         return meter

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from spanloom._recording.context import handoff
 from spanloom._recording.scope import Scope
 from spanloom._safety.guard import guarded
 
@@ -18,12 +19,14 @@ def register_content_switch(allows_content: Callable[[], bool]) -> None:
     switches[allows_content] = guarded(allows_content)
 
 
+def is_off() -> bool:
+    """Whether a switch is off here, or was where this work was handed off."""
+    if handoff.get().hides_content:
+        return True
+    return not all(allows() for allows in tuple(switches.values()))
+
+
 def under_switches(scope: Scope) -> Scope:
-    for allows in tuple(switches.values()) if scope.policy.capture_content else ():
-        if not allows():
-            return without_content(scope)
+    if scope.policy.capture_content and is_off():
+        return structs.replace(scope, policy=scope.policy._replace(capture_content=False))
     return scope
-
-
-def without_content(scope: Scope) -> Scope:
-    return structs.replace(scope, policy=scope.policy._replace(capture_content=False))

@@ -6,7 +6,7 @@ from typing import Any
 from spanloom._pipeline.records import BARE_BYTES, Record, next_number
 from spanloom._pipeline.routing import submit
 from spanloom._recording import labels, sources
-from spanloom._recording.parents import current_span
+from spanloom._recording.context import current_span
 from spanloom._runs.labelling import joined_tags
 from spanloom._safety.guard import guarded, warn_once
 from spanloom._safety.muting import muted

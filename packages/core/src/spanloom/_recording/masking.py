@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from spanloom._privacy.cleaner import Cleaner, is_anonymizing
 from spanloom._privacy.masking import masker_for
+from spanloom._recording.context import current_span
 from spanloom._recording.open_span import OpenSpan
-from spanloom._recording.parents import current_span
+from spanloom._recording.scope import policy_outside_runs
 from spanloom._safety.guard import counts, warn_once
 from spanloom._safety.muting import muted
-from spanloom._settings import settings
 from spanloom._values import environment
 
 
@@ -19,7 +19,7 @@ def mask(value: Any, *, anonymize: bool = True) -> Any:
     """
     environment.note()
     span = current_span()
-    policy = span._scope.policy if span else settings.current.policy
+    policy = span._scope.policy if span else policy_outside_runs()
     # An anonymizer may itself call `mask`, for the credentials.
     if not (anonymize and policy.anonymizers) or is_anonymizing.get():
         return masker_for(credentials=True).value(value)

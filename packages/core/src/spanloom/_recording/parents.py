@@ -1,14 +1,13 @@
 """Open a span under the right parent, whichever framework that belongs to."""
 
 import time
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from spanloom._pipeline import pool, shutdown
-from spanloom._recording import budgets, labels, unfinished
+from spanloom._recording import budgets, labels, unfinished, wrappers
 from spanloom._recording.content_switches import switches, under_switches
-from spanloom._recording.context import resolvers
+from spanloom._recording.context import current_span
 from spanloom._recording.model_span import ModelSpan
 from spanloom._recording.open_span import Fields, OpenSpan
 from spanloom._recording.options import RunOptions
@@ -18,40 +17,9 @@ from spanloom._safety.muting import muted
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._values.objects import as_name
 
-Resolver = Callable[[], OpenSpan | None]
-
 _DEFAULT_OPTIONS = RunOptions()
 # Stores refuse a duration of over 31 years.
 _FURTHEST_START_SECONDS = 9e8
-
-
-def register_resolver(resolver: Resolver) -> None:
-    """`resolver` returns the span of its framework that is current in the caller's context."""
-    if resolver not in resolvers:
-        resolvers.append(resolver)
-
-
-def current_span(declared: OpenSpan | None = None) -> OpenSpan | None:
-    """The latest started of all frameworks' current spans, but none outside `declared`."""
-    best = declared
-    for resolver in resolvers:
-        try:
-            found = resolver()
-        except Exception as error:
-            report("a resolver", error)
-            continue
-        if found is None or (best is not None and found._order <= best._order):
-            continue
-        # A task can outlive the run that it was made in. Its later work is a run of its own.
-        if _is_under(found, declared) if declared else not found._scope.trace.ended:
-            best = found
-    return best
-
-
-def _is_under(span: OpenSpan | None, ancestor: OpenSpan) -> bool:
-    while span is not None and span._order > ancestor._order:
-        span = span.parent
-    return span is ancestor
 
 
 def open_span(
@@ -80,11 +48,13 @@ def open_span(
     # Only a span under the declared parent could take its place.
     if parent is None or parent._has_children:
         parent = current_span(parent)
+    if parent is None:
+        wrappers.install()
     is_muted = muted.get()
     scope = new_scope(is_muted) if parent is None or is_muted else parent._scope
     if switches and actor != "app":
         scope = under_switches(scope)
-    meter = budgets.meter_under(parent._meter if parent else None)
+    meter = budgets.meter_under(parent)
     cls = ModelSpan if kind == "model" else OpenSpan
     span = cls(kind, name if type(name) is str else as_name(name), parent, actor, scope, meter)
     try:
@@ -99,9 +69,6 @@ def open_span(
         if not scope.trace.muted:
             if parent is None:
                 shutdown.run_started()
-            is_stray = type(span) is ModelSpan and parent is None and options is None
-            if is_stray and span._hold(input, attrs, details, model):  # type: ignore[attr-defined]
-                return span
             if options is not None or parent is None:
                 span._scope = scope.with_options(options or _DEFAULT_OPTIONS, span.id, not parent)
             if session_id is not None or tags is not None or user_id is not None or metadata:

@@ -1,4 +1,7 @@
-"""Carry a run into another process, in the `traceparent` header of W3C Trace Context."""
+"""Runs that begin apart from the current span: another process's run, or another user's.
+
+A run is carried into another process in the `traceparent` header of W3C Trace Context.
+"""
 
 import os
 import re
@@ -7,10 +10,10 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from spanloom._pipeline import shutdown
-from spanloom._recording import budgets, labels
+from spanloom._recording import budgets, labels, wrappers
+from spanloom._recording.context import current_span, current_worker, handoff
 from spanloom._recording.open_span import OpenSpan, unfinished
 from spanloom._recording.options import RunOptions
-from spanloom._recording.parents import current_span
 from spanloom._recording.scope import new_scope
 from spanloom._safety.guard import guarded, warn_once
 from spanloom._safety.muting import muted
@@ -56,30 +59,63 @@ def caller_in(header: object) -> Caller | None:
 
 
 @guarded
-def continue_run(
-    header: object, name: str, *, input: Any, options: RunOptions | None, **given: Any
-) -> OpenSpan | None:
+def continue_run(header: object, name: str, **start: Any) -> OpenSpan | None:
     """Start this process's part of the caller's run. None if an ordinary start is the right one.
 
     The header outranks the current span, which may be a worker's own loop or left from a fork.
-    That span's privacy and budgets still hold.
     """
     if (caller := caller_in(header)) is None:
         return None
     around = current_span()
     if around and around.id == caller.span_id and around._order in unfinished:
         return None
+    return _start_apart(around, caller, name, **start)
+
+
+@guarded
+def start_for_other_user(name: str, **start: Any) -> OpenSpan | None:
+    """Start a run of its own if a worker names another user than that of the run that started it.
+
+    None if an ordinary start is the right one.
+    """
+    around = current_span()
+    if around is None or not around._scope.runs:
+        return None
+    owner = around._scope.runs[-1].user_id
+    if owner is None:
+        # A route may name the user of its middleware's run, from another task.
+        is_apart = handoff.get().is_other_thread
+    else:
+        is_worker = around._scope.trace.worker != current_worker()
+        is_apart = is_worker and owner != as_name(start["user_id"])
+    return _start_apart(around, None, name, **start) if is_apart else None
+
+
+def _start_apart(
+    around: OpenSpan | None,
+    caller: Caller | None,
+    name: str,
+    *,
+    input: Any,
+    options: RunOptions | None,
+    **given: Any,
+) -> OpenSpan:
+    """Start a top-level span, for which the privacy and budgets of `around` still hold."""
+    wrappers.install()
     scope = new_scope(muted.get() or bool(around and around._scope.trace.muted))
-    scope.trace.first_run_id, scope.trace.is_sampled = caller.run_id, caller.is_sampled
+    if caller:
+        scope.trace.first_run_id, scope.trace.is_sampled = caller.run_id, caller.is_sampled
     if around:
         scope = structs.replace(scope, policy=around._scope.policy)
-    meter = budgets.meter_under(around._meter if around else None)
-    span = OpenSpan("run", as_name(name), None, "app", scope, meter)
+    span = OpenSpan("run", as_name(name), None, "app", scope, budgets.meter_under(around))
     if not scope.trace.muted:
         shutdown.run_started()
         span._scope = scope = scope.with_options(options or RunOptions(), span.id, is_top=True)
-        for run in scope.runs:
-            run.parent_id = caller.span_id
+        attrs = None
+        if caller:
+            attrs = {Attr.REMOTE_PARENT: True}
+            for run in scope.runs:
+                run.parent_id = caller.span_id
         labels.label_runs(scope, span.id, **given)
-        span._record_start(input, {Attr.REMOTE_PARENT: True}, None, None)
+        span._record_start(input, attrs, None, None)
     return span

@@ -7,6 +7,7 @@ from msgspec import Struct
 from spanloom._pipeline.records import LiveRun
 from spanloom._privacy.policy import Policy
 from spanloom._recording import destinations, sources
+from spanloom._recording.context import current_worker, outlived_span
 from spanloom._recording.options import RunOptions
 from spanloom._settings import settings, watchers
 from spanloom._values import environment
@@ -17,11 +18,21 @@ from spanloom._values.snapshot import Snapshot
 class Trace:
     """Everything under one top-level span."""
 
-    __slots__ = ("clock_offset", "ended", "first_run_id", "is_sampled", "messages", "muted")
+    __slots__ = (
+        "clock_offset",
+        "ended",
+        "first_run_id",
+        "is_sampled",
+        "messages",
+        "muted",
+        "worker",
+    )
 
     def __init__(self, muted: bool) -> None:
         self.muted = muted
         self.ended = False
+        self.worker = current_worker()
+        """The thread and task in which it began."""
         self.first_run_id = sources.new_run_id()
         self.is_sampled = False
         """Whether another process has kept the start of this run."""
@@ -76,4 +87,19 @@ class Scope(Struct, frozen=True, eq=False):
 
 
 def new_scope(muted: bool) -> Scope:
-    return Scope(Trace(muted or settings.is_disabled()), settings.current.policy)
+    return Scope(Trace(muted or settings.is_disabled()), policy_outside_runs())
+
+
+def policy_outside_runs() -> Policy:
+    """The process's policy. A thread or task that has outlived its run is as private as that run.
+
+    It may be finishing that run's work, and nothing tells this from work for someone else.
+    """
+    policy = settings.current.policy
+    outlived = outlived_span()
+    if outlived is None:
+        return policy
+    earlier = outlived._scope.policy
+    for anonymizer in reversed(earlier.anonymizers):
+        policy = policy.adding(anonymizer)
+    return policy if earlier.capture_content else policy._replace(capture_content=False)

@@ -1,9 +1,10 @@
 """`spanloom.score`"""
 
+from spanloom._pipeline import shutdown  # noqa: F401 - it stores what is queued at exit
 from spanloom._pipeline.records import BARE_BYTES, LiveRun, Record, next_number
 from spanloom._pipeline.routing import submit
 from spanloom._recording import destinations
-from spanloom._recording.parents import current_span
+from spanloom._recording.context import current_span
 from spanloom._safety.guard import count_dropped, guarded, warn_once
 from spanloom._safety.muting import muted
 from spanloom._schema.errors import SettingError
