@@ -217,7 +217,42 @@ def test_a_traced_coroutine_that_returns_an_async_generator():
     assert_tree(only_run(), "custom answer\n  custom first")
 
 
-def test_a_returned_generator_that_is_shared_primed_or_awaitable_is_left_alone():
+def test_a_returned_generator_is_closed_only_when_the_app_would_close_it():
+    def numbers():
+        try:
+            yield from range(9)
+        finally:
+            note("closed")
+
+    shared = numbers()
+    get_shared = spanloom.trace("shared")(lambda: shared)
+    assert [next(get_shared()) for _ in range(3)] == [0, 1, 2]
+    shared = numbers()
+    next(last := get_shared())
+    last.close()
+    assert list(shared) == []
+    next(spanloom.trace("own")(lambda: numbers())())
+    names = [[span.name for span in run.spans] for run in all_runs()]
+    assert names == [["shared"]] * 3 + [["closed"], ["shared", "closed"], ["own", "closed"]]
+
+
+def test_so_is_a_returned_async_generator():
+    async def numbers():
+        for number in range(9):
+            yield number
+
+    async def main():
+        shared, taken = numbers(), []
+        for _ in range(3):
+            taken.append(await anext(spanloom.trace(lambda: shared)()))
+            await asyncio.sleep(0.01)
+        return taken
+
+    assert asyncio.run(main()) == [0, 1, 2]
+    assert [run.status for run in all_runs()] == ["cancelled", "ok", "ok"]
+
+
+def test_a_returned_generator_that_is_primed_or_awaitable_is_left_alone():
     def echo():
         yield (yield)
 
@@ -225,8 +260,6 @@ def test_a_returned_generator_that_is_shared_primed_or_awaitable_is_left_alone()
         next(talk := echo())
         return talk
 
-    shared = (number for number in range(3))
-    assert [next(spanloom.trace(lambda: shared)()) for _ in range(3)] == [0, 1, 2]
     assert spanloom.trace(primed)().send("hi") == "hi"
 
     @types.coroutine

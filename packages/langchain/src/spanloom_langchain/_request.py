@@ -62,6 +62,7 @@ class RequestHandler(SpanloomCallbackHandler):
         self._question: str | None = None
         self._approval: dict[str, Any] | None = None
         self._error = ""
+        self._is_finished = False
 
     def _root(self) -> OpenSpan:
         if self._span is None:
@@ -119,13 +120,15 @@ class RequestHandler(SpanloomCallbackHandler):
 
     @guarded
     def _end(self, **outcome: Any) -> None:
+        self._is_finished = True
         if self._approval and not any(map(outcome.get, ("error", "status"))):
             outcome |= {"status": "paused", "details": self._approval}
         self._root().end(input=self._question, **outcome)
 
     async def aclose(self, timeout: float = 10) -> bool:
         """Wait until the run is stored. One that was not finished counts as cancelled."""
-        self._end(status="cancelled")
+        if not self._is_finished:
+            self._end(status="cancelled")
         flush = self._options.flush if self._options and self._has_own_sink else spanloom.flush
         return await asyncio.to_thread(guarded(flush), timeout) or False
 

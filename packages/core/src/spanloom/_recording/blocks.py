@@ -34,6 +34,7 @@ class Block:
         self._output: Any = None
         self._attrs: dict[str, Any] = {}
         self._bill: dict[str, Any] = {}
+        self._is_left = False
 
     @property
     def id(self) -> str:
@@ -46,10 +47,12 @@ class Block:
         """Record `value`, as it is now, as the result."""
         if self._span is None or self._span._scope.keeps_content:
             self._output = snapshot(value)
+        self._add_to_end()
 
     def set_attrs(self, /, **attrs: Any) -> None:
         if self._span is None or self._span._scope.keeps_content:
             self._attrs.update({name: snapshot(value) for name, value in attrs.items()})
+        self._add_to_end()
 
     def set_usage(
         self,
@@ -81,6 +84,16 @@ class Block:
             reasoning_tokens,
         )
         self._bill = stated_bill(model, counts, provider, cost_usd)
+        self._add_to_end()
+
+    def _add_to_end(self) -> None:
+        """A stream that was made in the block may give its result after the block is left."""
+        if self._is_left:
+            self._end()
+
+    def _end(self, error: BaseException | None = None) -> None:
+        if self._span is not None:
+            self._span.end(output=self._output, error=error, details=self._attrs, **self._bill)
 
     def __enter__(self) -> Self:
         if self._kind == "tool" and app_tools.interceptor is not None:
@@ -88,6 +101,7 @@ class Block:
         self._generator = generator = generators.entering_generator()
         if generator is not None:
             generators.leave_sibling_generators(generator)
+        self._is_left = False
         self._span = self._open()
         self._outer = app_span.get()
         app_span.set(self._span)
@@ -112,8 +126,8 @@ class Block:
         if self._generator is not None:
             generators.release(self._generator, self._span)
             self._generator = None
-        if self._span is not None:
-            self._span.end(output=self._output, error=error, details=self._attrs, **self._bill)
+        self._is_left = True
+        self._end(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

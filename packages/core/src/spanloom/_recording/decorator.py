@@ -88,7 +88,7 @@ def _interceptable(
 def _function(function: Callable[..., Any], opener: Opener) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with Steps(span := opener(args, kwargs)):
-            returned = [function(*args, **kwargs)]
+            returned = function(*args, **kwargs)
         return end_with(span, returned)
 
     return wrapper
@@ -97,7 +97,7 @@ def _function(function: Callable[..., Any], opener: Opener) -> Callable[..., Any
 def _coroutine(function: Callable[..., Any], opener: Opener) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         with Steps(span := opener(args, kwargs)):
-            returned = [await function(*args, **kwargs)]
+            returned = await function(*args, **kwargs)
         return end_with(span, returned)
 
     return wrapper

@@ -74,6 +74,8 @@ class ModelSpan(OpenSpan):
 
     @guarded
     def end(self, **given: Any) -> None:
+        if self._postponement is not None and self._postpone_end(**given):
+            return
         if not self.ended:
             self.ended = True
             if given.get("duration_ms") is None:

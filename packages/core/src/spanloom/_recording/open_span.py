@@ -19,6 +19,7 @@ from spanloom._recording.context import current
 from spanloom._recording.options import RunOptions
 from spanloom._recording.outcomes import error_in_result, status_of
 from spanloom._recording.pauses import Pauses
+from spanloom._recording.postponement import Postponement
 from spanloom._recording.result_types import with_types
 from spanloom._recording.scope import Scope
 from spanloom._safety.forking import in_forked_child
@@ -45,7 +46,8 @@ class OpenSpan:
 
     __slots__ = (
         *("__weakref__", "ended", "id", "kind", "name", "parent"),
-        *("_actor", "_has_children", "_meter", "_order", "_pauses", "_scope", "_start", "_started"),
+        *("_actor", "_has_children", "_meter", "_order", "_pauses", "_postponement"),
+        *("_scope", "_start", "_started"),
     )
 
     def __init__(
@@ -71,6 +73,7 @@ class OpenSpan:
         self._meter = meter
         self._start: Record | None = None
         self._pauses: Pauses | None = None
+        self._postponement: Postponement | None = None
         self._started = sources.steady_clock()
 
     @property
@@ -271,8 +274,25 @@ class OpenSpan:
 
         `name`, `input` and `model` replace those of the start; `attrs` and `details` add to them.
         `duration_ms` is for a span whose outcome became clear only after its end.
+
+        If a streamed response or a background task was made in the app's span, the span ends when
+        that is done. Until then, later calls add to this one.
         """
         try:
+            if self._postponement is not None and self._postpone_end(
+                output=output,
+                error=error,
+                status=status,
+                name=name,
+                input=input,
+                attrs=attrs,
+                details=details,
+                model=model,
+                usage=usage,
+                billing=billing,
+                duration_ms=duration_ms,
+            ):
+                return
             if duration_ms is None:
                 duration_ms = round((sources.steady_clock() - self._started) * 1000, 3)
             self.ended, scope, start = True, self._scope, self._start
@@ -317,6 +337,49 @@ class OpenSpan:
         except Exception as failure:
             report("OpenSpan.end", failure)
 
+    def _wait_for(self, work: object) -> None:
+        """Postpone the span's end until `_stop_waiting_for` is called with `work`."""
+        # Made and read in this order, so that two threads cannot lose each other's work.
+        fresh = Postponement()
+        if self._postponement is None:
+            self._postponement = fresh
+        self._postponement.holds.add(work)
+
+    def _stop_waiting_for(self, work: object, error: Exception | None, is_abandoned: bool) -> None:
+        postponement = self._postponement
+        if postponement is not None:
+            postponement.release(work, error, is_abandoned)
+            if postponement.is_over:
+                self._end_postponed()
+
+    @guarded
+    def _postpone_end(self, **ending: Any) -> bool:
+        """Keep the arguments of `end` for later. False if there is nothing to wait for."""
+        postponement = self._postponement
+        if postponement is None or (not postponement.holds and postponement.ending is None):
+            self._postponement = None
+            return False
+        output = ending.get("output")
+        if output is not None and self._scope.keeps_content:
+            # The app may change its result while the span waits.
+            if self.kind == "tool":
+                ending["details"] = self._with_types("ok", ending.get("details"), output, None)
+            ending["output"] = self._scope.snapshot().take(output)
+        postponement.note(ending)
+        if postponement.is_over:
+            self._end_postponed()
+        return True
+
+    def _end_postponed(self) -> None:
+        postponement, self._postponement = self._postponement, None
+        if postponement is not None:
+            self.end(**postponement.outcome())
+
+    def _cancel(self) -> None:
+        """End the span now, whatever it waits for."""
+        self.end(status="cancelled")
+        self._end_postponed()
+
     def _copy_into(
         self,
         end: Record,
@@ -359,4 +422,4 @@ class OpenSpan:
 
     def __del__(self) -> None:
         if unfinished and getattr(self, "_order", None) in unfinished:
-            self.end(status="cancelled")
+            self._cancel()

@@ -19,9 +19,20 @@ def wrap_method(cls: type, name: str, make_wrapper: Callable[[Method], Method]) 
     """Replace a method with `make_wrapper(method)`, unless that is done already."""
     method = getattr(cls, name)
     if not getattr(method, _MARK, False):
-        wrapper = functools.wraps(method)(make_wrapper(method))
-        setattr(wrapper, _MARK, True)
-        setattr(cls, name, wrapper)
+        setattr(cls, name, _marked(method, make_wrapper))
+
+
+def wrap_setter(cls: type, name: str, make_wrapper: Callable[[Method], Method]) -> None:
+    """Like `wrap_method`, for the setter of a property."""
+    attribute = getattr(cls, name)
+    if not getattr(attribute.fset, _MARK, False):
+        setattr(cls, name, attribute.setter(_marked(attribute.fset, make_wrapper)))
+
+
+def _marked(method: Method, make_wrapper: Callable[[Method], Method]) -> Method:
+    wrapper = functools.wraps(method)(make_wrapper(method))
+    setattr(wrapper, _MARK, True)
+    return wrapper
 
 
 def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:

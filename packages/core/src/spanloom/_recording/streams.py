@@ -1,25 +1,21 @@
 """Keep a traced function's span current, and open, for as long as its stream runs."""
 
-import functools
 import inspect
 import sys
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Sequence
+import weakref
+from collections.abc import AsyncGenerator, Callable, Generator
 from types import AsyncGeneratorType, FrameType, GeneratorType
 from typing import Any
 
-from spanloom._recording import generators, result_types
+from spanloom._recording import generators, responses, result_types
 from spanloom._recording.context import current as app_span
 from spanloom._recording.open_span import OpenSpan
-from spanloom._safety.guard import guarded
 from spanloom._values import limits
 
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], OpenSpan]
 
 _MAX_YIELDS = 10_000
 _WEB_RESPONSE = "streamed web response"
-_GENERATORS = (GeneratorType, AsyncGeneratorType)
-_BODIES = {"starlette.responses": "body_iterator", "werkzeug.wrappers.response": "response"}
-"""By the module of a web response's base class, the attribute that holds its body."""
 
 
 class Steps:
@@ -81,10 +77,14 @@ class Steps:
         self.span.end(output=self.yielded, error=error, details=details)
 
 
-def stream(function: Callable[..., Any], opener: Opener, keeps: bool = True) -> Callable[..., Any]:
+def stream(
+    function: Callable[..., Any], opener: Opener, is_dropped: Callable[[], bool] | None = None
+) -> Callable[..., Any]:
+    """Wrap a generator function. If `is_dropped` says so, its generator is let go, not closed."""
+
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)
-        current = Steps(opener(args, kwargs), "generator" if keeps else _WEB_RESPONSE)
+        current = Steps(opener(args, kwargs), "generator")
         step, sent = inner.send, None
         while True:
             with current:
@@ -93,22 +93,27 @@ def stream(function: Callable[..., Any], opener: Opener, keeps: bool = True) -> 
                 except StopIteration as stop:
                     current.finish(sent if isinstance(sent, GeneratorExit) else None, stop.value)
                     return stop.value
-            if keeps:
-                current.keep(item)
+            current.keep(item)
             try:
                 step, sent = inner.send, (yield item)
             except BaseException as error:
+                if is_dropped and is_dropped():
+                    with current:
+                        del inner, step
+                        raise
                 step, sent = inner.throw, error
 
     return wrapper
 
 
 def async_stream(
-    function: Callable[..., Any], opener: Opener, keeps: bool = True
+    function: Callable[..., Any], opener: Opener, is_dropped: Callable[[], bool] | None = None
 ) -> Callable[..., Any]:
+    """Like `stream`, for an async generator function."""
+
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
-        current = Steps(opener(args, kwargs), "async_generator" if keeps else _WEB_RESPONSE)
+        current = Steps(opener(args, kwargs), "async_generator")
         step, sent = inner.asend, None
         while True:
             with current:
@@ -117,14 +122,15 @@ def async_stream(
                 except StopAsyncIteration:
                     current.finish()
                     return
-            if keeps:
-                current.keep(item)
+            current.keep(item)
             try:
                 step, sent = inner.asend, (yield item)
             except GeneratorExit:
                 # At shutdown the event loop closes both generators, in either order.
                 with current:
-                    if not inner.ag_running:
+                    if is_dropped and is_dropped():
+                        del inner, step
+                    elif not inner.ag_running:
                         await inner.aclose()
                     raise
             except BaseException as error:
@@ -133,67 +139,41 @@ def async_stream(
     return wrapper
 
 
-def end_with(span: OpenSpan, returned: list[Any]) -> Any:
-    """End the span of a call, now or with the stream that it returned. Gives the caller's result.
-
-    The result comes in a list, so that its references can be counted.
-    """
-    cls: type = type(returned[0])
+def end_with(span: OpenSpan, returned: Any) -> Any:
+    """End a call's span, now or with the stream that it returned. Gives the caller's result."""
+    cls = type(returned)
     if cls is GeneratorType or cls is AsyncGeneratorType:
-        if _can_wrap(returned):
-            return _followed(span, returned[0], keeps=True)
-    elif cls is tuple and len(returned[0]) in (2, 3) and _is_from_flask(returned[0]):
-        # Flask takes a status and headers after the body.
-        if type(returned[0][0]) is not GeneratorType:
-            if _follow_body(span, returned[0]):
-                return returned[0]
-        elif sys.getrefcount(returned[0]) == 2 and _can_wrap(returned[0]):
-            return _followed(span, returned[0][0], keeps=True), *returned[0][1:]
-    elif type(cls) is type and _body_attribute(cls) and _follow_body(span, returned):
-        return returned[0]
-    span.end(output=returned[0])
-    return returned[0]
+        if _is_fresh(returned):
+            return _followed(span, returned)
+    elif cls is tuple and _is_from_flask(returned):
+        body = returned[0]
+        if type(body) is GeneratorType and _is_fresh(body):
+            return _followed(span, body), *returned[1:]
+        if _end_with_response(span, body):
+            return returned
+    elif _end_with_response(span, returned):
+        return returned
+    span.end(output=returned)
+    return returned
 
 
-def _can_wrap(holder: Sequence[Any]) -> bool:
-    """To drop our wrapper closes the generator, which must not be anyone else's."""
-    return sys.getrefcount(holder[0]) == 2 and _is_fresh(holder[0])
-
-
-def _is_from_flask(returned: tuple[Any, ...]) -> bool:
-    first: type = type(returned[0])
-    if first is not GeneratorType and not (type(first) is type and _body_attribute(first)):
+def _end_with_response(span: OpenSpan, value: Any) -> bool:
+    """False if `value` is no streamed web response."""
+    if not responses.follow_returned(span, value):
         return False
-    is_in_request = getattr(sys.modules.get("flask"), "has_request_context", bool)
-    return bool(is_in_request())
-
-
-@guarded
-def _follow_body(span: OpenSpan, holder: Sequence[Any]) -> bool:
-    """Its pieces are a wire format, and are not kept. The spans within have the answer."""
-    # A response that the app keeps may be sent again, and a generator runs only once.
-    is_kept = sys.getrefcount(holder[0]) > 2
-    cls: type = type(response := holder[0])
-    name = _body_attribute(cls) or ""
-    if type(body := getattr(response, name, None)) in _GENERATORS:
-        setattr(response, name, _followed(span, body, keeps=False))
-    elif name == "body_iterator" and isinstance(body, AsyncIterable) and not is_kept:
-        # Starlette only ever iterates over it. A WSGI server also closes a body, or sends its file.
-        setattr(response, name, _followed(span, _pieces(body), keeps=False))
-    else:
-        return False
+    # Its pieces are a wire format, and are not kept. The spans within have the answer.
+    Steps(span, _WEB_RESPONSE).finish()
     return True
 
 
-async def _pieces(body: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
-    async for piece in body:
-        yield piece
-
-
-@functools.lru_cache(maxsize=256)
-def _body_attribute(cls: type) -> str | None:
-    modules = (str(getattr(each, "__module__", "")) for each in cls.__mro__)
-    return next(filter(None, map(_BODIES.get, modules)), None)
+def _is_from_flask(returned: tuple[Any, ...]) -> bool:
+    """Whether this is a body or a response, followed by a status or headers, as Flask takes it."""
+    if len(returned) not in (2, 3):
+        return False
+    if type(returned[0]) is not GeneratorType and not responses.is_flask_response(returned[0]):
+        return False
+    is_in_request = getattr(sys.modules.get("flask"), "has_request_context", bool)
+    return bool(is_in_request())
 
 
 def _is_fresh(generator: Any) -> bool:
@@ -207,8 +187,16 @@ def _is_fresh(generator: Any) -> bool:
     return frame is not None and frame.f_lineno == frame.f_code.co_firstlineno
 
 
-def _followed(span: OpenSpan, generator: Any, keeps: bool) -> Any:
+def _followed(span: OpenSpan, generator: Any) -> Any:
+    """Return a generator that runs this one in the span. The app may also hold on to this one."""
+
+    def is_dropped() -> bool:
+        # Python clears the weak references to a generator before it closes a dropped one.
+        return reference() is None
+
     wrap = stream if type(generator) is GeneratorType else async_stream
-    wrapper = wrap(lambda: generator, lambda args, kwargs: span, keeps)()
+    # With `pop`, the wrapper's frame has the only reference of ours.
+    wrapper = wrap([generator].pop, lambda args, kwargs: span, is_dropped)()
     wrapper.__name__, wrapper.__qualname__ = generator.__name__, generator.__qualname__
+    reference = weakref.ref(wrapper)
     return wrapper

@@ -38,4 +38,4 @@ def cancel_at_exit() -> None:
     this = threading.current_thread()
     if all(each.daemon or each is this or not each.is_alive() for each in threading.enumerate()):
         for span in reversed(_open_spans()):
-            span.end(status="cancelled")
+            span._cancel()

@@ -1,7 +1,7 @@
 """Switch on the wrappers through which the context follows the work."""
 
 from spanloom._pipeline.pool import is_ours
-from spanloom._recording import threads
+from spanloom._recording import responses, threads
 from spanloom._settings.settings import is_disabled
 
 _is_installed = False
@@ -13,5 +13,6 @@ def install() -> None:
     if _is_installed or is_disabled() or is_ours.get():
         return
     threads.install()
+    responses.install()
     # Only now, so that no other thread hands off work before the wrappers are there.
     _is_installed = True
