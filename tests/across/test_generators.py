@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import spanloom
-from spanloom._recording import generators
+from spanloom._record import generators
 from spanloom_langchain import RequestHandler
 from support.plain_calls import ask
 from support.runs import all_runs, assert_billed, assert_tree, only_run, stored_bytes

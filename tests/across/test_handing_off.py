@@ -16,7 +16,7 @@ from agents import Agent, RunConfig, Runner, function_tool
 from langchain_core.runnables import RunnableLambda
 
 import spanloom
-from spanloom._recording import content_switches, threads
+from spanloom._record import content_switches, threads
 from support.processes import run_program
 from support.provider import Reply, call, clients
 from support.runs import all_runs, assert_billed, assert_tree, span, spans, stored_bytes

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage
 
 import spanloom
 from spanloom import BudgetExceeded, ModelPrice, Usage
-from spanloom._recording.model_span import ModelSpan
+from spanloom._record.model_span import ModelSpan
 from spanloom.stores import RunQuery
 from support.plain_calls import ASK, CALLERS, ask
 from support.processes import wait_for

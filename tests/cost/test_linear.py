@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from genai_prices import types
 
 from spanloom import Usage
-from spanloom._prices import catalog, linear
+from spanloom._calls.prices import catalog, linear
 
 
 def outcome(calculate, prices, usage):

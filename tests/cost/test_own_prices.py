@@ -127,7 +127,10 @@ def test_reprice_applies_a_correction(store):
 
 def test_reprice_keeps_rates_that_the_app_gave_in_code(monkeypatch):
     with monkeypatch.context() as app:
-        app.setattr("spanloom._prices.overrides.registered", spanloom._prices.overrides.Overrides())
+        app.setattr(
+            "spanloom._calls.prices.overrides.registered",
+            spanloom._calls.prices.overrides.Overrides(),
+        )
         for model in "gpt-5", "acme":
             spanloom.register_price(model, ModelPrice(1, 0))
             record_call(model)

@@ -34,7 +34,7 @@ def test_without_content_structure_timing_and_cost_remain(provider):
 
 
 def test_sampling_keeps_whole_runs_and_leaves_the_apps_dice_alone(monkeypatch):
-    monkeypatch.setattr("spanloom._recording.sources.random_bits", random.Random(1).getrandbits)
+    monkeypatch.setattr("spanloom._record.sources.random_bits", random.Random(1).getrandbits)
     spanloom.configure(sample_rate=0.25)
     inner = RunnableLambda(spanloom.trace(lambda value: value))
     dice = random.getstate()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 import spanloom
-from spanloom._providers.call import _MODULES
+from spanloom._calls.providers.call import _MODULES
 from spanloom.adapter import ModelCall, price, snapshot
 from spanloom.stores import decode_batch, encode_batch
 from spanloom_replay._proxy.listener import Proxy

@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
+from spanloom._calls.prices import project_file
 from spanloom._cli.main import run
-from spanloom._prices import project_file
 from spanloom._settings import settings
 from support.processes import command, environment
 

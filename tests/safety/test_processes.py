@@ -155,7 +155,7 @@ def test_a_child_forked_inside_a_run_adds_to_it_and_does_not_end_it():
 
 def test_on_another_host_heartbeats_tell_a_slow_run_from_a_dead_one():
     program = """
-        import time, spanloom, spanloom._recording.unfinished as unfinished
+        import time, spanloom, spanloom._record.unfinished as unfinished
         unfinished.HEARTBEAT_SECONDS = 0.1
         with spanloom.start_run("slow"):
             time.sleep(600)

@@ -9,7 +9,7 @@ import pytest
 
 import spanloom
 from spanloom import MemorySink
-from spanloom._pipeline import pool, routing
+from spanloom._export import pool, routing
 from spanloom.adapter import RunOptions, open_span, warn_once
 from support.cli import cli
 from support.processes import run_program, wait_for
@@ -61,12 +61,12 @@ def test_a_store_that_stays_busy_is_warned_of(monkeypatch, warned, gate):
         if not gate.is_set():
             raise spanloom.StoreBusyError("the server is read-only")
 
-    monkeypatch.setattr("spanloom._pipeline.exporter._QUIET_OUTAGE_SECONDS", 3600)
+    monkeypatch.setattr("spanloom._export.exporter._QUIET_OUTAGE_SECONDS", 3600)
     spanloom.configure(sinks=[Faulty(fault)])
     spanloom.log_event("a")
     wait_for(lambda: spanloom.stats().sink_errors > 1)
     assert warned() == []
-    monkeypatch.setattr("spanloom._pipeline.exporter._QUIET_OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("spanloom._export.exporter._QUIET_OUTAGE_SECONDS", 0)
     wait_for(warned)
     assert warned() == ["spanloom: runs are waiting to be stored: the server is read-only"]
 
@@ -127,8 +127,8 @@ def test_sinks_of_single_runs_take_only_so_many_threads_and_none_of_the_stores(g
 
 
 def test_a_run_still_shows_that_it_lives_beside_stalled_sinks(gate, monkeypatch):
-    monkeypatch.setattr("spanloom._recording.unfinished.HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr("spanloom._recording.unfinished._next_beat", 0.0)
+    monkeypatch.setattr("spanloom._record.unfinished.HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr("spanloom._record.unfinished._next_beat", 0.0)
     stalled = [Faulty(lambda _: gate.wait()) for _ in range(12)]
     spanloom.configure(sinks=[*stalled, healthy := Faulty(lambda _: None)])
     with spanloom.start_run("slow"):
@@ -156,7 +156,7 @@ def test_ctrl_c_ends_a_wait_for_a_stalled_sink(gate, request):
 
 def test_a_sink_that_never_answers_cannot_hold_up_the_exit():
     done = run_program("""
-        import threading, spanloom, spanloom._pipeline.shutdown as shutdown
+        import threading, spanloom, spanloom._export.shutdown as shutdown
         shutdown.EXIT_SECONDS = 2
         class Stuck(spanloom.MemorySink):
             def emit(self, events):
@@ -217,7 +217,7 @@ def test_a_tracking_uri_that_names_no_store_fails_the_flush(uri):
 
 
 def test_a_flush_of_one_runs_sinks_tells_of_their_drops(monkeypatch, gate):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 1000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 1000)
     options = RunOptions(sinks=[Faulty(lambda _: gate.wait())], default_sinks="never")
     open_span("custom", "job", input="long " * 1000, options=options).end(output="lost")
     gate.set()
@@ -226,7 +226,7 @@ def test_a_flush_of_one_runs_sinks_tells_of_their_drops(monkeypatch, gate):
 
 @pytest.mark.parametrize("stalled", ["sink", "anonymizer"])
 def test_under_pressure_content_goes_before_structure_and_cost(monkeypatch, warned, gate, stalled):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 2_000_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 2_000_000)
     sink = Faulty(lambda _: stalled == "sink" and gate.wait())
     anonymizer = (lambda value: gate.wait() and value) if stalled == "anonymizer" else None
     spanloom.configure(sinks=[sink], anonymizer=anonymizer)
@@ -245,7 +245,7 @@ def test_under_pressure_content_goes_before_structure_and_cost(monkeypatch, warn
 
 
 def test_when_even_calls_are_dropped_the_total_says_so(monkeypatch, gate):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 20_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 20_000)
     spanloom.configure(sinks=[Faulty(lambda _: gate.wait())])
     with spanloom.start_run("job"):
         for _ in range(200):
@@ -258,7 +258,7 @@ def test_when_even_calls_are_dropped_the_total_says_so(monkeypatch, gate):
 
 
 def test_after_a_long_outage_every_run_is_whole_or_marked_or_counted(monkeypatch, warned):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 100_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 100_000)
     is_full = True
 
     def fault(events):
@@ -289,7 +289,7 @@ def test_after_a_long_outage_every_run_is_whole_or_marked_or_counted(monkeypatch
 
 
 def test_a_stalled_sink_loses_nothing_for_the_others(monkeypatch, gate):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 100_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 100_000)
     spanloom.configure(sinks=[Faulty(lambda _: gate.wait()), healthy := MemorySink()])
     for _ in range(10):
         record_call(output="long " * 6_000)
@@ -299,7 +299,7 @@ def test_a_stalled_sink_loses_nothing_for_the_others(monkeypatch, gate):
 
 @pytest.mark.parametrize("way", ["start_run", "update_run"])
 def test_a_full_queue_leaves_the_others_their_labels(monkeypatch, gate, way):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 100_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 100_000)
     spanloom.configure(sinks=[Faulty(lambda _: gate.wait()), healthy := MemorySink()])
     for number in range(20):
         labels = {"tags": ["web"], "metadata": {"notes": f"{number:03} " * 3_000}}
@@ -311,7 +311,7 @@ def test_a_full_queue_leaves_the_others_their_labels(monkeypatch, gate, way):
 
 
 def test_starts_that_a_failing_sink_never_gets_still_count_toward_its_limit(monkeypatch):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 100_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 100_000)
     is_full = True
 
     class Merging(Faulty):
@@ -333,7 +333,7 @@ def test_starts_that_a_failing_sink_never_gets_still_count_toward_its_limit(monk
 
 @pytest.mark.parametrize("way", ["start_run", "update_run"])
 def test_a_runs_labels_count_toward_the_limit(monkeypatch, gate, way):
-    monkeypatch.setattr("spanloom._pipeline.sink_queue.MAX_BYTES", 100_000)
+    monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 100_000)
     spanloom.configure(sinks=[sink := Faulty(lambda _: gate.wait())])
     for number in range(20):
         labels = {"metadata": {"notes": f"{number:03} " * 7_500}}

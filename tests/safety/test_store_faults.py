@@ -21,7 +21,7 @@ def test_an_exit_waits_for_a_locked_store_far_longer_than_for_a_silent_sink():
     spanloom.log_event("earlier")
     spanloom.flush()
     program = """
-        import time, spanloom, spanloom._pipeline.shutdown as shutdown
+        import time, spanloom, spanloom._export.shutdown as shutdown
         assert shutdown.LONGEST_EXIT_SECONDS > 30
         for n in range(33):
             spanloom.log_event(str(n))

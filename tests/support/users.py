@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import spanloom
-from spanloom._recording import content_switches
+from spanloom._record import content_switches
 from support.provider import clients
 from support.runs import all_runs, assert_billed, spans, stored_bytes
 

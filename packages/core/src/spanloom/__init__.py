@@ -81,19 +81,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from spanloom._pipeline.stats import Stats, stats
-    from spanloom._prices.overrides import ModelPrice, register_alias, register_price
+    from spanloom._calls.prices.overrides import ModelPrice, register_alias, register_price
+    from spanloom._export.stats import Stats, stats
     from spanloom._privacy.patterns import PatternAnonymizer
     from spanloom._queries.lookup import get_run
     from spanloom._queries.searching import search_runs, search_spans
-    from spanloom._recording.autolog import autolog
-    from spanloom._recording.blocks import Block, log_event, span, start_run, untraced
-    from spanloom._recording.budgets import Budget, budget
-    from spanloom._recording.current_run import current_run_id, update_run
-    from spanloom._recording.decorator import trace
-    from spanloom._recording.http_sink import HttpSink
-    from spanloom._recording.propagation import traceparent
-    from spanloom._recording.scoring import score
+    from spanloom._record.autolog import autolog
+    from spanloom._record.blocks import Block, log_event, span, start_run, untraced
+    from spanloom._record.budgets import Budget, budget
+    from spanloom._record.current_run import current_run_id, update_run
+    from spanloom._record.decorator import trace
+    from spanloom._record.http_sink import HttpSink
+    from spanloom._record.propagation import traceparent
+    from spanloom._record.scoring import score
     from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
     from spanloom._schema.queries import SpanSummary
     from spanloom._schema.run import Finding, Run, RunSummary, Score
@@ -117,19 +117,19 @@ else:
     _load = _lazy.loader(
         globals(),
         {
-            "._pipeline.stats": "Stats stats",
-            "._prices.overrides": "ModelPrice register_alias register_price",
+            "._export.stats": "Stats stats",
+            "._calls.prices.overrides": "ModelPrice register_alias register_price",
             "._privacy.patterns": "PatternAnonymizer",
             "._queries.lookup": "get_run",
             "._queries.searching": "search_runs search_spans",
-            "._recording.autolog": "autolog",
-            "._recording.blocks": "Block log_event span start_run untraced",
-            "._recording.budgets": "Budget budget",
-            "._recording.current_run": "current_run_id update_run",
-            "._recording.decorator": "trace",
-            "._recording.http_sink": "HttpSink",
-            "._recording.propagation": "traceparent",
-            "._recording.scoring": "score",
+            "._record.autolog": "autolog",
+            "._record.blocks": "Block log_event span start_run untraced",
+            "._record.budgets": "Budget budget",
+            "._record.current_run": "current_run_id update_run",
+            "._record.decorator": "trace",
+            "._record.http_sink": "HttpSink",
+            "._record.propagation": "traceparent",
+            "._record.scoring": "score",
             "._schema.events": "Event Mark SpanEnd SpanStart",
             "._schema.queries": "SpanSummary",
             "._schema.run": "Finding Run RunSummary Score",
@@ -148,7 +148,7 @@ else:
     def __getattr__(name: str) -> Any:
         if name != "PRICES_AS_OF":
             return _load(name)
-        from spanloom._prices import catalog
+        from spanloom._calls.prices import catalog
 
         return catalog.as_of()
 

@@ -48,26 +48,26 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from spanloom._pipeline.received import prepare_events
+    from spanloom._calls.prices.quote import price
+    from spanloom._calls.providers.call import ModelCall
+    from spanloom._calls.providers.data import parse_json
+    from spanloom._calls.providers.hosted_tools import hosted_tool_units
+    from spanloom._calls.providers.messages import read_message
+    from spanloom._calls.providers.refusals import was_refused
+    from spanloom._calls.providers.retrying import retry_after
+    from spanloom._calls.providers.routes import find_api
+    from spanloom._calls.providers.settings import without_credentials
+    from spanloom._export.received import prepare_events
     from spanloom._plugins.registry import extensions
-    from spanloom._prices.quote import price
     from spanloom._privacy.own_secrets import add_secrets, secrets_in
-    from spanloom._providers.call import ModelCall
-    from spanloom._providers.data import parse_json
-    from spanloom._providers.hosted_tools import hosted_tool_units
-    from spanloom._providers.messages import read_message
-    from spanloom._providers.refusals import was_refused
-    from spanloom._providers.retrying import retry_after
-    from spanloom._providers.routes import find_api
-    from spanloom._providers.settings import without_credentials
-    from spanloom._recording.app_tools import intercept_tools
-    from spanloom._recording.content_switches import register_content_switch
-    from spanloom._recording.context import current_span, register_resolver
-    from spanloom._recording.masking import mask, withheld_by
-    from spanloom._recording.open_span import OpenSpan
-    from spanloom._recording.options import RunOptions
-    from spanloom._recording.outcomes import register_outcome, status_of
-    from spanloom._recording.parents import (
+    from spanloom._record.app_tools import intercept_tools
+    from spanloom._record.content_switches import register_content_switch
+    from spanloom._record.context import current_span, register_resolver
+    from spanloom._record.masking import mask, withheld_by
+    from spanloom._record.open_span import OpenSpan
+    from spanloom._record.options import RunOptions
+    from spanloom._record.outcomes import register_outcome, status_of
+    from spanloom._record.parents import (
         admit_next_call,
         open_span,
     )
@@ -81,26 +81,26 @@ else:
     __getattr__ = _lazy.loader(
         globals(),
         {
-            "._pipeline.received": "prepare_events",
+            "._export.received": "prepare_events",
             "._plugins.registry": "extensions",
-            "._prices.quote": "price",
+            "._calls.prices.quote": "price",
             "._privacy.own_secrets": "add_secrets secrets_in",
-            "._providers.call": "ModelCall",
-            "._providers.data": "parse_json",
-            "._providers.hosted_tools": "hosted_tool_units",
-            "._providers.messages": "read_message",
-            "._providers.refusals": "was_refused",
-            "._providers.retrying": "retry_after",
-            "._providers.routes": "find_api",
-            "._providers.settings": "without_credentials",
-            "._recording.app_tools": "intercept_tools",
-            "._recording.content_switches": "register_content_switch",
-            "._recording.context": "current_span register_resolver",
-            "._recording.masking": "mask withheld_by",
-            "._recording.open_span": "OpenSpan",
-            "._recording.options": "RunOptions",
-            "._recording.outcomes": "register_outcome status_of",
-            "._recording.parents": "admit_next_call open_span",
+            "._calls.providers.call": "ModelCall",
+            "._calls.providers.data": "parse_json",
+            "._calls.providers.hosted_tools": "hosted_tool_units",
+            "._calls.providers.messages": "read_message",
+            "._calls.providers.refusals": "was_refused",
+            "._calls.providers.retrying": "retry_after",
+            "._calls.providers.routes": "find_api",
+            "._calls.providers.settings": "without_credentials",
+            "._record.app_tools": "intercept_tools",
+            "._record.content_switches": "register_content_switch",
+            "._record.context": "current_span register_resolver",
+            "._record.masking": "mask withheld_by",
+            "._record.open_span": "OpenSpan",
+            "._record.options": "RunOptions",
+            "._record.outcomes": "register_outcome status_of",
+            "._record.parents": "admit_next_call open_span",
             "._reports.phrases": "PHRASES",
             "._settings.recorder_link": "keep_private",
             "._settings.settings": "env_flag is_disabled",

@@ -61,7 +61,7 @@ def cost(
     spreadsheets.check_one_format(as_json, as_csv)
     check_grouping(by)
     if as_model is not None:
-        from spanloom._prices import project_file
+        from spanloom._calls.prices import project_file
         from spanloom._queries import repricing
 
         project_file.read()

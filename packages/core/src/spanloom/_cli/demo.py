@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from spanloom._calls.prices.overrides import ModelPrice, register_price
 from spanloom._cli import options
 from spanloom._cli.run_text import print_run
 from spanloom._plugins import adapters
-from spanloom._prices.overrides import ModelPrice, register_price
 from spanloom._queries.lookup import get_run
-from spanloom._recording.autolog import autolog
+from spanloom._record.autolog import autolog
 from spanloom._schema.errors import SettingError, StoreError
 from spanloom._settings import settings
 from spanloom._settings.pending import flush

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from spanloom._calls.prices import project_file
 from spanloom._cli import options
 from spanloom._plugins import adapters, registry, uris
 from spanloom._plugins.specs import Adapter
-from spanloom._prices import project_file
 from spanloom._queries import lookup
 from spanloom._safety.guard import logger
 from spanloom._schema.errors import SpanloomError

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from spanloom._calls.prices import project_file
 from spanloom._cli import options
 from spanloom._cli.filters import NONE, Filters, filtered
-from spanloom._prices import project_file
 from spanloom._queries import repricing
 from spanloom._reports.formatting import counted, money, price_note
 from spanloom._terminal import print_json, print_line, print_table
@@ -19,7 +19,7 @@ def prices(
     as_json: options.JsonOption = False,
 ) -> None:
     """Show the rates in force, in dollars per million tokens."""
-    from spanloom._prices.listing import listings
+    from spanloom._calls.prices.listing import listings
 
     found = listings(model)
     if as_json:

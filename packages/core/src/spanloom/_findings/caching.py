@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from spanloom._calls.prices.quote import LEAST_CACHED_TOKENS, price
 from spanloom._findings.prompts import Prompt, prompts
-from spanloom._prices.quote import LEAST_CACHED_TOKENS, price
 from spanloom._reports.formatting import counted, money
 from spanloom._reports.likeness import common_start
 from spanloom._reports.previews import line

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from spanloom._providers import finish_reasons
+from spanloom._calls.providers import finish_reasons
 from spanloom._reports.formatting import counted
 from spanloom._reports.previews import line
 from spanloom._runs.totals import is_fully_priced

@@ -15,9 +15,9 @@ from spanloom._launcher.child_python import with_sitecustomize
 from spanloom._launcher.process import running
 from spanloom._launcher.signature import sign
 from spanloom._plugins import adapters
-from spanloom._recording.labels import label_runs
-from spanloom._recording.parents import open_span
-from spanloom._recording.relayed import relay_into
+from spanloom._record.labels import label_runs
+from spanloom._record.parents import open_span
+from spanloom._record.relayed import relay_into
 from spanloom._reports.formatting import money
 from spanloom._runs.causes import COMMAND_FAILED
 from spanloom._runs.totals import totals

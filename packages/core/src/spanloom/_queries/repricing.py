@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from msgspec import Struct, structs
 
 from spanloom import _progress
-from spanloom._prices import overrides
-from spanloom._prices.quote import priced, quote
+from spanloom._calls.prices import overrides
+from spanloom._calls.prices.quote import priced, quote
 from spanloom._runs.assemble import assemble
 from spanloom._runs.totals import Totals, totals
 from spanloom._schema.attrs import Attr

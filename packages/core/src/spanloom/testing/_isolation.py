@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from unittest import mock
 
-from spanloom._pipeline import flushing
-from spanloom._pipeline.routing import all_exporters
+from spanloom._calls.prices import overrides, project_file
+from spanloom._export import flushing
+from spanloom._export.routing import all_exporters
 from spanloom._plugins import adapters
-from spanloom._prices import overrides, project_file
-from spanloom._recording import sources
+from spanloom._record import sources
 from spanloom._safety import guard
 from spanloom._settings import settings
 from spanloom._stores.memory import MemorySink

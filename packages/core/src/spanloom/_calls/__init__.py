@@ -1,0 +1,1 @@
+"""Model calls: how they are seen, read, priced and billed."""

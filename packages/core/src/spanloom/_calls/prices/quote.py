@@ -1,0 +1,89 @@
+"""Price one call. This is a pure function of the call and the rates in force."""
+
+import functools
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from msgspec import Struct, structs
+
+from spanloom._calls.prices import overrides
+from spanloom._calls.prices.overrides import Overrides
+from spanloom._safety.guard import guarded
+from spanloom._schema.span import Billing, Span, Usage
+
+LEAST_CACHED_TOKENS = 1024
+"""No provider caches less."""
+REPORTED = "the provider's reply"
+_NO_BILLING = Billing()
+_SEARCHES = frozenset({"web_searches", "storage_searches"})
+
+
+class Quote(Struct, frozen=True):
+    usd: float | None = None
+    source: str | None = None
+    note: str | None = None
+    unknown_model: bool = False
+    fees: dict[str, float] = {}
+    cache_saving: float | None = None
+
+
+@functools.cache
+@guarded
+def load() -> None:
+    """Import all that pricing needs. The app's thread calls this, so that ours never has to."""
+    _calculator()
+
+
+def quote(span: Span, own: Overrides) -> Quote:
+    billing = span.billing or _NO_BILLING
+    if billing.free:
+        return Quote(0.0, f"free ({billing.free})")
+    if billing.reported_usd is not None:
+        return Quote(billing.reported_usd, REPORTED, billing.missing)
+    if span.usage is None:
+        unfinished = span.status != "ok"
+        reason = "the call ended before it reported usage" if unfinished else billing.missing
+        return Quote(note=reason or "the reply reported no usage")
+    if span.model is None:
+        return Quote(note=billing.missing or "the call names no model")
+    return _calculator()(span.model, span.usage, billing, span.started_at, own)
+
+
+def quote_now(model: str | None, usage: Usage | None, billing: Billing | None) -> Quote:
+    """For a call that is just ending."""
+    call = Span(id="", kind="model", name="", status="ok", started_at=datetime.now(UTC))
+    call.model, call.usage, call.billing = model, usage, billing
+    return quote(call, overrides.registered)
+
+
+@functools.cache
+def _calculator() -> Callable[..., Quote]:
+    from spanloom._calls.prices.calculation import calculate
+
+    return calculate
+
+
+def priced(span: Span, found: Quote) -> Span:
+    billing = span.billing
+    if billing and (searches := _SEARCHES.intersection(billing.units)):
+        fees = {unit: found.fees.get(unit) for unit in sorted(searches)}
+        billing = structs.replace(billing, fees_usd=fees)
+    if found.cache_saving != (billing or _NO_BILLING).cache_saving_usd:
+        billing = structs.replace(billing or _NO_BILLING, cache_saving_usd=found.cache_saving)
+    return structs.replace(
+        span, billing=billing, cost_usd=found.usd, price_source=found.source, cost_note=found.note
+    )
+
+
+def how_to_price(model: str) -> str:
+    name = json.dumps(model)
+    return (
+        f"spanloom.register_price({name}, spanloom.ModelPrice(input_per_1m=..., "
+        f'output_per_1m=...)), or for a deployment spanloom.register_alias({name}, "MODEL")'
+    )
+
+
+def price(span: Span) -> Span:
+    """A model span with its cost, at the rates now in force."""
+    return priced(span, quote(span, overrides.registered))

@@ -1,0 +1,153 @@
+"""Which rates apply to a model: the user's own, else the catalog's."""
+
+import re
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+from genai_prices import types
+from msgspec import Struct
+
+from spanloom._calls.prices import catalog, project_file
+from spanloom._calls.prices.names import is_self_hosted, spellings
+from spanloom._calls.prices.overrides import IN_CODE, ModelPrice, Overrides
+from spanloom._calls.prices.units import surcharge
+from spanloom._schema.span import Billing
+
+ASSUMED = ", where the vendor's list price is assumed"
+_STANDARD_TIERS = frozenset({"default", "standard", "auto", "on_demand", "standard_only"})
+_NOT_TEXT = re.compile("audio|image|video|searches")
+_TIER_SETTINGS = ("service_tier", "speed", "processing")
+# The price data gives DeepSeek's peak hours for every day. Its notes have these dates.
+_DEEPSEEK_V3 = ("deepseek-chat", "deepseek-reasoner")
+_PEAK_HOURS_SINCE = date(2026, 8, 17)
+_OFF_PEAK_WEEKENDS_SINCE = date(2026, 8, 23)
+_SATURDAY = 5
+_OFF_PEAK_HOUR = 12
+_VARYING_FEE = "the reply does not say what Perplexity's fee for the request was"
+
+
+class Rates(Struct, frozen=True):
+    model: str
+    source: str
+    prices: types.ModelPrice
+    unknown_tier: str | None = None
+    factor: Decimal | None = Decimal(1)
+    """On the tokens, for a region. None if it is not known."""
+    gap: str | None = None
+    """What these rates leave out of every call."""
+
+
+def find_rates(model: str, billing: Billing, at: datetime, in_code: Overrides) -> Rates | None:
+    in_file = project_file.in_force()
+    aliases = in_file.aliases | in_code.aliases if in_file.aliases else in_code.aliases
+    name, where = _aliased(model, aliases), (billing.provider, billing.host)
+    entry = catalog.find(name, *where)
+    requested = billing.requested_model
+    if entry is None and requested and (alias := _aliased(requested, aliases)) != requested:
+        name, entry = alias, catalog.find(alias, *where)
+    # An alias is the user's word on whose price applies, wherever the model runs.
+    is_aliased = name != model
+    if is_aliased:
+        entry = entry or catalog.find(name, None)
+    elif catalog.provider_at(billing.host) is None and is_self_hosted(model, billing):
+        entry = None
+
+    if in_code.prices or in_file.prices:
+        names = [*spellings(model), *spellings(name)]
+        # A deployment's own rates apply whatever it serves; those of a real model do not.
+        if requested and catalog.find(requested, *where) is None:
+            names += spellings(requested)
+        if entry:
+            names.append(entry[1].id.lower())
+        for each in names:
+            for source, table in (IN_CODE, in_code), (project_file.FILE_NAME, in_file):
+                if each in table.prices:
+                    known = entry[1].get_prices(at) if entry else types.ModelPrice()
+                    return Rates(each, source, _complete(table.prices[each], known))
+    if entry is None:
+        return None
+    prices, unknown_tier = _in_tier(entry[1], billing.service_tier, _priced_at(entry, at))
+    gap = None
+    if entry[0].id == "perplexity" and prices.requests_kcount:
+        # The fee depends on how much was searched, and the data has only the highest.
+        prices = types.ModelPrice(**(vars(prices) | {"requests_kcount": None}))
+        gap = _VARYING_FEE
+    is_assumed = billing.host and not is_aliased and catalog.provider_at(billing.host) is None
+    source = catalog.source() + (ASSUMED if is_assumed else "")
+    factor = surcharge(entry[1].id, entry[0].id, billing)
+    return Rates(entry[1].id, source, prices, unknown_tier, factor, gap)
+
+
+def _priced_at(entry: catalog.Entry, at: datetime) -> datetime:
+    """Move a call to an off-peak hour of its day, if DeepSeek had no peak hours on that day."""
+    provider, model = entry
+    if provider.id != "deepseek" or model.id in _DEEPSEEK_V3:
+        return at
+    # In the peak hours, it is the same day in UTC as in Beijing.
+    at = at.astimezone(UTC)
+    is_weekend = at.weekday() >= _SATURDAY and at.date() >= _OFF_PEAK_WEEKENDS_SINCE
+    if is_weekend or at.date() < _PEAK_HOURS_SINCE:
+        return at.replace(hour=_OFF_PEAK_HOUR)
+    return at
+
+
+def _aliased(name: str, aliases: dict[str, str]) -> str:
+    if not aliases:
+        return name
+    return next((aliases[each] for each in spellings(name) if each in aliases), name)
+
+
+def _in_tier(
+    model: types.ModelInfo, tier: str | None, at: datetime
+) -> tuple[types.ModelPrice, str | None]:
+    """With the tier, if it is not known and these are the standard rates."""
+    if tier is None or tier in _STANDARD_TIERS:
+        return model.get_prices(at), None
+    for variant in model.price_variants or ():
+        for setting in _TIER_SETTINGS:
+            if variant.when == {setting: tier} and (
+                variant.constraint is None or variant.constraint.active(at)
+            ):
+                return model.get_prices(at, variant.when), None
+    return model.get_prices(at), tier
+
+
+def base_rate(rate: Decimal | types.TieredPrices | None) -> Decimal | None:
+    return rate.base if isinstance(rate, types.TieredPrices) else rate
+
+
+def _complete(price: ModelPrice, known: types.ModelPrice) -> types.ModelPrice:
+    input_rate = Decimal(str(price.input_per_1m))
+    known_input = base_rate(known.input_mtok)
+
+    def cache_rate(given: float | None, key: str, default: Decimal) -> Decimal:
+        if given is not None:
+            return Decimal(str(given))
+        known_rate = base_rate(getattr(known, key))
+        if known_input and known_rate is not None:
+            return input_rate * known_rate / known_input
+        return default
+
+    write = cache_rate(price.cache_write_per_1m, "cache_write_mtok", input_rate * Decimal("1.25"))
+    rates = {key: rate for key, rate in vars(known).items() if rate and _NOT_TEXT.search(key)} | {
+        "input_mtok": input_rate,
+        "output_mtok": Decimal(str(price.output_per_1m)),
+        "cache_read_mtok": cache_rate(price.cache_read_per_1m, "cache_read_mtok", input_rate / 10),
+        "cache_write_mtok": write,
+        "cache_write_1h_mtok": cache_rate(
+            price.cache_write_1h_per_1m, "cache_write_1h_mtok", write
+        ),
+    }
+    for key, given in (
+        ("web_searches_kcount", price.web_search_per_1k),
+        ("input_audio_mtok", price.audio_input_per_1m),
+        ("output_audio_mtok", price.audio_output_per_1m),
+        ("output_image_mtok", price.image_output_per_1m),
+    ):
+        if given is not None:
+            rates[key] = Decimal(str(given))
+    # genai-prices wants a rate for each way in which a priced modality can be cached.
+    for modality in "audio", "image", "video":
+        for use in ("read", "write", "write_1h") if f"input_{modality}_mtok" in rates else ():
+            rates.setdefault(f"cache_{modality}_{use}_mtok", rates[f"cache_{use}_mtok"])
+    return types.ModelPrice(**rates)

@@ -1,0 +1,239 @@
+"""Gemini's generateContent and embeddings, as Vertex serves them too."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from spanloom._calls.providers import finish_reasons
+from spanloom._calls.providers.counts import Counts
+from spanloom._calls.providers.data import Fields, append, count, fields, objects, text
+from spanloom._calls.providers.messages import (
+    call_part,
+    message_of,
+    reasoning_part,
+    result_part,
+    split_results,
+    text_part,
+)
+from spanloom._calls.providers.openai_media import embedded_texts, vectors_note
+from spanloom._calls.providers.reader import Reader, Reply
+from spanloom._schema.span import Usage
+from spanloom._values.formats import MessageFormat
+from spanloom._values.media import media_part
+
+_ROLES = {"model": "assistant", "system": "system"}
+MIXED_TOOL_TOKENS = (
+    "the reply does not say how many of its tools' tokens came from searches, which are free"
+)
+_TOOL_TOKENS = ("toolUsePromptTokenCount", "toolUsePromptTokensDetails")
+_GROUNDING_TOOLS = ("googleSearch", "googleSearchRetrieval", "googleMaps", "enterpriseWebSearch")
+_BY_MODALITY = {
+    "promptTokensDetails": "input_{}_tokens",
+    "promptTokenDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
+# Pages of a document are billed as images.
+_MODALITIES = {"audio": "audio", "image": "image", "document": "image", "video": "video"}
+
+
+def _camel(value: Any) -> Fields:
+    """The API takes both spellings of a key, and clients differ."""
+    return {
+        re.sub("_(.)", lambda found: found[1].upper(), key) if "_" in key else key: item
+        for key, item in fields(value).items()
+    }
+
+
+def _part(block: Fields) -> Any:
+    part = _camel(block)
+    if "text" in part:
+        return reasoning_part(part["text"]) if part.get("thought") else text_part(part["text"])
+    if call := fields(part.get("functionCall")):
+        return call_part(call.get("id"), call.get("name"), call.get("args", {}))
+    if result := fields(part.get("functionResponse")):
+        response = result.get("response")
+        # A result must be an object, so clients wrap any other value in one of these keys.
+        if list(fields(response)) in (["output"], ["content"], ["result"]):
+            [response] = fields(response).values()
+        return result_part(result.get("id"), response)
+    if media := _camel(part.get("inlineData") or part.get("fileData")):
+        mime_type = text(media.get("mimeType"))
+        modality = _MODALITIES.get(str(mime_type).partition("/")[0], "file")
+        return media_part(modality, media.get("data") or media.get("fileUri"), mime_type)
+    return {key: value for key, value in part.items() if key != "thoughtSignature"}
+
+
+def _read_message(content: Fields) -> Fields:
+    role = _ROLES.get(str(content.get("role")), "user")
+    return message_of(role, map(_part, objects(content.get("parts"))))
+
+
+_MESSAGES = MessageFormat(_read_message)
+
+
+def _read_prompt(request: Fields) -> Any:
+    system = fields(_camel(request).get("systemInstruction"))
+    said = split_results(
+        objects(request.get("contents")), "parts", lambda part: "functionResponse" in _camel(part)
+    )
+    return _MESSAGES.wrap([*[system | {"role": "system"}] * bool(system), *said])
+
+
+def add_modalities(reply: Reply, unit: str, tokens: list[tuple[Any, Any]]) -> None:
+    for name, number in tokens:
+        if modality := _MODALITIES.get(str(name).lower()):
+            key = unit.format(modality)
+            reply.units[key] = reply.units.get(key, 0) + count(number)
+
+
+def tier_of(name: Any) -> str | None:
+    tier = (text(name) or "unspecified").lower().removeprefix("on_demand_")
+    return None if tier.endswith("unspecified") else tier.removeprefix("service_tier_")
+
+
+def add_searches(reply: Reply, model: str, queries: int) -> None:
+    """Before Gemini 3, the fee is for each grounded prompt, however many its queries."""
+    is_older = re.search(r"gemini-[12]\b", model)
+    reply.units["web_searches"] = min(queries, 1) if is_older else queries
+
+
+def _counted(told: Fields) -> Reply:
+    reply, counts = Reply(provider="google"), Counts(told)
+    sent = counts.take("promptTokenCount") + counts.take("toolUsePromptTokenCount")
+    reasoning = counts.take("thoughtsTokenCount")
+    made = counts.take("candidatesTokenCount") + reasoning
+    read, total = counts.take("cachedContentTokenCount"), counts.take("totalTokenCount")
+    if sent or made or total:
+        reply.usage = Usage(sent or max(total - made, 0), made, read, 0, reasoning)
+    for key, unit in _BY_MODALITY.items():
+        details = objects(told.get(key))
+        add_modalities(reply, unit, [(d.get("modality"), d.get("tokenCount")) for d in details])
+    reply.units |= counts.unknown()
+    reply.tier = tier_of(told.get("serviceTier")) or tier_of(told.get("trafficType"))
+    return reply
+
+
+def _is_grounded(candidates: list[Fields], request: Fields) -> bool:
+    """Whether Google Search or Maps was used, or may have been in a stream that was left early."""
+    for candidate in candidates:
+        grounding = _camel(candidate.get("groundingMetadata"))
+        if grounding.get("webSearchQueries") or grounding.get("imageSearchQueries"):
+            return True
+        if any(chunk.get("maps") for chunk in objects(grounding.get("groundingChunks"))):
+            return True
+    if any(candidate.get("finishReason") for candidate in candidates):
+        return False
+    offered = (name for tool in objects(request.get("tools")) for name in _camel(tool))
+    return any(name in _GROUNDING_TOOLS for name in offered)
+
+
+def _used_charged_tool(candidate: Fields) -> bool:
+    """Whether it read a URL or a file, or ran code. What those return is billed as input."""
+    chunks = objects(_camel(candidate.get("groundingMetadata")).get("groundingChunks"))
+    parts = objects(fields(candidate.get("content")).get("parts"))
+    return (
+        bool(candidate.get("urlContextMetadata"))
+        or any("retrievedContext" in chunk for chunk in chunks)
+        or any("executableCode" in part for part in parts)
+    )
+
+
+def _read_usage(told: Fields, candidates: list[Fields], request: Fields) -> Reply:
+    """Google counts what Search and Maps retrieve, and does not charge for it."""
+    if not told.get("toolUsePromptTokenCount") or not _is_grounded(candidates, request):
+        return _counted(told)
+    reply = _counted({key: value for key, value in told.items() if key not in _TOOL_TOKENS})
+    if any(map(_used_charged_tool, candidates)):
+        reply.missing = MIXED_TOOL_TOKENS
+    return reply
+
+
+def _read_reply(body: Fields, request: Fields) -> Reply:
+    candidates = objects(body.get("candidates"))
+    reply = _read_usage(fields(body.get("usageMetadata")), candidates, request)
+    reply.id, reply.model = text(body.get("responseId")), text(body.get("modelVersion"))
+    reply.finish_reason = text(fields(body.get("promptFeedback")).get("blockReason"))
+    if candidates:
+        reply.finish_reason = finish_reasons.most_telling(c.get("finishReason") for c in candidates)
+        said = (fields(each.get("content")) | {"role": "model"} for each in candidates)
+        reply.output = _MESSAGES.wrap(said)
+    queries: dict[str, None] = {}
+    others: Counter[str] = Counter()
+    for grounding in (_camel(each.get("groundingMetadata")) for each in candidates):
+        for key in "webSearchQueries", "imageSearchQueries":
+            asked = grounding.get(key)
+            queries |= dict.fromkeys(filter(text, asked if isinstance(asked, list) else ()))
+        others["Google Maps groundings"] += any(
+            chunk.get("maps") for chunk in objects(grounding.get("groundingChunks"))
+        )
+        others["retrieval groundings"] += bool(grounding.get("retrievalQueries"))
+    reply.searches = [{"tool": "web_search", "input": query} for query in queries]
+    add_searches(reply, reply.model or str(request.get("model")), len(queries))
+    reply.units |= others
+    return reply
+
+
+def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
+    body: Fields = {}
+    candidates: dict[int, Fields] = {}
+    for event in events:
+        # Each chunk has the running totals, but not always every one of them.
+        told = fields(body.get("usageMetadata")) | fields(event.get("usageMetadata"))
+        body |= event | {"usageMetadata": told}
+        for piece in objects(event.get("candidates")):
+            candidate = candidates.setdefault(count(piece.get("index")), {"content": {"parts": []}})
+            candidate |= {key: value for key, value in piece.items() if value and key != "content"}
+            parts = candidate["content"]["parts"]
+            for part in objects(fields(piece.get("content")).get("parts")):
+                is_alike = parts and parts[-1].get("thought") == part.get("thought")
+                if is_alike and "text" in part and "text" in parts[-1]:
+                    append(parts[-1], "text", part["text"])
+                    # A gateway states its cost there.
+                    if "partMetadata" in part:
+                        parts[-1]["partMetadata"] = part["partMetadata"]
+                else:
+                    parts.append(dict(part))
+    is_whole = "promptFeedback" in body and not candidates
+    is_whole = is_whole or any("finishReason" in each for each in candidates.values())
+    return body | {"candidates": list(candidates.values())}, is_whole
+
+
+def _read_embedded(request: Fields) -> Any:
+    items = objects(request.get("requests") or request.get("instances")) or [request]
+    contents = [item.get("content") for item in items]
+    return embedded_texts(
+        [
+            text(each)
+            or "".join(str(p.get("text", "")) for p in objects(fields(each).get("parts")))
+            for each in contents
+        ]
+    )
+
+
+def _read_embeddings(body: Fields, request: Fields) -> Reply:
+    reply = _counted(fields(body.get("usageMetadata")))
+    from_vertex = [fields(each.get("embeddings")) for each in objects(body.get("predictions"))]
+    vectors = from_vertex or objects(body.get("embeddings") or [body.get("embedding")])
+    reply.output = vectors_note([each.get("values") for each in vectors])
+    if tokens := sum(count(fields(each.get("statistics")).get("token_count")) for each in vectors):
+        reply.usage = reply.usage or Usage(tokens)
+    return reply
+
+
+READERS = {
+    "gemini": Reader(
+        content=("contents", "systemInstruction", "system_instruction"),
+        read_prompt=_read_prompt,
+        read_reply=_read_reply,
+        join_stream=_join_stream,
+        has_token=lambda event: event.get("candidates"),
+    ),
+    "gemini-embeddings": Reader(
+        content=("requests", "instances", "content"),
+        read_prompt=_read_embedded,
+        read_reply=_read_embeddings,
+        operation="embeddings",
+    ),
+}

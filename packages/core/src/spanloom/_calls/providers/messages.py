@@ -1,0 +1,177 @@
+"""Messages as `{role, parts}`, from the typed blocks of OpenAI, Anthropic and LangChain."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from spanloom._calls.providers.data import Fields, fields, given, objects, parse_json
+from spanloom._calls.providers.genai_parts import read_genai_message
+from spanloom._calls.providers.settings import without_credentials
+from spanloom._values.formats import MessageFormat
+from spanloom._values.media import media_part
+
+_MODALITIES = {
+    **dict.fromkeys(("image", "image_url", "input_image", "output_image"), "image"),
+    **dict.fromkeys(("audio", "input_audio", "output_audio"), "audio"),
+    **dict.fromkeys(("video", "video_url"), "video"),
+    **dict.fromkeys(("file", "input_file", "document", "media"), "file"),
+}
+_MEDIA_KEYS = ("image_url", "url", "file_url", "base64", "data", "file_data", "file_uri", "bytes")
+_ASIDES = ("reasoning_content", "reasoning", "refusal", "audio", "images", "function_call")
+# These place a block in a stream, or mark it for the cache. They are not what was said.
+_NOT_CONTENT = ("index", "cache_control", "cachePoint")
+
+
+def text_part(said: Any) -> Fields | None:
+    return {"type": "text", "content": said} if said else None
+
+
+def reasoning_part(thought: Any) -> Fields:
+    return {"type": "reasoning", "content": thought or ""}
+
+
+def call_part(call_id: Any, name: Any, arguments: Any, kind: str = "tool_call") -> Fields:
+    # Arguments travel as JSON text, which a model can get wrong.
+    if isinstance(arguments, str) and (value := parse_json(arguments)) is not None:
+        arguments = value
+    return {"type": kind, "id": call_id, "name": name, "arguments": arguments}
+
+
+def result_part(call_id: Any, response: Any, failed: bool = False) -> Fields:
+    """`response` is any value, or a list of parts."""
+    match response:
+        case [{"type": "text", "content": said}]:
+            response = said
+    part = {"type": "tool_call_response", "id": call_id, "response": response}
+    return part | {"error": True} if failed else part
+
+
+def message_of(role: Any, parts: Iterable[Any]) -> Fields:
+    kept = list(filter(None, parts))
+    for part in kept:
+        if fields(part).get("type") != "tool_call_response":
+            return {"role": role, "parts": kept}
+    return {"role": "tool" if kept else role, "parts": kept}
+
+
+def _result(call_id: Any, content: Any, failed: bool = False) -> Fields:
+    return result_part(call_id, _parts(content) if isinstance(content, list) else content, failed)
+
+
+def _reasoning(block: Fields) -> Fields:
+    found = block.get("thinking") or block.get("reasoning") or block.get("reasoning_content")
+    pieces = [found] if found else block.get("summary") or block.get("content") or []
+    texts = (each.get("text") if isinstance(each, dict) else each for each in pieces)
+    return reasoning_part("\n".join(each for each in texts if isinstance(each, str)))
+
+
+def _media(kind: str, block: Fields) -> Fields | None:
+    inner = block.get(kind) or block.get("source") or block.get("image_url")
+    known = block | {"image_url": None} | (inner if isinstance(inner, dict) else {"url": inner})
+    known["url"] = known.get("url") or block.get("url")
+    if "text" in (known.get("type"), known.get("source_type")):
+        return None
+    source = next(filter(None, map(known.get, _MEDIA_KEYS)), None)
+    mime_type = known.get("mime_type") or known.get("media_type")
+    return media_part(_MODALITIES[kind], source, mime_type) if source else None
+
+
+def _part(block: Any) -> Any:
+    if not isinstance(block, dict):
+        return text_part(block)
+    match kind := str(block.get("type")):
+        case "text" | "input_text" | "output_text" | "refusal":
+            return text_part(block.get("text") or block.get("refusal"))
+        case "thinking" | "redacted_thinking" | "reasoning" | "reasoning_content" | "thought":
+            return _reasoning(block)
+        case "tool_use" | "function_call" | "custom_tool_call":
+            arguments = block.get("arguments", block.get("input"))
+            return call_part(block.get("call_id") or block.get("id"), block.get("name"), arguments)
+        case "tool_result":
+            failed = bool(block.get("is_error"))
+            return _result(block.get("tool_use_id"), block.get("content"), failed)
+        case "server_tool_use" | "server_tool_call":
+            arguments = block.get("input") or block.get("args") or block.get("partial_json")
+            return call_part(block.get("id"), block.get("name"), arguments, "server_tool_call")
+        case "web_search_call":
+            action = given(block.get("action"))
+            return call_part(block.get("id"), "web_search", action, "server_tool_call")
+        case "image_generation_call":
+            return media_part("image", block.get("result"))
+    if kind.endswith("_output") and "call_id" in block:
+        return _result(block["call_id"], block.get("output"))
+    if kind in _MODALITIES and (media := _media(kind, block)):
+        return media
+    return {key: value for key, value in given(block).items() if key not in _NOT_CONTENT}
+
+
+def _parts(content: Any) -> list[Any]:
+    return list(filter(None, map(_part, content if isinstance(content, list) else [content])))
+
+
+def read_message(message: Mapping[str, Any]) -> dict[str, Any]:
+    """`{role, parts}` for a message of OpenAI or Anthropic, or an item of the Responses API.
+
+    Its `content` is text, or a list of the blocks that either provider or LangChain uses.
+    Or it has `parts`, as in OpenTelemetry's GenAI conventions.
+    """
+    role, content = message.get("role"), message.get("content")
+    if content is None and type(message.get("parts")) is list:
+        return read_genai_message(message)
+    if role in ("tool", "function"):
+        failed = bool(message.get("is_error"))
+        return {"role": "tool", "parts": [_result(message.get("tool_call_id"), content, failed)]}
+    # Most messages are only text.
+    if role and content and type(content) is str and len(message) == 2:
+        return {"role": role, "parts": [{"type": "text", "content": content}]}
+    if role is None and message.get("type") not in (None, "message"):
+        return message_of("assistant", [_part(dict(message))])
+    parts: list[Any] = [text_part(content)] if type(content) is str else _parts(content)
+    if any(map(message.get, _ASIDES)):
+        parts = _with_asides(parts, message)
+    parts += map(_call, objects(message.get("tool_calls")))
+    result = message_of(role or "assistant", parts)
+    return result | {"name": name} if (name := message.get("name")) else result
+
+
+def _with_asides(parts: list[Any], message: Mapping[str, Any]) -> list[Any]:
+    thought = message.get("reasoning_content") or message.get("reasoning")
+    if isinstance(thought, str) and thought:
+        parts = [reasoning_part(thought), *parts]
+    if refusal := message.get("refusal"):
+        parts += _parts(refusal)
+    if sound := fields(message.get("audio")):
+        parts += [*_parts(sound.get("transcript")), media_part("audio", sound.get("data"))]
+    parts += _parts(message.get("images") or [])
+    if legacy := message.get("function_call"):
+        parts.append(_call({"function": legacy}))
+    return parts
+
+
+def _call(call: Fields) -> Fields:
+    named = fields(call.get("function") or call.get("custom"))
+    return call_part(call.get("id"), named.get("name"), named.get("arguments", named.get("input")))
+
+
+MESSAGES = MessageFormat(read_message)
+TOOL_SCHEMAS = MessageFormat(
+    lambda tool: without_credentials(tool if isinstance(tool, Mapping) else {"tool": tool})
+)
+
+
+def split_results(
+    messages: list[Fields], key: str, is_result: Callable[[Fields], bool]
+) -> Iterator[Fields]:
+    """A turn that holds tools' results becomes a message for each, and one for the rest."""
+    for message in messages:
+        blocks = message.get(key)
+        if not isinstance(blocks, list) or len(blocks) < 2:
+            yield message
+            continue
+        rest = []
+        for block in blocks:
+            if is_result(fields(block)):
+                yield message | {key: [block]}
+            else:
+                rest.append(block)
+        if rest:
+            yield message | {key: rest}

@@ -1,0 +1,74 @@
+"""What each API's module provides, and what it finds in a reply."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from spanloom._calls.providers import streams
+from spanloom._calls.providers.data import Fields, fields, parse_json
+from spanloom._schema.span import BillingPass, Usage
+
+# The price data's rate for cache writes is that of the provider's default lifetime.
+_DEFAULT_LIFETIMES = ("5m", "30m")
+
+
+class Reply(Struct, kw_only=True):
+    """`usage` and `units` include the `passes`."""
+
+    id: str | None = None
+    model: str | None = None
+    output: Any = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    units: dict[str, int] = {}
+    passes: tuple[BillingPass, ...] = ()
+    provider: str | None = None
+    tier: str | None = None
+    region: str | None = None
+    stated_usd: float | None = None
+    free: str | None = None
+    missing: str | None = None
+    searches: list[Fields] = []
+    """The searches that the provider ran, each with its `tool` and `input`."""
+    has_lifetimes: bool = False
+    """Whether the reply says how long its cache writes last."""
+    has_cache_count: bool = False
+    """Whether the reply says how much was read from the cache, even if that is nothing."""
+    is_pending: bool = False
+    """Whether the work goes on in the background."""
+
+    def add_cache_writes(self, by_lifetime: dict[str, int]) -> None:
+        self.has_lifetimes = bool(by_lifetime)
+        for lifetime, tokens in by_lifetime.items():
+            if lifetime not in _DEFAULT_LIFETIMES:
+                self.units[f"cache_write_{lifetime}_tokens"] = tokens
+
+
+def _last_with_usage(events: list[Fields]) -> tuple[Fields, bool | None]:
+    last = next((event for event in reversed(events) if event.get("usage")), None)
+    return (last, True) if last else ({}, None)
+
+
+class Reader(Struct, frozen=True, kw_only=True):
+    content: tuple[str, ...]
+    """The request's fields that hold its prompt. The rest, but for the tools, are settings."""
+    read_prompt: Callable[[Fields], Any]
+    read_reply: Callable[[Fields, Fields], Reply]
+    """Is given the reply, and the request with its `model`."""
+    split_stream: Callable[[bytes], list[streams.Located] | None] = streams.events_in
+    join_stream: Callable[[list[Fields]], tuple[Fields, bool | None]] = _last_with_usage
+    """The reply as it would have come unstreamed, and whether the events reach its end.
+
+    None if only the end of the body can tell.
+    """
+    has_token: Callable[[Fields], Any] = fields
+    read_tools: Callable[[Fields], Any] = lambda request: request.get("tools")
+    is_call: Callable[[Fields], Any] | None = None
+    """Tells a model call from other traffic on such a path. By default, it has a model."""
+    parse: Callable[[bytes], Any] = parse_json
+    operation: str | None = None
+    """None for text generation."""
+    no_usage: str = "the reply reported no usage"
+    asks_for_usage: Callable[[Fields], Any] = lambda request: False
+    """Whether the request asks for one more event after the answer, with the usage."""

@@ -1,0 +1,187 @@
+"""Turn a record into events: mask, cut, price, and run the processors."""
+
+import functools
+import hashlib
+import os
+from typing import Any
+
+from msgspec import structs
+
+from spanloom._calls.prices.overrides import Overrides
+from spanloom._calls.prices.quote import how_to_price, priced, quote
+from spanloom._export.records import LiveRun, Record
+from spanloom._plugins.callables import Processor
+from spanloom._plugins.registry import collect
+from spanloom._privacy.cleaner import Cleaner
+from spanloom._privacy.policy import Policy
+from spanloom._privacy.scores import clean_score
+from spanloom._runs.liveness import describe
+from spanloom._safety.guard import counts, guard, warn, warn_once
+from spanloom._schema.attrs import Attr
+from spanloom._schema.events import LABELS, SCORE, Event, Mark, RunInfo, SpanEnd, SpanStart, Thread
+from spanloom._schema.span import Billing, Span
+from spanloom._values.exceptions import to_error
+
+_NAMED_BY_CODE = frozenset({"tool", "node", "model"})
+_IDS = ("session_id", "user_id")
+CONTENT_LABELS = ("tags", "metadata")
+_AGENT_KINDS = frozenset({"agent", "handoff"})
+_AGENT_ATTRS = frozenset({Attr.FROM, Attr.TO, Attr.HANDOFFS})
+
+
+def event_for(record: Record, run: LiveRun) -> Event | None:
+    """None if a processor has dropped it. The work is done once, however many sinks there are."""
+    if record.events is None:
+        subject = record.subject
+        if record.policy is not None:
+            subject = _clean(record, _cleaner(record.runs[0], record.policy))
+        record.events = {each: _event(record, subject, each) for each in record.runs}
+    return record.events[run]
+
+
+def _event(record: Record, subject: Span | Mark, run: LiveRun) -> Event | None:
+    event: Event
+    if isinstance(subject, Mark):
+        event = structs.replace(subject, run_id=run.id, project=run.project)
+    else:
+        info = None
+        if subject.id == run.root_id and record.policy is not None:
+            info = _run_info(record, run, record.policy)
+            subject = structs.replace(subject, parent_id=run.parent_id)
+        cls = SpanEnd if record.type is SpanEnd else SpanStart
+        event = cls(run_id=run.id, project=run.project, span=subject, run=info)
+    return processed(event) if record.policy is not None and processors() else event
+
+
+def processed(event: Event | None) -> Event | None:
+    for processor in processors():
+        event = event and _process(processor, event)
+    return event
+
+
+def _cleaner(run: LiveRun, policy: Policy) -> Cleaner:
+    if not policy.anonymizers:
+        return _plain_cleaner(policy.capture_content, policy.mask_credentials)
+    return Cleaner(policy, functools.partial(_anonymizer_failed, run))
+
+
+@functools.cache
+def _plain_cleaner(capture_content: bool, mask_credentials: bool) -> Cleaner:
+    return Cleaner(Policy(capture_content, mask_credentials), lambda how: None)
+
+
+def _anonymizer_failed(run: LiveRun, how: str) -> None:
+    counts["anonymizer_failures"] += 1
+    if not run.anonymizer_failed:
+        run.anonymizer_failed = True
+        warn(f"the anonymizer {how} in run {run.id}; the values that it failed on are withheld")
+
+
+def _clean(record: Record, cleaner: Cleaner) -> Span | Mark:
+    subject = record.subject
+    if isinstance(subject, Mark):
+        if subject.name == SCORE:
+            return clean_score(subject, cleaner)
+        if subject.name == LABELS:
+            labels = clean_labels(subject.attrs, record.runs[0], cleaner.policy)
+            return structs.replace(subject, attrs=labels)
+        attrs = cleaner.payload(subject.attrs) if subject.attrs else None
+        return structs.replace(subject, name=cleaner.name(subject.name), attrs=attrs or {})
+    span = _clean_span(record, subject, cleaner)
+    if span.kind == "model" and record.overrides:
+        return with_price(span, record.overrides, warns=True)
+    return span
+
+
+def _clean_span(record: Record, span: Span, cleaner: Cleaner) -> Span:
+    attrs = cleaner.mask(span.attrs) if span.attrs else {}
+    if span.kind in _AGENT_KINDS:
+        name = cleaner.name(span.name) if attrs.get(Attr.MAIN) else cleaner.agent_name(span.name)
+        for key in _AGENT_ATTRS.intersection(attrs):
+            attrs[key] = _agent_names(span.attrs[key], cleaner)
+    else:
+        name = cleaner.mask(span.name) if span.kind in _NAMED_BY_CODE else cleaner.name(span.name)
+    if record.details:
+        attrs = cleaner.payload(record.details) | attrs
+
+    start = record.start or record
+    known = start.cleaned_input
+    if known is None or known[0] is not cleaner.policy or known[1] is not span.input:
+        known = start.cleaned_input = cleaner.policy, span.input, cleaner.payload(span.input)
+    error = to_error(record.caught) if record.caught else span.error
+    return structs.replace(
+        span,
+        name=name,
+        input=known[2],
+        output=cleaner.payload(span.output),
+        attrs=attrs,
+        error=error and cleaner.error(error),
+        model=span.model and cleaner.mask(span.model),
+        billing=span.billing and Billing(**cleaner.mask(structs.asdict(span.billing))),
+    )
+
+
+def _agent_names(value: Any, cleaner: Cleaner) -> Any:
+    if isinstance(value, list):
+        return [_agent_names(each, cleaner) for each in value]
+    return cleaner.agent_name(value) if isinstance(value, str) else cleaner.payload(value)
+
+
+def with_price(span: Span, overrides: Overrides, *, warns: bool) -> Span:
+    with guard("pricing a call"):
+        price = quote(span, overrides)
+        if warns and price.unknown_model and span.model:
+            warn_once(f"{price.note}, so its cost is unknown. Fix: {how_to_price(span.model)}")
+        elif warns and price.usd is None and span.status == "ok":
+            warn_once(f"the cost of a call to {span.name} is unknown: {price.note}")
+        return priced(span, price)
+    return structs.replace(span, cost_note="the price could not be worked out")
+
+
+def labels_on(run: LiveRun | RunInfo) -> dict[str, Any]:
+    return {name: getattr(run, name) for name in (*_IDS, *CONTENT_LABELS)}
+
+
+def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[str, Any]:
+    """The app's thread sets a label after its anonymizers, so the caller reads it before them."""
+    cleaner = _cleaner(run, functools.reduce(Policy.adding, run.anonymizers, policy))
+    return {
+        name: cleaner.label(value) if name in _IDS and value else cleaner.payload(value)
+        for name, value in labels.items()
+        if value is not None
+    }
+
+
+def _run_info(root: Record, run: LiveRun, policy: Policy) -> RunInfo:
+    # In this order, since the app's thread may be moving them from the run to the record.
+    labels = labels_on(run)
+    if root.labels:
+        labels |= root.labels.get(run, {})
+    is_paused = isinstance(root.subject, Span) and root.subject.status == "paused"
+    return RunInfo(
+        **clean_labels(labels, run, policy),
+        process=describe(os.getpid()),
+        threads=tuple(
+            # The key is only ever compared, and may be personal.
+            Thread(_hash(each.key), each.resumed, each.paused and is_paused)
+            for each in list(run.threads.values())
+        ),
+    )
+
+
+def _hash(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
+
+
+@functools.cache
+def processors() -> list[Processor]:
+    return collect("spanloom_processors")
+
+
+def _process(processor: Processor, event: Event) -> Event | None:
+    with guard("a processor"):
+        result = processor(event)
+        if not isinstance(result, Event | None):
+            raise TypeError(f"a processor returned {type(result).__name__}")
+        return result
+    return event

@@ -1,0 +1,72 @@
+"""What the app's threads put in the queues: copies that are not yet masked or priced."""
+
+import itertools
+import math
+from typing import Any
+
+from msgspec import Struct
+
+from spanloom._calls.prices.overrides import Overrides
+from spanloom._privacy.policy import Anonymizer, Policy
+from spanloom._schema.events import Event, Mark, Thread
+from spanloom._schema.span import Span
+from spanloom._values.exceptions import Caught
+
+BARE_BYTES = 600
+"""The room that a record takes without its content."""
+
+next_number = itertools.count(1).__next__
+"""Puts records and flushes in one order."""
+
+
+class LiveRun(Struct, eq=False):
+    """A run that is being recorded."""
+
+    id: str
+    root_id: str
+    project: str
+    exporters: tuple[Any, ...]
+    parent_id: str | None = None
+    """The span in another process that this part of the run continues."""
+    session_id: str | None = None
+    user_id: str | None = None
+    tags: Any = None
+    metadata: dict[str, Any] | None = None
+    label_bytes: int = 0
+    labelled_by: tuple[str, ...] = ()
+    """The spans that gave the labels above, which travel with the root."""
+    anonymizers: tuple[Anonymizer, ...] = ()
+    """Those of these spans."""
+    threads: dict[str, Thread] = {}
+    records: int = 0
+    losses: dict[object, Any] = {}
+    """What each queue has dropped of this run."""
+    anonymizer_failed: bool = False
+    sent_media: frozenset[tuple[object, str]] = frozenset()
+    """The queues that have had each hash."""
+
+
+class Record(Struct, eq=False):
+    """A span's start, its end, or a mark. Every queue that it goes to shares it."""
+
+    number: int
+    type: type[Event]
+    subject: Span | Mark
+    size: int
+    runs: tuple[LiveRun, ...]
+    policy: Policy | None
+    """None for what is masked and priced already, such as another process's event."""
+    details: dict[str, Any] | None = None
+    start: "Record | None" = None
+    overrides: Overrides | None = None
+    """The prices that were registered when the span ended."""
+    caught: Caught | None = None
+    end_number: float = math.inf
+    """Of a start: the number of its end, once that is queued."""
+    is_waiting: bool = True
+    """Whether its content is still counted in the queues, so that its end need not count it."""
+    cleaned_input: tuple[Policy, Any, Any] | None = None
+    """The policy, the input and the result, so that a start and its end clean it once."""
+    labels: dict[LiveRun, dict[str, Any]] | None = None
+    """Of a root: the tags and metadata that a full queue has taken off its run."""
+    events: dict[LiveRun, Event | None] | None = None

@@ -1,0 +1,67 @@
+"""The one call that starts recording."""
+
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+from spanloom._plugins import adapters as registry
+from spanloom._plugins import uris
+from spanloom._safety import greenlets
+from spanloom._safety.guard import guarded, warn_once
+from spanloom._settings import pending, recorder_link, settings
+
+_WRITE_PATH = (
+    "spanloom._record.blocks",
+    "spanloom._calls.providers.call",
+    "spanloom._calls.prices.calculation",
+)
+
+pending.before_flush.append(registry.warn_of_obstacles)
+
+
+def autolog(
+    disable: bool = False, *, adapters: Iterable[str] | None = None, **options: Any
+) -> list[str]:
+    """Record every installed framework, or those in `adapters`, in all threads.
+
+    Returns the names of the adapters that are now enabled. `options` go to the adapters that
+    know them. Calling it again is harmless.
+    """
+    if settings.is_disabled():
+        return []
+    chosen = registry.choose(adapters, options)
+    for adapter in chosen:
+        if disable:
+            registry.disable(adapter)
+        else:
+            registry.enable(adapter, options)
+            registry.asked_for.add(adapter.name)
+    if not disable:
+        # This fixes where "./spanloom.db" is.
+        _load_ahead(settings.default_targets())
+        if adapters is None and not chosen:
+            warn_once(
+                "autolog() found no adapter; install spanloom-clients, spanloom-openai-agents, "
+                "spanloom-langchain, spanloom-langgraph-cost or spanloom-pydantic-ai"
+            )
+    return sorted(registry.enabled)
+
+
+@guarded
+def _load_ahead(targets: Iterable[object]) -> None:
+    """Import now what the first run would, while the app is still starting.
+
+    Later, an import would hold up a request, and the app's other threads could see a module that is
+    half made. A program that shows no sign of calling a model yet is spared the time.
+    """
+    # A recorder calls `autolog()` in the middle of an import, which ours might lead back to.
+    if recorder_link.link:
+        return
+    is_ready = bool(registry.attached) or greenlets.is_patched()
+    if is_ready or settings.chosen_tracking_uri():
+        for target in targets:
+            if isinstance(target, str):
+                uris.load_sink_ahead(target)
+    if is_ready:
+        for module in _WRITE_PATH:
+            importlib.import_module(module)

@@ -1,0 +1,200 @@
+"""The spans that the app makes itself."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from types import FrameType, TracebackType
+from typing import Any, Self
+
+from spanloom._privacy.policy import Anonymizer
+from spanloom._record import app_tools, generators, wrappers
+from spanloom._record.context import current as app_span
+from spanloom._record.context import current_span
+from spanloom._record.open_span import OpenSpan
+from spanloom._record.options import RunOptions
+from spanloom._record.parents import open_span
+from spanloom._record.propagation import continue_run, start_for_other_user
+from spanloom._record.stated_usage import stated_bill
+from spanloom._safety.guard import warn_once
+from spanloom._safety.muting import muted
+from spanloom._settings.recorder_link import keep_private
+from spanloom._values.objects import as_name
+from spanloom._values.snapshot import snapshot
+
+
+class Block:
+    """A span around a `with` or `async with` block."""
+
+    _traceparent: object = None
+
+    def __init__(self, kind: str, name: str, **start: Any) -> None:
+        self._kind, self._name, self._start = kind, name, start
+        self._span: OpenSpan | None = None
+        self._outer: OpenSpan | None = None
+        self._generator: FrameType | None = None
+        self._output: Any = None
+        self._attrs: dict[str, Any] = {}
+        self._bill: dict[str, Any] = {}
+        self._is_left = False
+
+    @property
+    def id(self) -> str:
+        """The run's id for `start_run`, and otherwise the span's. Empty before the block."""
+        if self._span is None:
+            return ""
+        return self._span.run_id if self._kind == "run" else self._span.id
+
+    def set_output(self, value: Any) -> None:
+        """Record `value`, as it is now, as the result."""
+        if self._span is None or self._span._scope.keeps_content:
+            self._output = snapshot(value)
+        self._add_to_end()
+
+    def set_attrs(self, /, **attrs: Any) -> None:
+        if self._span is None or self._span._scope.keeps_content:
+            self._attrs.update({name: snapshot(value) for name, value in attrs.items()})
+        self._add_to_end()
+
+    def set_usage(
+        self,
+        *,
+        model: str | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cache_read_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        reasoning_tokens: int | None = None,
+        provider: str | None = None,
+        cost_usd: float | None = None,
+    ) -> None:
+        """Bill a `span(kind="model")`. `model` defaults to the span's name.
+
+        The input includes cache reads and writes, and the output includes reasoning. `provider`
+        says whose prices apply, and `cost_usd` takes the place of any.
+        """
+        if self._kind != "model":
+            warn_once(
+                f'set_usage is for a span(kind="model"), so that of a {self._kind} is ignored'
+            )
+            return
+        counts = (
+            input_tokens,
+            output_tokens,
+            cache_read_tokens,
+            cache_write_tokens,
+            reasoning_tokens,
+        )
+        self._bill = stated_bill(model, counts, provider, cost_usd)
+        self._add_to_end()
+
+    def _add_to_end(self) -> None:
+        """A stream that was made in the block may give its result after the block is left."""
+        if self._is_left:
+            self._end()
+
+    def _end(self, error: BaseException | None = None) -> None:
+        if self._span is not None:
+            self._span.end(output=self._output, error=error, details=self._attrs, **self._bill)
+
+    def __enter__(self) -> Self:
+        if self._kind == "tool" and app_tools.interceptor is not None:
+            app_tools.interceptor.enter(as_name(self._name))
+        self._generator = generator = generators.entering_generator()
+        if generator is not None:
+            generators.leave_sibling_generators(generator)
+        self._is_left = False
+        self._span = self._open()
+        self._outer = app_span.get()
+        app_span.set(self._span)
+        if generator is not None:
+            generators.hold_span(generator, self._span, self._outer)
+        return self
+
+    def _open(self) -> OpenSpan:
+        span = None
+        if self._traceparent is not None:
+            span = continue_run(self._traceparent, self._name, **self._start)
+        if span is None and self._start.get("user_id") is not None:
+            span = start_for_other_user(self._name, **self._start)
+        return span or open_span(self._kind, self._name, actor="app", **self._start)
+
+    def __exit__(
+        self, cls: type[BaseException] | None, error: BaseException | None, tb: TracebackType | None
+    ) -> None:
+        # A generator may be closed from another context, where no token could be reset.
+        if app_span.get() is self._span:
+            app_span.set(self._outer)
+        if self._generator is not None:
+            generators.release(self._generator, self._span)
+            self._generator = None
+        self._is_left = True
+        self._end(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, cls: type[BaseException] | None, error: BaseException | None, tb: TracebackType | None
+    ) -> None:
+        self.__exit__(cls, error, tb)
+
+
+def start_run(
+    name: str,
+    session_id: str | None = None,
+    tags: Any = None,
+    *,
+    input: Any = None,
+    anonymizer: Anonymizer | None = None,
+    user_id: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    traceparent: str | bytes | None = None,
+) -> Block:
+    """Make one run of everything in a block. Inside another run, it is a span of that run.
+
+    With what `traceparent()` gave in another process, it continues that process's run. A value
+    that is missing or malformed is ignored.
+    """
+    options = None if anonymizer is None else RunOptions(anonymizer=anonymizer)
+    labels = {"session_id": session_id, "user_id": user_id, "tags": tags, "metadata": metadata}
+    block = Block("run", name, input=input, options=options, **labels)
+    block._traceparent = traceparent
+    return block
+
+
+def app_kind(kind: object) -> str:
+    return kind if type(kind) is str and kind.isidentifier() and kind != "run" else "custom"
+
+
+def span(name: str, /, *, kind: str = "custom", input: Any = None, **attrs: Any) -> Block:
+    """Record a block as a span. Outside any run, it is a run of its own."""
+    return Block(app_kind(kind), name, input=input, details=attrs)
+
+
+def log_event(name: str, /, **attrs: Any) -> None:
+    """Mark this moment in the current span, or outside any run, in a run of its own."""
+    if muted.get():
+        return
+    if (current := current_span()) is not None:
+        current.mark(name, attrs, actor="app")
+    else:
+        alone = open_span("custom", name, actor="app")
+        alone.mark(name, attrs, actor="app")
+        alone.end()
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Record nothing that starts in this block, or in the work that it hands off."""
+    wrappers.install()
+    keep_private()
+    outer = muted.get()
+    muted.set(True)
+    if generator := generators.entering_generator():
+        # Whatever starts under a muted span is muted too.
+        generators.hold_span(generator, silent := open_span("custom", "untraced"), None)
+    try:
+        yield
+    finally:
+        muted.set(outer)
+        if generator:
+            generators.release(generator, silent)
