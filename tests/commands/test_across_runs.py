@@ -153,7 +153,7 @@ def test_one_id_in_two_projects_is_two_sessions():
     store(run_of(1, session_id="s1", tokens=2000), run_of(2, project="bank", session_id="s1"))
     assert [line[:9] for line in table("cost", "--by=session")[1:3]] == ["s1 shop 1", "s1 bank 1"]
     with serving_store("spanloom.db") as url:
-        sessions = httpx.get(f"{url}/api/ui/sessions").json()
+        sessions = httpx.get(f"{url}/api/aggregates?by=session").json()
     assert {(s["key"], s["project"]) for s in sessions} == {("s1", "shop"), ("s1", "bank")}
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-RELEASES = {"0.1": "d2a02a4", "0.2": "9bac5b1"}
+RELEASES = {"0.2": "9bac5b1"}
 
 
-def from_release(command, path, release="0.1"):
+def from_release(command, path, release):
     git = ["git", "-C", Path(__file__).parents[2], command, f"{RELEASES[release]}:{path}"]
     if not shutil.which("git") or (done := subprocess.run(git, capture_output=True)).returncode:
         pytest.skip("this test needs a clone with its history")

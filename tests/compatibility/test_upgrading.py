@@ -17,15 +17,13 @@ import pytest
 import spanloom
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
-from spanloom._schema.events import RunInfo
 from spanloom._stores.sql import indexing
-from spanloom.stores import encode_batch, open_store
+from spanloom.stores import open_store
 from spanloom.testing._samples import sample_run
-from spanloom_server import create_app
 from support.cli import cli, cli_json
 from support.processes import command
 from support.runs import stored_bytes
-from support.server import serving, serving_store
+from support.server import serving_store
 
 EXPECTED = json.loads((STORES / "1/expected.json").read_text())
 
@@ -154,42 +152,7 @@ def test_a_read_only_role_reads_and_is_told_what_it_cannot_do(postgres):
     assert "permission denied" in cli("delete", "last", "--uri", theirs).err
 
 
-def test_an_older_client_cannot_replace_a_run():
-    with serving_store() as url:
-        spanloom.HttpSink(url).emit(events := sample_run())
-        path = f"/api/events?run={events[0].run_id}&format=2"
-        answer = httpx.put(url + path, content=encode_batch(events[:1]))
-        assert (answer.status_code, "upgrade spanloom" in answer.text) == (409, True)
-        assert spanloom.get_run("last", uri=url).span_count == 3
-
-
-def test_an_older_server_is_not_asked_what_it_would_misread(warned):
-    """It ignores a filter that it does not know, so `delete --user` would take every run."""
-    app = create_app("server.db", auth=False)
-
-    async def without_the_header(scope, receive, send):
-        async def strip(message):
-            headers = [h for h in message.get("headers", ()) if h[0] != b"spanloom-format"]
-            await send(message | {"headers": headers})
-
-        if scope.get("path", "").endswith(("/snapshot", "/delete-user", "/erased", "/restore")):
-            scope = scope | {"path": "/api/unknown"}
-        await app(scope, receive, strip)
-
-    with serving(without_the_header) as url:
-        spanloom.HttpSink(url).emit(events := sample_run())
-        assert warned() == []
-        events[-1].run = RunInfo(user_id="ann")
-        spanloom.HttpSink(url).emit(events)
-        assert "drops each run's user" in warned()[0]
-        assert "upgrade spanloom-server" in cli("delete", "--user=ann", "--uri", url).err
-        assert "parcel" in cli("runs", "--uri", url).out
-        assert "upgrade spanloom-server" in cli("scrub", "--match=parcel", "--uri", url).err
-        spanloom.JsonlSink("in.jsonl").emit(sample_run(2))
-        assert cli_json("import", "in.jsonl", "--uri", url) == {"copied": 1, "already_there": 0}
-
-
-def test_a_file_shuts_older_readers_out_and_the_wire_lets_them_in():
+def test_events_of_format_1_are_taken_and_given_back_in_format_2():
     def versions(lines):
         return {json.loads(line).get("version") for line in lines.splitlines()} - {None}
 
@@ -198,5 +161,5 @@ def test_a_file_shuts_older_readers_out_and_the_wire_lets_them_in():
     export = Path("new.jsonl").read_bytes()
     assert versions(export) == {2}
     with serving_store("server.jsonl") as url:
-        httpx.post(f"{url}/api/events", content=export).raise_for_status()
-        assert versions(httpx.get(f"{url}/api/runs/{1:032x}/events").content) == {1}
+        httpx.post(f"{url}/api/events", content=Path("old.jsonl").read_bytes()).raise_for_status()
+        assert versions(httpx.get(f"{url}/api/runs/{1:032x}/events").content) == {2}

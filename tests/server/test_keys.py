@@ -9,7 +9,7 @@ import spanloom
 from spanloom._viewer.screens.views import _VIEWS
 from spanloom.stores import encode_batch, open_store
 from spanloom.testing._samples import sample_run
-from spanloom_server import _api, _legacy_ui, _pages
+from spanloom_server import _api, _pages
 from support.cli import cli, cli_json
 from support.runs import stored_bytes
 from support.server import serving_store
@@ -19,14 +19,13 @@ THEIR_ID = THEIRS[0].run_id
 OPEN_ROUTES = {"/", "/api/health"}
 ROUTES = [
     (method, route.path.replace("{name}", screen))
-    for route in (*_api.router.routes, *_pages.router.routes, *_legacy_ui.router.routes)
+    for route in (*_api.router.routes, *_pages.router.routes)
     for method in route.methods
     for screen in (_VIEWS if "{name}" in route.path else [""])
     if route.path not in OPEN_ROUTES
 ]
 ROLES = {
     ("POST", "/api/events"): "write",
-    ("PUT", "/api/events"): "admin",
     ("PATCH", "/api/events"): "admin",
     ("GET", "/api/runs/{run_id}/snapshot"): "admin",
     ("POST", "/api/delete"): "admin",

@@ -12,7 +12,6 @@ from spanloom._runs.costs import cost_row
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.digest import Digest, digest
 from spanloom._runs.erasures import ErasedRun, Erasures, runs_to_erase
-from spanloom._runs.matching import match_run
 from spanloom._runs.others import label_filters
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
 from spanloom._runs.score_sums import ScoreSum
@@ -75,7 +74,6 @@ __all__ = [
     "encode_snapshot",
     "label_filters",
     "load_runs",
-    "match_run",
     "news_after_edit",
     "next_page",
     "open_store",

@@ -95,14 +95,6 @@ def patch_events(scope: Admin, request: Request, body: Body) -> dict[str, list[s
     return {"conflicts": sorted(patch.conflicts)}
 
 
-@router.put("/events", include_in_schema=False)
-def refuse_whole_runs(scope: Admin, body: Body) -> None:
-    """Older releases send this. Nothing in it tells what has changed since they read the runs."""
-    raise HTTPException(
-        409, "replacing whole runs would lose what arrives meanwhile; upgrade spanloom"
-    )
-
-
 @router.post("/delete")
 def delete_runs(scope: Admin, body: Body) -> dict[str, int | bool]:
     """Delete the runs whose ids the body lists, as a JSON array.

@@ -16,12 +16,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanloom import Store, StoreError
 from spanloom.stores import SharedStore, SqlStore, open_store
-from spanloom_server import _api, _keys, _legacy_ui, _pages, _scores, _traces
+from spanloom_server import _api, _keys, _pages, _scores, _traces
 from spanloom_server._access import check_site
 from spanloom_server._answers import COMPONENTS
 
 _HEADERS = {
     "Cache-Control": "no-store",
+    # Without it, an app on release 0.2 would warn that its users and metadata are dropped.
     "Spanloom-Format": "2",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
@@ -80,7 +81,6 @@ def create_app(
     app.include_router(_scores.router)
     app.include_router(_pages.router)
     app.include_router(_traces.router)
-    app.include_router(_legacy_ui.router)
     app.add_middleware(GZipMiddleware, compresslevel=3)
     app.add_middleware(_with_headers)
     return app

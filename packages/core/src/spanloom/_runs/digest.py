@@ -9,19 +9,16 @@ from spanloom._runs.assemble import assemble, summarize
 from spanloom._runs.labels import Label, labels_of
 from spanloom._runs.matching import summarize_span
 from spanloom._runs.scores import counted_scores
-from spanloom._runs.sums import Aggregates, sums_of
+from spanloom._runs.sums import sums_of
 from spanloom._runs.words import run_words
 from spanloom._schema.events import Event
 from spanloom._schema.queries import SpanSummary
 from spanloom._schema.run import RunSummary, Score
-from spanloom._schema.sinks import Aggregate
 
 
 class Digest(Struct, frozen=True):
     summary: RunSummary
     words: list[str]
-    figures: list[tuple[str, Aggregate]]
-    """Each with what it is by: model, agent, node, tool, project or session."""
     labels: list[Label] = []
     """The names and values that the run can be found and grouped by."""
     sums: list[tuple[str | None, str | None, dict[str, Any]]] = []
@@ -36,14 +33,10 @@ class Digest(Struct, frozen=True):
 
 def digest(events: Iterable[Event], *, findings: bool = False) -> Digest:
     """With `findings`, the finding rules are applied, and their kinds are among the labels."""
-    run, figures = assemble(events), []
-    for by in ("project", "session", "agent", "node", "model", "tool"):
-        (sums := Aggregates(by, None)).add_runs([run])
-        figures += [(by, each) for each in sums.result()]
+    run = assemble(events)
     return Digest(
         summarize(run),
         run_words(run),
-        figures,
         sorted(labels_of(run, findings=findings)),
         list(sums_of(run)),
         counted_scores(run),

@@ -1,11 +1,9 @@
 """Which runs and spans answer a query. Every store's answer must equal this one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from msgspec import structs
-
-from spanloom._runs.assemble import assemble, summarize
+from spanloom._runs.assemble import assemble
 from spanloom._runs.editing import Mapper, TextEditor
 from spanloom._runs.labels import labels_of, labels_wanted
 from spanloom._runs.ordering import first, place_before, run_place, span_place
@@ -41,25 +39,6 @@ def matching(query: RunQuery, runs: Iterable[list[Event]]) -> Iterator[Run]:
             is_labelled = labels <= held and (not others or has_others(run, held, others))
             if _matches(run, query) and is_labelled and (not search or search.finds(run)):
                 yield run
-
-
-def match_run(
-    query: RunQuery, known: RunSummary | None, load: Callable[[bool], list[Event]]
-) -> RunSummary | None:
-    """A run's summary, if the run answers the query, `words` apart.
-
-    `known` is its summary if that is up to date. `load` gives its events, with content or without.
-    """
-    # Whether a run still lives changes with no new event.
-    if known and known.status not in ("running", "lost") and not query.text:
-        if not _matches(known, query):
-            return None
-        if not (query.labels or labels_wanted(query)):
-            return known
-    found = matching(
-        structs.replace(query, words=None), [load(bool(query.text) or wants_findings(query))]
-    )
-    return next(map(summarize, found), None)
 
 
 def _matches(run: RunSummary, query: RunQuery) -> bool:

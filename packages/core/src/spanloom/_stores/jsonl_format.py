@@ -26,10 +26,10 @@ from spanloom._stores.unpacking import (
 Lines = Iterator[tuple[int, bytes]]
 
 FORMAT = 2
-"""What each event of a file says as its `version`, so that a reader of format 1 refuses it.
+"""What each event of a file or a batch says as its `version`.
 
-That reader would drop users and metadata, and misread bills. An event's own version is older,
-since it has only gained fields.
+A reader of format 1 refuses it, where it would drop users and metadata, and misread bills. An
+event's own version is older, since it has only gained fields.
 """
 
 _LINE_START = b'{"type":"'
@@ -49,10 +49,10 @@ _decode = msgspec.json.Decoder(SpanStart | SpanEnd | Mark | Text).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def to_lines(events: Iterable[Event], packer: Packer, version: int = FORMAT) -> bytes:
+def to_lines(events: Iterable[Event], packer: Packer) -> bytes:
     packed = [with_values(event, packer.pack) for event in events]
     for event in packed:
-        event.version = version
+        event.version = FORMAT
     texts = [Text(text_id, Raw(body)) for text_id, body in packer.take_new().items()]
     return _encode_lines([*texts, *packed])
 

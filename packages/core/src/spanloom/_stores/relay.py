@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from spanloom._schema.events import SCHEMA_VERSION, Event, by_run
+from spanloom._schema.events import Event, by_run
 from spanloom._stores import jsonl_format
 from spanloom._stores.files import naming_the_file
 from spanloom._stores.pooling import Packer, with_values
@@ -58,7 +58,7 @@ class Relay:
         draft = self._folder / f"{time.monotonic_ns():020}-{self._sender}-{self._batches:09}"
         latest = (event for run in by_run(events).values() for event in run)
         try:
-            lines = jsonl_format.to_lines(latest, self._packer, SCHEMA_VERSION)
+            lines = jsonl_format.to_lines(latest, self._packer)
             with naming_the_file(draft):
                 draft.write_bytes(lines)
                 draft.rename(f"{draft}.jsonl")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 
 from spanloom._schema.errors import BatchTooLargeError, StoreError
-from spanloom._schema.events import SCHEMA_VERSION, Event, by_run, is_score, time_of
+from spanloom._schema.events import Event, by_run, is_score, time_of
 from spanloom._schema.scores import ANY_PROJECT
 from spanloom._stores import jsonl_format, limits
 from spanloom._stores.pooling import Packer
@@ -18,9 +18,9 @@ _PLACE = "the batch"
 
 
 def encode_batch(events: Iterable[Event]) -> bytes:
-    """A start is left out if its end is there too. Older apps and servers take the batch."""
+    """Write events as a batch. A start is left out if its end is there too."""
     latest = (event for run in by_run(events).values() for event in run)
-    return jsonl_format.to_lines(latest, Packer(), SCHEMA_VERSION)
+    return jsonl_format.to_lines(latest, Packer())
 
 
 def decode_batch(data: bytes, *, trusted: bool = False) -> list[Event]:

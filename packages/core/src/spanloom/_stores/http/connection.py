@@ -39,8 +39,6 @@ class Connection:
         self._given = client
         self._own: dict[int, httpx.Client] = {}
         self._not_before = 0.0
-        self.is_older = False
-        """Whether the last answer came from a server of format 1."""
 
     def _client(self) -> httpx.Client:
         # A forked child must not share its parent's connections.
@@ -69,8 +67,6 @@ class Connection:
         method: str,
         path: str,
         headers: dict[str, str] | None = None,
-        *,
-        needs_format_2: bool = False,
         **options: Any,
     ) -> bytes:
         if (wait := self._not_before - time.monotonic()) > 0:
@@ -82,12 +78,6 @@ class Connection:
             )
         except httpx.TransportError as error:
             raise StoreBusyError(f"cannot reach {self._shown}: {error}") from None
-        has_answered = response.is_success or response.status_code == 404
-        self.is_older = has_answered and "Spanloom-Format" not in response.headers
-        if needs_format_2 and self.is_older:
-            raise OlderServerError(
-                f"{self._shown} cannot answer this; upgrade spanloom-server there, or check the URI"
-            )
         if not response.is_success:
             raise self._explain(response)
         return response.content
@@ -105,15 +95,13 @@ class Connection:
             return StoreBusyError(message)
         if status in (401, 403):
             return StoreError(f"{message}. Set SPANLOOM_API_KEY to a key or token of that server")
+        if status in (404, 405):
+            return StoreError(f"{message}. Check the URI, or upgrade spanloom-server there")
         if status == 413:
             return BatchTooLargeError(message)
         if status == 500:
             return ServerError(message)
         return RefusedError(message) if status in (400, 409, 422) else StoreError(message)
-
-
-class OlderServerError(StoreError):
-    pass
 
 
 class RefusedError(StoreError):

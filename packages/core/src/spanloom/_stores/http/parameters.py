@@ -15,10 +15,6 @@ from spanloom._schema.sinks import RunPage, RunQuery
 
 Parameters = dict[str, Any]
 
-FIRST_KNOWN = {"id_prefix", "project", "session_id", "status", "since", "until", "text", "words"}
-FIRST_KNOWN |= {"before", "limit", "by", "seconds"}
-"""Those that a server of format 1 takes. It ignores any other, and so answers another question."""
-
 
 def given(**values: Any) -> Parameters:
     return {

@@ -1,9 +1,7 @@
 """Sends events to `spanloom ui`, and reads them back."""
 
-import contextlib
 import gzip
 import math
-import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -27,7 +25,7 @@ from spanloom._schema.queries import (
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunPage, RunQuery
 from spanloom._stores.http import parameters, spool
-from spanloom._stores.http.connection import Connection, OlderServerError, RefusedError, ServerError
+from spanloom._stores.http.connection import Connection, RefusedError, ServerError
 from spanloom._stores.http.rewriting import Rewriter
 from spanloom._stores.patches import Fingerprints, Patch, decode_snapshot
 from spanloom._stores.wire import MEDIA_TYPE, decode_batch, encode_batch
@@ -57,11 +55,6 @@ class _Patched(msgspec.Struct):
 
 def _body(events: Sequence[Event]) -> bytes:
     return gzip.compress(encode_batch(events), 5)
-
-
-def _has_labels(event: Event) -> bool:
-    info = getattr(event, "run", None)
-    return bool(info and (info.user_id is not None or info.metadata))
 
 
 def _halves(events: Sequence[Event], by_runs: bool) -> list[Sequence[Event]]:
@@ -105,8 +98,6 @@ class HttpStore:
 
     def _post(self, events: Sequence[Event]) -> None:
         answer = self._connection.request("POST", "events", _BATCH_HEADERS, content=_body(events))
-        if self._connection.is_older and any(map(_has_labels, events)):
-            warn_once("the server drops each run's user and metadata; upgrade spanloom-server")
         if not self._has_delivered:
             self._has_delivered = True
             self._adopt_spools(answer)
@@ -192,9 +183,7 @@ class HttpStore:
         self._connection.close()
 
     def _get(self, path: str, cls: type[T], given: parameters.Parameters) -> T:
-        is_new = path not in ("runs", "aggregates") or not given.keys() <= parameters.FIRST_KNOWN
-        answer = self._connection.request("GET", path, needs_format_2=is_new, params=given)
-        return _decoded(answer, cls)
+        return _decoded(self._connection.request("GET", path, params=given), cls)
 
     def _pages(
         self, path: str, cls: type[Any], given: parameters.Parameters, limit: int | None
@@ -223,19 +212,13 @@ class HttpStore:
 
     def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]:
         found: dict[str, list[str] | None] = dict.fromkeys(run_ids)
-        # An older server cannot tell, which is no reason to fail a list.
-        with contextlib.suppress(OlderServerError):
-            for first in range(0, len(run_ids), _INSPECTED_AT_ONCE):
-                some = {"run": run_ids[first : first + _INSPECTED_AT_ONCE]}
-                found |= self._get("findings", dict[str, list[str] | None], some)
+        for first in range(0, len(run_ids), _INSPECTED_AT_ONCE):
+            some = {"run": run_ids[first : first + _INSPECTED_AT_ONCE]}
+            found |= self._get("findings", dict[str, list[str] | None], some)
         return found
 
     def _story(self, run_id: str) -> list[RunSummary]:
-        """The run's story, or nothing if the server cannot tell."""
-        try:
-            answer = self._ask("GET", f"runs/{quote(run_id, safe='')}/story")
-        except OlderServerError:
-            return []
+        answer = self._ask("GET", f"runs/{quote(run_id, safe='')}/story")
         return _decoded(answer, list[RunSummary])
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
@@ -244,25 +227,11 @@ class HttpStore:
         return decode_batch(body, trusted=True)
 
     def holding(self, spellings: Sequence[str]) -> list[str]:
-        try:
-            answer = self._connection.request(
-                "POST", "holding", needs_format_2=True, json=list(spellings), timeout=None
-            )
-        except OlderServerError:
-            warn_once("the server keeps text that no run shows any more; upgrade spanloom-server")
-            return []
-        return _decoded(answer, list[str])
+        return _decoded(self._ask("POST", "holding", json=list(spellings)), list[str])
 
     def _ask(self, method: str, path: str, **options: Any) -> bytes:
-        """A request that may take long, on a route that release 0.2 lacks."""
-        try:
-            return self._connection.request(method, path, timeout=None, **options)
-        except StoreError as error:
-            if not re.search(r" answered 40[45]: ", str(error)):
-                raise
-            raise OlderServerError(
-                f"{error}; upgrade spanloom-server there, or check the URI"
-            ) from None
+        """Make a request that may take long, and so has no timeout."""
+        return self._connection.request(method, path, timeout=None, **options)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
         def snapshot(run_id: str) -> tuple[Fingerprints, list[Event]]:
@@ -292,16 +261,13 @@ class HttpStore:
 
     def erased(self, runs: Sequence[RunKey]) -> dict[str, bool]:
         found: dict[str, bool] = {}
-        # An older server remembers no erasure, and so drops nothing.
-        with contextlib.suppress(OlderServerError):
-            for some in _in_pieces(runs):
-                found |= _decoded(self._ask("POST", "erased", json=some), dict[str, bool])
+        for some in _in_pieces(runs):
+            found |= _decoded(self._ask("POST", "erased", json=some), dict[str, bool])
         return found
 
     def restore(self, runs: Sequence[RunKey]) -> None:
-        with contextlib.suppress(OlderServerError):
-            for some in _in_pieces(runs):
-                self._ask("POST", "restore", json=some)
+        for some in _in_pieces(runs):
+            self._ask("POST", "restore", json=some)
 
 
 def _in_pieces(items: Sequence[T]) -> list[list[T]]:
@@ -313,5 +279,5 @@ def _warn_if_forgetful(deleted: _Deleted) -> None:
     if not deleted.remembered:
         warn_once(
             "this server does not remember what it has deleted, so it will store what arrives for "
-            "that later. It is of an older release, or its store is a plug-in's"
+            "that later. Its store is a plug-in's"
         )
