@@ -20,7 +20,7 @@ from spanloom.stores import RunQuery, assemble, open_store
 from spanloom.testing._samples import sample_run
 from spanloom.testing.contracts import _replacing
 from support.cli import cli
-from support.processes import command, environment, needs
+from support.processes import command, environment, needs, run_program
 from support.runs import stored_bytes
 
 
@@ -97,6 +97,80 @@ def test_prune_works_with_a_quarter_of_the_stores_size_free(is_indexed):
     assert marks_in(stored_bytes()) == set(range(301, 601))
     assert_sound("after/runs.db")
     assert spanloom.get_run("after/runs.db").spans == assemble(marked_run(600)).spans
+
+
+def fill_with_many_words():
+    """Each run has words of its own, so their index is large and in several segments."""
+    chance = random.Random(1)
+    with open_store("runs.db") as store:
+        for first in range(1, 201, 20):
+            for number in range(first, first + 20):
+                words = " ".join(f"w{chance.getrandbits(32):x}" for _ in range(600))
+                store.emit(sample_run(number, question=f"mark{number:05}x {words}"))
+            store.search(RunQuery(words="so"))
+
+
+def test_prune_works_where_a_merge_of_the_index_of_words_would_not_fit():
+    fill_with_many_words()
+    done = on_a_small_disk(700_000, "prune", "--keep", "100")
+    assert done.stdout.endswith("Deleted 100 runs.\n"), done.stderr
+    assert marks_in(stored_bytes()) == set(range(101, 201))
+    assert_sound("after/runs.db")
+    with contextlib.closing(sqlite3.connect("after/runs.db")) as db:
+        assert db.execute("SELECT v FROM words_config WHERE k = 'automerge'").fetchall() == [(4,)]
+
+
+def with_largest_file(size, *arguments):
+    """Runs a command on runs.db, as under `ulimit -f`."""
+    pytest.importorskip("resource")
+    source = f"""
+        import resource, sys
+        from spanloom._cli.main import run
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))
+        sys.exit(run([*sys.argv[1:], "--uri", "runs.db"]))
+    """
+    program = [*command(source), *arguments]
+    return subprocess.run(program, env=environment(), capture_output=True, text=True)
+
+
+def test_prune_works_on_a_file_that_is_nearly_as_large_as_one_may_be():
+    fill_with_many_words()
+    size = Path("runs.db").stat().st_size
+    refused = with_largest_file(size - 50_000, "prune", "--keep", "100")
+    assert "too large for `ulimit -f`; raise that by at least 50 kB" in refused.stderr
+    done = with_largest_file(size + 100_000, "prune", "--keep", "100")
+    assert done.stdout.endswith("Deleted 100 runs.\n"), done.stderr
+    assert marks_in(stored_bytes()) == set(range(101, 201))
+    assert_sound("runs.db")
+
+
+WITH_A_LONG_LOG = """
+    import os, shutil, sqlite3, subprocess, sys
+    from pathlib import Path
+
+    from spanloom._cli.main import run
+
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=9m", "none", "disk"], check=True)
+    shutil.copyfile("runs.db", "disk/runs.db")
+    app = sqlite3.connect("disk/runs.db", isolation_level=None)
+    app.execute("CREATE TABLE filler AS SELECT randomblob(3000000)")
+    Path("disk/other").write_bytes(bytes(shutil.disk_usage("disk").free - int(sys.argv[1])))
+    first = run([*sys.argv[2:], "--uri", "disk/runs.db"])
+    print(first, shutil.disk_usage("disk").free)
+    os.truncate("disk/other", os.path.getsize("disk/other") - 2_100_000)
+    sys.exit(run([*sys.argv[2:], "--uri", "disk/runs.db"]))
+"""
+
+
+def test_a_log_that_the_file_cannot_take_in_is_left_and_the_room_that_it_needs_is_named():
+    """Release 0.2 wrote to the log until the disk was full."""
+    with open_store("runs.db") as store:
+        store.emit([*marked_run(1), *marked_run(2)])
+    done = on_a_small_disk(2**20, "prune", "--keep", "1", source=WITH_A_LONG_LOG)
+    assert re.search(r"the disk is full; free at least 1,9\d\d kB", done.stderr)
+    assert done.stdout.startswith(f"2 {2**20}\n")
+    assert done.stdout.endswith("Deleted 1 run.\n")
 
 
 def test_scrub_works_with_little_room():
@@ -188,6 +262,25 @@ def test_a_file_with_pages_of_another_kind_is_vacuumed_instead(no_vacuum, monkey
     monkeypatch.delattr(pages.Pages, "wipe")
     assert cli("delete", run_id(1), "--uri", "runs.db").status == 0
     assert marks_in(stored_bytes()) == {2}
+
+
+@pytest.mark.parametrize("first_free_page", [2, 1_000_000], ids=["in use", "past the end"])
+def test_a_file_whose_list_of_free_pages_is_damaged_is_not_wiped(first_free_page):
+    with open_store("runs.db") as store:
+        store.emit(marked_run(1))
+    with Path("runs.db").open("r+b") as file:
+        file.seek(32)
+        file.write(first_free_page.to_bytes(4) + (7).to_bytes(4))
+    before = Path("runs.db").read_bytes()
+    wiper = cleaner.Cleaner(Path("runs.db").absolute(), 1)
+    with contextlib.closing(wiper), pytest.raises(spanloom.StoreError, match="is damaged"):
+        wiper.clear(may_vacuum=False)
+    assert Path("runs.db").read_bytes() == before
+
+
+def test_a_store_is_one_file_once_its_app_has_ended():
+    run_program("import spanloom; spanloom.log_event('a'); spanloom.flush()")
+    assert [path.name for path in Path().glob("spanloom.db*")] == ["spanloom.db"]
 
 
 def test_a_repeat_clears_what_a_prune_left_that_was_killed_before_its_sweep(monkeypatch):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -11,9 +10,9 @@ from typing import BinaryIO, TypeVar
 
 from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._stores.files import naming_the_file
-from spanloom._stores.sqlite import descriptors, migrations
+from spanloom._stores.sqlite import descriptors, migrations, room
 from spanloom._stores.sqlite.connection import Connection
-from spanloom._stores.sqlite.pages import Pages
+from spanloom._stores.sqlite.pages import DamagedFileError, Pages
 
 T = TypeVar("T")
 
@@ -24,15 +23,6 @@ _LONGEST_WAIT_SECONDS = 5.0
 # A VACUUM of this much takes under a second.
 _SMALL_BYTES = 32_000_000
 _IDLE_SECONDS = 60
-
-
-def free_bytes(path: Path) -> float:
-    """The room on the file's disk. Infinite where the system does not tell."""
-    try:
-        usage = shutil.disk_usage(path)
-    except OSError:
-        return float("inf")
-    return usage.free if usage.total else float("inf")
 
 
 class Cleaner:
@@ -46,9 +36,21 @@ class Cleaner:
         self._connection.close()
 
     def empty_log(self) -> None:
+        # An attempt that fails would use up the room that the user has just freed.
+        with self._connection.session(self._patience) as db:
+            room.check_that_log_fits(db, self._path)
         self._with_empty_log(lambda db: None)
 
     def clear(self, *, may_vacuum: bool) -> None:
+        try:
+            self._clear(may_vacuum)
+        except DamagedFileError:
+            raise StoreError(
+                f"{self._path} is damaged, so deleted text may be left in it; "
+                "move its runs to a new store with `spanloom export`"
+            ) from None
+
+    def _clear(self, may_vacuum: bool) -> None:
         with naming_the_file(self._path), self._file() as file:
             if may_vacuum and self._is_worth_a_vacuum():
                 # It only gives room back, and reaches a little more of what older releases left.
@@ -81,7 +83,8 @@ class Cleaner:
     def _wipe(self, pages: Pages, numbers: list[int]) -> None:
         def wipe(db: sqlite3.Connection) -> None:
             # A user may have deleted the store meanwhile, and our lock would be on a new one.
-            if pages.is_of(self._path):
+            # Or a VACUUM of theirs may have changed its kind.
+            if pages.is_of(self._path) and pages.is_plain:
                 pages.wipe(numbers)
                 # Any commit makes other connections forget the pages that they have cached.
                 db.execute(f"PRAGMA user_version = {migrations.version_of(db, self._path)}")
@@ -119,7 +122,7 @@ class Cleaner:
             )
             used = size * (count - free)
             # One copy is temporary, and another goes through the log.
-            if free_bytes(self._path) < 2.5 * used:
+            if room.free_bytes(self._path) < 2.5 * used:
                 return False
             if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'needs_vacuum'").fetchall():
                 return True

@@ -40,11 +40,14 @@ class Connection:
         with self.lock:
             if self._copy is not None:
                 self._copy[1].close()
-            if self._db is not None:
+            db = self._db
+            if db is not None:
                 if self._locks.is_inherited:
-                    _inherited.append(self._db)
+                    _inherited.append(db)
                 self._db = self._copy = None
-                self._closer()
+                # Calling the finalizer would do nothing once Python has begun to exit.
+                self._closer.detach()
+                self._locks.close(db)
 
     def _connect(self, wait: float, inode: int) -> sqlite3.Connection:
         # Users delete the file to start afresh, also under a running app.

@@ -11,8 +11,8 @@ from pathlib import Path
 from spanloom._schema.errors import StoreBusyError
 from spanloom._stores.files import create_private, naming_the_file
 from spanloom._stores.sql.database import NoRoomError
-from spanloom._stores.sqlite import migrations
-from spanloom._stores.sqlite.cleaner import Cleaner, free_bytes
+from spanloom._stores.sqlite import migrations, room
+from spanloom._stores.sqlite.cleaner import Cleaner
 from spanloom._stores.sqlite.connection import Connection
 from spanloom._stores.sqlite.transaction import Transaction
 
@@ -24,6 +24,9 @@ _READERS = 4
 _ROOM_BYTES = 16_000_000
 _CACHED_PAGES = 10
 _MERGED_PAGES = 256
+_ROOM_FOR_A_MERGED_PAGE = 32_000
+_FTS_COMMAND = "INSERT INTO words (words, rank) VALUES (?, ?)"
+_USUAL_AUTOMERGE = 4
 
 
 class Database:
@@ -38,6 +41,20 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self, *, patient: bool = False, alone: bool = False) -> Iterator[Transaction]:
+        is_erasing = patient and alone
+        if self.has_room() or not is_erasing:
+            with self._transaction(patient, alone) as db:
+                yield db
+            return
+        # As words are deleted, FTS5 merges its index in pieces that would not fit on this disk.
+        # So that is done between the steps of an erasure, in pieces that do.
+        with contextlib.suppress(NoRoomError):
+            self._merge_words(begin=False)
+        with self._transaction(patient, alone) as db, _without_merging(db):
+            yield db
+
+    @contextlib.contextmanager
+    def _transaction(self, patient: bool, alone: bool) -> Iterator[Transaction]:
         with naming_the_file(self.path):
             if not self.path.exists():
                 self.close()
@@ -59,7 +76,7 @@ class Database:
                     yield Transaction(db)
 
     def has_room(self) -> bool:
-        return free_bytes(self.path) >= _ROOM_BYTES
+        return min(room.free_bytes(self.path), room.bytes_below_limit(self.path)) >= _ROOM_BYTES
 
     @contextlib.contextmanager
     def _within_room(self, db: sqlite3.Connection) -> Iterator[None]:
@@ -72,12 +89,9 @@ class Database:
         db.execute(f"PRAGMA cache_size = {_CACHED_PAGES}")
         try:
             yield
-            [(size, count)] = db.execute("SELECT * FROM pragma_page_size, pragma_page_count")
+            room.check_that_log_fits(db, self.path, spare_pages=2 * _CACHED_PAGES)
         finally:
             db.execute(f"PRAGMA cache_size = {usual}")
-        growth = size * count - self.path.stat().st_size
-        if growth > 0 and free_bytes(self.path) < growth + 2 * _CACHED_PAGES * size:
-            raise NoRoomError(f"cannot use {self.path}: database or disk is full")
 
     @contextlib.contextmanager
     def _free_reader(self) -> Iterator[Connection]:
@@ -130,13 +144,13 @@ class Database:
 
     def _merge_words(self, *, begin: bool) -> None:
         """FTS5 drops a deleted row's words only when it merges all its segments into one."""
-        pages = _MERGED_PAGES
+        fitting = room.free_bytes(self.path) / _ROOM_FOR_A_MERGED_PAGE
+        pages = max(int(min(fitting, _MERGED_PAGES)), 1)
         while True:
             try:
-                with self.writing(patient=True, alone=True) as db:
+                with self._transaction(patient=True, alone=True) as db:
                     [(before,)] = db.run("SELECT total_changes()")
-                    merge = "INSERT INTO words (words, rank) VALUES ('merge', ?)"
-                    db.run(merge, [-pages if begin else pages])
+                    db.run(_FTS_COMMAND, ["merge", -pages if begin else pages])
                     [(after,)] = db.run("SELECT total_changes()")
             except NoRoomError:
                 if pages == 1:
@@ -147,4 +161,15 @@ class Database:
             if after - before < 2:
                 return
             begin = False
-            time.sleep(0.01)
+            # Writers poll for the lock, so they need a gap to find it free.
+            time.sleep(0.01 * pages / _MERGED_PAGES + 0.002)
+
+
+@contextlib.contextmanager
+def _without_merging(db: Transaction) -> Iterator[None]:
+    """Keep FTS5 from merging for this transaction. Others never see the setting changed."""
+    db.run(_FTS_COMMAND, ["automerge", 0])
+    yield
+    # FTS5 holds its changes in memory until a savepoint or the commit.
+    db.run("SAVEPOINT words_written")
+    db.run(_FTS_COMMAND, ["automerge", _USUAL_AUTOMERGE])

@@ -18,13 +18,16 @@ _MOST_PAGES = 2**25 - 1
 _LOCK_BYTE = 0x40000000
 
 
+class DamagedFileError(Exception):
+    """The file contradicts itself, as a copy may that was made during a write."""
+
+
 class Pages:
     """`free_list` and `wipe` need the write lock and an empty log. Then nobody writes the file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._header = self._read_header()
-        [size] = struct.unpack_from(">H", self._header, 16)
+        [size] = struct.unpack_from(">H", self._read_header(), 16)
         self._size = 65536 if size == 1 else size
         self._count = file.seek(0, 2) // self._size
 
@@ -35,9 +38,11 @@ class Pages:
     @property
     def is_plain(self) -> bool:
         """False for a file whose kinds of pages cannot be told apart by their first byte."""
-        has_reserved_bytes = self._header[20] != 0
-        has_pointer_maps = self._header[52:56] != bytes(4)
-        return self._count <= _MOST_PAGES and not (has_reserved_bytes or has_pointer_maps)
+        header = self._read_header()
+        has_reserved_bytes = header[20] != 0
+        has_pointer_maps = header[52:56] != bytes(4)
+        count = self._file.seek(0, 2) // self._size
+        return count <= _MOST_PAGES and not (has_reserved_bytes or has_pointer_maps)
 
     def is_of(self, path: Path) -> bool:
         return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
@@ -47,15 +52,23 @@ class Pages:
         return self._file.read(self._size)
 
     def free_list(self) -> dict[int, int]:
-        """For each free page, where its unused part begins."""
+        """For each free page, where its unused part begins.
+
+        Raises `DamagedFileError` if the list does not add up, since it may name pages in use.
+        """
         free: dict[int, int] = {}
-        [trunk] = struct.unpack_from(">I", self._read_header(), 32)
+        trunk, expected = struct.unpack_from(">II", self._read_header(), 32)
         while trunk and trunk not in free:
             page = self._read(trunk)
-            following, count = struct.unpack_from(">II", page)
-            free |= dict.fromkeys(struct.unpack_from(f">{count}I", page, 8), 0)
+            try:
+                following, count = struct.unpack_from(">II", page)
+                free |= dict.fromkeys(struct.unpack_from(f">{count}I", page, 8), 0)
+            except struct.error:
+                raise DamagedFileError from None
             free[trunk] = 8 + 4 * count
             trunk = following
+        if len(free) != expected:
+            raise DamagedFileError
         return free
 
     def with_remains(self, free: dict[int, int]) -> Iterator[int]:
