@@ -64,12 +64,12 @@ def test_a_model_with_a_bill_of_its_own_keeps_it_beside_its_helpers(provider):
 
 
 @pytest.mark.parametrize("states_usage", [False, True])
-def test_the_apps_model_span_joins_the_call_within_it(provider, states_usage):
+def test_the_apps_model_span_leaves_the_bill_to_the_call_within_it(provider, states_usage):
     with spanloom.span("ask", kind="model") as outer:
         ask(provider, "anthropic")
         if states_usage:
             outer.set_usage(model="claude-opus-5", input_tokens=1, output_tokens=1)
-    assert_tree(run := only_run(), "model ask")
+    assert_tree(run := only_run(), "chain ask\n  model claude-opus-5")
     assert_billed(provider, run)
 
 

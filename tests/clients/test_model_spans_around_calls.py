@@ -67,8 +67,12 @@ def test_nor_that_of_a_custom_langchain_model(provider, status):
     provider.replies(Reply("Sure", status=status))
     with spanloom.budget(usd=1) as spent:
         clients.custom_chat_model(answer).invoke("Hi")
-    assert [cost for _, cost in bills()] == [OWN, provider.billed]
-    assert (spent.spent_calls, spent.spent_usd) == (2, approx(OWN + provider.billed))
+    run = only_run()
+    assert (run.cost_usd, run.cost_complete) == (approx(OWN + provider.billed), True)
+    assert (spent.spent_tokens, spent.spent_usd) == (
+        run.usage.input_tokens + run.usage.output_tokens,
+        approx(run.cost_usd),
+    )
 
 
 def test_a_refused_call_does_not_make_the_answer_that_came_otherwise_free(provider):
@@ -86,8 +90,9 @@ def test_a_refused_call_does_not_make_the_answer_that_came_otherwise_free(provid
     "stated",
     [
         {"cost_usd": 2 * CALL},
-        {"cost_usd": 0.005},
-        {"model": "gpt-5", "cost_usd": 0.005},
+        {"cost_usd": 0.004},
+        {"model": "gpt-5", "cost_usd": 0.004},
+        {"input_tokens": 500, "output_tokens": 80},
         {"model": "pipeline", "cost_usd": 2 * CALL},
         {"model": "gpt-5", "input_tokens": 2000, "output_tokens": 200, "cost_usd": 2 * CALL},
         {"input_tokens": 2000, "output_tokens": 200},
@@ -103,24 +108,34 @@ def test_a_stated_sum_is_not_added_to_its_parts(provider, stated, through):
     assert (spent.spent_calls, spent.spent_usd) == (2, approx(provider.billed))
 
 
-def test_a_cost_stated_for_the_one_call_within_is_its_cost(provider):
+def test_a_higher_cost_that_is_stated_around_a_call_is_the_least_that_was_billed(provider):
     with spanloom.span("ask", kind="model") as outer:
         ask(provider, "chat")
         outer.set_usage(cost_usd=0.5)
-    assert bills() == [("gpt-5-2025-08-07", 0.5)]
+    assert bills() == [("ask", 0.5 - CALL), ("gpt-5-2025-08-07", CALL)]
+    assert (only_run().cost_usd, only_run().cost_complete) == (0.5, False)
 
 
 @pytest.mark.parametrize(
-    ("stated", "is_own"),
-    [((5000, 500), True), ((2000, 100), False), ((500, 100), False), ((2000, 40), False)],
-    ids=["other counts", "the same", "without the cache", "without the reasoning"],
+    "stated",
+    [(2000, 100), (500, 100), (2000, 40)],
+    ids=["the same", "without the cache", "without the reasoning"],
 )
-def test_the_counts_tell_whether_a_span_of_the_same_model_has_a_bill(provider, stated, is_own):
+def test_a_span_of_the_same_model_that_states_no_more_is_a_copy(provider, stated):
     provider.replies(Reply("Hi", tokens=Tokens(2000, 100, cache_read=1500, reasoning=60)))
     with spanloom.span("gpt-5", kind="model") as outer:
         clients.chat_openai(provider).invoke("Hi")
         outer.set_usage(input_tokens=stated[0], output_tokens=stated[1])
-    assert only_run().cost_usd == approx(provider.billed + 0.01125 * is_own)
+    assert_billed(provider, only_run())
+
+
+def test_one_that_states_more_adds_the_difference_to_a_lower_bound(provider):
+    with spanloom.budget(usd=1) as spent, spanloom.span("gpt-5", kind="model") as outer:
+        ask(provider, "chat")
+        outer.set_usage(**COUNTS)
+    run = only_run()
+    assert (run.usage, run.cost_usd, run.cost_complete) == (Usage(5000, 500), 0.01125, False)
+    assert (spent.spent_tokens, spent.spent_usd) == (5500, approx(0.01125))
 
 
 @pytest.mark.parametrize("client", ["chat", "anthropic", "responses", "bedrock"])
@@ -222,7 +237,7 @@ def test_a_span_without_usage_gets_the_calls_that_it_waits_for(provider, warned,
         for _ in range(2):
             WAYS_TO_WAIT[way](pool, ask, provider, "chat")
             spanloom.flush()
-    assert_tree(only_run(), "model ask\n  model gpt-5")
+    assert_tree(only_run(), "chain ask\n  model gpt-5\n  model gpt-5")
     assert_billed(provider, only_run())
     assert (spent.spent_calls, spent.spent_usd, warned()) == (2, approx(provider.billed), [])
 
@@ -249,7 +264,7 @@ def test_each_of_several_tasks_gets_its_own_call(provider):
         await asyncio.gather(*map(answer, "abc"))
 
     asyncio.run(main())
-    asked = [(run.name, run.spans[0].input[0]["parts"][0]["content"]) for run in all_runs()]
+    asked = [(run.name, run.spans[1].input[0]["parts"][0]["content"]) for run in all_runs()]
     assert asked == [(name, name) for name in "abc"]
     assert_billed(provider, *all_runs())
 

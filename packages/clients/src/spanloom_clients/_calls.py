@@ -91,6 +91,7 @@ class Call:
         cut_output = self._cut_output() if is_cut and self.shows_content else None
         first_token_at = self.latest.read_into(self.model)
         ending = self.model.ending(content=self.shows_content)
+        ending["billing"] = structs.replace(ending["billing"], on_wire=True)
         if cut_output:
             ending["output"] = cut_output
         if is_cut and not self.model.is_whole:

@@ -46,7 +46,8 @@ def begin(
     if relay is not None:
         relay.join_reply(None)
     parent = current_span()
-    outgoing = OutgoingCall(model.request, [parent] if parent and parent.kind == "model" else [])
+    is_adapters = parent is not None and parent.kind == "model" and parent._actor != "app"
+    outgoing = OutgoingCall(model.request, [parent] if parent and is_adapters else [])
     for extend in _extensions():
         extend(outgoing)
     if api == "unknown":

@@ -89,7 +89,9 @@ def _clean(record: Record, cleaner: Cleaner) -> Span | Mark:
         return structs.replace(subject, name=cleaner.name(subject.name), attrs=attrs or {})
     span = _clean_span(record, subject, cleaner)
     if span.kind == "model" and record.overrides:
-        return with_price(span, record.overrides, warns=True)
+        # The calls within a span may hold all of its bill.
+        holds_calls = span.billing is not None and span.billing.on_wire is False
+        return with_price(span, record.overrides, warns=not holds_calls)
     return span
 
 

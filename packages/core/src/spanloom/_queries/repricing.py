@@ -57,9 +57,10 @@ def reprice(store: Store, runs: Sequence[RunSummary], dry_run: bool) -> list[Rep
         events = store.events(run.id, content=False)
         edited = _edit(events)
         if events != edited:
-            # As the run reads, since a received span may only repeat another's bill.
+            # As the run reads, since a span may only repeat another's bill.
             old, new = assemble(events).spans, assemble(edited).spans
-            changed = sum(a != b for a, b in zip(_calls(old), _calls(new), strict=True))
+            before = {span.id: span for span in old}
+            changed = sum(call != before.get(call.id) for call in _calls(new))
             if changed:
                 changes.append(Repriced(run.id, run.name, changed, totals(old), totals(new)))
     if changes and not dry_run:

@@ -4,7 +4,11 @@ import math
 from types import FrameType
 from typing import Self
 
-from spanloom._calls.prices.quote import how_to_price, quote_now
+from msgspec import structs
+
+from spanloom._calls.bill import billed_once
+from spanloom._calls.prices import overrides
+from spanloom._calls.prices.quote import Quote, how_to_price, priced, quote
 from spanloom._export.records import next_number
 from spanloom._plugins import adapters
 from spanloom._record import generators, wrappers
@@ -12,10 +16,11 @@ from spanloom._record.context import BudgetBlock, budget_blocks, current_span
 from spanloom._record.handoffs import budgets_in_force
 from spanloom._record.open_span import OpenSpan
 from spanloom._reports.formatting import counted, money
+from spanloom._runs.totals import Totals, totals
 from spanloom._safety.forking import ForkLock
-from spanloom._safety.guard import guarded, warn_once
+from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import BudgetExceeded, SettingError
-from spanloom._schema.span import Billing, Usage
+from spanloom._schema.span import Span
 from spanloom._settings.settings import is_disabled
 
 _lock = ForkLock()
@@ -163,28 +168,56 @@ class Meter:
         meter._admitted, meter._has_asked, self._admitted = self._admitted, True, 0
         return meter
 
-    def without(self, other: "Meter | None") -> "Meter":
-        """For a call that `other` has charged to its own budgets."""
-        charged = other._budgets if other else ()
-        meter = Meter(tuple(each for each in self._budgets if each not in charged), self)
-        meter._has_asked = True
-        return meter
+    def charge(self, call: Span, inner: list[Span]) -> list[Span]:
+        """Charge what `call` adds to the calls within it, which are charged already.
 
-    @guarded
-    def charge(self, model: str, usage: Usage | None, billing: Billing | None) -> None:
-        needs_price = any(each._max_usd is not None for each in self._budgets)
-        usd = _cost_of(model, usage, billing) if needs_price else 0.0
+        Returns the calls that are billed, of them all.
+        """
+        # The rule compares costs, so a call is priced under any budget.
+        price = quote(call, overrides.registered)
+        inner = [structs.replace(each, parent_id=call.id) for each in inner]
+        spans = billed_once([priced(call, price), *inner])
+        before, after = totals(inner), totals(spans)
+        is_silent = call.usage is None and price.usd is None
+        is_call = after.calls > before.calls and not (inner and is_silent)
         with _lock:
-            was_counted = self._claim()
+            was_counted = is_call and self._claim()
             self._admitted -= was_counted
             for each in self._budgets:
-                each.spent_calls += not was_counted
-                each.spent_usd = round(each.spent_usd + usd, 15)
-                each.spent_tokens += usage.input_tokens + usage.output_tokens if usage else 0
-        if not (was_counted or self._has_asked):
+                each.spent_calls += is_call and not was_counted
+                each.spent_tokens += _tokens_in(after) - _tokens_in(before)
+                if each._max_usd is not None:
+                    usd = (after.cost_usd or 0) - (before.cost_usd or 0)
+                    each.spent_usd = round(each.spent_usd + usd, 15)
+        if is_call:
+            self._warn_of(
+                spans[0], price, could_refuse=was_counted or self._has_asked or bool(inner)
+            )
+        else:
+            self.refund()
+        return [span for span in spans if span.kind == "model"]
+
+    def _warn_of(self, call: Span, price: Quote, could_refuse: bool) -> None:
+        """Say what the budgets could not do for this call."""
+        model = call.model or call.name
+        if any(each._max_usd is not None for each in self._budgets):
+            if price.unknown_model:
+                warn_once(
+                    f"a budget cannot count the dollars of {model}, which has no price. "
+                    f"Add a limit on tokens or calls, or {how_to_price(model)}"
+                )
+            elif call.cost_note:
+                warn_once(
+                    f"a budget cannot count all the dollars of a call to {model}: {call.cost_note}"
+                )
+        if not could_refuse:
             warn_once(_could_not_refuse(model))
-        if usage is None and any(each._max_tokens is not None for each in self._budgets):
+        if call.usage is None and any(each._max_tokens is not None for each in self._budgets):
             warn_once(f"a budget cannot count the tokens of a call to {model}, which reported none")
+
+
+def _tokens_in(total: Totals) -> int:
+    return total.usage.input_tokens + total.usage.output_tokens if total.usage else 0
 
 
 def meter_under(parent: OpenSpan | None) -> Meter | None:
@@ -223,15 +256,3 @@ def _could_not_refuse(model: str) -> str:
         f"it being sent. Before such a call, raise what spanloom.adapter.admit_next_call() "
         f"returns, or {helper}"
     )
-
-
-def _cost_of(model: str, usage: Usage | None, billing: Billing | None) -> float:
-    found = quote_now(model, usage, billing)
-    if found.unknown_model:
-        warn_once(
-            f"a budget cannot count the dollars of {model}, which has no price. "
-            f"Add a limit on tokens or calls, or {how_to_price(model)}"
-        )
-    elif found.note:
-        warn_once(f"a budget cannot count all the dollars of a call to {model}: {found.note}")
-    return found.usd or 0.0

@@ -1,22 +1,22 @@
-"""A model call that is being recorded: it is billed once, and charged to its budgets."""
+"""A model call that is being recorded: it takes the wire's figures, and is charged to budgets."""
 
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from spanloom._calls.prices import quote
 from spanloom._export import deferred
-from spanloom._record import budgets, gateways, sources
-from spanloom._record.bills import Bill
+from spanloom._record import budgets, sources
 from spanloom._record.content_switches import under_switches
-from spanloom._record.gateways import Billed
 from spanloom._record.merging import merge_reply
 from spanloom._record.open_span import Fields, OpenSpan
+from spanloom._record.outcomes import status_of
 from spanloom._safety.guard import guarded
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
-from spanloom._schema.span import Billing, Usage
+from spanloom._schema.span import Billing, Span
 
 ReadReply = Callable[[], Mapping[str, Any]]
 
@@ -28,28 +28,36 @@ class _Joined(Struct):
 
 
 class ModelSpan(OpenSpan):
-    __slots__ = ("_bill", "_has_prompt", "_inner", "_is_relay", "_joined")
+    """Keeps the figures that it is given. `_calls.bill` decides which spans are billed."""
+
+    __slots__ = ("_has_prompt", "_inner", "_is_relay", "_joined", "_model", "_operation")
 
     def _begin_call(self, model: str | None, attrs: Fields, has_prompt: bool) -> None:
-        self._bill: Bill = Bill(model, is_generation=not (attrs and Attr.OPERATION in attrs))
-        self._has_prompt, self._is_relay = has_prompt, False
-        self._inner: list[Bill] = []
+        self._model = model
+        self._operation = attrs.get(Attr.OPERATION) if attrs else None
+        self._has_prompt = has_prompt
+        self._is_relay = False
         self._joined: _Joined | None = None
-        if outer := self._outer():
-            outer._inner.append(self._bill)
+        self._inner: dict[str, list[Span]] = {}
+        """The model spans directly within this one. Under a budget, each with its billed calls."""
+        self._tell_outer([self._as_call({"status": "running"})] if self._meter else [])
         if self._meter or not self._scope.trace.muted:
             quote.load()
 
-    def _outer(self) -> "ModelSpan | None":
+    def _tell_outer(self, calls: list[Span]) -> None:
         span = self.parent
         while span is not None and (type(span) is not ModelSpan or span.ended):
             span = span.parent
-        return span
+        if span is not None:
+            span._inner[self.id] = calls
 
     @guarded
     def admit(self) -> BudgetExceeded | None:
         self._meter = budgets.widened(self)
-        return super().admit()
+        refusal = super().admit()
+        if refusal:
+            self._tell_outer([self._as_call({"status": "blocked"})])
+        return refusal
 
     @guarded
     def join_reply(
@@ -77,77 +85,96 @@ class ModelSpan(OpenSpan):
         if self._postponement is not None and self._postpone_end(**given):
             return
         if not self.ended:
-            self.ended = True
             if given.get("duration_ms") is None:
                 given["duration_ms"] = self.elapsed_ms
-            self._settle(given)
+            self._take_reply(given)
+            self.ended = True
+            self._note_source(given)
+            if self._meter:
+                self._charge(self._meter, given)
         super().end(**given)
 
     @guarded
-    def _settle(self, ending: dict[str, Any]) -> None:
-        """Let the provider's reply correct `ending`, and take out what other spans have billed."""
-        bill = self._bill
+    def _take_reply(self, ending: dict[str, Any]) -> None:
+        """Put the joined call's figures into `ending`, or give that call a span under this one."""
         joined, self._joined = self._joined, None
-        if self._actor == "app" and ending.get("billing") and not ending.get("model"):
-            ending["model"], bill.is_named = self.name, False
-        bill.has_failed = bool(ending.get("error")) or ending.get("status") not in (None, "ok")
-        bill.note(ending)
-        is_joined = joined is not None and self._take_reply(joined, ending)
-        inner, self._inner = self._inner, []
-        if self._is_relay or (inner and not is_joined and bill.repeats(inner)):
-            # The spans under this one hold the bill.
+        if self._is_relay:
+            # The request was only passed on, to the call under this span.
             self.kind = "chain"
-            if self._meter:
-                self._meter.refund()
+        if joined is None:
+            return
+        reply = joined.read()
+        has_succeeded = _status_in(ending) == "ok"
+        is_left_open = reply.get("status") == "running" and not _has_figures(ending)
+        if joined.moved and has_succeeded and (is_left_open or reply.get("status") == "error"):
+            joined.moved(self._span_for(joined, reply))
         else:
-            self._charge(ending, is_seen=is_joined or self._actor == "client")
+            ending["model"] = ending.get("model") or self._model
+            merge_reply(ending, reply, self._has_prompt, is_only_call=not self._inner)
 
-    def _take_reply(self, joined: _Joined, ending: dict[str, Any]) -> bool:
-        """False if the call that was seen is not this span's own, and gets a span under it."""
-        reply, bill = joined.read(), self._bill
-        if joined.moved is not None:
-            seen = Bill(reply.get("model"), Attr.OPERATION not in reply.get("attrs", ()))
-            seen.note(reply)
-            seen.has_failed = reply.get("status") == "error"
-            is_left = reply.get("status") == "running" and not (bill.has_failed or bill.has_figures)
-            if is_left or bill.is_apart_from(seen):
-                joined.moved(self._span_for(joined, seen))
-                return False
-        merge_reply(ending, reply, self._has_prompt, is_only_call=not self._inner)
-        bill.note(ending)
-        return True
-
-    def _span_for(self, joined: _Joined, seen: Bill) -> "ModelSpan":
+    def _span_for(self, joined: _Joined, reply: Mapping[str, Any]) -> "ModelSpan":
+        model = reply.get("model")
         meter = self._meter.pass_on() if self._meter else None
-        span = ModelSpan("model", seen.model or "model call", self, "client", self._scope, meter)
-        span._begin_call(seen.model, None, has_prompt=False)
-        span._bill.is_generation = seen.is_generation
-        span._started, span._joined = joined.since, _Joined(joined.read, None, joined.since)
-        span._record_start(None, None, None, seen.model)
-        self._inner.append(span._bill)
+        span = ModelSpan("model", model or "model call", self, "client", self._scope, meter)
+        span._begin_call(model, reply.get("attrs"), has_prompt=False)
+        span._started = joined.since
+        span._joined = _Joined(joined.read, None, joined.since)
+        span._record_start(None, None, None, model)
         return span
 
-    def _charge(self, ending: dict[str, Any], is_seen: bool) -> None:
-        first = self._relayed_call(ending) if is_seen else None
-        if first is not None:
-            self._leave_bill_to(first, ending)
-        elif self._meter:
-            model = ending.get("model") or self.name
-            self._meter.charge(model, ending.get("usage"), ending.get("billing"))
+    @guarded
+    def _note_source(self, ending: dict[str, Any]) -> None:
+        """Say where the figures come from, if there are calls within this span."""
+        billing = ending.get("billing")
+        is_unnamed = self._actor == "app" and billing is not None and not ending.get("model")
+        if is_unnamed:
+            ending["model"] = self.name
+        if self._inner:
+            billing = billing or Billing()
+            on_wire = bool(billing.on_wire)
+            ending["billing"] = structs.replace(billing, on_wire=on_wire, is_unnamed=is_unnamed)
 
-    def _relayed_call(self, ending: dict[str, Any]) -> Billed | None:
-        """The stored call that got the same reply, if a gateway passed this one on."""
-        reply_id = (ending.get("attrs") or {}).get(Attr.RESPONSE_ID)
-        if not (reply_id and self._scope.runs and self._bill.billing):
-            return None
-        ended = self._started + ending["duration_ms"] / 1000
-        billed = Billed(self._bill, self.run_id, self._meter, self._started, ended)
-        return gateways.relayed_as(reply_id, billed)
+    @guarded
+    def _charge(self, meter: budgets.Meter, ending: dict[str, Any]) -> None:
+        inner = [call for calls in list(self._inner.values()) for call in calls]
+        self._inner = {}
+        if self._is_relay:
+            meter.refund()
+            self._tell_outer(inner)
+        else:
+            self._tell_outer(meter.charge(self._as_call(ending), inner))
 
-    def _leave_bill_to(self, call: Billed, ending: dict[str, Any]) -> None:
-        """Make this span free, and charge `call` to those of its budgets that missed it."""
-        ending.update(usage=Usage(), billing=Billing(free=f"billed in run {call.run_id[:8]}"))
-        if self._meter:
-            self._meter.refund()
-            bill = call.bill
-            self._meter.without(call.meter).charge(bill.model or "", bill.usage, bill.billing)
+    def _as_call(self, ending: Mapping[str, Any]) -> Span:
+        """This span as far as its bill goes."""
+        attrs = ending.get("attrs") or {}
+        return Span(
+            id=self.id,
+            kind="model",
+            name=self.name,
+            status=_status_in(ending),
+            actor=self._actor,
+            started_at=datetime.fromtimestamp(self._scope.trace.clock_offset + self._started, UTC),
+            duration_ms=ending.get("duration_ms"),
+            attrs={
+                Attr.OPERATION: attrs.get(Attr.OPERATION, self._operation),
+                Attr.RESPONSE_ID: attrs.get(Attr.RESPONSE_ID),
+            },
+            model=ending.get("model") or self._model,
+            usage=ending.get("usage"),
+            billing=ending.get("billing"),
+        )
+
+
+def _status_in(ending: Mapping[str, Any]) -> str:
+    error = ending.get("error")
+    if ending.get("status"):
+        return str(ending["status"])
+    if isinstance(error, BaseException):
+        return status_of(error)
+    return "error" if error else "ok"
+
+
+def _has_figures(ending: Mapping[str, Any]) -> bool:
+    usage, billing = ending.get("usage"), ending.get("billing")
+    has_tokens = bool(usage and (usage.input_tokens or usage.output_tokens))
+    return has_tokens or (billing is not None and billing.reported_usd is not None)

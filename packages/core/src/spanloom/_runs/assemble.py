@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from spanloom._calls.bill import billed_once, unbilled
 from spanloom._runs.causes import count_errors, find_cause
 from spanloom._runs.dialogue import answer_of, question_of
 from spanloom._runs.exchanges import exchanges
@@ -11,11 +12,10 @@ from spanloom._runs.ownership import without_foreign_scores
 from spanloom._runs.processes import abandoned_spans, info_of
 from spanloom._runs.received_pauses import with_pauses_passed_up
 from spanloom._runs.repair import one_tree, settle_open_spans
-from spanloom._runs.repeats import without_repeats
 from spanloom._runs.scores import scores_in
 from spanloom._runs.totals import lost_something, totals
 from spanloom._runs.tree import Tree
-from spanloom._schema.events import LOSS, MEDIA, Event, Mark, is_score, merge, time_of
+from spanloom._schema.events import LOSS, MEDIA, REPEAT, Event, Mark, is_score, merge, time_of
 from spanloom._schema.run import Losses, Run, RunSummary
 from spanloom._schema.scores import AWAITED
 
@@ -37,7 +37,11 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
     if any(span.status == "running" for span in spans):
         spans = settle_open_spans(spans, abandoned_spans(Tree(spans), events))
 
-    tree = Tree(spans := with_hosted_spans(without_repeats(with_pauses_passed_up(spans), marks)))
+    spans = billed_once(with_pauses_passed_up(spans))
+    elsewhere = {mark.span_id for mark in marks if mark.name == REPEAT}
+    spans = [unbilled(s) if s.id in elsewhere and s.kind == "model" else s for s in spans]
+    spans = with_hosted_spans(spans)
+    tree = Tree(spans)
     info = labelled(info, tree, marks)
     root, cause, total = tree.root, find_cause(tree), totals(spans)
     run = Run(

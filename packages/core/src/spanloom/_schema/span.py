@@ -66,6 +66,10 @@ class Billing(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Where the reply says that the call was kept, if that costs more."""
     passes: tuple[BillingPass, ...] = ()
     """The call's usage and units include these."""
+    on_wire: bool | None = None
+    """Whether the figures are from the reply to this span's own request. None if not noted."""
+    is_unnamed: bool = False
+    """Whether the span's name stands in for a model's, on a span that has others within it."""
     fees_usd: dict[str, float | None] = {}
     """Filled in by pricing: the part of the cost that went to each hosted tool, by its unit."""
     cache_saving_usd: float | None = None

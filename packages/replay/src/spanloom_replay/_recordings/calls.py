@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
+from msgspec import structs
+
 from spanloom import Error, Span
 from spanloom.adapter import ModelCall, mask, price, snapshot
 from spanloom_clients.traffic import Exchange
@@ -82,5 +84,6 @@ def span_of(exchange: Exchange, others: Iterable[Exchange] = (), *, content: boo
     span.input, span.output = masked(opening.get("input")), masked(ending.get("output"))
     details = opening.get("details", {}) | ending.get("details", {})
     span.attrs = masked(details | opening["attrs"] | ending["attrs"])
-    span.model, span.usage, span.billing = masked(call.model), ending["usage"], ending["billing"]
+    span.model, span.usage = masked(call.model), ending["usage"]
+    span.billing = structs.replace(ending["billing"], on_wire=True)
     return price(span)

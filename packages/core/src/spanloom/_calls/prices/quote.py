@@ -3,14 +3,13 @@
 import functools
 import json
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
 from spanloom._calls.prices import overrides
 from spanloom._calls.prices.overrides import Overrides
 from spanloom._safety.guard import guarded
-from spanloom._schema.span import Billing, Span, Usage
+from spanloom._schema.span import Billing, Span
 
 LEAST_CACHED_TOKENS = 1024
 """No provider caches less."""
@@ -48,13 +47,6 @@ def quote(span: Span, own: Overrides) -> Quote:
     if span.model is None:
         return Quote(note=billing.missing or "the call names no model")
     return _calculator()(span.model, span.usage, billing, span.started_at, own)
-
-
-def quote_now(model: str | None, usage: Usage | None, billing: Billing | None) -> Quote:
-    """For a call that is just ending."""
-    call = Span(id="", kind="model", name="", status="ok", started_at=datetime.now(UTC))
-    call.model, call.usage, call.billing = model, usage, billing
-    return quote(call, overrides.registered)
 
 
 @functools.cache
