@@ -6,14 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from rich.cells import cell_len
 
 import spanloom
 from compatibility.make_stores import STORES
 from spanloom import _progress
-from spanloom._terminal import Text
 from support.cli import cli, in_terminal
 from support.runs import record_call
 
@@ -78,16 +75,27 @@ def test_a_list_shows_what_it_is_sorted_by(failed_run, command, sort, heading):
     assert heading in in_terminal(command, "--sort", sort, columns=50).splitlines()[0]
 
 
-@given(st.text("ab 注\u0301\n"), st.integers(2, 9))
-def test_wrapping_loses_only_spaces(text, width):
-    lines = list(map(str, Text(text[:3], "bold").append(text[3:]).lines(width)))
-    assert max(map(cell_len, lines)) <= width
-    assert "".join("".join(lines).split()) == "".join(text.split())
+def test_a_long_question_breaks_between_words_and_loses_none():
+    question = "one two-three " * 9 + "注文" * 30
+    with spanloom.start_run("chat", session_id="s", input=question):
+        pass
+    lines = in_terminal("show", "--session", "s", columns=40).partition("Question")[2].splitlines()
+    assert lines[0].split() == ["one", "two-three", "one", "two-three"]
+    assert "".join("".join(lines).split()) == question.replace(" ", "")
 
 
-def test_lines_break_between_words_or_wide_characters():
-    lines = Text("  one two-three\n\nA: 注文注文注文").lines(10)
-    assert list(map(str, lines)) == ["  one", "two-three", "", "A: 注文注", "文注文"]
+@pytest.mark.parametrize("command", ["runs", "spans", "show --full", "cost --by user"])
+def test_recorded_text_is_not_read_as_markup_or_escapes_in_colour(monkeypatch, command):
+    text = "[red]:cat:[/]\x1b[5m"
+    with spanloom.start_run(text, user_id=text, input=text):
+        record_call()
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    shown = cli(*command.split()).out
+    assert "\x1b[1m" in shown
+    assert r"[red]:cat:[/]\x1b[5m" in shown
+    assert "\x1b[5m" not in shown
 
 
 @pytest.mark.parametrize("command", ["cost", "delete", "demo", "prices"])
@@ -123,9 +131,9 @@ def slow_work(monkeypatch):
     ],
 )
 def test_long_work_shows_progress_and_then_wipes_it(slow_work, command, progress, result):
-    *drawn, wiped, last = in_terminal(*command.split()).split("\r")
-    assert progress in [each.strip() for each in drawn]
-    assert (wiped.strip(), last[: len(result)]) == ("", result)
+    *drawn, last = in_terminal(*command.split(), TERM="xterm").split("\x1b[2K")
+    assert any(progress in each for each in drawn)
+    assert last.startswith(result)
 
 
 def test_reprice_lists_a_screenful_and_counts_the_rest():

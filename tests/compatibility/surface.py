@@ -12,8 +12,8 @@ import pytest
 import typer.main
 
 from spanloom import MemorySink, _pytest
-from spanloom._cli.cost import GROUPINGS
-from spanloom._cli.typer_app import build
+from spanloom._cli.main import build
+from spanloom._schema.queries import GROUPINGS
 from spanloom_replay import _pytest as replay_pytest
 from spanloom_server import create_app
 

@@ -1,10 +1,16 @@
-"""One line on a terminal that says how far long work has come. Only the command line shows it."""
+"""One line on a terminal that says how far long work has come.
 
-import os
-import sys
+Stores and queries report here. Only the command line switches the line on, so an app neither
+shows it nor loads Rich.
+"""
+
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.live import Live
 
 T = TypeVar("T")
 
@@ -13,47 +19,85 @@ _REDRAW_SECONDS = 0.1
 
 
 class _Line:
-    is_on = False
-    due: float | None = None
-    """When it may next be drawn. None until the work begins."""
-    width = 0
+    def __init__(self, console: "Console") -> None:
+        self._console = console
+        self._live: Live | None = None
+        self._due_at: float | None = None
+
+    def is_due(self) -> bool:
+        if self._due_at is None:
+            self._due_at = time.monotonic() + _QUIET_SECONDS
+        return time.monotonic() >= self._due_at
+
+    def draw(self, text: str) -> None:
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            self._live = Live(
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+            # Rich hides the cursor, and a command that is killed could not bring it back.
+            self._console.show_cursor()
+        self._live.update(Text(text, no_wrap=True, overflow="crop"), refresh=True)
+        self._due_at = time.monotonic() + _REDRAW_SECONDS
+
+    def clear(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
 
 
-def switch(on: bool) -> None:
+_line: _Line | None = None
+
+
+def switch_on(console: "Console") -> None:
+    """Show progress on this console from now on."""
+    global _line
+    _line = _Line(console)
+
+
+def switch_off() -> None:
+    """Wipe the line, and show no more progress."""
+    global _line
     clear()
-    _Line.is_on, _Line.due = on, None
+    _line = None
 
 
 def is_on() -> bool:
-    return _Line.is_on
+    return _line is not None
 
 
 def is_due() -> bool:
-    """Work that is soon done shows nothing."""
-    if not _Line.is_on:
-        return False
-    _Line.due = _Line.due or time.monotonic() + _QUIET_SECONDS
-    return time.monotonic() >= _Line.due
+    """Tell whether `show` would draw now. Work that is soon done shows nothing."""
+    return _line is not None and _line.is_due()
 
 
 def show(text: str) -> None:
-    if is_due():
-        text = text[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
-        print(f"\r{text:<{_Line.width}}", end="", file=sys.stderr, flush=True)
-        _Line.due, _Line.width = time.monotonic() + _REDRAW_SECONDS, len(text)
+    """Put the text on the line, unless that was drawn a moment ago."""
+    if _line is not None and _line.is_due():
+        _line.draw(text)
 
 
 def clear() -> None:
-    if _Line.width:
-        print(f"\r{'':<{_Line.width}}\r", end="", file=sys.stderr, flush=True)
-        _Line.width = 0
+    """Wipe the line, so that other output can take its place."""
+    if _line is not None:
+        _line.clear()
 
 
 def over(items: Iterable[T], total: int, verb: str, noun: str = "runs") -> Iterator[T]:
-    return _counting(items, total, verb, noun) if is_on() else iter(items)
+    """Go through the items, and count them off on the line."""
+    if not is_on():
+        return iter(items)
+    return _counted_off(items, total, verb, noun)
 
 
-def _counting(items: Iterable[T], total: int, verb: str, noun: str) -> Iterator[T]:
+def _counted_off(items: Iterable[T], total: int, verb: str, noun: str) -> Iterator[T]:
     try:
         for done, item in enumerate(items):
             if is_due():

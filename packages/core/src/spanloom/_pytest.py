@@ -59,7 +59,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _excess(runs: "Runs", limit: float) -> str | None:
-    from spanloom._reports.formatting import money
+    from spanloom._reports.formats import money
 
     if not runs:
         return "the test made no run, so there is no cost to check"

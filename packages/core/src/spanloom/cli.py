@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spanloom._cli import filters as _filters
-from spanloom._cli import parameters as _parameters
-from spanloom._cli.options import JsonOption, RunArgument, UriOption, read_runs
-from spanloom._terminal import print_json, print_line, print_note, print_table
+from spanloom._cli.data_formats import print_json
+from spanloom._cli.options import JsonOption, RunArgument, UriOption
+from spanloom._cli.selection import read_runs
+from spanloom._cli.tables import print_table
+from spanloom._cli.terminal import print_line, print_note
 
 __all__ = [
     "JsonOption",
@@ -21,11 +23,6 @@ __all__ = [
     "read_runs",
 ]
 
-if not TYPE_CHECKING:
-    JsonOption, RunArgument, UriOption = map(
-        _parameters.typer_type, (JsonOption, RunArgument, UriOption)
-    )
-
 
 def filtered(command: Callable[..., None]) -> Callable[..., None]:
     """Put the filters' options in the place of the command's parameter `filters`.
@@ -38,4 +35,4 @@ def filtered(command: Callable[..., None]) -> Callable[..., None]:
     def with_query(filters: _filters.Filters, **given: Any) -> None:
         command(filters=filters.query, **given)
 
-    return _parameters.for_typer(_filters.filtered(with_query))
+    return _filters.filtered(with_query)

@@ -1,7 +1,7 @@
 """Figures of a run, for programs and plug-ins: the same ones that the commands show."""
 
 from spanloom._reports.costs import cost_rows
-from spanloom._reports.formatting import duration, money, price_note
+from spanloom._reports.formats import duration, money, price_note
 from spanloom._reports.markdown import code as code_span
 from spanloom._reports.stories import busy_ms
 from spanloom._runs.totals import Totals, totals

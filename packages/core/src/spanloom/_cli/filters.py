@@ -1,18 +1,19 @@
-"""The options that choose runs, which every command with filters shares."""
+"""The options that choose runs. A parameter of `_read_filters` is an option of every command."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
+from typer import Option
+
 from spanloom._cli import options
-from spanloom._cli.parameters import Option, with_parameters
+from spanloom._cli.terminal import print_note
 from spanloom._queries.searching import STATUSES, check_query
 from spanloom._runs.days import LOCAL, zone_named
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError
 from spanloom._schema.sinks import RunQuery
-from spanloom._terminal import print_note
 
 
 class Filters(NamedTuple):
@@ -20,58 +21,58 @@ class Filters(NamedTuple):
     zone: str
 
 
-NONE = Filters(RunQuery(), LOCAL)
+NO_FILTERS = Filters(RunQuery(), LOCAL)
 
 
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return Option(flag, metavar=metavar, help=help)
-
-
-def _filters(
+def _read_filters(
     project: options.Project = None,
-    status: Annotated[str | None, _option("--status", "STATUS", f"{', '.join(STATUSES)}.")] = None,
-    session: Annotated[str | None, _option("--session", "ID", "Only this session's runs.")] = None,
-    user: options.User = None,
+    status: Annotated[
+        str | None, Option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.")
+    ] = None,
+    session: Annotated[str | None, Option(metavar="ID", help="Only this session's runs.")] = None,
+    user: Annotated[str | None, Option(metavar="ID", help="Only this user's runs.")] = None,
     tag: Annotated[
-        list[str] | None, _option("--tag", "TAG", "Only runs with this tag. May be repeated.")
+        list[str] | None,
+        Option("--tag", metavar="TAG", help="Only runs with this tag. May be repeated."),
     ] = None,
     meta: Annotated[
         list[str] | None,
-        _option("--meta", "KEY=VALUE", "Only runs with this metadata. May be repeated."),
+        Option(metavar="KEY=VALUE", help="Only runs with this metadata. May be repeated."),
     ] = None,
     model: Annotated[
-        str | None, _option("--model", "MODEL", "Only runs that called this model.")
+        str | None, Option("--model", metavar="MODEL", help="Only runs that called this model.")
     ] = None,
     tool: Annotated[
-        str | None, _option("--tool", "NAME", "Only runs that called this tool.")
+        str | None, Option(metavar="NAME", help="Only runs that called this tool.")
     ] = None,
     min_cost: Annotated[
-        float | None, _option("--min-cost", "USD", "Only runs that cost this much or more.")
+        float | None, Option(metavar="USD", help="Only runs that cost this much or more.")
     ] = None,
     score: Annotated[
         list[str] | None,
-        _option("--score", "FILTER", "Such as 'accuracy<0.5' or thumb=false. May be repeated."),
+        Option(metavar="FILTER", help="Such as 'accuracy<0.5' or thumb=false. May be repeated."),
     ] = None,
-    text: Annotated[str | None, _option("--text", "TEXT", "Only runs that hold this text.")] = None,
+    text: Annotated[
+        str | None, Option("--text", metavar="TEXT", help="Only runs that hold this text.")
+    ] = None,
     since: options.Since = None,
     until: options.Until = None,
     tz: Annotated[
         str | None,
-        _option("--tz", "ZONE", "The time zone, if not local: Europe/Oslo, UTC, +05:30."),
+        Option(metavar="ZONE", help="The time zone, if not local: Europe/Oslo, UTC, +05:30."),
     ] = None,
 ) -> Filters:
-    tz = "UTC" if tz == "utc" else tz or LOCAL
-    zone = zone_named(tz)
-    for pair in meta or ():
-        if pair.find("=") < 1:
-            raise SettingError(f"--meta {pair}: give KEY=VALUE, such as plan=free")
+    zone_name = tz or LOCAL
+    if zone_name == "utc":
+        zone_name = "UTC"
+    zone = zone_named(zone_name)
     query = RunQuery(
         project=project,
         status=status,
         session_id=session,
         user_id=user,
         tags=tuple(tag or ()),
-        metadata=tuple(pair.partition("=")[::2] for pair in meta or ()),
+        metadata=tuple(map(_metadata_pair, meta or ())),
         model=model,
         tool=tool,
         min_cost=min_cost,
@@ -82,21 +83,37 @@ def _filters(
     )
     if query.since and query.until and query.until <= query.since:
         print_note("the period is empty: --until must be later than --since. A date means 00:00")
-    return Filters(check_query(query), tz)
+    return Filters(check_query(query), zone_name)
+
+
+def _metadata_pair(given: str) -> tuple[str, str]:
+    key, sign, value = given.partition("=")
+    if not key or not sign:
+        raise SettingError(f"--meta {given}: give KEY=VALUE, such as plan=free")
+    return key, value
 
 
 def filtered(command: Callable[..., None]) -> Callable[..., None]:
-    """See `spanloom.cli.filtered`."""
-    taken = inspect.signature(command).parameters
-    shared = {k: v for k, v in inspect.signature(_filters).parameters.items() if k not in taken}
+    """Put the filters' options in the place of the command's parameter `filters`.
+
+    That gets them as `Filters`. A parameter of the command's own wins over a filter of its name.
+    """
+    own = inspect.signature(command).parameters
+    shared = inspect.signature(_read_filters).parameters.values()
+    added = [parameter for parameter in shared if parameter.name not in own]
 
     @functools.wraps(command)
     def with_filters(**given: Any) -> None:
-        command(filters=_filters(**{name: given.pop(name) for name in shared}), **given)
+        chosen = {parameter.name: given.pop(parameter.name) for parameter in added}
+        command(filters=_read_filters(**chosen), **given)
 
-    parameters = [
-        each.replace(kind=own.kind)
-        for own in inspect.signature(command).parameters.values()
-        for each in (shared.values() if own.name == "filters" else [own])
-    ]
-    return with_parameters(with_filters, parameters)
+    parameters = []
+    for parameter in own.values():
+        if parameter.name == "filters":
+            parameters += [each.replace(kind=parameter.kind) for each in added]
+        else:
+            parameters.append(parameter)
+    # Typer reads both.
+    with_filters.__dict__["__signature__"] = inspect.Signature(parameters)
+    with_filters.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_filters

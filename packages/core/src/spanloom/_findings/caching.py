@@ -10,7 +10,7 @@ from msgspec import structs
 
 from spanloom._calls.prices.quote import LEAST_CACHED_TOKENS, price
 from spanloom._findings.prompts import Prompt, prompts
-from spanloom._reports.formatting import counted, money
+from spanloom._reports.formats import counted, money
 from spanloom._reports.likeness import common_start
 from spanloom._reports.previews import line
 from spanloom._reports.stories import end_of

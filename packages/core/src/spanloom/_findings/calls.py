@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from spanloom._calls.providers import finish_reasons
-from spanloom._reports.formatting import counted
+from spanloom._reports.formats import counted
 from spanloom._reports.previews import line
 from spanloom._runs.totals import is_fully_priced
 from spanloom._schema.attrs import Attr

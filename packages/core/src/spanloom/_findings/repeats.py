@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from spanloom._reports.formatting import counted, duration
+from spanloom._reports.formats import counted, duration
 from spanloom._reports.likeness import Likeness
 from spanloom._reports.previews import error_text, line, preview
 from spanloom._reports.stories import end_of

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from spanloom._plugins import adapters
 from spanloom._record.labels import label_runs
 from spanloom._record.parents import open_span
 from spanloom._record.relayed import relay_into
-from spanloom._reports.formatting import money
+from spanloom._reports.formats import harmless, money
 from spanloom._runs.causes import COMMAND_FAILED
 from spanloom._runs.totals import totals
 from spanloom._schema.errors import SettingError
@@ -28,7 +29,6 @@ from spanloom._settings import settings
 from spanloom._settings.pending import flush
 from spanloom._settings.recorder_link import PRIVATE, Link
 from spanloom._stores.relay import Relay
-from spanloom._terminal import print_note
 
 _POLL_SECONDS = 0.05
 _FLUSH_SECONDS = 45.0
@@ -156,10 +156,10 @@ class Recording:
         is_stored = flush(_FLUSH_SECONDS)
         # A program that was stopped had no chance, and the tap says why.
         if not self._saw_spans and self.outcome is None:
-            print_note(f"nothing was recorded: {self._why_nothing()}")
+            _say(f"nothing was recorded: {self._why_nothing()}")
         total = totals(self._calls.values())
         cost = money(total.cost_usd, total.cost_complete)
-        print_note(f"run {self.run_id} {outcome}, cost {cost}{'' if is_stored else '; NOT STORED'}")
+        _say(f"run {self.run_id} {outcome}, cost {cost}{'' if is_stored else '; NOT STORED'}")
 
     def _why_nothing(self) -> str:
         notes = Path(self._folder)
@@ -187,3 +187,7 @@ def _outcome_of(status: int) -> tuple[str, Error | None]:
         return "cancelled", None
     how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
     return "error", Error(COMMAND_FAILED, f"the command {how}")
+
+
+def _say(text: str) -> None:
+    print(f"spanloom: {harmless(text)}", file=sys.stderr)

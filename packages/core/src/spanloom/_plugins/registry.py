@@ -69,11 +69,6 @@ def collect_mapping(hook: str) -> dict[str, Any]:
     return dict(_call(hook, lambda result: list(dict(result).items()), {}))
 
 
-def implementers(hook: str) -> list[str]:
-    """The modules that implement `hook`."""
-    return [each.function.__module__ for each in getattr(_manager().hook, hook).get_hookimpls()]
-
-
 def extensions(adapter: str) -> list[Any]:
     """What other plug-ins offer to the named adapter."""
     return collect("spanloom_extensions", adapter=adapter)

@@ -15,7 +15,7 @@ from spanloom._record import generators, wrappers
 from spanloom._record.context import BudgetBlock, budget_blocks, current_span
 from spanloom._record.handoffs import budgets_in_force
 from spanloom._record.open_span import OpenSpan
-from spanloom._reports.formatting import counted, money
+from spanloom._reports.formats import counted, money
 from spanloom._runs.totals import Totals, totals
 from spanloom._safety.forking import ForkLock
 from spanloom._safety.guard import warn_once

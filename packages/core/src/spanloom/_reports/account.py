@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from spanloom._reports.formatting import duration
+from spanloom._reports.formats import duration
 from spanloom._reports.outcome import cause_of, place_of
 from spanloom._reports.pauses import Pause, Resume, pauses
 from spanloom._reports.stories import Story, end_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from spanloom._reports.diff.shares import owner_keys, shares
-from spanloom._reports.formatting import counted, duration, money
+from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import error_text, line
 from spanloom._runs.totals import is_fully_priced
 from spanloom._runs.tree import Tree

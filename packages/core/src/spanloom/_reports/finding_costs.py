@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from spanloom._reports.formatting import counted, duration, money
+from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import line, messages_in, parts_in
 from spanloom._reports.stories import Story
 from spanloom._runs.totals import totals

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from spanloom._reports.formatting import duration, money
+from spanloom._reports.formats import duration, money
 from spanloom._reports.participants import TOOL_KINDS, Actor, Participants
 from spanloom._reports.stories import Story, busy_ms, end_of
 from spanloom._runs.totals import totals

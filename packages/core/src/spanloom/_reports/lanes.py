@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanloom._reports.formatting import duration, money
+from spanloom._reports.formats import duration, money
 from spanloom._reports.notes import span_notes
 from spanloom._reports.outcome import is_over_budget
 from spanloom._reports.participants import TOOL_KINDS, Actor, Participants

@@ -7,7 +7,7 @@ from datetime import UTC
 from spanloom._reports.account import account
 from spanloom._reports.costs import cost_rows, inclusive_totals
 from spanloom._reports.finding_costs import finding_costs
-from spanloom._reports.formatting import counted, duration, money, price_note, tokens
+from spanloom._reports.formats import counted, duration, money, price_note, tokens
 from spanloom._reports.notes import run_notes, score_text, span_notes, story_note
 from spanloom._reports.outcome import Cause, cause_of
 from spanloom._reports.previews import error_text, line, preview

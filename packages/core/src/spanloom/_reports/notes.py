@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from spanloom._reports.formatting import counted, money, price_note
+from spanloom._reports.formats import counted, money, price_note
 from spanloom._reports.stories import Story
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.hosted_tools import FEE, PROVIDER

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from spanloom._reports.formatting import counted
+from spanloom._reports.formats import counted
 from spanloom._reports.previews import messages_in
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.tree import Tree

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from spanloom._reports.context import NewMessages, new_messages
 from spanloom._reports.costs import inclusive_totals
-from spanloom._reports.formatting import duration, money
+from spanloom._reports.formats import duration, money
 from spanloom._reports.notes import span_notes
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story

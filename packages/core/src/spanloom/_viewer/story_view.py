@@ -9,7 +9,7 @@ from spanloom._reports.account import Line, account
 from spanloom._reports.context import PromptSize, prompt_sizes
 from spanloom._reports.costs import add_totals, cost_rows
 from spanloom._reports.finding_costs import Call, finding_costs
-from spanloom._reports.formatting import duration, money, price_note
+from spanloom._reports.formats import duration, money, price_note
 from spanloom._reports.graphs import Graph, graphs
 from spanloom._reports.lanes import Lanes, lanes
 from spanloom._reports.notes import run_notes

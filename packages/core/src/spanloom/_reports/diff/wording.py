@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spanloom._reports.diff.comparing import Diff, Edit, Side, Step, Summary
 from spanloom._reports.diff.shares import Change
-from spanloom._reports.formatting import counted, duration, money
+from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import line
 
 _MOST_NAMED = 4

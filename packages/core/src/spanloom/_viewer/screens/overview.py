@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from spanloom._queries.comparing import period_before
 from spanloom._queries.tallying import score_sums, tally
-from spanloom._reports.formatting import duration
+from spanloom._reports.formats import duration
 from spanloom._runs.days import zone_named
 from spanloom._runs.tallies import Grouping, Ranked, Row, Tally, TallyQuery
 from spanloom._runs.traits import FINDING

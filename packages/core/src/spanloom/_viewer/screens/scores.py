@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from spanloom._reports.formatting import counted
+from spanloom._reports.formats import counted
 from spanloom._runs.score_sums import ScoreSum
 from spanloom._runs.scores import filter_text
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanloom._reports.formatting import money
+from spanloom._reports.formats import money
 from spanloom._runs.tallies import Row, Tally
 
 

@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from spanloom._cli import options
+from spanloom._cli import options, selection
+from spanloom._cli.data_formats import print_json
+from spanloom._cli.terminal import print_line, print_note
 from spanloom._queries import lookup
 from spanloom._queries.sessions import session_runs
-from spanloom._reports.formatting import counted
+from spanloom._reports.formats import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
-from spanloom._terminal import print_json, print_line, print_note
 from spanloom._viewer.page import render_html, session_page
 
 _HOLDS = {
@@ -60,7 +61,7 @@ def _session(run: str, session: str, project: str | None, uri: str | None) -> li
         uri = run
     elif run != "last":
         raise SettingError("give a run or --session, not both")
-    with lookup.opened(options.named_store(uri)) as store:
+    with selection.open_existing(uri) as store:
         runs = list(lookup.load(store, session_runs(store, session, project)))
     if not runs:
         raise RunNotFoundError(f"the session {session} has just been deleted")
@@ -68,7 +69,7 @@ def _session(run: str, session: str, project: str | None, uri: str | None) -> li
 
 
 def _story_or_file(run: str, uri: str | None) -> list[Run]:
-    with options.selection(run, uri, RunQuery()) as (store, found):
+    with selection.matching_runs(run, uri, RunQuery()) as (store, found):
         if not lookup.is_file_reference(run):
             found = lookup.story_of(store, found[0])
         runs = list(lookup.load(store, found))

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from spanloom._cli import options
+from spanloom._launcher.process import exit_like
+from spanloom._launcher.recording import Recording
 from spanloom._plugins.registry import extensions
 from spanloom._schema.errors import SettingError
 from spanloom._settings import settings
@@ -23,9 +25,6 @@ def record(
     uri: options.UriOption = None,
 ) -> None:
     """Run a program, unedited, and record its work as one run."""
-    from spanloom._launcher.process import exit_like
-    from spanloom._launcher.recording import Recording
-
     taps = extensions("record") if proxy else []
     if max_cost is not None and not taps:
         raise SettingError(
@@ -33,5 +32,7 @@ def record(
         )
     settings.set_tracking_uri(uri)
     settings.set_project(project)
-    tap = taps[0](options.dollars(max_cost, "--max-cost")) if taps else None
+    tap = None
+    if taps:
+        tap = taps[0](options.dollars(max_cost, "--max-cost"))
     exit_like(Recording(command, tap=tap, agent_spans=agent_spans).run())

@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from spanloom._cli import options
+from spanloom._cli import options, selection
+from spanloom._cli.data_formats import print_json
+from spanloom._cli.tables import print_fitted
+from spanloom._cli.terminal import local_time, print_line, print_note
 from spanloom._queries import erasing, lookup
-from spanloom._reports.formatting import counted
+from spanloom._reports.formats import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import ErasingStore, Store
-from spanloom._terminal import local_time, print_fitted, print_json, print_line, print_note
 
 _LISTED = 20
 
@@ -23,7 +25,7 @@ def scrub(
     as_json: options.JsonOption = False,
 ) -> None:
     """Remove a text from every run, and from the store's bytes."""
-    with lookup.opened(options.named_store(uri)) as store:
+    with selection.open_existing(uri) as store:
         scrubbed = erasing.scrub(store, match, dry_run)
     _report("Would scrub" if dry_run else "Scrubbed", scrubbed.runs, as_json)
     if scrubbed.unfinished:
@@ -53,20 +55,11 @@ def delete(
         )
     if any(map(lookup.is_file_reference, runs or ())):
         raise SettingError("to delete a run from a file, give its id, and the file as --uri")
-    with lookup.opened(options.named_store(uri)) as store:
-        try:
-            named = [lookup.find(store, each, awaited_too=True) for each in runs or ()]
-        except RunNotFoundError:
-            # This may be the repeat of a command that was cut short, and left the run's text.
-            if not dry_run:
-                store.delete([])
-            raise
+    with selection.open_existing(uri) as store:
         if user:
             found = erasing.delete_user(store, user, project, dry_run)
         else:
-            found = list({run.id: run for run in named}.values())
-            if not dry_run:
-                store.delete([run.id for run in found])
+            found = _delete_named(store, runs or [], dry_run)
         _note_if_forgetful(store)
     _report("Would delete" if dry_run else "Deleted", found, as_json)
     if not found:
@@ -87,16 +80,31 @@ def prune(
     if older_than is None and keep is None:
         raise SettingError("say what to prune: --older-than 30d, or --keep N")
     before = options.moment(older_than, "--older-than")
-    with lookup.opened(options.named_store(uri)) as store:
+    with selection.open_existing(uri) as store:
         found = erasing.to_prune(store, project, before, keep)
         if not dry_run:
             erasing.prune(store, found)
-        _note_if_forgetful(store, bool(found))
+        if found:
+            _note_if_forgetful(store)
     _report("Would delete" if dry_run else "Deleted", found, as_json)
 
 
-def _note_if_forgetful(store: Store, matters: bool = True) -> None:
-    if matters and not isinstance(store, ErasingStore):
+def _delete_named(store: Store, references: list[str], dry_run: bool) -> list[RunSummary]:
+    try:
+        named = [lookup.find(store, reference, awaited_too=True) for reference in references]
+    except RunNotFoundError:
+        # This may be the repeat of a command that was cut short, and left the run's text.
+        if not dry_run:
+            store.delete([])
+        raise
+    by_id = {run.id: run for run in named}
+    if not dry_run:
+        store.delete(list(by_id))
+    return list(by_id.values())
+
+
+def _note_if_forgetful(store: Store) -> None:
+    if not isinstance(store, ErasingStore):
         print_note(
             "this kind of store does not remember what it has deleted, so it will store what "
             "arrives for that later, as from a run that is still going"
@@ -104,7 +112,7 @@ def _note_if_forgetful(store: Store, matters: bool = True) -> None:
 
 
 def _report(verb: str, runs: Sequence[RunSummary], as_json: bool) -> None:
-    """Names are left out: they may hold the very text that is being removed."""
+    """List the runs without their names, which may hold the very text that is being removed."""
     if as_json:
         print_json([run.id for run in runs])
         return

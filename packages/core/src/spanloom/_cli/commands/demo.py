@@ -6,14 +6,15 @@ import typer
 
 from spanloom._calls.prices.overrides import ModelPrice, register_price
 from spanloom._cli import options
+from spanloom._cli.data_formats import print_json
 from spanloom._cli.run_text import print_run
+from spanloom._cli.terminal import print_line
 from spanloom._plugins import adapters
 from spanloom._queries.lookup import get_run
 from spanloom._record.autolog import autolog
 from spanloom._schema.errors import SettingError, StoreError
 from spanloom._settings import settings
 from spanloom._settings.pending import flush
-from spanloom._terminal import print_json, print_line
 
 PROJECT = "spanloom-demo"
 MODEL = "scripted-demo"

@@ -11,6 +11,9 @@ from msgspec import Struct
 
 from spanloom._calls.prices import project_file
 from spanloom._cli import options
+from spanloom._cli.data_formats import print_json
+from spanloom._cli.tables import print_table
+from spanloom._cli.terminal import local_time, print_line
 from spanloom._plugins import adapters, registry, uris
 from spanloom._plugins.specs import Adapter
 from spanloom._queries import lookup
@@ -18,7 +21,6 @@ from spanloom._safety.guard import logger
 from spanloom._schema.errors import SpanloomError
 from spanloom._schema.sinks import RunQuery
 from spanloom._settings import settings
-from spanloom._terminal import local_time, print_json, print_line, print_table
 
 # For each framework's distribution, the adapter that it needs.
 _ADAPTERS = {

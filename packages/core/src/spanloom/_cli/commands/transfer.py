@@ -8,17 +8,19 @@ from typing import Annotated
 
 import typer
 
-from spanloom._cli import options
-from spanloom._cli.filters import NONE, Filters, filtered
+from spanloom._cli import options, selection
+from spanloom._cli.data_formats import print_json
+from spanloom._cli.filters import NO_FILTERS, Filters, filtered
+from spanloom._cli.terminal import print_line, print_note
 from spanloom._plugins import uris
 from spanloom._queries import lookup
 from spanloom._queries.otlp_files import otlp_file, read_otlp
 from spanloom._queries.transfer import Copied, copy_runs
-from spanloom._reports.formatting import counted
+from spanloom._reports.formats import counted
 from spanloom._schema.errors import SettingError, StoreError
+from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery, Store
 from spanloom._stores.files import naming_the_file
-from spanloom._terminal import print_json, print_line, print_note
 
 
 @filtered
@@ -30,21 +32,23 @@ def export(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the .jsonl file, and the runs in it.")
     ] = False,
-    filters: Filters = NONE,
+    filters: Filters = NO_FILTERS,
     uri: options.UriOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Copy runs, whole, to a file or another store."""
     target = uris.normalize(output)
-    file = Path(uris.file_of(target) or "") if target.startswith("jsonl:") else None
+    file = None
+    if target.startswith("jsonl:"):
+        file = Path(uris.file_of(target) or "")
     if overwrite and file is None:
         raise SettingError("--overwrite replaces only a .jsonl file; `spanloom delete` erases runs")
-    with options.selection(run, uri, filters.query) as (source, found):
+    with selection.matching_runs(run, uri, filters.query) as (source, found):
         if overwrite and not found:
             raise SettingError(f"no run matches, so {output} is left as it is")
-        with _replacing(file, source) if file and overwrite else _adding(target, file) as store:
-            held_before = store.search(RunQuery()) if file else []
-            others = len({each.id for each in held_before} - {each.id for each in found})
+        destination = _replacing(file, source) if file and overwrite else _adding(target, file)
+        with destination as store:
+            others = _count_others(store, found) if file else 0
             copied = copy_runs(source, store, found)
     if target.startswith("sqlite:") and target.lower().endswith((".json", ".csv", ".html", ".txt")):
         print_note(
@@ -52,38 +56,53 @@ def export(
             ".jsonl; see also `spanloom runs --csv` and `spanloom view`"
         )
     if as_json:
-        print_json(_as_json(copied) | ({"other_runs": others} if others else {}))
+        counts = _counts(copied)
+        if others:
+            counts["other_runs"] = others
+        print_json(counts)
         return
-    print_line(f"Exported {counted(copied.copied, 'run')} to {uris.shown(target)}{_rest(copied)}")
+    print_line(
+        f"Exported {counted(copied.copied, 'run')} to {uris.shown(target)}{_already_there(copied)}"
+    )
     _print_left_out(copied)
     if others:
         held = counted(others, "other run")
         print_line(f"The file was added to: it also holds {held}. --overwrite replaces it.", "bold")
 
 
+def _count_others(store: Store, exported: list[RunSummary]) -> int:
+    held = {run.id for run in store.search(RunQuery())}
+    return len(held - {run.id for run in exported})
+
+
 @contextlib.contextmanager
 def _adding(target: str, file: Path | None) -> Iterator[Store]:
-    """A lock file that was there before belongs to a process that may still write."""
-    lock = file and Path(f"{file.resolve()}.lock")
-    is_ours = lock is not None and not lock.exists()
-    try:
-        with lookup.opened(target) as store:
-            yield store
-    finally:
-        if lock and is_ours:
-            with contextlib.suppress(OSError):
-                lock.unlink()
+    """Open a store to add to, and leave no lock file beside an export."""
+    with contextlib.ExitStack() as stack:
+        if file:
+            lock = Path(f"{file.resolve()}.lock")
+            # One that is there already belongs to a process that may still write.
+            if not lock.exists():
+                stack.callback(_remove, lock)
+        yield stack.enter_context(lookup.opened(target))
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 @contextlib.contextmanager
 def _replacing(file: Path, source: Store) -> Iterator[Store]:
+    """Open a draft, which takes the file's place once it is complete."""
     file = file.resolve()
     if Path(getattr(source, "path", "")).resolve() == file:
         raise SettingError(f"{file} is where the runs come from, so it cannot be overwritten")
     with naming_the_file(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            with lookup.opened(draft := Path(folder, "draft.jsonl")) as store:
+            draft = Path(folder, "draft.jsonl")
+            with lookup.opened(draft) as store:
                 yield store
             draft.replace(file)
 
@@ -97,29 +116,31 @@ def import_(
 ) -> None:
     """Add the runs of a file to the store."""
     fault = None
+    path = otlp_file(file)
     with contextlib.ExitStack() as stack:
-        if path := otlp_file(file):
-            source, fault = read_otlp(path, target := stack.enter_context(lookup.opened(uri)))
+        if path:
+            target = stack.enter_context(lookup.opened(uri))
+            source, fault = read_otlp(path, target)
             found = source.search(RunQuery())
         else:
-            source, found = stack.enter_context(options.selection(None, file, RunQuery()))
+            source, found = stack.enter_context(selection.matching_runs(None, file, RunQuery()))
             target = stack.enter_context(lookup.opened(uri))
         copied = copy_runs(source, target, found, restore=True)
     if as_json:
-        print_json(_as_json(copied))
+        print_json(_counts(copied))
     else:
-        print_line(f"Imported {counted(copied.copied, 'run')}{_rest(copied)}")
+        print_line(f"Imported {counted(copied.copied, 'run')}{_already_there(copied)}")
         _print_left_out(copied)
     if fault:
         raise StoreError(f"{path}: {fault}")
 
 
-def _as_json(copied: Copied) -> dict[str, int]:
+def _counts(copied: Copied) -> dict[str, int]:
     always = "copied", "already_there"
     return {name: count for name, count in copied._asdict().items() if count or name in always}
 
 
-def _rest(copied: Copied) -> str:
+def _already_there(copied: Copied) -> str:
     return f" ({copied.already_there:,} already there)" if copied.already_there else ""
 
 
