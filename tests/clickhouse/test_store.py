@@ -16,6 +16,7 @@ import spanloom
 from across import test_media, test_scores, test_traceparent
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
+from safety.test_imports import NOTHING, OWN_SPANS
 from spanloom._schema.events import RunInfo, Thread
 from spanloom.stores import (
     CostQuery,
@@ -38,6 +39,7 @@ from stores.test_tallies import (  # noqa: F401
 from support.cli import cli, cli_json
 from support.hosts import certificate
 from support.postgres import free_port
+from support.processes import run_program
 from support.server import serving_store
 
 pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` installs it")
@@ -376,6 +378,14 @@ def test_over_https_with_a_password_and_a_private_authority(engine, database):
             store.delete([f"{number:032x}" for number in range(3, 2000)])
         assert [row["runs"] for row in cli_json("cost", "--uri", uri)] == [2]
         assert spanloom.get_run("last", uri=uri).spans == assemble(sample_run(2)).spans
+
+
+def test_our_threads_import_nothing_from_a_cold_start(engine, database):
+    certificate(authority := Path("ours.pem").absolute(), ["localhost"])
+    with serving_engine(engine[0], authority, "me:pass") as port:
+        uri = f"clickhouse://me:pass@localhost:{port}/{database}?secure=true&compress=false"
+        done = run_program(OWN_SPANS, SPANLOOM_TRACKING_URI=f"{uri}&ca_cert={authority}")
+    assert done.stdout == NOTHING
 
 
 @pytest.mark.parametrize(

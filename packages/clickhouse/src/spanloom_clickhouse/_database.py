@@ -12,6 +12,9 @@ from urllib.parse import parse_qs, urlsplit
 import clickhouse_connect
 from clickhouse_connect.driver import Client, exceptions
 
+# The first insert would import numpy and pandas where they are installed, on our thread.
+from clickhouse_connect.driver.options import np, pd  # noqa: F401
+
 from spanloom import SettingError, StoreBusyError, StoreError
 from spanloom_clickhouse._tables import FORMAT, TABLES, creation
 
