@@ -217,6 +217,15 @@ def test_a_disk_with_no_room_at_all_is_named_and_nothing_is_lost():
     assert len(spanloom.search_runs(uri="after/runs.db")) == 10
 
 
+@pytest.mark.parametrize(("keep", "left"), [(90, 100), (5, 5)])
+def test_a_json_lines_file_is_pruned_if_what_stays_fits_and_else_stays_whole(keep, left):
+    spanloom.JsonlSink("runs.jsonl").emit([e for n in range(1, 101) for e in marked_run(n)])
+    source = ON_A_SMALL_DISK.replace("runs.db", "runs.jsonl")
+    done = on_a_small_disk(100_000, "prune", "--keep", str(keep), source=source)
+    assert ("needs room for a copy of what stays" in done.stderr) == (keep == 90)
+    assert len(spanloom.search_runs(uri="after/runs.jsonl", limit=None)) == left
+
+
 @pytest.fixture
 def no_vacuum(monkeypatch):
     """As for a large store that is being written to."""

@@ -1,6 +1,7 @@
 """A JSON Lines file as editors and crashes leave it."""
 
 import codecs
+import os
 from pathlib import Path
 
 import pytest
@@ -93,3 +94,14 @@ def test_times_with_an_offset_are_given_in_utc(clean):
     expected = cli("show", PATH, "--json").out
     PATH.write_bytes(clean.replace(b"T00:01:", b"T05:31:").replace(b'Z"', b'+05:30"'))
     assert cli("show", PATH, "--json").out == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "chown"), reason="Windows has no such owners")
+def test_an_erasure_leaves_the_file_to_those_who_had_it(clean):
+    """A job that prunes as root must not lock the app out."""
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(PATH, *owner)
+    PATH.chmod(0o660)
+    assert cli("prune", "--keep", "0", "--uri", str(PATH)).out.endswith("Deleted 1 run.\n")
+    facts = PATH.stat()
+    assert (facts.st_uid, facts.st_gid, facts.st_mode & 0o777) == (*owner, 0o660)

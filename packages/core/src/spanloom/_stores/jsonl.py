@@ -1,10 +1,13 @@
 """A store in a JSON Lines file, which several processes can append to."""
 
 import contextlib
+import errno
 import itertools
 import mmap
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -69,6 +72,18 @@ def _event_lines(file: BinaryIO, path: Path) -> jsonl_format.Lines:
             warn_once(f"{path}, line {number}: the last line is cut off, and was skipped")
         elif not line.startswith(jsonl_erasures.LINE_START):
             yield number, line
+
+
+def _copy_rights(source: Path, target: Path) -> None:
+    """Those who could write to a file still can, when another user has rewritten it."""
+    # Only root may give a file away, and some file systems have neither owners nor modes.
+    if sys.platform != "win32":
+        facts = source.stat()
+        with contextlib.suppress(OSError):
+            os.chown(target, -1, facts.st_gid)
+            os.chown(target, facts.st_uid, -1)
+    with contextlib.suppress(OSError):
+        shutil.copymode(source, target)
 
 
 class JsonlSink:
@@ -268,6 +283,15 @@ class JsonlSink:
                 file.writelines(runs.lines())
                 file.flush()
                 os.fsync(file.fileno())
+            if path.exists():
+                _copy_rights(path, draft)
             draft.replace(path)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise StoreError(
+                f"cannot rewrite {self.path}: the disk is full, and a JSON Lines file needs room "
+                "for a copy of what stays. Nothing has changed; free more, or keep fewer runs"
+            ) from error
         finally:
             draft.unlink(missing_ok=True)
