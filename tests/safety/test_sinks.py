@@ -288,6 +288,25 @@ def test_after_a_long_outage_every_run_is_whole_or_marked_or_counted(monkeypatch
     ]
 
 
+def test_the_failing_sinks_of_single_runs_cost_the_apps_store_nothing(monkeypatch, warned):
+    monkeypatch.setattr("spanloom._export.exporter.MAX_FAILING", 2)
+    is_full = True
+
+    def fault(events):
+        if is_full:
+            raise spanloom.StoreError("the disk is full")
+
+    spanloom.configure(sinks=[store := Faulty(fault)])
+    spanloom.log_event("waits")
+    spanloom.flush(60)
+    for _ in range(3):
+        open_span("run", "own", options=RunOptions(sinks=[Faulty(fault)])).end()
+        spanloom.flush(60)
+    is_full = False
+    assert "waits" in names(store)
+    assert any("over 2 sinks are failing" in warning for warning in warned())
+
+
 def test_a_stalled_sink_loses_nothing_for_the_others(monkeypatch, gate):
     monkeypatch.setattr("spanloom._export.sink_queue.MAX_BYTES", 100_000)
     spanloom.configure(sinks=[Faulty(lambda _: gate.wait()), healthy := MemorySink()])

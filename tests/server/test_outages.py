@@ -148,7 +148,7 @@ def test_runs_that_a_revoked_key_could_not_send_go_with_the_next_key():
         done = run_program(program, *revoke, SPANLOOM_TRACKING_URI=url, SPANLOOM_API_KEY=old["key"])
         assert done.stderr.endswith("until the next start\n")
         run_program(program, SPANLOOM_TRACKING_URI=url, SPANLOOM_API_KEY=new["key"])
-    assert names("server.db") == ["sent", "refused", "sent"]
+    assert names("server.db") == ["refused", "sent", "sent"]
 
 
 @pytest.mark.parametrize(("failures", "is_kept"), [(1, False), (20, True)])
@@ -170,6 +170,38 @@ def test_a_spool_that_meets_a_server_error_is_kept_and_sent_again(failures, is_k
         sink.flush(1)
     assert stored == ([2, 3, 4] if is_kept else [2, 1, 3, 4])
     assert len(list(Path("state").rglob("*.gz"))) == len(warned()) == is_kept
+
+
+def test_the_flush_after_a_spool_was_given_up_on_is_false():
+    client, _ = answering(*[httpx.Response(500), httpx.Response(200)] * 5)
+    sink = spanloom.HttpSink("http://a.test", client=client)
+    sink.keep_for_later(sample_run(1))
+    for _ in range(5):
+        sink.emit(sample_run(2))
+    assert [sink.flush(30), sink.flush(30)] == [False, True]
+
+
+def test_the_apps_flush_says_so_too_and_its_own_runs_are_stored(warned):
+    client, requests = answering(
+        httpx.Response(500), httpx.Response(200), *[httpx.Response(500)] * 4
+    )
+    sink = spanloom.HttpSink("http://a.test", client=client)
+    sink.keep_for_later(sample_run(1))
+    spanloom.configure(sinks=[sink])
+    spanloom.score(f"{2:032x}", "thumb", True)
+    assert [spanloom.flush(30), spanloom.flush(30)] == [False, True]
+    assert (len(requests), spanloom.stats().dropped_events) == (6, 0)
+    assert "events from an earlier start wait in" in warned()[-1]
+
+
+def test_a_spooled_file_that_cannot_be_read_keeps_no_new_event_from_being_sent(warned):
+    """As one that the app left when it was run with `sudo`."""
+    client, requests = answering()
+    sink = spanloom.HttpSink("http://a.test", client=client)
+    Path(sink.keep_for_later(sample_run(1)), "0-0-4.jsonl.gz").mkdir()
+    for _ in range(5):
+        sink.emit(sample_run(2))
+    assert (len(requests), sink.flush(30), len(warned())) == (6, False, 1)
 
 
 def test_retry_after_is_honoured_and_the_callers_client_stays_open():

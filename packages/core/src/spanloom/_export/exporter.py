@@ -220,8 +220,12 @@ class Exporter:
             self._warn("failure", f"{self.name()} failed, and will be tried again: {cause}")
         elif time.monotonic() - self._failing_since > _QUIET_OUTAGE_SECONDS:
             self._warn("outage", f"runs are waiting to be stored: {cause}")
+        if not self.is_process_wide:
+            self._note_as_failing()
+
+    def _note_as_failing(self) -> None:
+        """With a sink for each run, an outage would otherwise take memory without end."""
         failing[self] = None
-        # With a sink for each run, an outage would otherwise take memory without end.
         if len(failing) > MAX_FAILING:
             next(iter(failing.copy())).abandon()
             warn_of_loss(

@@ -21,7 +21,8 @@ def _flush_all(timeout: float | None) -> bool:
     global dropped_at_last_flush
     with guard("flush"):
         stored = wait_until_stored(math.inf if timeout is None else timeout)
-        dropped = counts["dropped_events"] + counts["dropped_contents"]
+        # Stranded events are in a spool that this start has given up on.
+        dropped = counts["dropped_events"] + counts["dropped_contents"] + counts["stranded_events"]
         before, dropped_at_last_flush = dropped_at_last_flush, dropped
         return stored and dropped <= before
     return False

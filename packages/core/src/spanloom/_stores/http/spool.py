@@ -6,7 +6,6 @@ import hashlib
 import os
 import time
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -36,7 +35,15 @@ def _hash(text: str) -> str:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob(f"*{_SUFFIX}"))
+    return _matching(folder, f"*{_SUFFIX}")
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    try:
+        return sorted(folder.glob(pattern))
+    except OSError:
+        # The state folder may be another user's, which must not keep new events from being sent.
+        return []
 
 
 def _origin_of(folder: Path) -> _Origin | None:
@@ -68,18 +75,15 @@ class Spool:
             self._note(None)
         return True
 
-    def waiting(self) -> Iterator[tuple[Path, bytes]]:
-        for path in _files_in(self.folder):
-            # Another process may have sent it meanwhile.
-            with contextlib.suppress(FileNotFoundError):
-                yield path, path.read_bytes()
+    def waiting(self) -> list[Path]:
+        return _files_in(self.folder)
 
     def adopt(self, project: str) -> bool:
         """Take over what waits for this key's project under other keys. False if nothing does."""
         ours, has_adopted = _Origin(self._server, project), False
         if _origin_of(self.folder) != ours:
             self._note(project)
-        for folder in self.folder.parent.glob("spool-*"):
+        for folder in _matching(self.folder.parent, "spool-*"):
             files = _files_in(folder)
             if folder == self.folder or not files:
                 continue
@@ -103,8 +107,13 @@ class Spool:
             (self.folder / _ORIGIN).write_bytes(msgspec.json.encode(_Origin(self._server, project)))
 
 
-def events_in(body: bytes) -> list[Event]:
-    """Raises ValueError if the file is damaged."""
+def events_in(path: Path) -> list[Event]:
+    """Read a spooled file. Raises ValueError if it is damaged."""
+    try:
+        body = path.read_bytes()
+    except FileNotFoundError:
+        # Another process has sent it meanwhile.
+        return []
     try:
         return decode_batch(gzip.decompress(body), trusted=True)
     except (OSError, EOFError, zlib.error, StoreError) as error:

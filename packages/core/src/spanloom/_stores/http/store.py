@@ -4,6 +4,7 @@ import gzip
 import math
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ import httpx
 import msgspec
 
 from spanloom._runs.erasures import RunKey
-from spanloom._safety.guard import count_dropped, warn_of_loss, warn_once
+from spanloom._safety.guard import count_dropped, counts, warn_of_loss, warn_once
 from spanloom._schema.errors import BatchTooLargeError, StoreBusyError, StoreError
 from spanloom._schema.events import Event, by_run
 from spanloom._schema.queries import (
@@ -83,7 +84,8 @@ class HttpStore:
         self._spool = spool.Spool(base, api_key)
         self._spool_tries = _SPOOL_TRIES
         self._has_delivered = self._has_adopted = False
-        self._dropped = 0
+        self._has_given_up = False
+        """Whether spooled events have been dropped, or left on disk, since the last flush."""
 
     def emit(self, events: Sequence[Event]) -> None:
         try:
@@ -134,33 +136,40 @@ class HttpStore:
                 self._send_spooled(half)
 
     def _count_as_dropped(self, count: int, error: Exception) -> None:
-        self._dropped += count
+        self._has_given_up = True
         count_dropped(count)
         warn_of_loss(f"events from an earlier start are dropped: {error}")
+
+    def _leave_for_next_start(self, path: Path, error: Exception) -> None:
+        self._has_given_up = True
+        counts["stranded_events"] += spool.event_count(path)
+        warn_of_loss(f"events from an earlier start wait in {path.parent}: {error}")
 
     def _send_spool(self, deadline: float = math.inf) -> None:
         if self._has_adopted:
             self._has_adopted, self._spool_tries = False, _SPOOL_TRIES
         tries_left = 0
-        for path, body in self._spool.waiting() if self._spool_tries else ():
+        for path in self._spool.waiting() if self._spool_tries else ():
             if time.monotonic() > deadline:
                 return
             try:
-                events = spool.events_in(body)
-            except ValueError as error:
-                self._count_as_dropped(spool.event_count(path), error)
-                path.unlink(missing_ok=True)
-                continue
-            try:
-                self._send_spooled(events)
-            except ServerError as error:
+                self._send_file(path)
+            except (ServerError, OSError) as error:
                 # The file stays, for a later batch or the next start. New events do not wait.
                 tries_left = self._spool_tries - 1
                 if not tries_left:
-                    warn_of_loss(f"events from an earlier start wait in {path.parent}: {error}")
-                continue
-            path.unlink(missing_ok=True)
+                    self._leave_for_next_start(path, error)
         self._spool_tries = tries_left
+
+    def _send_file(self, path: Path) -> None:
+        try:
+            events = spool.events_in(path)
+        except ValueError as error:
+            self._count_as_dropped(spool.event_count(path), error)
+        else:
+            if events:
+                self._send_spooled(events)
+        path.unlink(missing_ok=True)
 
     def keep_for_later(self, events: Sequence[Event]) -> str | None:
         if not self._spool.add(_body(events), len(events)):
@@ -169,15 +178,17 @@ class HttpStore:
         return str(self._spool.folder)
 
     def flush(self, timeout: float) -> bool:
-        """False if it drops spooled events, or some wait that this start has not given up on."""
-        deadline, dropped = time.monotonic() + timeout, self._dropped
+        """Send the spool. False while some of it waits, and once after giving up on some."""
+        deadline = time.monotonic() + timeout
         try:
             self._send_spool(deadline)
             if self._has_adopted:
                 self._send_spool(deadline)
         except StoreError:
             return False
-        return not self._spool_tries and self._dropped == dropped
+        is_whole = not (self._spool_tries or self._has_given_up)
+        self._has_given_up = False
+        return is_whole
 
     def close(self) -> None:
         self._connection.close()
