@@ -101,6 +101,12 @@ SETTINGS = [
     "Server=db;Pwd=«hunter2»;User ID=ada;Password=«p;ss1»;",
     f"AccountName=shop;AccountKey=«/{BODY}+{BODY}==»;EndpointSuffix=core.windows.net",
     "host=db user=ada password=«swordfish» dbname=shop",
+    '[{"value": "«abc»", "name": "x-api-key"}, {"value": "fast", "name": "mode"}]',
+    r'"{\"Value\": \"«a b»\", \"Key\": \"DB_PASSWORD\"}"',
+    "- value: «swordfish»\n  name: DB_PASSWORD\n- value: fast\n  name: MODE",
+    "- name: MODE\n  value: fast\n- name: DB_PASSWORD\n  value: «swordfish»",
+    "name='mode', value='fast', name='password', value='«abc»'",
+    '<add value="«abc»" key="ApiKey"/>',
     "\x1b[36mpassword=«hunter2» \x1b[1mapi_key: «abc123»",
 ]
 HEADERS = [
@@ -133,6 +139,11 @@ URLS = [
     f"https://discord.com/api/webhooks/1234567890123456789/«{BODY}-{BODY}»?wait=true",
     f"https://a.webhook.office.com/webhookb2/«{UUID}»@«{UUID}»/IncomingWebhook/«{HEX}»/«{UUID}»",
     f"https://api.telegram.org/bot123456789:«{BODY[:35]}»/sendMessage",
+    f"https://a.test/v?hmac=«{HEX}»&sessionid=«{HEX}»&PHPSESSID=«{HEX}»&session=«{BODY}»&page=2",
+    f"https://a.test/cart;jsessionid=«{HEX.upper()}» had session_id={HEX}",
+    "dial ada:«swordfish»@tcp(db:3306)/shop",
+    'DSN="ada:«p@ss/1»@unix(/run/db.sock)/shop" ada:«hunter2»@/shop ada:«hunter2»@db.test:5432',
+    "mailto:ada@shop.example sip:ada@shop.example:5060 app:v1@sha256:1234abcd git@a.test:22",
     f"the bot is 123456789:«AA{BODY[:33]}».",
 ]
 COMMANDS = [
@@ -147,7 +158,17 @@ COMMANDS = [
     "['/usr/bin/curl', '-u', 'ada:«swordfish»', 'https://a.test']",
     r'"{\"command\": \"curl -u ada:«swordfish» https://a.test\"}"',
 ]
-MARKED = SETTINGS + HEADERS + URLS + COMMANDS
+STATEMENTS = [
+    "CREATE USER 'ada'@'%' IDENTIFIED BY '«it''s a b»'; SELECT 'a'",
+    'alter user ada identified with caching_sha2_password by "«swordfish»"',
+    "GRANT ALL ON shop.* TO ada IDENTIFIED BY '«swordfish»'",
+    "CREATE USER ada IDENTIFIED BY «tiger» QUOTA 10M",
+    "create role ada\n  with login encrypted password '«swordfish»' valid until 'infinity'",
+    "SET PASSWORD FOR ada = '«swordfish»'",
+    r'{"sql": "ALTER USER ada IDENTIFIED BY \"«swordfish»\""}',
+    "A file is identified by 'name'. CREATE USER ada IDENTIFIED BY '${PASSWORD}'",
+]
+MARKED = SETTINGS + HEADERS + URLS + COMMANDS + STATEMENTS
 
 
 def unmarked(text):

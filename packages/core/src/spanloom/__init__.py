@@ -83,7 +83,7 @@ __all__ = [
 if TYPE_CHECKING:
     from spanloom._calls.prices.overrides import ModelPrice, register_alias, register_price
     from spanloom._export.stats import Stats, stats
-    from spanloom._privacy.patterns import PatternAnonymizer
+    from spanloom._privacy.anonymizer import PatternAnonymizer
     from spanloom._queries.lookup import get_run
     from spanloom._queries.searching import search_runs, search_spans
     from spanloom._record.autolog import autolog
@@ -119,7 +119,7 @@ else:
         {
             "._export.stats": "Stats stats",
             "._calls.prices.overrides": "ModelPrice register_alias register_price",
-            "._privacy.patterns": "PatternAnonymizer",
+            "._privacy.anonymizer": "PatternAnonymizer",
             "._queries.lookup": "get_run",
             "._queries.searching": "search_runs search_spans",
             "._record.autolog": "autolog",

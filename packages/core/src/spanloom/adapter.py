@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from spanloom._calls.providers.settings import without_credentials
     from spanloom._export.received import prepare_events
     from spanloom._plugins.registry import extensions
-    from spanloom._privacy.own_secrets import add_secrets, secrets_in
+    from spanloom._privacy.credentials import add_secrets, secrets_in
     from spanloom._record.app_tools import intercept_tools
     from spanloom._record.content_switches import register_content_switch
     from spanloom._record.context import current_span, register_resolver
@@ -84,7 +84,7 @@ else:
             "._export.received": "prepare_events",
             "._plugins.registry": "extensions",
             "._calls.prices.quote": "price",
-            "._privacy.own_secrets": "add_secrets secrets_in",
+            "._privacy.credentials": "add_secrets secrets_in",
             "._calls.providers.call": "ModelCall",
             "._calls.providers.data": "parse_json",
             "._calls.providers.hosted_tools": "hosted_tool_units",

@@ -12,9 +12,8 @@ from spanloom._calls.prices.quote import how_to_price, priced, quote
 from spanloom._export.records import LiveRun, Record
 from spanloom._plugins.callables import Processor
 from spanloom._plugins.registry import collect
-from spanloom._privacy.cleaner import Cleaner
+from spanloom._privacy.cleaner import Cleaner, clean_score
 from spanloom._privacy.policy import Policy
-from spanloom._privacy.scores import clean_score
 from spanloom._runs.liveness import describe
 from spanloom._safety.guard import counts, guard, warn, warn_once
 from spanloom._schema.attrs import Attr

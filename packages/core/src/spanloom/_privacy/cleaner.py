@@ -5,12 +5,15 @@ from contextvars import ContextVar
 from threading import current_thread, main_thread
 from typing import Any
 
-from spanloom._privacy.masking import masker_for
+from msgspec import structs
+
+from spanloom._privacy.masker import masker_for
 from spanloom._privacy.policy import Policy
+from spanloom._schema.events import Mark
 from spanloom._schema.markers import REDACTED
 from spanloom._schema.shared import Shared
 from spanloom._schema.span import Error
-from spanloom._values import limits
+from spanloom._values import environment, limits
 from spanloom._values.snapshot import snapshot
 
 SUB_AGENT = "Sub-agent"
@@ -26,7 +29,7 @@ class _AnonymizerError(Exception):
 
 
 def _private_copy(value: Any) -> Any:
-    """An anonymizer may change its argument, and other spans share the original."""
+    """Copy a value for an anonymizer, which may change it while other spans share it."""
     if isinstance(value, dict):
         return {key: _private_copy(item) for key, item in value.items()}
     return [_private_copy(item) for item in value] if isinstance(value, list) else value
@@ -37,7 +40,10 @@ def _is_conversation(value: object) -> bool:
 
 
 class Cleaner:
-    """`on_failure` is told how an anonymizer failed, in words that hold no value."""
+    """Anonymizes and masks values under one policy.
+
+    `on_failure` is told how an anonymizer failed, in words that hold no value.
+    """
 
     __slots__ = ("_anonymizers", "_on_failure", "policy")
 
@@ -47,9 +53,11 @@ class Cleaner:
         self._on_failure = on_failure
 
     def mask(self, value: Any) -> Any:
+        """Mask a value that no anonymizer is to see, such as a model's name."""
         return masker_for(self.policy.mask_credentials).value(value)
 
     def payload(self, value: Any) -> Any:
+        """Anonymize and mask an input, an output or other content."""
         if value is None:
             return None
         if not self._anonymizers:
@@ -66,6 +74,7 @@ class Cleaner:
             return _withheld()
 
     def label(self, text: str) -> str:
+        """Anonymize and mask a text that must stay a text."""
         try:
             masked: str = self.mask(self._anonymize(text) if self._anonymizers else text)
         except _AnonymizerError:
@@ -73,13 +82,16 @@ class Cleaner:
         return masked
 
     def name(self, text: str) -> str:
+        """Clean a name as a label, and then cut it."""
         return _shorten(self.label(text))
 
     def agent_name(self, text: str) -> str:
+        """Clean a sub-agent's name. One that an anonymizer changes is replaced whole."""
         name = self.label(text)
         return _shorten(name) if name in (REDACTED, self.mask(text)) else SUB_AGENT
 
     def error(self, error: Error) -> Error:
+        """Clean an error. Without content, only its type is kept."""
         if not self.policy.capture_content:
             return Error(self.mask(error.type))
         traceback = error.traceback and self.label(error.traceback)
@@ -122,5 +134,19 @@ class Cleaner:
         return value
 
 
+def clean_score(mark: Mark, cleaner: Cleaner) -> Mark:
+    """Clean a score. Its comment is content, while its name and a label are always kept."""
+    environment.note()
+    attrs = dict(mark.attrs)
+    if not cleaner.policy.capture_content:
+        attrs["comment"] = None
+    for key, value in attrs.items():
+        if type(value) is str:
+            attrs[key] = cleaner.label(value)
+    return structs.replace(mark, attrs=attrs)
+
+
 def _shorten(name: str) -> str:
-    return name if len(name) <= limits.MAX_NAME else name[: limits.MAX_NAME - 1] + "…"
+    if len(name) <= limits.MAX_NAME:
+        return name
+    return name[: limits.MAX_NAME - 1] + "…"

@@ -2,8 +2,7 @@
 
 import re
 
-from spanloom._privacy.lazy_pattern import lazy_pattern
-from spanloom._privacy.scan import Place, after_escape
+from spanloom._privacy.scan import Place, after_escape, lazy_pattern
 from spanloom._privacy.secret_values import is_random, is_random_and_no_hash
 
 _ID_PREFIXES = (
@@ -80,37 +79,47 @@ _BEARER = lazy_pattern(
 
 
 def find_keys(text: str, long_words: list[Place]) -> list[Place]:
+    """Find the keys that are, begin in or end with one of the text's long words."""
     places = []
     done = 0
     for start, end in long_words:
         if start < done or _PLAIN.fullmatch(text, start, end):
             continue
-        if place := _key_in(text, after_escape(text, start), end):
+        place = _key_in(text, after_escape(text, start), end)
+        if place:
             places.append(place)
             done = place[1]
     return places
 
 
 def find_private_keys(text: str) -> list[Place]:
+    """Find the private keys in PEM form."""
+    if "PRIVATE KEY" not in text:
+        return []
     return [found.span() for found in _PRIVATE_KEY.finditer(text)]
 
 
 def find_webhook_secrets(text: str) -> list[Place]:
-    """They are in base64, so they need not begin with a long word."""
+    """Find the `whsec_` secrets. They are in base64, so they need not begin with a long word."""
     return [found.span() for found in _WEBHOOK_SECRET.finditer(text)]
 
 
 def find_bearer_tokens(text: str) -> list[Place]:
+    """Find the tokens that follow the word `Bearer`."""
     return [found.span("key") for found in _BEARER.finditer(text)]
 
 
 def _key_in(text: str, start: int, end: int) -> Place | None:
-    """The key that is, begins in or ends with the word between `start` and `end`."""
-    if found := _OWN_SHAPE.match(text, start):
+    """Return the place of the key at the word between `start` and `end`, if there is one."""
+    found = _OWN_SHAPE.match(text, start)
+    if found:
         return found.span("key")
-    if text[start - 1 : start] in (".", "~", ":") and (place := _punctuated_key(text, start, end)):
-        return place
-    if found := _KEY_PREFIX.match(text, start, end):
+    if text.endswith((".", "~", ":"), 0, start):
+        place = _punctuated_key(text, start, end)
+        if place:
+            return place
+    found = _KEY_PREFIX.match(text, start, end)
+    if found:
         body = found["body"]
         if is_random(body) or _UNBROKEN.search(body) or _UNMISTAKABLE.match(found["key"]):
             return found.span("key")

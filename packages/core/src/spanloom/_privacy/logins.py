@@ -1,10 +1,9 @@
-"""Find the secrets that only their place gives away: in a URL, or after a program's short flag."""
+"""Find the secrets that only their place gives away: in an address, a command or SQL."""
 
 import re
 from collections.abc import Iterator
 
-from spanloom._privacy.lazy_pattern import lazy_pattern
-from spanloom._privacy.scan import Place, offsets_of
+from spanloom._privacy.scan import Place, lazy_pattern, lowered, offsets_of
 from spanloom._privacy.secret_values import is_filled, is_random
 
 # JSON may escape the slashes.
@@ -13,6 +12,13 @@ _USER_IN_URL = lazy_pattern(
     # People also leave a password's `/`, `?` and `#` unescaped. It cannot be a port, though.
     r"|:(?=[A-Za-z]|\d++[A-Za-z])[^\s\"'@]{1,100}+)?)(?=@[\w\[{$])"
 )
+# Without a scheme, as in Go's `app:password@tcp(db)/shop`, the host shows that it is a login.
+_HOST_OF_LOGIN = lazy_pattern(r"@(?:(?:tcp[46]?|unix)?\(|/\w|[\w.-]{1,253}+:\d{2,5}\b)")
+_BARE_LOGIN = lazy_pattern(
+    r"(?:(?<![^\s\"'`=(,])|(?<=\\n))(?!mailto:|sips?:)"
+    r"(?P<login>[\w.-]{1,64}+:(?!\\?/\\?/)[^\s\"']++)\Z"
+)
+_LONGEST_LOGIN = 200
 _WEBHOOK = lazy_pattern(
     r"(?:(?<=[/.])(?:web)?hooks?\.[\w.-]{1,100}+|(?<=/)(?:web)?hooks?)(?P<path>\\?/[\w@:/\\-]++)",
     re.ASCII,
@@ -36,21 +42,59 @@ _COMMAND = lazy_pattern(
 _ARGUMENT = lazy_pattern(r"'([^']*)'|\"([^\"]*?)\\?\"|([^\s'\",\\][^\s'\"`\\]*)")
 _FLAG = lazy_pattern(r"(?P<flag>--[\w-]+|-\w)=?")
 
+_SQL_HINTS = ("identified ", "password ")
+_SQL_PASSWORD = lazy_pattern(
+    r"(?i:identified (?:with \w++ )?by (?:password )?|password (?:for \S{1,200}+ = )?)"
+    r"(?:\\{0,7}(?P<quote>['\"])(?P<quoted>(?:''|[^\n]){1,500}?)\\{0,7}(?P=quote)(?!')"
+    # Oracle needs no quotes.
+    r"|(?<=IDENTIFIED BY )(?!RANDOM )(?P<bare>[\w$#]++))"
+)
+_SQL_ACCOUNT = lazy_pattern(
+    r"(?i:(?:create|alter) (?:user|role|login|database)\s[^;]*|grant [^;]* to [^;]*|set )\Z"
+)
+_LONGEST_STATEMENT = 200
 
-def find_in_urls(text: str) -> list[Place]:
+
+def find_in_addresses(text: str) -> list[Place]:
+    """Find the logins that stand before a host, in a URL or in a driver's connection string."""
     places: list[Place] = []
-    if "@" in text:
-        for found in _USER_IN_URL.finditer(text):
-            places += _in_login(found["login"], found.start("login"))
-    if "hook" in text:
-        places += _in_webhooks(text)
-    if "/bot" in text:
-        places += [found.span("token") for found in _TELEGRAM_BOT.finditer(text)]
+    for found in _USER_IN_URL.finditer(text):
+        places += _in_login(found["login"], found.start("login"))
+    for host in _HOST_OF_LOGIN.finditer(text):
+        bare = _BARE_LOGIN.search(text, max(host.start() - _LONGEST_LOGIN, 0), host.start())
+        if bare and "://" not in bare["login"]:
+            places += _in_login(bare["login"], bare.start("login"))
     return places
 
 
+def find_in_paths(text: str) -> list[Place]:
+    """Find the secrets in the addresses of webhooks and bots."""
+    tokens = [found.span("token") for found in _TELEGRAM_BOT.finditer(text)]
+    return [*_in_webhooks(text), *tokens]
+
+
+def find_in_sql(text: str) -> list[Place]:
+    """Find the passwords in statements that make or change an account."""
+    places: list[Place] = []
+    lower = lowered(text)
+    for hint in _SQL_HINTS:
+        if hint in lower:
+            places += _in_statements(text, offsets_of(hint, lower))
+    return places
+
+
+def _in_statements(text: str, offsets: Iterator[int]) -> Iterator[Place]:
+    for at in offsets:
+        found = _SQL_PASSWORD.match(text, at)
+        # Prose has these words too: "a file is identified by 'name'".
+        if found and _SQL_ACCOUNT.search(text, max(at - _LONGEST_STATEMENT, 0), at):
+            group = "quoted" if found["quote"] else "bare"
+            if is_filled(found[group]):
+                yield found.span(group)
+
+
 def _in_login(login: str, start: int) -> Iterator[Place]:
-    """The password of `user:password`, and the user if that is a token."""
+    """Yield the password of `user:password`, and the user if that is a token."""
     user, _, password = login.partition(":")
     if is_random(user):
         yield start, start + len(user)
@@ -59,11 +103,12 @@ def _in_login(login: str, start: int) -> Iterator[Place]:
 
 
 def _in_webhooks(text: str) -> Iterator[Place]:
-    """Whoever knows a webhook's address can post to it, so its random parts are secrets."""
+    """Yield the random parts of a webhook's address. Whoever knows them can post to it."""
     done = 0
     for at in offsets_of("hook", text):
         start = at - 3 if text.endswith("web", 0, at) else at
-        if at < done or not (found := _WEBHOOK.match(text, start)):
+        found = at >= done and _WEBHOOK.match(text, start)
+        if not found:
             continue
         done = found.end()
         if "http" in text[max(start - 100, 0) : start].rpartition(" ")[2]:
@@ -77,7 +122,7 @@ def _is_words(segment: str) -> bool:
 
 
 def find_in_commands(text: str) -> list[Place]:
-    """In command lines, and in the reprs of their arguments."""
+    """Find the passwords in command lines, and in the reprs of their arguments."""
     places: list[Place] = []
     for program in _PASSWORD_FLAGS:
         if program in text:
@@ -88,7 +133,8 @@ def find_in_commands(text: str) -> list[Place]:
 def _in_commands_of(program: str, text: str) -> Iterator[Place]:
     done = 0
     for at in offsets_of(program, text):
-        if at >= done and (command := _COMMAND.match(text, at)):
+        command = at >= done and _COMMAND.match(text, at)
+        if command:
             done = command.end()
             if "-" in command["arguments"]:
                 yield from _in_command(command)
@@ -104,10 +150,11 @@ def _in_command(command: re.Match[str]) -> Iterator[Place]:
 
 
 def find_in_arguments(words: list[str]) -> Iterator[tuple[int, Place]]:
-    """The number of each argument that holds a password, and where in it that is."""
+    """Yield the number of each argument that holds a password, and where in it that is."""
     program = ""
     for number, word in enumerate(words):
-        if named := _PROGRAM.fullmatch(word):
+        named = _PROGRAM.fullmatch(word)
+        if named:
             program = named["name"]
         flag = _FLAG.match(word)
         if not flag or flag["flag"] not in _PASSWORD_FLAGS.get(program, ()):

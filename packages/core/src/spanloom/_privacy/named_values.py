@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from spanloom._privacy import secret_names
-from spanloom._privacy.lazy_pattern import lazy_pattern
-from spanloom._privacy.scan import Place, offsets_of, start_of_word
+from spanloom._privacy.scan import Place, lazy_pattern, lowered, offsets_of, start_of_word
 from spanloom._privacy.secret_values import (
     HEAD,
     ValueTest,
@@ -18,9 +17,12 @@ from spanloom._privacy.secret_values import (
 from spanloom._schema.markers import MASK
 
 # Each name that is worth a look holds one of these.
-_HINTS = ("key", "token", "secret", "pass", "pw", "auth", "cookie", "cred", "_pat=", "sig", "code=")
+_HINTS = ("key", "token", "secret", "pass", "pw", "auth", "cookie", "cred")
+# These count only before an equals sign, which a URL may have encoded.
+_HINTS_OF_PARAMETERS = ("_pat=", "sig", "code=", "hmac", "sess")
 
-_SIGNATURE = lazy_pattern(r"(?i:sig|[\w-]*signature)")
+_SIGNATURE = lazy_pattern(r"(?i:sig|[\w-]*(?:signature|hmac))")
+_SECRET_IN_A_QUERY = lazy_pattern(r"key|code|(?i:[a-z]*sess(?:ion)?_?id|session)")
 
 _QUOTE = r"\\{0,7}[\"']"
 _BREAK = r"(?:\s|\\[nrt])"
@@ -40,6 +42,16 @@ _LINK = lazy_pattern(
 )
 _QUOTED = lazy_pattern(
     rf"[bfru]?(?P<quote>\"\"\"|'''|`|{_QUOTE})(?P<value>(?:\\.|[^\\\n]){{0,4000}}?)(?P=quote)"
+)
+# `"value": "...", "name": "api_key"`, and the same in YAML, XML and a repr.
+_VALUE_THEN_NAME = lazy_pattern(
+    rf"alue(?<=[Vv]alue)(?:{_QUOTE})? ?[:=] ?"
+    rf"(?:(?P<quote>{_QUOTE})(?P<quoted>(?:\\.|[^\\\n\"']){{1,4000}}?)(?P=quote)"
+    r"|(?P<bare>[^\s\"'\\,]{1,4000}+))"
+    rf",?{_BREAK}{{0,40}}+(?:{_QUOTE})?(?:[Nn]ame|[Kk]ey|header)(?:{_QUOTE})? ?[:=] ?"
+    rf"(?:{_QUOTE})?(?P<name>[\w.-]{{2,100}}+)"
+    # A value that follows the name is the name's own.
+    rf"(?!(?:{_QUOTE})?,?[ \t]{{0,40}}+(?:{_QUOTE})?[Vv]alue)"
 )
 _AFTER_STRING = lazy_pattern(r"[,)\]]| [+%] ")
 _SCHEME = lazy_pattern(
@@ -101,13 +113,30 @@ class _Name(Struct):
         return pattern.search(self.text, max(self.start - 40, 0), self.start)
 
 
-def find_named_values(text: str, lowered: str) -> list[Place]:
-    """`lowered` is the text in lower case, with the same offsets."""
+def find_named_values(text: str) -> list[Place]:
+    """Find the values that a name beside them calls secret."""
+    lower = lowered(text)
     places: list[Place] = []
+    has_name = False
     for hint in _HINTS:
-        if hint in lowered:
-            places += _after_names_at(offsets_of(hint, lowered), text)
+        if hint in lower:
+            has_name = True
+            places += _after_names_at(offsets_of(hint, lower), text)
+    if has_name and "alue" in text:
+        places += _before_names(text)
+    if "=" in text or "%" in text:
+        for hint in _HINTS_OF_PARAMETERS:
+            if hint in lower:
+                places += _after_names_at(offsets_of(hint, lower), text)
     return places
+
+
+def _before_names(text: str) -> Iterator[Place]:
+    for found in _VALUE_THEN_NAME.finditer(text):
+        test = secret_names.test_for(found["name"])
+        group = "quoted" if found["quote"] else "bare"
+        if test and test(found[group]):
+            yield found.span(group)
 
 
 def _after_names_at(offsets: Iterator[int], text: str) -> Iterator[Place]:
@@ -120,14 +149,16 @@ def _after_names_at(offsets: Iterator[int], text: str) -> Iterator[Place]:
 
 
 def _name_before(link: re.Match[str]) -> _Name:
-    text, end = link.string, link.start("name_end")
+    text = link.string
+    end = link.start("name_end")
     start = start_of_word(text, end, secret_names.LONGEST_NAME)
     return _Name(text, start, text[start:end], link)
 
 
 def _linked_value(text: str, at: int) -> list[Place]:
-    """The secret that is given to the name at `at`, if there is one."""
-    if not (link := _LINK.match(text, at)):
+    """Find the secret that is given to the name at `at`, if there is one."""
+    link = _LINK.match(text, at)
+    if not link:
         return []
     name = _name_before(link)
     test = _test_for(name)
@@ -136,8 +167,9 @@ def _linked_value(text: str, at: int) -> list[Place]:
 
 
 def _random_values_nearby(text: str, at: int) -> list[Place]:
-    """The random words that follow the name at `at` closely."""
-    if not (found := _NEARBY.match(text, at)):
+    """Find the random words that follow the name at `at` closely."""
+    found = _NEARBY.match(text, at)
+    if not found:
         return []
     name = _name_before(found)
     is_spelled_out = text.endswith(("API ", "api "), 0, name.start)
@@ -165,7 +197,7 @@ def _is_secret_parameter(name: _Name) -> bool:
     """Whether it is one of the names that mean a secret only in a URL's query."""
     if name.link["sign"] not in ("=", "%3D", "%3d"):
         return False
-    if name.word in ("key", "code"):
+    if _SECRET_IN_A_QUERY.fullmatch(name.word):
         return name.text.endswith(("?", "&", "#", ";", "26", "3F"), 0, name.start)
     # In quotes, it is more likely the signature of a model's reasoning.
     is_quoted = name.text.startswith(("'", '"', "\\", "b'"), name.link.end())
@@ -173,7 +205,8 @@ def _is_secret_parameter(name: _Name) -> bool:
 
 
 def _secret_after(name: _Name, test: ValueTest) -> Place | None:
-    text, at = name.text, name.link.end()
+    text = name.text
+    at = name.link.end()
     if name.link["tag"]:
         is_opening = text.endswith(("<", ":"), 0, name.start)
         return _if_secret(_ELEMENT_TEXT.match(text, at), test) if is_opening else None
@@ -183,9 +216,11 @@ def _secret_after(name: _Name, test: ValueTest) -> Place | None:
     if quoted:
         # In `input("Password: ")`, the quote ends a string.
         return None if _AFTER_STRING.match(quoted["value"]) else _if_secret(quoted, test)
-    if block := _BLOCK.match(text, at):
+    block = _BLOCK.match(text, at)
+    if block:
         return _if_secret(block, test)
-    if name.word.lower().endswith("cookie") and (cookies := _COOKIES.match(text, at)):
+    cookies = name.word.lower().endswith("cookie") and _COOKIES.match(text, at)
+    if cookies:
         return cookies.span()
     return _bare_value(name, test)
 
@@ -195,7 +230,7 @@ def _if_secret(found: re.Match[str] | None, test: ValueTest) -> Place | None:
 
 
 def _after_comma(name: _Name, quoted: re.Match[str], test: ValueTest) -> Place | None:
-    """The value in `('name', 'value')`, or in the repr of a command's arguments."""
+    """Find the value in `('name', 'value')`, or in the repr of a command's arguments."""
     if name.word.startswith("-"):
         return None if quoted["value"].startswith("-") else _if_secret(quoted, test)
     opening = name.follows(_OPENS_PAIR)
@@ -206,9 +241,11 @@ def _after_comma(name: _Name, quoted: re.Match[str], test: ValueTest) -> Place |
 
 
 def _bare_value(name: _Name, test: ValueTest) -> Place | None:
-    """A value without quotes, unless it is code or prose."""
-    text, start = name.text, name.link.end()
-    if scheme := _SCHEME.match(text, start):
+    """Find a value without quotes, unless it is code or prose."""
+    text = name.text
+    start = name.link.end()
+    scheme = _SCHEME.match(text, start)
+    if scheme:
         start = scheme.end()
     # Only a secret is followed to its end, so that no text is read again and again.
     end = _end_of_bare(text, start, start + HEAD)

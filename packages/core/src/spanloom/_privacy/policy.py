@@ -7,6 +7,8 @@ Anonymizer = Callable[[Any], Any]
 
 
 class Policy(NamedTuple):
+    """What is kept of a span's values, and what is done to them first."""
+
     capture_content: bool = True
     mask_credentials: bool = True
     anonymizers: tuple[Anonymizer, ...] = ()
@@ -14,15 +16,16 @@ class Policy(NamedTuple):
 
     @property
     def withholds(self) -> bool:
+        """Whether more than credentials is kept from the store."""
         return bool(self.anonymizers) or not self.capture_content
 
     @property
     def keeps_media(self) -> bool:
-        """An anonymizer cannot see into an image, so none is kept under one."""
+        """Whether media is stored. An anonymizer cannot see into an image, so under one none is."""
         return self.capture_media and not self.withholds
 
     def adding(self, anonymizer: Anonymizer | None) -> "Policy":
-        """A run's own anonymizer goes first. It never switches off the process-wide one."""
+        """Return the policy with a run's own anonymizer, which goes before the process's."""
         if anonymizer is None or anonymizer in self.anonymizers:
             return self
         return self._replace(anonymizers=(anonymizer, *self.anonymizers))

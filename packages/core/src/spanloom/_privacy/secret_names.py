@@ -2,7 +2,7 @@
 
 import functools
 
-from spanloom._privacy.lazy_pattern import lazy_pattern
+from spanloom._privacy.scan import lazy_pattern
 from spanloom._privacy.secret_values import (
     ValueTest,
     is_filled,
@@ -68,7 +68,7 @@ def _test_for(name: str) -> ValueTest | None:
 
 
 def test_for(name: str) -> ValueTest | None:
-    """The test that a value of this name must pass to be masked. None for an ordinary name.
+    """Return the test that a value of this name must pass to be masked, or None for none.
 
     The surer the name, the more eager the test: any `password` is a secret, but only a random
     `azure_key`, and no `sort_key`.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from spanloom._privacy.lazy_pattern import lazy_pattern
+from spanloom._privacy.scan import lazy_pattern
 
 ValueTest = Callable[[str], bool]
 

@@ -1,7 +1,6 @@
 """A score for someone who writes to a store directly, such as a command or a server."""
 
-from spanloom._privacy.cleaner import Cleaner
-from spanloom._privacy.scores import clean_score
+from spanloom._privacy.cleaner import Cleaner, clean_score
 from spanloom._safety.guard import warn_once
 from spanloom._schema.events import Mark
 from spanloom._schema.scores import ANY_PROJECT, score_mark

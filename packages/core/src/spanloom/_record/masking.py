@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from spanloom._privacy.cleaner import Cleaner, is_anonymizing
-from spanloom._privacy.masking import masker_for
+from spanloom._privacy.masker import masker_for
 from spanloom._record.context import current_span
 from spanloom._record.open_span import OpenSpan
 from spanloom._record.scope import policy_outside_runs

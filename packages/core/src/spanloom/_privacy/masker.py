@@ -5,9 +5,8 @@ import operator
 from typing import Any
 
 from spanloom._privacy import secret_names
-from spanloom._privacy.credentials import mask_text, masked_at
+from spanloom._privacy.credentials import NO_SECRETS, Spellings, mask_text, masked_at, own_spellings
 from spanloom._privacy.logins import find_in_arguments
-from spanloom._privacy.own_secrets import Spellings, own_spellings
 from spanloom._privacy.secret_values import ValueTest, is_filled, is_random
 from spanloom._schema.markers import MASK
 from spanloom._schema.shared import Shared
@@ -24,9 +23,9 @@ _result_of = operator.attrgetter("cleaned")
 
 
 class Masker:
-    """Never changes its argument. Results are remembered, since traces repeat their text."""
+    """Makes masked copies of values. It remembers its results, since traces repeat their text."""
 
-    def __init__(self, credentials: bool, secrets: Spellings = ()) -> None:
+    def __init__(self, credentials: bool, secrets: Spellings = NO_SECRETS) -> None:
         self._credentials = credentials
         self.secrets = secrets
         self._memo: dict[str, str] = {}
@@ -34,6 +33,7 @@ class Masker:
         self._plain_names: set[str] = set()
 
     def value(self, value: Any) -> Any:
+        """Return a JSON-safe value with each text in it masked."""
         cls = type(value)
         if cls is str:
             return self._memo.get(value) or self.text(value)
@@ -45,27 +45,56 @@ class Masker:
 
     def _items(self, items: list[Any]) -> list[Any]:
         masked = self._done_before(items) if len(items) > _LONG_LIST else []
+        has_flag = False
         for item in items[len(masked) :]:
-            if (cls := type(item)) is Shared and (done := item.cleaned) and done[0] is self:
-                masked.append(done[1])
+            cls = type(item)
+            if cls is str:
+                masked.append(self._memo.get(item) or self.text(item))
+                if "-" in item and item[0] == "-":
+                    has_flag = True
+            elif cls is Shared:
+                masked.append(self._shared(item))
             else:
-                masked.append(self._fields(item) if cls is dict else self.value(item))
-        if self._credentials and items:
-            if type(items[0]) is str:
-                _mask_by_neighbours(items, masked)
-            elif type(items[0]) is list:
-                self._mask_pairs(items, masked)
+                masked.append(self.value(item))
+        if not (self._credentials and items):
+            return masked
+        first = type(items[0])
+        if first is list:
+            self._mask_pairs(items, masked)
+        if first is str and len(items) == 2 and items[0] not in self._plain_names:
+            self._mask_second(items, masked)
+        if first is str and has_flag:
+            _mask_arguments(items, masked)
         return masked
 
+    def _mask_second(self, items: list[Any], masked: list[Any]) -> None:
+        """Mask the second of two items, if they are a secret's name and its value."""
+        name, value = items
+        test = secret_names.test_for_pair(name)
+        if test is None:
+            self._note_plain(name)
+        elif type(value) is str and not value.startswith("-") and test(value):
+            masked[1] = MASK
+
+    def _note_plain(self, name: str) -> None:
+        """Remember a name that says nothing of its value, unless it needs masking itself."""
+        if len(name) >= secret_names.LONGEST_NAME or name in _VALUE_FIELDS:
+            return
+        if len(self._plain_names) > _MOST_PLAIN_NAMES:
+            self._plain_names = set()
+        if self.value(name) == name:
+            self._plain_names.add(name)
+
     def _mask_pairs(self, items: list[Any], masked: list[Any]) -> None:
-        """A list of nothing but pairs stands for a mapping, as headers do."""
+        """Mask a list of nothing but pairs, such as headers, as the mapping that it stands for."""
         if all(type(item) is list and len(item) == 2 and type(item[0]) is str for item in items):
             for (name, value), pair in zip(items, masked, strict=True):
-                if test := secret_names.test_for(name):
+                test = secret_names.test_for(name)
+                if test:
                     pair[1] = self._named(value, test)
 
     def _done_before(self, items: list[Any]) -> list[Any]:
-        """A conversation repeats its history, which is looked up without a step for each."""
+        """Return the results for a conversation's history, without a step for each message."""
         if set(map(type, items)) != {Shared}:
             return []
         done = list(itertools.takewhile(bool, map(_result_of, items)))
@@ -73,11 +102,13 @@ class Masker:
         return list(results) if maskers.count(self) == len(done) else []
 
     def _shared(self, message: Shared) -> Shared:
-        if (cleaned := message.cleaned) is None or cleaned[0] is not self:
+        cleaned = message.cleaned
+        if cleaned is None or cleaned[0] is not self:
             cleaned = message.cleaned = self, Shared(self._fields(message))
         return cleaned[1]
 
     def text(self, text: str) -> str:
+        """Return a text repaired, masked and cut."""
         is_long = len(text) >= _MEMO_LONGEST
         result = limits.cut(text, limits.MAX_TEXT + limits.MASKING_MARGIN) if is_long else text
         if not result.isascii():
@@ -88,7 +119,8 @@ class Masker:
         if is_long:
             return limits.cut(result, limits.MAX_TEXT)
         if self._memo_bytes > _MEMO_BYTES:
-            self._memo, self._memo_bytes = {}, 0
+            self._memo = {}
+            self._memo_bytes = 0
         self._memo[text] = result
         self._memo_bytes += len(text) + 100
         return result
@@ -98,7 +130,8 @@ class Masker:
             return self._checked_fields(fields)
         masked = dict(fields)
         for key, item in fields.items():
-            if (cls := type(item)) is str:
+            cls = type(item)
+            if cls is str:
                 masked[key] = self._memo.get(item) or self.text(item)
             elif cls is list:
                 masked[key] = self._items(item) if item else item
@@ -110,16 +143,15 @@ class Masker:
 
     def _checked_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         masked: dict[str, Any] = {}
-        if len(self._plain_names) > _MOST_PLAIN_NAMES:
-            self._plain_names = set()
         for key, item in fields.items():
             name = self._memo.get(key) or self.text(key)
-            is_value = key in _VALUE_FIELDS
             test = None
-            if self._credentials:
-                test = _test_for_entry(fields) if is_value else secret_names.test_for(key)
-            if name == key and len(key) < 100 and not (test or is_value):
-                self._plain_names.add(key)
+            if self._credentials and key in _VALUE_FIELDS:
+                test = _test_for_entry(fields)
+            elif self._credentials and key not in self._plain_names:
+                test = secret_names.test_for(key)
+            if test is None and key not in self._plain_names:
+                self._note_plain(key)
             if name in masked:
                 name = f"{name} #{len(masked)}"
             masked[name] = self._named(item, test) if test else self.value(item)
@@ -147,23 +179,20 @@ class Masker:
 
 def _test_for_entry(fields: dict[str, Any]) -> ValueTest | None:
     for field in _NAME_FIELDS:
-        if type(name := fields.get(field)) is str:
+        name = fields.get(field)
+        if type(name) is str:
             return secret_names.test_for(name)
     return None
 
 
-def _mask_by_neighbours(items: list[Any], masked: list[Any]) -> None:
-    """Mask the second of a name and a value, and the secrets among a command's arguments."""
-    if len(items) == 2 and type(items[1]) is str and not items[1].startswith("-"):
-        test = secret_names.test_for_pair(items[0])
-        if test and test(items[1]):
-            masked[1] = MASK
-    flags = [place for place, item in enumerate(items) if type(item) is str and item[:1] == "-"]
-    if not flags:
-        return
-    for place in flags:
-        flag, sign, value = items[place].partition("=")
-        if not (test := secret_names.test_for_flag(flag)):
+def _mask_arguments(items: list[Any], masked: list[Any]) -> None:
+    """Mask the secrets among a command's arguments."""
+    for place, item in enumerate(items):
+        if type(item) is not str or not item.startswith("-"):
+            continue
+        flag, sign, value = item.partition("=")
+        test = secret_names.test_for_flag(flag)
+        if test is None:
             continue
         if sign and test(value):
             masked[place] = masked[place].partition("=")[0] + sign + MASK
@@ -183,8 +212,10 @@ _maskers = {True: Masker(credentials=True), False: Masker(credentials=False)}
 
 
 def masker_for(credentials: bool) -> Masker:
-    """The current masker. A new secret takes a new one, since the old one remembers its results."""
+    """Return the current masker. A new secret takes a new one, which remembers no old result."""
     masker = _maskers[credentials]
-    if credentials and masker.secrets is not (secrets := own_spellings()):
-        masker = _maskers[True] = Masker(credentials, secrets)
+    if credentials:
+        secrets = own_spellings()
+        if masker.secrets is not secrets:
+            masker = _maskers[True] = Masker(credentials, secrets)
     return masker

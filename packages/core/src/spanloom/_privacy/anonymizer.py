@@ -8,8 +8,10 @@ from spanloom._schema.errors import SettingError
 
 
 def _is_card(found: str) -> bool:
+    """Whether the digits pass Luhn's check."""
     digits = [int(digit) for digit in reversed(found) if digit.isdigit()]
-    return sum(sum(divmod(d * (1 + i % 2), 10)) for i, d in enumerate(digits)) % 10 == 0
+    doubled = [sum(divmod(2 * digit, 10)) for digit in digits[1::2]]
+    return (sum(digits[::2]) + sum(doubled)) % 10 == 0
 
 
 def _is_iban(found: str) -> bool:
@@ -56,8 +58,11 @@ class PatternAnonymizer:
         *,
         extra: Mapping[str, str | re.Pattern[str]] | None = None,
     ) -> None:
-        chosen = set(_BUILT_IN if kinds is None else [kinds] if isinstance(kinds, str) else kinds)
-        if unknown := chosen - set(_BUILT_IN):
+        if isinstance(kinds, str):
+            kinds = [kinds]
+        chosen = set(_BUILT_IN if kinds is None else kinds)
+        unknown = chosen - set(_BUILT_IN)
+        if unknown:
             raise SettingError(f"unknown kind {min(unknown)!r}; choose from {', '.join(_BUILT_IN)}")
         self._rules: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
             (f"[{label}]", re.compile(pattern), bool) for label, pattern in (extra or {}).items()
@@ -76,7 +81,9 @@ class PatternAnonymizer:
             renamed: dict[str, Any] = {}
             for key, item in value.items():
                 name = self(key)
-                renamed[f"{name} #{len(renamed)}" if name in renamed else name] = self(item)
+                if name in renamed:
+                    name = f"{name} #{len(renamed)}"
+                renamed[name] = self(item)
             return renamed
         return value
 
