@@ -93,7 +93,8 @@ def _find_secrets(text: str, own: Spellings) -> list[Place]:
         places += logins.find_in_addresses(text)
     if "/" in text and ("hook" in text or "/bot" in text):
         places += logins.find_in_paths(text)
-    if has_quote or ("Y" in text and " BY " in text):
+    # So end `PASSWORD` and `IDENTIFIED`.
+    if (has_quote and ("word " in text or "fied " in text)) or ("D" in text and "D " in text):
         places += logins.find_in_sql(text)
 
     has_sign = has_colon or "=" in text or ">" in text or "%" in text

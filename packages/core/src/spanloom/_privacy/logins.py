@@ -34,7 +34,11 @@ _PASSWORD_FLAGS = {
     "mysql": ("-p",),
     "redis-cli": ("-a",),
 }
-_PROGRAM = lazy_pattern(rf"(?:\S*/)?(?P<name>{'|'.join(_PASSWORD_FLAGS)})(?:sh|dump|admin|\.exe)?")
+_PROGRAMS = {
+    program + ending: program
+    for program in _PASSWORD_FLAGS
+    for ending in ("", "sh", "dump", "admin", ".exe")
+}
 _COMMAND = lazy_pattern(
     r"(?P<program>[a-z.-]{4,12}+)(?: |\\?['\"],)"
     r"(?P<arguments>(?:\\\r?\n|(?!&&| \| |; )[^\n]){0,4000})"
@@ -153,11 +157,9 @@ def find_in_arguments(words: list[str]) -> Iterator[tuple[int, Place]]:
     """Yield the number of each argument that holds a password, and where in it that is."""
     program = ""
     for number, word in enumerate(words):
-        named = _PROGRAM.fullmatch(word)
-        if named:
-            program = named["name"]
-        flag = _FLAG.match(word)
-        if not flag or flag["flag"] not in _PASSWORD_FLAGS.get(program, ()):
+        program = _PROGRAMS.get(word.rpartition("/")[2], program)
+        flag = _FLAG.match(word) if program else None
+        if not flag or flag["flag"] not in _PASSWORD_FLAGS[program]:
             continue
         if flag.end() < len(word):
             yield from _in_argument(program, words, number, flag.end())

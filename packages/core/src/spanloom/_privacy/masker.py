@@ -126,12 +126,15 @@ class Masker:
         return result
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if not self._plain_names.issuperset(fields):
-            return self._checked_fields(fields)
         masked = dict(fields)
+        must_rename = False
         for key, item in fields.items():
             cls = type(item)
-            if cls is str:
+            if key not in self._plain_names:
+                test = self._test_for_field(key, fields)
+                masked[key] = self._named(item, test) if test else self.value(item)
+                must_rename |= (self._memo.get(key) or self.text(key)) != key
+            elif cls is str:
                 masked[key] = self._memo.get(item) or self.text(item)
             elif cls is list:
                 masked[key] = self._items(item) if item else item
@@ -139,30 +142,32 @@ class Masker:
                 masked[key] = self._fields(item)
             elif cls is Shared:
                 masked[key] = self._shared(item)
-        return masked
+        return self._renamed(masked) if must_rename else masked
 
-    def _checked_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        masked: dict[str, Any] = {}
+    def _test_for_field(self, key: str, fields: dict[str, Any]) -> ValueTest | None:
+        if self._credentials and key in _VALUE_FIELDS:
+            return _test_for_entry(fields)
+        test = secret_names.test_for(key) if self._credentials else None
+        if test is None:
+            self._note_plain(key)
+        return test
+
+    def _renamed(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Mask the names of the fields. Those that become equal get a number."""
+        renamed: dict[str, Any] = {}
         for key, item in fields.items():
-            name = self._memo.get(key) or self.text(key)
-            test = None
-            if self._credentials and key in _VALUE_FIELDS:
-                test = _test_for_entry(fields)
-            elif self._credentials and key not in self._plain_names:
-                test = secret_names.test_for(key)
-            if test is None and key not in self._plain_names:
-                self._note_plain(key)
-            if name in masked:
-                name = f"{name} #{len(masked)}"
-            masked[name] = self._named(item, test) if test else self.value(item)
-        return masked
+            name = self.value(key)
+            if name in renamed:
+                name = f"{name} #{len(renamed)}"
+            renamed[name] = item
+        return renamed
 
     def _named(self, value: Any, test: ValueTest) -> Any:
         """Mask a value whose name says that it is a secret if it passes `test`."""
         cls = type(value)
+        if cls is int:
+            return MASK if test is is_filled else value
         if cls is str and test(value):
-            return MASK
-        if cls is int and test is is_filled:
             return MASK
         if cls is list:
             return [item if type(item) is int else self._named(item, test) for item in value]
