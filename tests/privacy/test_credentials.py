@@ -143,7 +143,9 @@ URLS = [
     f"https://a.test/cart;jsessionid=«{HEX.upper()}» had session_id={HEX}",
     "dial ada:«swordfish»@tcp(db:3306)/shop",
     'DSN="ada:«p@ss/1»@unix(/run/db.sock)/shop" ada:«hunter2»@/shop ada:«hunter2»@db.test:5432',
-    "mailto:ada@shop.example sip:ada@shop.example:5060 app:v1@sha256:1234abcd git@a.test:22",
+    f"jdbc:oracle:thin:ada/«tiger»@db:1521/shop https://a.test/?sid=«{HEX}»&jwt=«{BODY}»",
+    "at 12:30@home:80 from:ada@shop.example:25 mailto:ada@shop.example",
+    "sip:ada@shop.example:5060 app:v1@sha256:1234abcd git@a.test:22",
     f"the bot is 123456789:«AA{BODY[:33]}».",
 ]
 COMMANDS = [
@@ -154,6 +156,7 @@ COMMANDS = [
     f"curl --user 'ada:«a b»' -U«{HEX}»: https://a.test",
     "mysql -u root -p«swordfish» shop; sshpass -p «swordfish» ssh -p 2222 a",
     "docker login -u ada -p «swordfish»; redis-cli -a «swordfish» ping",
+    "sqlcmd -S db -U sa -P «swordfish»",
     "Command '['deploy', '--api-key', '«abc»', '-v']' returned non-zero exit status 1.",
     "['/usr/bin/curl', '-u', 'ada:«swordfish»', 'https://a.test']",
     r'"{\"command\": \"curl -u ada:«swordfish» https://a.test\"}"',

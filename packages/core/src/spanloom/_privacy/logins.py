@@ -13,12 +13,13 @@ _USER_IN_URL = lazy_pattern(
     r"|:(?=[A-Za-z]|\d++[A-Za-z])[^\s\"'@]{1,100}+)?)(?=@[\w\[{$])"
 )
 # Without a scheme, as in Go's `app:password@tcp(db)/shop`, the host shows that it is a login.
-_HOST_OF_LOGIN = lazy_pattern(r"@(?:(?:tcp[46]?|unix)?\(|/\w|[\w.-]{1,253}+:\d{2,5}\b)")
+_HOST_OF_LOGIN = lazy_pattern(r"@(?:(?:tcp[46]?|unix)\(|/\w|[\w.-]{1,253}+:\d{2,5}\b)")
 _BARE_LOGIN = lazy_pattern(
-    r"(?:(?<![^\s\"'`=(,])|(?<=\\n))(?!mailto:|sips?:)"
-    r"(?P<login>[\w.-]{1,64}+:(?!\\?/\\?/)[^\s\"']++)\Z"
+    r"(?:(?<![^\s\"'`=(,])|(?<=\\n))(?!(?:mailto|sips?|from|to|jdbc):)"
+    r"(?P<login>[A-Za-z_][\w.-]{0,63}+:(?!\\?/\\?/)[^\s\"']++)\Z"
 )
 _LONGEST_LOGIN = 200
+_ORACLE_LOGIN = lazy_pattern(r"jdbc:oracle:\w++:\w++/(?P<password>[^\s@]{1,200}+)@")
 _WEBHOOK = lazy_pattern(
     r"(?:(?<=[/.])(?:web)?hooks?\.[\w.-]{1,100}+|(?<=/)(?:web)?hooks?)(?P<path>\\?/[\w@:/\\-]++)",
     re.ASCII,
@@ -33,6 +34,7 @@ _PASSWORD_FLAGS = {
     "mongo": ("-p",),
     "mysql": ("-p",),
     "redis-cli": ("-a",),
+    "sqlcmd": ("-P",),
 }
 _PROGRAMS = {
     program + ending: program
@@ -68,6 +70,9 @@ def find_in_addresses(text: str) -> list[Place]:
         bare = _BARE_LOGIN.search(text, max(host.start() - _LONGEST_LOGIN, 0), host.start())
         if bare and "://" not in bare["login"]:
             places += _in_login(bare["login"], bare.start("login"))
+    if "jdbc:" in text:
+        found_logins = _ORACLE_LOGIN.finditer(text)
+        places += [each.span("password") for each in found_logins if is_filled(each["password"])]
     return places
 
 

@@ -19,10 +19,10 @@ from spanloom._schema.markers import MASK
 # Each name that is worth a look holds one of these.
 _HINTS = ("key", "token", "secret", "pass", "pw", "auth", "cookie", "cred")
 # These count only before an equals sign, which a URL may have encoded.
-_HINTS_OF_PARAMETERS = ("_pat=", "sig", "code=", "hmac", "sess")
+_HINTS_OF_PARAMETERS = ("_pat=", "sig", "code=", "hmac", "sess", "sid=", "jwt")
 
 _SIGNATURE = lazy_pattern(r"(?i:sig|[\w-]*(?:signature|hmac))")
-_SECRET_IN_A_QUERY = lazy_pattern(r"key|code|(?i:[a-z]*sess(?:ion)?_?id|session)")
+_SECRET_IN_A_QUERY = lazy_pattern(r"key|code|(?i:[a-z]*sess(?:ion)?_?id|session|sid)")
 
 _QUOTE = r"\\{0,7}[\"']"
 _BREAK = r"(?:\s|\\[nrt])"
