@@ -181,3 +181,56 @@ def test_another_users_process_joins_and_scores_the_owners_run():
         run = spanloom.get_run(block.id)
     assert [(span.name, span.status) for span in run.spans] == [("job", "ok"), ("worker", "ok")]
     assert (run.user_id, run.metadata, run.scores[0].value) == ("ann", {"worker": 1}, 0.5)
+
+
+def test_a_guests_score_does_not_take_the_place_of_the_owners(guest, warned):
+    put(guest.uri, finished_run())
+    score = {"run_id": RUN_ID, "name": "thumb", "value": False}
+    assert guest.client.post("/api/scores", json=score).json() == {"stored": 1}
+    guest.send(score_event(RUN_ID, "thumb", False), score_event(RUN_ID, "thumb", 0, project="shop"))
+    assert [run.id for run in spanloom.search_runs(score="thumb=true", uri=guest.uri)] == [RUN_ID]
+    assert "a score that came without the token was left out" in warned()[0]
+
+
+def test_nor_does_one_from_the_future(guest):
+    put(guest.uri, sample_run(1))
+    early = score_event(RUN_ID, "thumb", False)
+    guest.send(structs.replace(early, at=early.at + timedelta(days=1)))
+    put(guest.uri, [score_event(RUN_ID, "thumb", True)])
+    assert [run.id for run in spanloom.search_runs(score="thumb=true", uri=guest.uri)] == [RUN_ID]
+
+
+def test_a_guest_may_change_its_mind(guest):
+    put(guest.uri, finished_run())
+    for value in 1, 0:
+        guest.client.post("/api/scores", json={"run_id": RUN_ID, "name": "judge", "value": value})
+    assert [run.id for run in spanloom.search_runs(score="judge=0", uri=guest.uri)] == [RUN_ID]
+
+
+@pytest.mark.parametrize("events", [sample_run(1), sample_run(1)[:2]], ids=["ended", "running"])
+def test_naming_an_erased_user_deletes_no_run(guest, events, warned):
+    put(guest.uri, events)
+    with open_store(guest.uri) as store:
+        store.delete_user("gone", None)
+    before = guest.run()
+    guest.send(mark("6" * 16, LABELS, user_id="gone"))
+    guest.send(end("8" * 16, run=RunInfo(user_id="gone"), attrs={"remote_parent": True}))
+    assert (guest.run().user_id, guest.run().spans[0]) == (None, before.spans[0])
+
+
+def test_the_owners_running_run_keeps_its_labels(guest, warned):
+    start = sample_run(1)[0]
+    start.run = RunInfo(user_id="ann", session_id="s1")
+    put(guest.uri, [start])
+    guest.send(mark("6" * 16, LABELS, session_id="other"))
+    guest.send(end(ROOT, None, run=RunInfo(user_id="bob")))
+    assert (guest.run().user_id, guest.run().session_id) == ("ann", "s1")
+    assert "labels that came without the token were left out" in warned()[0]
+
+
+def test_a_guests_run_goes_when_it_turns_out_to_be_an_erased_users(guest):
+    guest.send(sample_run(1)[0])
+    with open_store(guest.uri) as store:
+        store.delete_user("gone", None)
+    guest.send(mark("6" * 16, LABELS, user_id="gone"))
+    assert spanloom.search_runs(uri=guest.uri) == []

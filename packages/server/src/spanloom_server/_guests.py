@@ -5,6 +5,7 @@ It may not replace what is stored, and the answer that it gets does not depend o
 """
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from msgspec import structs
 
@@ -20,6 +21,8 @@ _MEDIA = "spanloom.media"
 _REPEAT = "spanloom.repeat"
 _SCORE = "spanloom.score"
 _RECEIVED = "otel"
+_GUEST = "guest"
+"""The actor of a guest's scores, and an attribute of a guest's root for as long as that is open."""
 
 
 class GuestScope(Scope):
@@ -27,7 +30,7 @@ class GuestScope(Scope):
 
     def add(self, events: list[Event]) -> None:
         groups: dict[tuple[str, str], list[Event]] = {}
-        for event in events:
+        for event in map(_as_a_guests, events):
             groups.setdefault((event.project, event.run_id), []).append(event)
         batch = _Batch(self._store)
         for sent in groups.values():
@@ -80,6 +83,17 @@ def _is_named(event: Event, name: str) -> bool:
     return isinstance(event, Mark) and event.name == name
 
 
+def _as_a_guests(event: Event) -> Event:
+    """Note who sent a score or began a run, since a guest may revise only what a guest sent."""
+    if isinstance(event, Mark) and event.name == _SCORE:
+        # One from the future would outrank the owner's later scores.
+        return structs.replace(event, actor=_GUEST, at=min(event.at, datetime.now(UTC)))
+    if isinstance(event, SpanStart) and event.span.parent_id is None:
+        span = structs.replace(event.span, attrs=event.span.attrs | {_GUEST: True})
+        return structs.replace(event, span=span)
+    return event
+
+
 def _additions(sent: list[Event], stored: list[Event]) -> list[Event]:
     """The sent events, changed or left out wherever they would replace something stored."""
     if not stored:
@@ -93,16 +107,15 @@ def _additions(sent: list[Event], stored: list[Event]) -> list[Event]:
         elif run.takes_span(event):
             added.append(structs.replace(event, span=run.placed(event.span)))
 
-    if added and run.has_ended:
-        before = set(_labels(assemble(stored)))
-        after = set(_labels(assemble([*stored, *added])))
-        if not before <= after:
-            warn_once(
-                "labels that came without the token were left out, "
-                "since they would replace those of a run that has ended"
-            )
-            return [_unlabelled(event) for event in added if not _is_named(event, _LABELS)]
-    return added
+    if not added or run.takes_any_labels:
+        return added
+    if not _is_relabelled(assemble(stored), assemble([*stored, *added])):
+        return added
+    warn_once(
+        "labels that came without the token were left out, "
+        "since they would change those of a run that is yours or has ended"
+    )
+    return [run.unlabelled(event) for event in added if not _is_named(event, _LABELS)]
 
 
 class _StoredRun:
@@ -114,12 +127,30 @@ class _StoredRun:
         self._spans = {event.span.id: event for event in events if not isinstance(event, Mark)}
         roots = [event for event in self._spans.values() if event.span.parent_id is None]
         self._root = min(roots, key=lambda event: event.span.started_at, default=None)
-        self.has_ended = isinstance(self._root, SpanEnd)
+        self._owners_scores = {
+            _subject(mark)
+            for mark in self._marks.values()
+            if mark.name == _SCORE and mark.actor != _GUEST
+        }
+
+    @property
+    def takes_any_labels(self) -> bool:
+        """Whether the run is a guest's, and is still going."""
+        if self._root is None:
+            return True
+        return isinstance(self._root, SpanStart) and _GUEST in self._root.span.attrs
 
     def takes_mark(self, mark: Mark) -> bool:
         """Whether the mark is new. Only a heartbeat takes the place of an earlier one."""
         if mark.id in self._marks:
             return mark.name == self._marks[mark.id].name == _HEARTBEAT
+        if mark.name == _SCORE and _subject(mark) in self._owners_scores:
+            # Filters and means go by the latest score of each name.
+            warn_once(
+                "a score that came without the token was left out, "
+                "since it would take the place of one of yours"
+            )
+            return False
         if mark.name == _MEDIA:
             # Under another id, it would stand in for the stored bytes with that hash.
             return mark.id == str(mark.attrs.get("sha256"))[:16]
@@ -147,11 +178,33 @@ class _StoredRun:
             attrs = attrs | {Attr.REMOTE_PARENT: True}
         return structs.replace(span, parent_id=parent_id, started_at=started_at, attrs=attrs)
 
+    def unlabelled(self, event: Event) -> Event:
+        """The event, saying no more of its run's labels than the start that it replaces did."""
+        if isinstance(event, Mark):
+            return event
+        attrs = {name: value for name, value in event.span.attrs.items() if name != Attr.METADATA}
+        info = event.run
+        if info is not None:
+            info = structs.replace(info, user_id=None, session_id=None, tags=None, metadata={})
+        start = self._spans.get(event.span.id)
+        if start is not None:
+            info = start.run
+            if Attr.METADATA in start.span.attrs:
+                attrs[Attr.METADATA] = start.span.attrs[Attr.METADATA]
+        return structs.replace(event, span=structs.replace(event.span, attrs=attrs), run=info)
+
+
+def _subject(score: Mark) -> tuple[str, str | None]:
+    return str(score.attrs.get("name")), score.span_id
+
+
+def _is_relabelled(before: Run, after: Run) -> bool:
+    """Whether a label is replaced. A new user counts too: naming an erased one deletes the run."""
+    return before.user_id != after.user_id or not set(_labels(before)) <= set(_labels(after))
+
 
 def _labels(run: Run) -> Iterator[tuple[str, str]]:
-    """Each label of the run, in a form that can be compared."""
-    if run.user_id is not None:
-        yield "user", run.user_id
+    """Each label of the run but its user, in a form that can be compared."""
     if run.session_id is not None:
         yield "session", run.session_id
     for item in run.metadata.items():
@@ -160,14 +213,3 @@ def _labels(run: Run) -> Iterator[tuple[str, str]]:
     if isinstance(run.tags, dict):
         for item in run.tags.items():
             yield "tag", repr(item)
-
-
-def _unlabelled(event: Event) -> Event:
-    """The event without what it says of its run's user, session, tags and metadata."""
-    if isinstance(event, Mark):
-        return event
-    attrs = {name: value for name, value in event.span.attrs.items() if name != Attr.METADATA}
-    info = event.run
-    if info is not None:
-        info = structs.replace(info, user_id=None, session_id=None, tags=None, metadata={})
-    return structs.replace(event, span=structs.replace(event.span, attrs=attrs), run=info)
