@@ -7,8 +7,8 @@ import pytest
 from langgraph.types import Command
 
 import spanloom
-from spanloom._reports.diff.comparing import compare
-from spanloom._reports.diff.wording import summary_lines
+from spanloom._reports.diff.comparison import compare
+from spanloom._reports.diff.description import summary_lines
 from spanloom._runs.assemble import assemble
 from spanloom._schema.events import SpanEnd
 from support.apps import research

@@ -6,7 +6,7 @@ import pytest
 from agents import Agent, ModelSettings, Runner
 
 import spanloom
-from spanloom._findings.caching import cache_misses
+from spanloom._reports.findings.prompts import cache_misses
 from support import stories
 from support.apps.looping import FRAMEWORKS, ask, asks_for
 from support.cli import cli, cli_json

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import spanloom
-from spanloom._viewer.screens.views import _VIEWS
+from spanloom._viewer.screens import SCREENS
 from spanloom.stores import encode_batch, open_store
 from spanloom.testing._samples import sample_run
 from spanloom_server import _api, _pages
@@ -21,7 +21,7 @@ ROUTES = [
     (method, route.path.replace("{name}", screen))
     for route in (*_api.router.routes, *_pages.router.routes)
     for method in route.methods
-    for screen in (_VIEWS if "{name}" in route.path else [""])
+    for screen in (SCREENS if "{name}" in route.path else [""])
     if route.path not in OPEN_ROUTES
 ]
 ROLES = {

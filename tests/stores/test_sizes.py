@@ -12,7 +12,7 @@ from msgspec import structs
 
 import spanloom
 from spanloom._reports.diff import words
-from spanloom._reports.diff.comparing import compare
+from spanloom._reports.diff.comparison import compare
 from spanloom._reports.likeness import Likeness
 from spanloom._stores import jsonl_format, limits
 from spanloom.adapter import MessageFormat, open_span
@@ -44,10 +44,10 @@ def conversation(turns, side):
 
 
 def test_a_diff_looks_at_each_message_a_fixed_number_of_times(monkeypatch):
-    looks, opcodes, number = [], words._opcodes, Likeness.of
+    looks, stretches, number = [], words._stretches, Likeness.of
     monkeypatch.setattr(Likeness, "of", lambda *given: looks.append(1) or number(*given))
     monkeypatch.setattr(
-        words, "_opcodes", lambda a, b, **k: looks.append(len(a + b)) or opcodes(a, b, **k)
+        words, "_stretches", lambda a, b: looks.append(len(a + b)) or stretches(a, b)
     )
     work = []
     for turns in 30, 120:
@@ -76,7 +76,7 @@ def test_show_writes_json_a_span_at_a_time(monkeypatch):
     run, pieces = conversation(20, "yes"), []
     assert cli_json("show", run.id)["spans"][-1]["input"] == run.spans[-1].input
     dumps = json.dumps
-    monkeypatch.setattr(json, "dumps", lambda *a, **k: pieces.append(dumps(*a, **k)) or pieces[-1])
+    monkeypatch.setattr(json, "dumps", lambda *a: pieces.append(dumps(*a)) or pieces[-1])
     assert cli("show", run.id, "--json").status == 0
     assert max(map(len, pieces)) < sum(map(len, pieces)) / 10
 

@@ -157,9 +157,9 @@ else:
 
 
 def _show_in_notebook(run: "Run") -> str:
-    from spanloom._viewer.notebook import framed
+    from spanloom._viewer.page import notebook_frame
 
-    return framed(run)
+    return notebook_frame(run)
 
 
 def _with_findings(run: "Run") -> "Run":

@@ -15,12 +15,10 @@ from spanloom._cli.terminal import (
     status_text,
     styled,
 )
-from spanloom._reports.account import account
-from spanloom._reports.costs import inclusive_totals
-from spanloom._reports.finding_costs import finding_costs
-from spanloom._reports.formats import counted, duration, money, price_note, tokens
-from spanloom._reports.notes import run_notes, score_text, span_notes, story_note
-from spanloom._reports.outcome import Cause, cause_of
+from spanloom._reports.account import Cause, account, cause_of
+from spanloom._reports.costs import finding_costs, inclusive_totals
+from spanloom._reports.formats import counted, duration, money, tokens
+from spanloom._reports.notes import footnotes, score_text, span_notes, story_note
 from spanloom._reports.previews import error_text
 from spanloom._reports.stories import Story
 from spanloom._reports.transcript import transcript
@@ -48,7 +46,7 @@ def print_run(run: Run, full: bool = False, earlier: Story = ()) -> None:
     if earlier:
         print_wrapped(story_note(story), "dim")
     cause = cause_of(run, tree)
-    if cause and run.status != "paused":
+    if cause:
         _print_cause(cause, run.status, full)
     _print_findings(run, full)
     _print_account(story, full)
@@ -151,7 +149,7 @@ def _print_scores(run: Run, full: bool) -> None:
 
 
 def _print_notes(run: Run) -> None:
-    notes = [note for note in (*run_notes(run), price_note(run.price_sources)) if note]
+    notes = footnotes(run)
     if notes:
         print()
         print_wrapped("\n".join(one_line(note, 1000) for note in notes), "dim")

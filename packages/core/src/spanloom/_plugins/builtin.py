@@ -42,6 +42,6 @@ def spanloom_sinks() -> Mapping[str, Callable[[str], TraceSink]]:
 
 @hookimpl
 def spanloom_finding_rules() -> Iterable[FindingRule]:
-    from spanloom._findings.builtin import RULES
+    from spanloom._reports.findings import RULES
 
     return RULES

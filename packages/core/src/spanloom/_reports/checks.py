@@ -1,19 +1,24 @@
-"""Hold a run against limits. What cannot be known to be within a limit fails it."""
+"""Hold runs against limits and a baseline. What cannot be known to be within a limit fails it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+import msgspec
 from msgspec import Struct
 
+from spanloom._reports.account import is_origin_of_error
+from spanloom._reports.costs import Total, total_of
 from spanloom._reports.diff.shares import owner_keys, shares
 from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import error_text, line
 from spanloom._runs.totals import is_fully_priced
 from spanloom._runs.tree import Tree
-from spanloom._schema.run import Run
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.shared import is_message
 from spanloom._schema.span import Span
 
 _MOST_NAMED = 5
+_INCREASE = "max-increase"
 _REPLAYED = {"replay_of", "forked_from"}
 
 
@@ -36,27 +41,30 @@ class Failure(Struct, frozen=True):
     """The nodes or agents that are most to blame, each with its part."""
 
 
+class Comparison(Struct, frozen=True):
+    """The checked runs together, against their counterparts."""
+
+    checked: Total
+    baseline: Total
+    failures: list[Failure]
+    not_run: list[str]
+    """The ids of the baseline's runs that no checked run matches."""
+
+
 def failures(run: Run, limits: Limits) -> list[Failure]:
+    """List each way in which a run fails the limits."""
     return list(_Checks(run).against(limits))
-
-
-def _tokens(call: Span) -> float | None:
-    return call.usage.input_tokens + call.usage.output_tokens if call.usage else None
-
-
-def _count(figure: float) -> str:
-    return f"{figure:,.0f}"
 
 
 class _Checks:
     def __init__(self, run: Run) -> None:
-        self._run, self._tree = run, Tree(run.spans)
+        self._run = run
+        self._tree = Tree(run.spans)
         self._owners = owner_keys(self._tree)
         # A call that a budget refused was never made.
         self._calls = [s for s in run.spans if s.kind == "model" and s.status != "blocked"]
 
     def against(self, limits: Limits) -> Iterator[Failure]:
-        run = self._run
         if limits.cost_usd is not None:
             yield from self._sum("max-cost", "cost", limits.cost_usd, _known_cost, money)
         if limits.tokens is not None:
@@ -67,30 +75,10 @@ class _Checks:
             yield from self._time(limits.duration_ms)
         if limits.baseline is not None:
             yield from self._increase(limits.baseline, limits.increase)
-        if limits.no_errors and (run.error_count or run.status not in ("ok", "paused")):
-            yield self._errors()
-        for finding in run.findings if limits.no_findings else ():
-            spans = [
-                self._tree.by_id[each] for each in finding.span_ids if each in self._tree.by_id
-            ]
-            message = line(f"{finding.kind}: {finding.message}", 1000)
-            yield Failure("no-findings", message, self._names(spans))
-
-    def _name(self, span: Span) -> str:
-        return line(self._owners[span.id] or span.model or span.name)
-
-    def _names(self, spans: list[Span]) -> list[str]:
-        return list(dict.fromkeys(map(self._name, spans)))[:_MOST_NAMED]
-
-    def _unknown(self, check: str, noun: str, calls: list[Span]) -> Iterator[Failure]:
-        run = self._run
-        if calls:
-            why = line(calls[0].cost_note or "the call has not ended", 300)
-            message = f"the {noun} of {counted(len(calls), 'call')} is not known: {why}"
-            yield Failure(check, message, self._names(calls))
-        elif run.duration_ms is None or run.losses.events:
-            why = "lost events" if run.losses.events else f"is {line(run.status)}"
-            yield Failure(check, f"the {noun} is not known: the run {why}")
+        if limits.no_errors:
+            yield from self._errors()
+        if limits.no_findings:
+            yield from self._findings()
 
     def _sum(
         self,
@@ -100,13 +88,30 @@ class _Checks:
         figure: Callable[[Span], float | None],
         words: Callable[[float], str],
     ) -> Iterator[Failure]:
+        """Hold the sum of each call's `figure` against a limit. `words` formats such a figure."""
         parts: defaultdict[str, float] = defaultdict(float)
         for call in self._calls:
             parts[self._name(call)] += figure(call) or 0
-        if round(total := sum(parts.values()), 12) > limit:
+        total = sum(parts.values())
+        if round(total, 12) > limit:
             message = f"the {noun} is {words(total)}, over the limit of {words(limit)}"
             yield Failure(check, message, _largest(parts, words))
-        yield from self._unknown(check, noun, [c for c in self._calls if figure(c) is None])
+        yield from self._unknown(check, noun, figure)
+
+    def _unknown(
+        self, check: str, noun: str, figure: Callable[[Span], float | None]
+    ) -> Iterator[Failure]:
+        """Fail if a call lacks the figure, or if the run may have calls that are not stored."""
+        run = self._run
+        calls = [call for call in self._calls if figure(call) is None]
+        if calls:
+            why = line(calls[0].cost_note or "the call has not ended", 300)
+            message = f"the {noun} of {counted(len(calls), 'call')} is not known: {why}"
+            yield Failure(check, message, self._names(calls))
+        elif run.losses.events:
+            yield Failure(check, f"the {noun} is not known: the run lost events")
+        elif run.duration_ms is None:
+            yield Failure(check, f"the {noun} is not known: the run is {line(run.status)}")
 
     def _time(self, limit: float) -> Iterator[Failure]:
         lasted = self._run.duration_ms
@@ -114,52 +119,131 @@ class _Checks:
             yield Failure("max-duration", f"the run has no end: it is {line(self._run.status)}")
         elif lasted > limit:
             own = shares(self._run, self._run)
-            parts = {line(each.key): each.duration_ms.new or 0 for each in own if each.key}
+            parts = {line(share.key): share.duration_ms.new or 0 for share in own if share.key}
             message = f"the run took {duration(lasted)}, over the limit of {duration(limit)}"
             yield Failure("max-duration", message, _largest(parts, duration))
 
     def _increase(self, baseline: Run, allowed: float) -> Iterator[Failure]:
-        was, now = baseline.cost_usd or 0, self._run.cost_usd or 0
+        rise = _rise(baseline.cost_usd or 0, self._run.cost_usd or 0, allowed)
         if any(run.spans[0].attrs.keys() & _REPLAYED for run in (self._run, baseline)):
-            yield Failure("max-increase", "a replay is not charged for the calls that it repeats")
+            yield Failure(_INCREASE, "a replay is not charged for the calls that it repeats")
         elif not baseline.cost_complete or baseline.duration_ms is None:
-            yield Failure("max-increase", "the baseline's cost is not known in full")
-        elif message := rise(was, now, allowed):
+            yield Failure(_INCREASE, "the baseline's cost is not known in full")
+        elif rise:
             changed = shares(baseline, self._run)
-            parts = {line(each.key): each.cost_usd.change or 0 for each in changed if each.key}
-            blamed = _largest(parts, lambda usd: f"+{money(usd)}")
-            yield Failure("max-increase", message, blamed)
-        unpriced = [call for call in self._calls if _known_cost(call) is None]
-        yield from self._unknown("max-increase", "cost", unpriced)
+            parts = {line(share.key): share.cost_usd.change or 0 for share in changed if share.key}
+            yield Failure(_INCREASE, rise, _largest(parts, lambda usd: f"+{money(usd)}"))
+        yield from self._unknown(_INCREASE, "cost", _known_cost)
 
-    def _errors(self) -> Failure:
-        run, tree = self._run, self._tree
-        failed = [
-            span
-            for span in run.spans
-            if span.status == "error" and all(c.status != "error" for c in tree.children(span))
-        ]
-        how = f"the run is {line(run.status)}"
-        if run.status in ("ok", "paused"):
-            how = f"the run recovered from {counted(run.error_count, 'error')}"
-        elif run.cause_span_id:
-            failed.insert(0, tree.by_id[run.cause_span_id])
-        error = line(error_text(run.error or (failed[0].error if failed else None)), 300)
-        return Failure("no-errors", f"{how}: {error}" if error else how, self._names(failed))
+    def _errors(self) -> Iterator[Failure]:
+        run = self._run
+        has_ended_well = run.status in ("ok", "paused")
+        if has_ended_well and not run.error_count:
+            return
+        failed = [span for span in run.spans if is_origin_of_error(span, self._tree)]
+        if has_ended_well:
+            message = f"the run recovered from {counted(run.error_count, 'error')}"
+        else:
+            message = f"the run is {line(run.status)}"
+            if run.cause_span_id:
+                failed.insert(0, self._tree.by_id[run.cause_span_id])
+        error = run.error
+        if error is None and failed:
+            error = failed[0].error
+        said = line(error_text(error), 300)
+        if said:
+            message += f": {said}"
+        yield Failure("no-errors", message, self._names(failed))
 
+    def _findings(self) -> Iterator[Failure]:
+        by_id = self._tree.by_id
+        for finding in self._run.findings:
+            spans = [by_id[span_id] for span_id in finding.span_ids if span_id in by_id]
+            message = line(f"{finding.kind}: {finding.message}", 1000)
+            yield Failure("no-findings", message, self._names(spans))
 
-def rise(was: float, now: float, allowed: float) -> str | None:
-    """How a cost grew, if by more than is allowed."""
-    if round(now - was * (1 + allowed), 12) <= 0:
-        return None
-    share = f", up {now / was - 1:.1%}" if was else ""
-    return f"the cost went from {money(was)} to {money(now)}{share}; {allowed * 100:g}% is allowed"
+    def _name(self, span: Span) -> str:
+        """Name the node or agent to blame for a span."""
+        return line(self._owners[span.id] or span.model or span.name)
+
+    def _names(self, spans: list[Span]) -> list[str]:
+        return list(dict.fromkeys(map(self._name, spans)))[:_MOST_NAMED]
 
 
 def _known_cost(call: Span) -> float | None:
     return call.cost_usd if is_fully_priced(call) else None
 
 
+def _tokens(call: Span) -> float | None:
+    return call.usage.input_tokens + call.usage.output_tokens if call.usage else None
+
+
+def _count(figure: float) -> str:
+    return f"{figure:,.0f}"
+
+
 def _largest(parts: dict[str, float], words: Callable[[float], str]) -> list[str]:
     ranked = sorted(parts.items(), key=lambda part: -part[1])[:_MOST_NAMED]
     return [f"{name} ({words(figure)})" for name, figure in ranked if figure > 0]
+
+
+def _rise(was: float, now: float, allowed: float) -> str | None:
+    """Say how a cost grew, if by more than is allowed."""
+    if round(now - was * (1 + allowed), 12) <= 0:
+        return None
+    share = f", up {now / was - 1:.1%}" if was else ""
+    return f"the cost went from {money(was)} to {money(now)}{share}; {allowed * 100:g}% is allowed"
+
+
+class Baseline:
+    """Earlier runs, among which a run's counterpart is the one of the same name and input."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._cases: defaultdict[tuple[str, bytes], list[Run]] = defaultdict(list)
+        for run in runs:
+            self._cases[_case_of(run)].append(run)
+        self._matched: dict[str, RunSummary] = {}
+
+    def counterpart(self, run: Run) -> Run | Failure:
+        """Find a run's counterpart, or say why it has none."""
+        found = self._cases.get(_case_of(run), [])
+        self._matched |= {each.id: each for each in found}
+        if len(found) == 1:
+            return found[0]
+        if found:
+            ids = ", ".join(each.id[:8] for each in found[:_MOST_NAMED])
+            message = f"{len(found)} runs of the baseline have this name and input ({ids})"
+            return Failure(_INCREASE, f"{message}; keep one, or tell them apart")
+        if any(name == run.name for name, _ in self._cases):
+            hint = "if it varies, name the case with start_run(input=)"
+            return Failure(_INCREASE, f"no run of this name in the baseline has this input; {hint}")
+        return Failure(_INCREASE, "the baseline has no run of this name")
+
+    def compare(self, checked: list[RunSummary], allowed: float) -> Comparison:
+        """Hold the checked runs' total against that of the counterparts found so far."""
+        now = total_of(checked)
+        was = total_of(list(self._matched.values()))
+        rise = _rise(was.cost_usd or 0, now.cost_usd or 0, allowed)
+        runs = [run for case in self._cases.values() for run in case]
+        return Comparison(
+            checked=now,
+            baseline=was,
+            failures=[Failure(_INCREASE, rise)] if rise and was.runs else [],
+            not_run=[run.id for run in runs if run.id not in self._matched],
+        )
+
+
+def _case_of(run: Run) -> tuple[str, bytes]:
+    """Return what a run has in common with other runs of the same case: its name and input."""
+    tree = Tree(run.spans)
+    span = tree.root
+    # A block of the app's own has no input, so its first invocation speaks for it.
+    while span.input is None and tree.children(span):
+        span = tree.children(span)[0]
+    given = span.input
+    if given is None:
+        given = tree.root.attrs.get("command", [])[1:]
+    if span.kind == "model" and isinstance(given, list):
+        # The instructions are what a change is likely to have changed.
+        given = [m for m in given if is_message(m) and m["role"] not in ("system", "developer")]
+    return run.name, msgspec.json.encode(given, order="deterministic")

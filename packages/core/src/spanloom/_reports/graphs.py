@@ -56,41 +56,46 @@ class _Key(NamedTuple):
     name: str
 
 
-_START, _END = _Key("start", "start"), _Key("end", "end")
+_START = _Key("start", "start")
+_END = _Key("end", "end")
 
 
 class _GraphBuilder:
+    """Collects the visits, calls and edges of a graph, by the keys of its vertices."""
+
     def __init__(self) -> None:
         self.visits: defaultdict[_Key, list[Span]] = defaultdict(list, {_START: []})
         self.calls: defaultdict[_Key, list[Span]] = defaultdict(list)
         self.inside: dict[_Key, _Key] = {}
-        self.counts: Counter[tuple[_Key, _Key]] = Counter()
+        self._counts: Counter[tuple[_Key, _Key]] = Counter()
         self._certain: set[tuple[_Key, _Key]] = set()
 
     def link(self, source: _Key, target: _Key, count: int = 1, certain: bool = True) -> None:
         for key in source, target:
             self.visits.setdefault(key, [])
-        self.counts[source, target] += count
+        self._counts[source, target] += count
         if certain:
             self._certain.add((source, target))
 
     def finish(self, of: str) -> Graph:
         places = {key: index for index, key in enumerate(list(self.visits)[:MAX_VERTICES])}
-        edges = [
-            Edge(places[a], places[b], count, bool(count) and (a, b) not in self._certain)
-            for (a, b), count in self.counts.items()
-            if a in places and b in places
-        ]
+        edges = []
+        for (source, target), count in self._counts.items():
+            if source in places and target in places:
+                is_inferred = count > 0 and (source, target) not in self._certain
+                edges.append(Edge(places[source], places[target], count, is_inferred))
         vertices = [self._vertex(key, places) for key in places]
         return Graph(of, vertices, edges, len(self.visits) - len(places))
 
     def _vertex(self, key: _Key, places: dict[_Key, int]) -> Vertex:
-        spans, total = self.visits[key], totals(self.calls[key])
+        spans = self.visits[key]
+        total = totals(self.calls[key])
+        outer = self.inside.get(key)
         busy = busy_ms(spans) if spans else None
         return Vertex(
             kind=key.kind,
-            name=spans[0].name if key in self.inside else key.name,
-            inside=places.get(self.inside[key]) if key in self.inside else None,
+            name=spans[0].name if outer else key.name,
+            inside=places.get(outer) if outer else None,
             span_ids=[span.id for span in spans],
             status=spans[-1].status if spans else None,
             failures=sum(span.status == "error" for span in spans),
@@ -102,7 +107,7 @@ class _GraphBuilder:
 
 
 def graphs(story: Story) -> list[Graph]:
-    """The more telling one comes first. A story without nodes has no graph of them."""
+    """Draw the graph of agents, and that of nodes if there are any. The more telling is first."""
     agents = _agent_graph(story)
     if not any(span.kind == "node" for run in story for span in run.spans):
         return [agents]
@@ -114,27 +119,28 @@ def graphs(story: Story) -> list[Graph]:
 def _agent_graph(story: Story) -> Graph:
     builder = _GraphBuilder()
 
-    def key(actor: Actor) -> _Key:
-        return _Key(*actor)
-
     for run in story:
-        participants = Participants(run)
+        cast = Participants(run)
         if run is story[0]:
-            builder.link(_START, key(participants.first))
-        if participants.first.kind == "orchestrator":
-            builder.visits[key(participants.first)].append(participants.tree.root)
+            builder.link(_START, _key_of(cast.first))
+        if cast.first.kind == "orchestrator":
+            builder.visits[_key_of(cast.first)].append(cast.tree.root)
         for span in run.spans:
             if span.kind == "model":
-                builder.calls[key(participants.agent(span))].append(span)
+                builder.calls[_key_of(cast.agent(span))].append(span)
             elif span.kind == "handoff":
-                builder.link(key(participants.agent(span)), key(participants.own(span)))
+                builder.link(_key_of(cast.agent(span)), _key_of(cast.own(span)))
             elif span.kind in ("agent", *TOOL_KINDS):
-                builder.visits[key(participants.own(span))].append(span)
-                if span.id not in participants.leading and span.id not in participants.handed_to:
-                    builder.link(key(participants.caller(span)), key(participants.own(span)))
+                builder.visits[_key_of(cast.own(span))].append(span)
+                if span.id not in cast.leading and span.id not in cast.handed_to:
+                    builder.link(_key_of(cast.caller(span)), _key_of(cast.own(span)))
         if run.status == "ok":
-            builder.link(key(participants.last), _END)
+            builder.link(_key_of(cast.last), _END)
     return builder.finish("agents")
+
+
+def _key_of(actor: Actor) -> _Key:
+    return _Key(actor.kind, actor.name)
 
 
 def _node_graph(story: Story) -> Graph:
@@ -148,8 +154,11 @@ class _NodeWalk:
     """Links the nodes of each graph invocation, step to step."""
 
     def __init__(self, builder: _GraphBuilder, tree: Tree, resumed: bool) -> None:
-        self._builder, self._tree, self._resumed = builder, tree, resumed
+        self._builder = builder
+        self._tree = tree
+        self._resumed = resumed
         self._paths = owners(tree, "node")
+        # By span id: the innermost node that is or holds the span.
         self._outer: dict[str | None, Span | None] = {}
         # By node span id: the innermost nodes with which its subgraph ended.
         self._exits: dict[str, list[_Key]] = {}
@@ -174,22 +183,27 @@ class _NodeWalk:
             self._invocation(self._tree.by_id.get(parent_id or "", self._tree.root), nodes)
 
     def _invocation(self, parent: Span, nodes: list[Span]) -> None:
-        builder, outer = self._builder, self._outer.get(nodes[0].parent_id)
+        """Link the nodes of one call of a graph. That may be a subgraph, within a node."""
+        builder = self._builder
+        outer = self._outer.get(nodes[0].parent_id)
         steps = [_last_attempts(step) for step in _steps(nodes)]
         declared = set(_declared_edges(parent.attrs.get(Attr.TOPOLOGY)))
-        if not (self._resumed and outer is None):
-            for span in steps[0]:
-                builder.link(self._key(outer) if outer else _START, self._key(span))
+        for span in steps[0]:
+            if outer:
+                builder.link(self._key(outer), self._key(span))
+            elif not self._resumed:
+                builder.link(_START, self._key(span))
         for before, after in itertools.pairwise(steps):
             self._link_steps(before, after, declared)
         exits = [key for span in steps[-1] for key in self._exits_of(span)]
         if outer:
             # A node may call several graphs, and goes on from the end of each.
             self._exits[outer.id] = list(dict.fromkeys([*self._exits.get(outer.id, ()), *exits]))
-        else:
-            for key in exits if parent.status == "ok" else ():
+            return
+        if parent.status == "ok":
+            for key in exits:
                 builder.link(key, _END)
-            self._add_untaken(declared)
+        self._add_untaken(declared)
 
     def _exits_of(self, span: Span) -> list[_Key]:
         return self._exits.get(span.id) or [self._key(span)]
@@ -197,6 +211,7 @@ class _NodeWalk:
     def _link_steps(
         self, before: list[Span], after: list[Span], declared: set[tuple[str, str]]
     ) -> None:
+        """Link each node of a step to those of the step before that may have led to it."""
         exits: defaultdict[str, Counter[_Key]] = defaultdict(Counter)
         for span in before:
             exits[span.name].update(self._exits_of(span))
@@ -210,6 +225,7 @@ class _NodeWalk:
                     self._builder.link(key, self._key(span), max(count, counts[span.name]), certain)
 
     def _add_untaken(self, declared: set[tuple[str, str]]) -> None:
+        """Add the edges that the graph declares, so that those not taken show too."""
         ends = {"__start__": _START, "__end__": _END}
         for pair in sorted(declared):
             source, target = (ends.get(name, _Key("node", name)) for name in pair)
@@ -218,20 +234,23 @@ class _NodeWalk:
 
 
 def _steps(nodes: list[Span]) -> list[list[Span]]:
-    """By the framework's step. Without one, nodes that overlap in time count as one step."""
-    steps, busy_until = [[nodes[0]]], end_of(nodes[0])
+    """Group nodes by the framework's step. Without one, nodes that overlap share a step."""
+    steps = [[nodes[0]]]
+    busy_until = end_of(nodes[0])
     for before, span in itertools.pairwise(nodes):
         if Attr.STEP in span.attrs:
             is_same_step = span.attrs[Attr.STEP] == before.attrs.get(Attr.STEP)
         else:
             is_same_step = span.started_at < busy_until
-        steps[-1].append(span) if is_same_step else steps.append([span])
+        if not is_same_step:
+            steps.append([])
+        steps[-1].append(span)
         busy_until = max(busy_until, end_of(span))
     return steps
 
 
 def _last_attempts(step: list[Span]) -> list[Span]:
-    """An edge is taken once, however often its target is tried."""
+    """Drop the attempts that were tried again, since their edge is taken only once."""
     retries = Counter(span.name for span in step if span.attrs.get(Attr.ATTEMPT, 1) != 1)
     kept = []
     for span in step:
@@ -243,19 +262,18 @@ def _last_attempts(step: list[Span]) -> list[Span]:
 
 
 def _joined(span: Span) -> set[str]:
-    """The nodes that a join waited for. Its trigger reads `join:a+b:target`."""
+    """Name the nodes that a join waited for. Its trigger reads `join:a+b:target`."""
     triggers = span.attrs.get(Attr.TRIGGERS)
-    return {
-        name
-        for trigger in (triggers if isinstance(triggers, list) else ())
-        if isinstance(trigger, str) and trigger.startswith("join:")
-        for name in trigger.split(":")[1].split("+")
-    }
+    if not isinstance(triggers, list):
+        return set()
+    joins = [each for each in triggers if isinstance(each, str) and each.startswith("join:")]
+    return {name for join in joins for name in join.split(":")[1].split("+")}
 
 
 def _declared_edges(topology: Any) -> Iterator[tuple[str, str]]:
-    edges = topology.get("edges") if isinstance(topology, dict) else None
-    for edge in edges if isinstance(edges, list) else ():
+    if not isinstance(topology, dict) or not isinstance(topology.get("edges"), list):
+        return
+    for edge in topology["edges"]:
         match edge:
             case {"source": str(source), "target": str(target)}:
                 yield source, target

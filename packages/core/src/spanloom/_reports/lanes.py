@@ -8,11 +8,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spanloom._reports.account import is_origin_of_error, is_over_budget
 from spanloom._reports.formats import duration, money
 from spanloom._reports.notes import span_notes
-from spanloom._reports.outcome import is_over_budget
 from spanloom._reports.participants import TOOL_KINDS, Actor, Participants
-from spanloom._reports.pauses import Pauses, pauses
+from spanloom._reports.pauses import Pauses, Resume, pauses
 from spanloom._reports.phrases import Phrases, phrases_of, say
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story, end_of
@@ -72,233 +72,266 @@ class _Move(Struct):
     at: datetime
     label: str
     detail: str = ""
-    metrics: tuple[str, ...] = ()
+    metrics: list[str] = []
     opens: bool = False
     returns: bool = False
 
 
 def lanes(story: Story) -> Lanes:
+    """Draw a story as lifelines, and the arrows between them."""
     phrases = phrases_of(story[0])
-    clock, models = Clock(story), _model_names(story, say(phrases, "unnamed_model"))
+    clock = Clock(story)
+    models = _model_names(story, say(phrases, "unnamed_model"))
+    asked = pauses(story)
     places: dict[Actor, int] = {}
-    arrows, asked = [], pauses(story)
+    arrows = []
     for run in story:
-        steps = _Steps(run, models, phrases, asked)
-        nodes = owners(steps.participants.tree, "node")
-        for move in steps.moves():
-            # An agent's own nodes are its plumbing.
-            is_in_graph = steps.participants.agent(move.span).kind == "orchestrator"
-            arrows.append(
-                Arrow(
-                    move.kind,
-                    places.setdefault(move.source, len(places)),
-                    places.setdefault(move.target, len(places)),
-                    move.span.id,
-                    clock.read(run, move.at),
-                    line(move.label),
-                    move.detail,
-                    " · ".join(filter(None, move.metrics)),
-                    (is_in_graph and nodes[move.span.id]) or "",
-                    move.opens,
-                    move.returns,
-                )
+        cast = Participants(run)
+        nodes = owners(cast.tree, "node")
+        for move in _RunMoves(run, cast, phrases, models).in_order(asked):
+            arrow = Arrow(
+                kind=move.kind,
+                source=places.setdefault(move.source, len(places)),
+                target=places.setdefault(move.target, len(places)),
+                span_id=move.span.id,
+                at_ms=clock.read(run, move.at),
+                label=line(move.label),
+                detail=move.detail,
+                metrics=" · ".join(filter(None, move.metrics)),
+                opens=move.opens,
+                returns=move.returns,
             )
+            # An agent's own nodes are its plumbing.
+            if cast.agent(move.span).kind == "orchestrator":
+                arrow.node = nodes[move.span.id] or ""
+            arrows.append(arrow)
     return Lanes([Lifeline(actor.kind, line(actor.name)) for actor in places], arrows)
 
 
 def _model_names(story: Story, unnamed: str) -> dict[str, str]:
-    """By span id. A call without a reply knows only the name that it asked for."""
+    """Name each call's model, by span id. A failed call knows only the name that it asked for."""
     calls = [span for run in story for span in run.spans if span.kind == "model"]
-    answered = [call for call in calls if call.status == "ok" and call.billing]
-    served = {call.billing.requested_model: call.model for call in answered if call.billing}
-    names, last = {}, unnamed
+    served = {c.billing.requested_model: c.model for c in calls if c.billing and c.status == "ok"}
+    names = {}
+    latest = unnamed
     for call in calls:
-        if call.model:
-            last = call.model if call.status == "ok" else served.get(call.model) or call.model
-        names[call.id] = last
+        if call.model and call.status == "ok":
+            latest = call.model
+        elif call.model:
+            latest = served.get(call.model) or call.model
+        names[call.id] = latest
     return names
 
 
-class _Steps:
-    """The moves of one run."""
+class _RunMoves:
+    """Turns the spans, marks and pauses of one run into moves."""
 
-    def __init__(self, run: Run, models: dict[str, str], phrases: Phrases, asked: Pauses) -> None:
-        self._pauses = asked
-        self.participants = Participants(run)
-        self._run, self._models, self._phrases = run, models, phrases
+    def __init__(
+        self, run: Run, cast: Participants, phrases: Phrases, models: dict[str, str]
+    ) -> None:
+        self._run = run
+        self._cast = cast
+        self._tree = cast.tree
+        self._phrases = phrases
+        self._models = models
         self._user = Actor("user", say(phrases, "user"))
-        self._turns = exchanges(self.participants.tree)
+        self._turns = exchanges(cast.tree)
 
-    def moves(self) -> Iterator[_Move]:
-        between = [move for span in self._run.spans for move in self._moves_of(span)]
+    def in_order(self, asked: Pauses) -> Iterator[_Move]:
+        run = self._run
+        order = {span.id: index for index, span in enumerate(run.spans)}
+
+        def place(move: _Move) -> tuple[datetime, bool, int]:
+            # Of spans that end in the same instant, the inner one, which began later, is first.
+            began = order[move.span.id]
+            return move.at, move.returns, -began if move.returns else began
+
+        between = [move for span in run.spans for move in self._moves_of(span)]
         between += self._marks()
-        between += self._approvals()
+        between += self._questions(asked)
+        between += self._replies(asked)
         between += self._between_turns()
-        # Of spans that end in the same instant, the inner one, which began later, returns first.
-        order = {span.id: index for index, span in enumerate(self._run.spans)}
-        between.sort(
-            key=lambda m: (m.at, m.returns, -order[m.span.id] if m.returns else order[m.span.id])
-        )
-        yield from self._opening()
+        between.sort(key=place)
+        if not run.resumes:
+            label = preview(run.question) or self._say("user_message_fallback")
+            yield self._from_user("message", self._tree.root, run.started_at, label)
         yield from between
-        if self._run.status not in ("running", "paused"):
-            yield self._closing(between[-1].at if between else self._run.started_at)
+        if run.status not in ("running", "paused"):
+            yield self._closing(between[-1].at if between else run.started_at)
 
     def _say(self, key: str, name: str = "", target: str = "") -> str:
         return say(self._phrases, key, name, target)
 
-    def _opening(self) -> Iterator[_Move]:
-        run, first = self._run, self.participants.first
-        if not run.resumes:
-            label = preview(run.question) or self._say("user_message_fallback")
-            yield _Move("message", self._user, first, run.spans[0], run.started_at, label)
+    def _from_user(self, kind: ArrowKind, span: Span, at: datetime, label: str) -> _Move:
+        return _Move(kind, self._user, self._cast.first, span, at, label)
+
+    def _to_user(self, kind: ArrowKind, span: Span, at: datetime, label: str, said: str) -> _Move:
+        return _Move(kind, self._cast.last, self._user, span, at, label, said)
 
     def _between_turns(self) -> Iterator[_Move]:
-        """The opening has the first question, and the closing the last answer."""
-        user, root, cast = self._user, self.participants.tree.root, self.participants
+        """Give each answer but the last, and the question that follows it."""
+        root = self._tree.root
         for turn, following in itertools.pairwise(self._turns):
             at = following.steps[0].started_at
             if turn.answer:
-                said = self._say("final_answer"), preview(turn.answer)
-                yield _Move("message", cast.last, user, root, at, *said)
-            yield _Move("message", user, cast.first, root, at, preview(following.question))
+                label = self._say("final_answer")
+                yield self._to_user("message", root, at, label, preview(turn.answer))
+            yield self._from_user("message", root, at, preview(following.question))
 
-    def _approvals(self) -> Iterator[_Move]:
-        """An arrow for each question, and one for each reply."""
-        own, user = self.participants.tree.by_id, self._user
-        at_once = Counter(pause.invocation.id for pause in self._pauses.asked)
-        replies = [(resume, "") for resume in self._pauses.unpaired]
-        for pause in self._pauses.asked:
-            if pause.span.id in own:
-                label, at = self._say("approval_required"), end_of(pause.invocation)
+    def _questions(self, asked: Pauses) -> Iterator[_Move]:
+        label = self._say("approval_required")
+        for pause in asked.asked:
+            if pause.span.id in self._tree.by_id:
                 asks = preview(pause.span.attrs.get(Attr.QUESTION))
-                yield _Move("approval", self.participants.last, user, pause.span, at, label, asks)
+                yield self._to_user("approval", pause.span, end_of(pause.invocation), label, asks)
+
+    def _replies(self, asked: Pauses) -> Iterator[_Move]:
+        """Give a move for each reply, and one for each resume that brought none."""
+        at_once = Counter(pause.invocation.id for pause in asked.asked)
+        replies: list[tuple[Resume, str | None]] = [(resume, None) for resume in asked.unpaired]
+        for pause in asked.asked:
             if pause.resume:
-                replies.append(
-                    (pause.resume, pause.asks or "" if at_once[pause.invocation.id] > 1 else "")
-                )
+                # A reply names its question only where several were asked.
+                is_one_of_several = at_once[pause.invocation.id] > 1
+                replies.append((pause.resume, pause.asks if is_one_of_several else None))
         told = {resume.span.id for resume, _ in replies if resume.reply is not None}
         for resume, asks in replies:
             span = resume.span
-            if span.id in own and (resume.reply is not None or span.id not in told):
-                told.add(span.id)
-                to = (f"to {line(asks)}",) if asks and resume.reply is not None else ()
-                said = self._say("user_resumed"), line(resume.reply or ""), to
-                yield _Move("approval", user, self.participants.first, span, span.started_at, *said)
+            if span.id not in self._tree.by_id or (resume.reply is None and span.id in told):
+                continue
+            told.add(span.id)
+            move = self._from_user("approval", span, span.started_at, self._say("user_resumed"))
+            move.detail = line(resume.reply or "")
+            if asks and resume.reply is not None:
+                move.metrics = [f"to {line(asks)}"]
+            yield move
 
     def _closing(self, last_seen: datetime) -> _Move:
-        run, root = self._run, self.participants.tree.root
-        span = self.participants.tree.by_id.get(run.cause_span_id or "", root)
+        run = self._run
+        span = self._tree.by_id.get(run.cause_span_id or "", self._tree.root)
         kind, key = _LAST_WORDS.get(run.status, ("error", "run_failed"))
-        by_budget = run.status == "blocked" and is_over_budget(run.error)
-        name = self._say("budget") if by_budget else span.name
-        final = self._turns[-1].answer if self._turns else run.answer
-        answer = final if run.status == "ok" else None
-        at, said = max(end_of(root), last_seen), preview(answer or error_text(run.error))
-        return _Move(
-            kind, self.participants.last, self._user, span, at, self._say(key, name, name), said
-        )
+        name = span.name
+        if run.status == "blocked" and is_over_budget(run.error):
+            name = self._say("budget")
+        answer = None
+        if run.status == "ok":
+            answer = self._turns[-1].answer if self._turns else run.answer
+        at = max(end_of(self._tree.root), last_seen)
+        said = preview(answer or error_text(run.error))
+        return self._to_user(kind, span, at, self._say(key, name, name), said)
 
     def _marks(self) -> Iterator[_Move]:
         for mark in self._run.marks:
-            span = self.participants.tree.by_id.get(mark.span_id or "", self.participants.tree.root)
+            span = self._tree.by_id.get(mark.span_id or "", self._tree.root)
             is_actor = span.kind in ("agent", *TOOL_KINDS)
-            actor = self.participants.own(span) if is_actor else self.participants.caller(span)
+            actor = self._cast.own(span) if is_actor else self._cast.caller(span)
             yield _Move("event", actor, actor, span, mark.at, mark.name, preview(mark.attrs))
 
     def _moves_of(self, span: Span) -> Iterator[_Move]:
-        participants = self.participants
+        cast = self._cast
         if span.kind == "model":
             yield from self._model_call(span)
         elif span.kind in TOOL_KINDS:
             yield from self._tool_call(span)
         elif span.kind == "guardrail":
             yield self._guardrail(span)
-        elif span.kind == "handoff" and participants.is_transfer(span):
-            source, target = participants.agent(span), participants.own(span)
-            label = self._say("handoff", source.name, target.name)
-            yield _Move("handoff", source, target, span, span.started_at, label)
+        elif span.kind == "handoff" and cast.is_transfer(span):
+            yield self._transfer(span)
         elif span.kind == "handoff":
-            yield from self._delegation(span, participants.agent(span))
-        elif span.kind == "agent" and span.id not in participants.leading:
-            if (
-                participants.own(span) != participants.agent(span)
-                or span.id not in participants.handed_to
-            ):
-                yield from self._delegation(span, participants.caller(span))
-        elif span.status == "error" and span.parent_id and span.kind != "agent":
-            yield from self._failure(span)
+            yield from self._delegation(span, cast.agent(span))
+        elif span.kind == "agent":
+            is_drawn_as_handoff = span.id in cast.handed_to and cast.own(span) == cast.agent(span)
+            if span.id not in cast.leading and not is_drawn_as_handoff:
+                yield from self._delegation(span, cast.caller(span))
+        elif span.parent_id and is_origin_of_error(span, self._tree):
+            yield self._failure(span)
 
     def _model_call(self, span: Span) -> Iterator[_Move]:
-        ends = self.participants.caller(span), Actor("model", self._models[span.id])
-        usage = span.usage
-        sent = (f"{usage.input_tokens:,} in",) if usage else ()
-        label, prompt = self._say("model_call", ends[1].name), preview(span.input)
-        yield _Move("model", *ends, span, span.started_at, label, prompt, sent, opens=True)
+        model = Actor("model", self._models[span.id])
+        label = self._say("model_call", model.name)
+        call = _call("model", self._cast.caller(span), model, span, label)
+        metrics = []
+        if span.usage:
+            call.metrics = [f"{span.usage.input_tokens:,} in"]
+            metrics.append(f"{span.usage.output_tokens:,} out")
+        yield call
+
+        cost = money(span.cost_usd, not span.cost_note)
+        metrics.append(f"cost {cost}" if span.cost_usd is None else cost)
         wanted = Counter(tools_asked_for(span.output))
         names = ", ".join(name if n == 1 else f"{name} \u00d7{n}" for name, n in wanted.items())
         label = self._say("model_wants_tools", names) if wanted else self._say("model_reply")
-        cost = money(span.cost_usd, not span.cost_note)
-        metrics = [f"{usage.output_tokens:,} out"] if usage else []
-        metrics.append(cost if span.cost_usd is not None else f"cost {cost}")
-        yield from self._return("model", *ends, span, label, "step_failed", *metrics)
+        yield from self._return(call, label, metrics)
 
     def _tool_call(self, span: Span) -> Iterator[_Move]:
-        ends, notes = (
-            (self.participants.caller(span), self.participants.own(span)),
-            tuple(span_notes(span)),
-        )
-        label, arguments = self._say("tool_call", span.name, span.name), preview(span.input)
-        yield _Move("tool", *ends, span, span.started_at, label, arguments, notes, opens=True)
-        label = self._say("tool_result", span.name, span.name)
-        yield from self._return("tool", *ends, span, label, "step_failed", *notes)
+        label = self._say("tool_call", span.name, span.name)
+        call = _call("tool", self._cast.caller(span), self._cast.own(span), span, label)
+        call.metrics = span_notes(span)
+        yield call
+        yield from self._return(call, self._say("tool_result", span.name, span.name), call.metrics)
+
+    def _transfer(self, span: Span) -> _Move:
+        source = self._cast.agent(span)
+        target = self._cast.own(span)
+        label = self._say("handoff", source.name, target.name)
+        return _Move("handoff", source, target, span, span.started_at, label)
 
     def _delegation(self, span: Span, source: Actor) -> Iterator[_Move]:
-        target, comes_back = self.participants.own(span), span.id not in self.participants.handed_on
-        if span.id not in self.participants.handed_to:
-            label, task = self._say("delegate", target.name, target.name), preview(span.input)
-            notes = ("inferred",) if span.attrs.get(Attr.INFERRED) else ()
-            at = span.started_at
-            yield _Move("handoff", source, target, span, at, label, task, notes, opens=comes_back)
+        target = self._cast.own(span)
+        comes_back = span.id not in self._cast.handed_on
+        label = self._say("delegate", target.name, target.name)
+        call = _call("handoff", source, target, span, label)
+        call.opens = comes_back
+        if span.attrs.get(Attr.INFERRED):
+            call.metrics = ["inferred"]
+        if span.id not in self._cast.handed_to:
+            yield call
         if comes_back:
             label = self._say("subagent_done", target.name, target.name)
-            yield from self._return("handoff", source, target, span, label, "subagent_failed")
+            yield from self._return(call, label, [], failed="subagent_failed")
 
     def _return(
-        self,
-        kind: ArrowKind,
-        caller: Actor,
-        callee: Actor,
-        span: Span,
-        label: str,
-        failed: str,
-        *metrics: str,
+        self, call: _Move, label: str, metrics: list[str], failed: str = "step_failed"
     ) -> Iterator[_Move]:
+        """Give the move that answers a call, if that has ended. `failed` is a phrase's key."""
+        span = call.span
         if span.status in _STILL_OPEN:
             return
-        if span.status == "ok":
-            detail = preview(span.output)
-        else:
+        move = _Move(call.kind, call.target, call.source, span, end_of(span), label, returns=True)
+        move.metrics = [duration(span.duration_ms), *metrics]
+        move.detail = preview(span.output)
+        if span.status != "ok":
             key = failed if span.status == "error" else "step_stopped"
-            kind, label = "error", self._say(key, callee.name, callee.name)
-            detail = line(error_text(span.error)) or preview(span.output)
-        metrics = (duration(span.duration_ms), *metrics)
-        yield _Move(kind, callee, caller, span, end_of(span), label, detail, metrics, returns=True)
+            move.kind = "error"
+            move.label = self._say(key, call.target.name, call.target.name)
+            move.detail = line(error_text(span.error)) or move.detail
+        yield move
 
     def _guardrail(self, span: Span) -> _Move:
-        actor, detail = self.participants.caller(span), line(error_text(span.error))
         if span.attrs.get(Attr.TRIGGERED) or span.status == "blocked":
             key = "guardrail_tripped"
-        elif span.status == "ok":
-            key = "guardrail_passed" if Attr.TRIGGERED in span.attrs else "guardrail_checked"
+        elif span.status == "error":
+            key = "step_failed"
+        elif span.status == "ok" and Attr.TRIGGERED in span.attrs:
+            key = "guardrail_passed"
         else:
-            key = "step_failed" if span.status == "error" else "guardrail_checked"
-        kind: ArrowKind = "error" if span.status == "error" else "guardrail"
-        return _Move(kind, actor, actor, span, end_of(span), self._say(key, span.name), detail)
+            key = "guardrail_checked"
+        return self._note("error" if span.status == "error" else "guardrail", span, key)
 
-    def _failure(self, span: Span) -> Iterator[_Move]:
-        """An error that came up from below has been shown there."""
-        if not any(child.status == "error" for child in self.participants.tree.children(span)):
-            actor, label = self.participants.caller(span), self._say("step_failed", span.name)
-            detail, notes = line(error_text(span.error)), tuple(span_notes(span))
-            yield _Move("error", actor, actor, span, end_of(span), label, detail, notes)
+    def _failure(self, span: Span) -> _Move:
+        move = self._note("error", span, "step_failed")
+        move.metrics = span_notes(span)
+        return move
+
+    def _note(self, kind: ArrowKind, span: Span, key: str) -> _Move:
+        """Make a note of how a span ended, on the lifeline of its caller."""
+        actor = self._cast.caller(span)
+        label = self._say(key, span.name)
+        return _Move(kind, actor, actor, span, end_of(span), label, line(error_text(span.error)))
+
+
+def _call(kind: ArrowKind, source: Actor, target: Actor, span: Span, label: str) -> _Move:
+    """Make the move with which a span begins, and which keeps its target busy."""
+    move = _Move(kind, source, target, span, span.started_at, label, opens=True)
+    move.detail = preview(span.input)
+    return move

@@ -22,10 +22,14 @@ class Prefixes(Generic[T]):
             self._known[len(items), id(items[-1])] = items, result
 
     def longest(self, items: list[Any]) -> tuple[int, T | None]:
+        """Find the longest known list that `items` begins with: its length, and its result."""
         for length in range(len(items), 0, -1):
-            if found := self._known.get((length, id(items[length - 1]))):
-                is_prefix = items[:length] == found[0]
-                return (length, found[1]) if is_prefix else (0, None)
+            key = length, id(items[length - 1])
+            if key in self._known:
+                prefix, result = self._known[key]
+                if items[:length] == prefix:
+                    return length, result
+                break
         return 0, None
 
 
@@ -39,8 +43,9 @@ class Likeness:
         self._lists: Prefixes[int] = Prefixes()
 
     def of(self, value: Any) -> int:
-        if known := self._seen.get(id(value)):
-            return known[0]
+        """Return a number that only values which say the same have."""
+        if id(value) in self._seen:
+            return self._seen[id(value)][0]
         key: Any
         if isinstance(value, dict):
             ignored = "id" if value.get("type") in _CALL_PARTS else None
@@ -49,7 +54,8 @@ class Likeness:
             key = list, self._of_items(value)
         else:
             key = type(value), value
-        self._seen[id(value)] = (number := self._number(key)), value
+        number = self._number(key)
+        self._seen[id(value)] = number, value
         return number
 
     def _number(self, key: Hashable) -> int:
@@ -65,7 +71,7 @@ class Likeness:
 
 
 def common_start(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """How many items the two have in common at their start."""
+    """Count the items that the two have in common at their start."""
     most = min(len(one), len(other))
     if one[:most] == other[:most]:
         return most

@@ -1,7 +1,7 @@
 """What a reader must be told about a span or a run, in a few words."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from spanloom._reports.formats import counted, money, price_note
 from spanloom._reports.stories import Story
@@ -14,53 +14,89 @@ from spanloom._schema.span import Span
 
 
 def span_notes(span: Span) -> list[str]:
-    attrs, notes = span.attrs, []
+    """List what stands in brackets after a span's name."""
+    attrs = span.attrs
     if span.kind == "handoff":
-        notes.append(f"from {attrs.get(Attr.FROM) or 'the caller'}")
-        notes += ["inferred"] if attrs.get(Attr.INFERRED) else []
-    elif span.kind == "guardrail" and Attr.TRIGGERED in attrs:
-        notes.append("tripped" if attrs[Attr.TRIGGERED] else "passed")
-    elif span.kind == "node":
-        notes += [f"step {attrs[Attr.STEP]}"] if Attr.STEP in attrs else []
-        if attrs.get(Attr.ATTEMPT, 1) != 1 or (span.status == "error" and Attr.ATTEMPT in attrs):
-            notes.append(f"attempt {attrs[Attr.ATTEMPT]}")
-    elif span.actor == PROVIDER:
+        notes = [f"from {attrs.get(Attr.FROM) or 'the caller'}"]
+        if attrs.get(Attr.INFERRED):
+            notes.append("inferred")
+        return notes
+    if span.kind == "guardrail" and Attr.TRIGGERED in attrs:
+        return ["tripped" if attrs[Attr.TRIGGERED] else "passed"]
+    if span.kind == "node":
+        return list(_node_notes(span))
+    if span.actor == PROVIDER:
         fee = attrs.get(FEE)
-        notes.append(f"hosted, fee {money(fee if isinstance(fee, int | float) else None)}")
-    elif span.kind == "tool" and attrs.get(Attr.SERVER):
-        notes.append(f"on {attrs[Attr.SERVER]}")
-    elif span.kind == "model":
-        notes += ["its parent's totals"] if attrs.get(Attr.INFERRED) else []
-        notes += [str(attrs[Attr.OPERATION])] if Attr.OPERATION in attrs else []
-        notes += [f"attempt {attrs[Attr.ATTEMPT]}"] if Attr.ATTEMPT in attrs else []
-        if span.billing:
-            notes += dict.fromkeys(f"with a {each.kind} pass" for each in span.billing.passes)
-            notes += [span.billing.free] if span.billing.free else []
-    return notes
+        return [f"hosted, fee {money(fee if isinstance(fee, int | float) else None)}"]
+    if span.kind == "tool" and attrs.get(Attr.SERVER):
+        return [f"on {attrs[Attr.SERVER]}"]
+    if span.kind == "model":
+        return list(_call_notes(span))
+    return []
+
+
+def _node_notes(node: Span) -> Iterator[str]:
+    attrs = node.attrs
+    if Attr.STEP in attrs:
+        yield f"step {attrs[Attr.STEP]}"
+    if Attr.ATTEMPT in attrs and (attrs[Attr.ATTEMPT] != 1 or node.status == "error"):
+        yield f"attempt {attrs[Attr.ATTEMPT]}"
+
+
+def _call_notes(call: Span) -> Iterator[str]:
+    attrs = call.attrs
+    if attrs.get(Attr.INFERRED):
+        yield "its parent's totals"
+    if Attr.OPERATION in attrs:
+        yield str(attrs[Attr.OPERATION])
+    if Attr.ATTEMPT in attrs:
+        yield f"attempt {attrs[Attr.ATTEMPT]}"
+    if call.billing:
+        yield from dict.fromkeys(f"with a {each.kind} pass" for each in call.billing.passes)
+        if call.billing.free:
+            yield call.billing.free
 
 
 def score_text(score: Score, run: Run | None = None) -> str:
-    """With the `run`, a span is given by its name."""
+    """Put a score into words. With the `run`, the span that it is on is given by its name."""
     said = f"{score.name} = {as_text(score.value)}"
     if score.span_id:
-        named = (f"{s.kind} {s.name}" for s in (run.spans if run else ()) if s.id == score.span_id)
-        said += f" on {next(named, f'span {score.span_id}')}"
-    return f"{said} ({score.comment})" if score.comment else said
+        said += f" on {_span_name(score.span_id, run)}"
+    if score.comment:
+        said += f" ({score.comment})"
+    return said
+
+
+def _span_name(span_id: str, run: Run | None) -> str:
+    for span in run.spans if run else ():
+        if span.id == span_id:
+            return f"{span.kind} {span.name}"
+    return f"span {span_id}"
 
 
 def run_notes(run: Run) -> list[str]:
-    """Why figures are partial, what was lost, and how to see more."""
+    """Say why figures are partial, what was lost, and how to see more."""
     reasons = Counter(span.cost_note for span in run.spans if span.cost_note)
     notes = [f"Cost of {counted(count, 'call')}: {reason}" for reason, count in reasons.items()]
     hints = (span.attrs.get(Attr.HINT) for span in run.spans if span.actor != "app")
     notes += dict.fromkeys(hint for hint in hints if isinstance(hint, str))
-    if working := still_at_work(run):
+    working = still_at_work(run)
+    if working:
         notes.append(f"Still running in another process, so the cost may grow: {working[0].name}")
     if run.losses.events or run.losses.contents:
         notes.append(
             f"Dropped before they could be stored: {counted(run.losses.events, 'event')}, "
             f"and the content of {run.losses.contents:,} more"
         )
+    return notes
+
+
+def footnotes(run: Run) -> list[str]:
+    """List a run's notes, and last where its prices came from."""
+    notes = run_notes(run)
+    prices = price_note(run.price_sources)
+    if prices:
+        notes.append(prices)
     return notes
 
 
@@ -78,7 +114,7 @@ def prices_footer(sources: Iterable[str], has_unpriced: bool) -> str:
 
 
 def story_note(story: Story) -> str:
-    """The last run of a story has often cost nothing by itself."""
+    """Say what a whole story cost, since its last run has often cost nothing by itself."""
     usd = totals(span for run in story for span in run.spans).cost_usd
     cost = money(usd, all(run.cost_complete for run in story))
     return f"With the {counted(len(story) - 1, 'paused run')} before it, it cost {cost}"

@@ -16,12 +16,9 @@ class Actor(NamedTuple):
     name: str
 
 
-def target_of(handoff: Span) -> Actor:
-    to = handoff.attrs.get(Attr.TO)
-    return Actor("agent", to if to and isinstance(to, str) else handoff.name)
-
-
 class Participants:
+    """The actors of one run, as its diagrams draw them."""
+
     def __init__(self, run: Run) -> None:
         self.tree = Tree(run.spans)
         self.handed_to: set[str] = set()
@@ -33,73 +30,83 @@ class Participants:
         self._find_enclosing_spans()
         self._follow_handoffs(run)
 
-        outer = [span for span in run.spans if self._agent_spans[span.id] is None]
-        agents = [span for span in outer if span.kind == "agent"]
-        # A node that holds an agent only passes the work to it.
-        holders = {above.id for agent in agents for above in self.tree.ancestors(agent)}
-        outer = [span for span in outer if span.kind != "node" or span.id not in holders]
-        # If all the work is one agent's, or handed on by it, nothing else orchestrates.
-        is_led_by_agent = (
-            bool(agents)
-            and not any(span.kind in _WORK_KINDS for span in outer)
-            and all(s.id in self.handed_to or s.name == agents[0].name for s in agents)
-        )
-        self.leading = {span.id for span in agents} if is_led_by_agent else set()
+        leaders = self._leaders(run)
+        self.leading = {span.id for span in leaders}
         """The agent spans that talk to the user themselves."""
-        named = self.tree.root.attrs.get(Attr.ORCHESTRATOR)
-        self.first = self.last = Actor("orchestrator", named if type(named) is str else run.name)
-        """Who takes the question, and who gives the answer."""
-        if is_led_by_agent:
-            self.first, self.last = Actor("agent", agents[0].name), Actor("agent", agents[-1].name)
+        self.first = Actor("agent", leaders[0].name) if leaders else _orchestrator(run)
+        """Who takes the question."""
+        self.last = Actor("agent", leaders[-1].name) if leaders else self.first
+        """Who gives the answer."""
+
+    def agent(self, span: Span) -> Actor:
+        """Return the innermost agent around a span."""
+        around = self._agent_spans[span.id]
+        return self.own(around) if around else self.first
+
+    def caller(self, span: Span) -> Actor:
+        """Return the innermost agent or tool around a span."""
+        around = self._callers[span.id]
+        return self.own(around) if around else self.first
+
+    def own(self, span: Span) -> Actor:
+        """Return the actor that an agent, handoff or tool span stands for."""
+        if span.kind == "handoff":
+            return _target_of(span)
+        if span.kind in TOOL_KINDS:
+            return Actor("tool", span.name)
+        # A delegation and the agent in it are one actor, even where their names differ.
+        outer = self._agent_spans[span.id]
+        if outer and outer.kind == "handoff":
+            return _target_of(outer)
+        return Actor("agent", span.name)
+
+    def is_transfer(self, handoff: Span) -> bool:
+        """Tell whether a handoff is over at once. A delegation holds the sub-agent's work."""
+        return handoff.status == "ok" and not self.tree.children(handoff)
 
     def _find_enclosing_spans(self) -> None:
         for span, _ in self.tree.walk():
             parent = self.tree.by_id.get(span.parent_id or "")
-            agent, caller = self._agent_spans.get(span.parent_id), self._callers.get(span.parent_id)
+            self._agent_spans[span.id] = self._agent_spans.get(span.parent_id)
+            self._callers[span.id] = self._callers.get(span.parent_id)
             if parent and parent.kind in ("agent", "handoff"):
-                agent = caller = parent
-            elif parent and parent.kind in TOOL_KINDS:
-                caller = parent
-            self._agent_spans[span.id], self._callers[span.id] = agent, caller
+                self._agent_spans[span.id] = parent
+            if parent and parent.kind in ("agent", "handoff", *TOOL_KINDS):
+                self._callers[span.id] = parent
 
     def _follow_handoffs(self, run: Run) -> None:
         awaited: set[str] = set()
         for span in run.spans:
             outer = self._agent_spans[span.id]
+            is_in_handoff = outer is not None and outer.kind == "handoff"
             if span.kind == "handoff" and self.is_transfer(span):
-                awaited.add(target_of(span).name)
-                self.handed_on.update([outer.id] if outer else [])
-            elif span.kind == "agent" and (span.name in awaited or _is_handoff(outer)):
+                awaited.add(_target_of(span).name)
+                if outer:
+                    self.handed_on.add(outer.id)
+            elif span.kind == "agent" and (span.name in awaited or is_in_handoff):
                 awaited.discard(span.name)
                 self.handed_to.add(span.id)
 
-    def is_transfer(self, handoff: Span) -> bool:
-        """A transfer is over at once. A delegation holds the sub-agent's work, and returns."""
-        return handoff.status == "ok" and not self.tree.children(handoff)
-
-    def agent(self, span: Span) -> Actor:
-        """The innermost agent around a span."""
-        return self._actor(self._agent_spans[span.id])
-
-    def caller(self, span: Span) -> Actor:
-        """The innermost agent or tool around a span."""
-        return self._actor(self._callers[span.id])
-
-    def _actor(self, span: Span | None) -> Actor:
-        if span is None:
-            return self.first
-        if span.kind == "handoff":
-            return target_of(span)
-        if span.kind in TOOL_KINDS:
-            return Actor("tool", span.name)
-        # A delegation and the agent in it are one actor, even where their names differ.
-        outer = self._agent_spans[span.id]
-        return target_of(outer) if outer and _is_handoff(outer) else Actor("agent", span.name)
-
-    def own(self, span: Span) -> Actor:
-        """The actor that an agent, handoff or tool span stands for."""
-        return self._actor(span)
+    def _leaders(self, run: Run) -> list[Span]:
+        """List the outermost agents, if all the work is the first one's or is handed on by it."""
+        outer = [span for span in run.spans if self._agent_spans[span.id] is None]
+        agents = [span for span in outer if span.kind == "agent"]
+        # A node that holds an agent only passes the work to it.
+        holders = {above.id for agent in agents for above in self.tree.ancestors(agent)}
+        for span in outer:
+            is_holder = span.kind == "node" and span.id in holders
+            if span.kind in _WORK_KINDS and not is_holder:
+                return []
+        if all(agent.id in self.handed_to or agent.name == agents[0].name for agent in agents):
+            return agents
+        return []
 
 
-def _is_handoff(span: Span | None) -> bool:
-    return span is not None and span.kind == "handoff"
+def _orchestrator(run: Run) -> Actor:
+    named = run.spans[0].attrs.get(Attr.ORCHESTRATOR)
+    return Actor("orchestrator", named if type(named) is str else run.name)
+
+
+def _target_of(handoff: Span) -> Actor:
+    to = handoff.attrs.get(Attr.TO)
+    return Actor("agent", to if to and isinstance(to, str) else handoff.name)

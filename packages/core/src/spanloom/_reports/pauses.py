@@ -41,7 +41,7 @@ class Pauses(Struct, frozen=True):
 
 
 def pauses(story: Story) -> Pauses:
-    """A reply is paired with a question only where it can belong to no other."""
+    """Find a story's pauses. A reply is paired with one only where it can belong to no other."""
     found = Pauses([], [])
     waiting: list[Pause] = []
     for run in story:
@@ -50,38 +50,50 @@ def pauses(story: Story) -> Pauses:
                 found.asked.append(each)
                 waiting.append(each)
             elif waiting or not found.asked:
-                found.unpaired.extend(_answer(waiting, each, run, story[0]))
+                unpaired = _answer(waiting, each, run, story[0])
+                if unpaired:
+                    found.unpaired.append(unpaired)
                 waiting = [pause for pause in waiting if pause.resume is None]
         # A block of the app's own can hold both an approval and the call that it let through.
         for pause in waiting:
-            if verdict := _verdict(pause, run):
-                pause.resume = Resume(verdict[1], _waited(pause, verdict[1]), verdict[0])
+            pause.resume = _verdict(pause, run)
         waiting = [pause for pause in waiting if pause.resume is None]
     return found
 
 
 def _moments(run: Run) -> Iterator[tuple[datetime, Pause | Span]]:
-    """The run's questions, and the invocations in it that resume."""
+    """Give the invocations in a run that resume, and its questions, each with its time."""
     resuming = [span for span in run.spans if _is_command(span)]
     if run.resumes and not resuming:
         resuming = run.spans[:1]
-    yield from ((span.started_at, span) for span in resuming)
-    if paused := [span for span in run.spans if span.status == "paused"]:
-        tree, outer = Tree(run.spans), {span.parent_id for span in paused}
-        for span in paused:
-            if span.id not in outer:
-                asks, invocation = span.attrs.get(Attr.QUESTION), _invocation(span, tree)
-                pause = Pause(span, invocation, None if asks is None else as_text(asks))
-                yield end_of(invocation), pause
+    for span in resuming:
+        yield span.started_at, span
+
+    paused = [span for span in run.spans if span.status == "paused"]
+    if not paused:
+        return
+    tree = Tree(run.spans)
+    around_a_pause = {span.parent_id for span in paused}
+    for span in paused:
+        if span.id not in around_a_pause:
+            question = span.attrs.get(Attr.QUESTION)
+            asks = None if question is None else as_text(question)
+            invocation = _invocation(span, tree)
+            yield end_of(invocation), Pause(span, invocation, asks)
 
 
 def _is_command(span: Span) -> bool:
-    given = span.input
+    """Tell whether a span is an invocation with LangGraph's `Command(resume=...)`."""
     is_invocation = span.kind in ("chain", "agent") and span.actor != "app"
-    return is_invocation and type(given) is dict and {"resume"} <= given.keys() <= _COMMAND_FIELDS
+    return is_invocation and _has_command_fields(span.input) and "resume" in span.input
+
+
+def _has_command_fields(value: Any) -> bool:
+    return type(value) is dict and bool(value) and value.keys() <= _COMMAND_FIELDS
 
 
 def _invocation(span: Span, tree: Tree) -> Span:
+    """Find the call of a graph or an agent that a paused span made return."""
     for outer in tree.ancestors(span):
         is_a_step = span.kind not in ("chain", "agent") or outer.kind in ("node", "tool")
         if outer.status != "paused" or outer.actor == "app" or not is_a_step:
@@ -90,50 +102,68 @@ def _invocation(span: Span, tree: Tree) -> Span:
     return span
 
 
-def _waited(pause: Pause, resuming: Span) -> float:
-    return max(ms_between(end_of(pause.invocation), resuming.started_at), 0)
+def _resume(pause: Pause, resuming: Span, reply: str | None) -> Resume:
+    waited = max(ms_between(end_of(pause.invocation), resuming.started_at), 0)
+    return Resume(resuming, waited, reply)
 
 
-def _answer(waiting: list[Pause], span: Span, run: Run, first: Run) -> Iterator[Resume]:
-    """Gives `waiting` the replies that `span` brings, and yields what is left of them."""
+def _answer(waiting: list[Pause], span: Span, run: Run, first: Run) -> Resume | None:
+    """Give the waiting pauses the replies that `span` brings. Return one that fits none clearly."""
+    by_id = _replies_by_id(waiting, span)
+    if by_id:
+        addressed = {pause.invocation.id for pause in waiting if _id_of(pause) in by_id}
+        for pause in waiting:
+            if pause.invocation.id in addressed:
+                pause.resume = _resume(pause, span, by_id.get(_id_of(pause)))
+        return None
+
     given = _given(span, run, first)
-    ids = Counter(_id_of(pause) for pause in waiting)
-    value = span.input["resume"] if _is_command(span) else None
-    by_id = value if type(value) is dict and value and all(ids[k] == 1 for k in value) else {}
-    addressed = {pause.invocation.id for pause in waiting if not by_id or _id_of(pause) in by_id}
-    is_clear = bool(by_id) or len(addressed) == 1
-    for pause in waiting if is_clear else ():
-        if pause.invocation.id not in addressed:
-            continue
-        if by_id:
-            reply = as_text(by_id[_id_of(pause)]) if _id_of(pause) in by_id else None
-        elif verdict := not _is_command(span) and _verdict(pause, run):
-            reply = verdict[0]
-        else:
-            reply = given if len(waiting) == 1 else None
-        pause.resume = Resume(span, _waited(pause, span), reply)
-    if not is_clear or (given and not by_id and len(waiting) > 1):
-        yield Resume(span, _waited(waiting[-1], span) if waiting else None, given)
+    if not waiting:
+        return Resume(span, None, given)
+    unpaired = _resume(waiting[-1], span, given)
+    if len({pause.invocation.id for pause in waiting}) > 1:
+        return unpaired
+
+    is_alone = len(waiting) == 1
+    for pause in waiting:
+        reply = given if is_alone else None
+        verdict = _verdict(pause, run)
+        if verdict and not _is_command(span):
+            reply = verdict.reply
+        pause.resume = _resume(pause, span, reply)
+    return unpaired if given and not is_alone else None
 
 
-def _id_of(pause: Pause) -> Any:
+def _replies_by_id(waiting: list[Pause], span: Span) -> dict[str | None, str]:
+    """Read a command that maps the ids of waiting pauses to their replies."""
+    if not _is_command(span):
+        return {}
+    value = span.input["resume"]
+    ids = Counter(map(_id_of, waiting))
+    if type(value) is not dict or any(ids[key] != 1 for key in value):
+        return {}
+    return {key: as_text(reply) for key, reply in value.items()}
+
+
+def _id_of(pause: Pause) -> str | None:
     found = pause.span.attrs.get(Attr.INTERRUPT_ID)
     return found if isinstance(found, str) else None
 
 
 def _given(span: Span, run: Run, first: Run) -> str | None:
-    """Whole, since any part of a reply may be the one that says no."""
-    if _is_command(span):
-        return as_text(span.input["resume"] if len(span.input) == 1 else span.input)
-    if type(span.input) is dict and span.input and span.input.keys() <= _COMMAND_FIELDS:
+    """Return all that a resume was given, since any part of a reply may be the one that says no."""
+    if _is_command(span) and len(span.input) == 1:
+        return as_text(span.input["resume"])
+    if _has_command_fields(span.input):
         return as_text(span.input)
     # An agent that goes on from a saved state has its first question as its input again.
     return None if run.question == first.question else run.question
 
 
-def _verdict(pause: Pause, run: Run) -> tuple[str, Span] | None:
-    """Of a tool call that waited for approval: it ran, or the model got a result without it."""
-    call_id, asks = pause.span.attrs.get(Attr.CALL_ID), pause.span.attrs.get(Attr.QUESTION)
+def _verdict(pause: Pause, run: Run) -> Resume | None:
+    """Find what became of a tool call that waited: it ran, or the model got a result without it."""
+    call_id = pause.span.attrs.get(Attr.CALL_ID)
+    asks = pause.span.attrs.get(Attr.QUESTION)
     if not call_id or type(asks) is not dict or asks.keys() != {"tool", "arguments"}:
         return None
     for span in run.spans:
@@ -142,10 +172,12 @@ def _verdict(pause: Pause, run: Run) -> tuple[str, Span] | None:
         if _is_command(span):
             return None
         if span.kind == "tool" and span.attrs.get(Attr.CALL_ID) == call_id:
+            if span.status == "paused":
+                return None
             is_refused = span.error is not None and span.error.type == "ApprovalRejected"
-            verdict = "a rejection" if is_refused else "approval"
-            return None if span.status == "paused" else (verdict, span)
-        results = parts_in(messages_in(span.input), "tool_call_response")
-        if span.kind == "model" and any(result.get("id") == call_id for result in results):
-            return "a rejection", span
+            return _resume(pause, span, "a rejection" if is_refused else "approval")
+        if span.kind == "model":
+            results = parts_in(messages_in(span.input), "tool_call_response")
+            if any(result.get("id") == call_id for result in results):
+                return _resume(pause, span, "a rejection")
     return None

@@ -43,10 +43,11 @@ _BLANK = re.compile(r"\{(name|target)\}")
 
 
 def phrases_of(run: Run) -> Phrases:
-    """Those that the app gave when it recorded the run."""
+    """Read the phrases that the app gave when it recorded the run."""
     given = run.spans[0].attrs.get(Attr.PHRASES)
-    fields = given.items() if isinstance(given, dict) else ()
-    return {key: text for key, text in fields if isinstance(text, str)}
+    if not isinstance(given, dict):
+        return {}
+    return {key: text for key, text in given.items() if isinstance(text, str)}
 
 
 def say(phrases: Phrases, key: str, name: str = "", target: str = "") -> str:

@@ -5,12 +5,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from spanloom._reports.account import cause_of
 from spanloom._reports.costs import add_totals
-from spanloom._reports.outcome import cause_of
-from spanloom._reports.pauses import Pause as Asked
-from spanloom._reports.pauses import pauses
+from spanloom._reports.pauses import Pause, pauses
 from spanloom._reports.previews import error_text
-from spanloom._reports.stories import Story, end_of, ms_between, stories
+from spanloom._reports.stories import Story, end_of, ms_between, stories, total_ms
 from spanloom._runs.exchanges import exchanges
 from spanloom._runs.totals import lost_something, totals
 from spanloom._runs.tree import Tree
@@ -18,7 +17,9 @@ from spanloom._schema.run import Run
 from spanloom._schema.span import Usage
 
 
-class Pause(Struct, frozen=True):
+class TurnPause(Struct, frozen=True):
+    """A question to a person within a turn, and the reply."""
+
     asked: str | None
     """None for a reply of which the trace does not tell which question it answers."""
     replied: str | None
@@ -33,7 +34,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     status: str
     started_at: datetime
     question: str | None
-    pauses: list[Pause]
+    pauses: list[TurnPause]
     answer: str | None
     error: str | None
     """Where and why the turn ended without an answer."""
@@ -44,27 +45,33 @@ class Turn(Struct, frozen=True, kw_only=True):
 
 
 def turns(runs: Iterable[Run]) -> list[Turn]:
-    """Oldest first."""
-    found = (turn for story in stories(runs) for turn in _within(story) or [_turn(story)])
+    """Tell a session's runs as turns, oldest first."""
+    found = []
+    for story in stories(runs):
+        within = _turns_within(story[0]) if len(story) == 1 else []
+        found += within or [_turn_of(story)]
     return sorted(found, key=lambda turn: (turn.started_at, turn.run_ids))
 
 
-def _within(story: Story) -> list[Turn]:
-    """A run that holds a whole conversation has a turn for each of its questions."""
-    run, found = story[0], list[Turn]()
-    tree, asked = Tree(run.spans), pauses(story).asked
-    for each in exchanges(tree) if len(story) == 1 else ():
-        spans = {span.id: span for step in each.steps for span, _ in tree.walk(step)}
-        total, first, last = totals(spans.values()), each.steps[0], each.steps[-1]
+def _turns_within(run: Run) -> list[Turn]:
+    """Give a turn for each question of a run that holds a whole conversation."""
+    tree = Tree(run.spans)
+    asked = pauses([run]).asked
+    found = []
+    for exchange in exchanges(tree):
+        spans = {span.id: span for step in exchange.steps for span, _ in tree.walk(step)}
+        total = totals(spans.values())
+        first = exchange.steps[0]
+        last = exchange.steps[-1]
         has_ended = last.duration_ms is not None
         turn = Turn(
             run_ids=[run.id],
             name=first.name,
             status=last.status,
             started_at=first.started_at,
-            question=each.question,
-            pauses=[_said(pause) for pause in asked if pause.span.id in spans],
-            answer=each.answer,
+            question=exchange.question,
+            pauses=[_turn_pause(pause) for pause in asked if pause.span.id in spans],
+            answer=exchange.answer,
             error=error_text(last.error) or None,
             duration_ms=ms_between(first.started_at, end_of(last)) if has_ended else None,
             usage=total.usage,
@@ -75,29 +82,31 @@ def _within(story: Story) -> list[Turn]:
     return found
 
 
-def _said(pause: Asked) -> Pause:
-    return Pause(pause.asks, pause.resume.reply if pause.resume else None)
-
-
-def _turn(story: Story) -> Turn:
-    found, last = pauses(story), story[-1]
+def _turn_of(story: Story) -> Turn:
+    first = story[0]
+    last = story[-1]
     total = add_totals(totals(run.spans) for run in story)
-    times = [run.duration_ms for run in story if run.duration_ms is not None]
-    ending = cause_of(last, Tree(last.spans)) if last.status != "paused" else None
+    found = pauses(story)
+    turn_pauses = list(map(_turn_pause, found.asked))
+    for resume in found.unpaired:
+        if resume.waited_ms is not None:
+            turn_pauses.append(TurnPause(None, resume.reply))
+    cause = cause_of(last, Tree(last.spans))
     return Turn(
         run_ids=[run.id for run in story],
-        name=story[0].name,
+        name=first.name,
         status=last.status,
-        started_at=story[0].started_at,
-        question=story[0].question,
-        pauses=[
-            *map(_said, found.asked),
-            *(Pause(None, each.reply) for each in found.unpaired if each.waited_ms is not None),
-        ],
+        started_at=first.started_at,
+        question=first.question,
+        pauses=turn_pauses,
         answer=last.answer,
-        error=": ".join(filter(None, (ending.place, ending.error))) if ending else None,
-        duration_ms=sum(times) if len(times) == len(story) else None,
+        error=": ".join(filter(None, (cause.place, cause.error))) if cause else None,
+        duration_ms=total_ms(run.duration_ms for run in story),
         usage=total.usage,
         cost_usd=total.cost_usd,
         cost_complete=all(run.cost_complete for run in story),
     )
+
+
+def _turn_pause(pause: Pause) -> TurnPause:
+    return TurnPause(pause.asks, pause.resume.reply if pause.resume else None)

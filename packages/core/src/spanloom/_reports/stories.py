@@ -14,24 +14,37 @@ _AnyRun = TypeVar("_AnyRun", bound=RunSummary)
 
 
 def stories(runs: Iterable[_AnyRun]) -> list[list[_AnyRun]]:
-    """Newest first. A run whose paused forerunner is not among `runs` begins a story."""
+    """Gather runs into stories, newest first. A run begins one unless what it resumes is given."""
+    distinct = {run.id: run for run in runs}
     found: list[list[_AnyRun]] = []
     story_of: dict[str | None, list[_AnyRun]] = {}
-    for run in sorted({run.id: run for run in runs}.values(), key=lambda run: run.started_at):
-        if run.resumes not in story_of:
-            found.append([])
-        story_of[run.id] = story_of.get(run.resumes, found[-1])
-        story_of[run.id].append(run)
+    for run in sorted(distinct.values(), key=lambda run: run.started_at):
+        story = story_of.get(run.resumes)
+        if story is None:
+            story = []
+            found.append(story)
+        story.append(run)
+        story_of[run.id] = story
     return sorted(found, key=lambda story: story[-1].started_at, reverse=True)
 
 
 def end_of(span: Span) -> datetime:
-    """The start, for a span that has not ended."""
+    """Return when a span ended, or when it began if it has not ended."""
     return span.started_at + timedelta(milliseconds=span.duration_ms or 0)
 
 
 def ms_between(earlier: datetime, later: datetime) -> float:
     return (later - earlier) / timedelta(milliseconds=1)
+
+
+def total_ms(times: Iterable[float | None]) -> float | None:
+    """Add up the times of a story's runs. The sum is unknown if one of them is."""
+    total = 0.0
+    for ms in times:
+        if ms is None:
+            return None
+        total += ms
+    return total
 
 
 class Clock:
@@ -44,10 +57,13 @@ class Clock:
         """By run id: the last moment at which anything was recorded."""
         self.length = 0.0
         for run in story:
-            self._origins[run.id] = min(span.started_at for span in run.spans), self.length
+            first = min(span.started_at for span in run.spans)
+            self._origins[run.id] = (first, self.length)
             last = max([*map(end_of, run.spans), *(mark.at for mark in run.marks)])
-            last = max(last, now) if now and run.status == "running" else last
-            self.ends[run.id] = self.length = self.read(run, last)
+            if now and run.status == "running":
+                last = max(last, now)
+            self.length = self.read(run, last)
+            self.ends[run.id] = self.length
 
     def read(self, run: Run, moment: datetime) -> float:
         origin, offset = self._origins[run.id]
@@ -55,13 +71,15 @@ class Clock:
 
 
 def busy_ms(spans: Iterable[Span]) -> float | None:
-    """The time during which any of the spans ran. None if one has not ended."""
+    """Measure the time during which any of the spans ran. None if one has not ended."""
     ordered = sorted(spans, key=lambda span: span.started_at)
-    busy = reached = 0.0
+    busy = 0.0
+    reached = 0.0
     for span in ordered:
         if span.duration_ms is None:
             return None
         start = ms_between(ordered[0].started_at, span.started_at)
-        busy += max(start + span.duration_ms - max(start, reached), 0)
-        reached = max(reached, start + span.duration_ms)
+        end = start + span.duration_ms
+        busy += max(end - max(start, reached), 0)
+        reached = max(reached, end)
     return round(busy, 3)

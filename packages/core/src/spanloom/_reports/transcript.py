@@ -1,32 +1,48 @@
-"""All that was said in a run, in order, and each thing once.
-
-Every model call repeats the history, and every node repeats the state. Only what is new is kept.
-"""
+"""A run in order: the transcript of what was said, and the timeline of what happened."""
 
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from spanloom._reports.formats import counted
-from spanloom._reports.previews import messages_in
+from spanloom._reports.previews import error_text, messages_in, parts_of
+from spanloom._reports.stories import end_of
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
+from spanloom._schema.run import Run
 from spanloom._schema.span import Span
 
 _LONGEST_JSON_LINE = 100
 # The tree says these, or only a program has a use for them.
-_STRUCTURE = {Attr.ATTEMPT, Attr.CALL_ID, Attr.FROM, Attr.TO, Attr.MAIN, Attr.PHRASES, Attr.STEP}
-_STRUCTURE |= {Attr.RESPONSE_ID, Attr.TOPOLOGY, Attr.TRIGGERS, Attr.TRIGGERED, Attr.INTERRUPT_ID}
+_STRUCTURE = {
+    Attr.ATTEMPT,
+    Attr.CALL_ID,
+    Attr.FROM,
+    Attr.INTERRUPT_ID,
+    Attr.MAIN,
+    Attr.PHRASES,
+    Attr.RESPONSE_ID,
+    Attr.STEP,
+    Attr.TO,
+    Attr.TOPOLOGY,
+    Attr.TRIGGERED,
+    Attr.TRIGGERS,
+}
 _PLAIN_ENDINGS = ("stop", "tool_call")
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _STEPS = ("tool", "retriever", "model")
 """What these take and give is shown each time, even if it is the same."""
 _COMMAND_FIELDS = {"graph", "update", "resume", "goto"}
 _DEEPEST_MESSAGES = 4
+
+_Lines = tuple[tuple[str, str], ...]
+"""A message, as the label and the text of each part."""
 
 
 class Entry(NamedTuple):
@@ -37,9 +53,54 @@ class Entry(NamedTuple):
     is_detail: bool = False
 
 
+class Moment(Struct, frozen=True):
+    type: str
+    actor: str
+    at: datetime
+    span_id: str | None
+    attrs: dict[str, Any]
+
+
+def timeline(run: Run) -> list[Moment]:
+    """List the starts and ends of a run's spans, and its marks, by their time."""
+    moments = [moment for span in run.spans for moment in _moments(span)]
+    for mark in run.marks:
+        moments.append(Moment(mark.name, mark.actor, mark.at, mark.span_id, mark.attrs))
+    return sorted(moments, key=lambda moment: moment.at)
+
+
+def _moments(span: Span) -> Iterator[Moment]:
+    if span.kind == "handoff":
+        yield _moment(span, "agent.handoff", span.started_at, span.attrs)
+    elif span.kind == "guardrail":
+        yield _moment(span, "agent.guardrail", end_of(span), span.attrs)
+    else:
+        yield _moment(span, f"{span.kind}.start", span.started_at, span.attrs)
+        if span.duration_ms is not None:
+            yield _moment(span, f"{span.kind}.end", end_of(span), _result(span))
+
+
+def _moment(span: Span, kind: str, at: datetime, attrs: dict[str, Any]) -> Moment:
+    others = {key: value for key, value in attrs.items() if key != "name"}
+    return Moment(kind, span.actor, at, span.id, {"name": span.name, **others})
+
+
+def _result(span: Span) -> dict[str, Any]:
+    result: dict[str, Any] = {"status": span.status, "duration_ms": span.duration_ms}
+    if span.error:
+        result["error"] = error_text(span.error)
+    if span.kind == "model":
+        result |= {"model": span.model, "usage": span.usage, "cost_usd": span.cost_usd}
+    return result
+
+
 def transcript(tree: Tree) -> Iterator[Entry]:
-    """What a span gives back comes after the work within it."""
-    shown, open_spans = _Shown(), list[Span]()
+    """Give all that was said, each thing once. A span's result comes after the work within it.
+
+    Every model call repeats the history, and every node the state. Only what is new is kept.
+    """
+    shown = _Shown()
+    open_spans: list[Span] = []
     for span, depth in tree.walk():
         while len(open_spans) > depth:
             yield from shown.ending(open_spans.pop())
@@ -50,8 +111,10 @@ def transcript(tree: Tree) -> Iterator[Entry]:
 
 
 class _Shown:
+    """Remembers what the transcript has so far, and lets only the rest through."""
+
     def __init__(self) -> None:
-        self._lines: dict[int, tuple[tuple[str, str], ...]] = {}
+        self._lines: dict[int, _Lines] = {}
         """By the id of a message, which the history shares among calls."""
         self._times: Counter[object] = Counter()
         """How often a message was shown: a user may well say "yes" twice."""
@@ -74,7 +137,8 @@ class _Shown:
             yield from self._messages(span, messages)
 
     def ending(self, span: Span) -> Iterator[Entry]:
-        given, (returned, data) = _split(span, span.input)[0], _split(span, span.output)
+        given, _ = _split(span, span.input)
+        returned, data = _split(span, span.output)
         if span.kind == "model":
             history = Counter(map(self._lines_of, given))
             for lines in map(self._lines_of, returned):
@@ -87,99 +151,115 @@ class _Shown:
         yield from self._data(span, "output", data)
 
     def _messages(self, span: Span, messages: list[Any]) -> Iterator[Entry]:
-        new, seen = [], Counter[object]()
+        new = []
+        seen: Counter[_Lines] = Counter()
         for lines in map(self._lines_of, messages):
             seen[lines] += 1
-            if seen[lines] > self._times[lines]:
-                self._times[lines] = seen[lines]
-                if len(lines) == 1 and lines[0][0] == "tool" and self._results[lines[0][1]]:
-                    self._results[lines[0][1]] -= 1
-                else:
+            if seen[lines] <= self._times[lines]:
+                continue
+            self._times[lines] = seen[lines]
+            match lines:
+                case [("tool", result)] if self._results[result]:
+                    self._results[result] -= 1
+                case _:
                     new.append(lines)
-        if span.kind == "model" and (old := len(messages) - len(new)):
-            yield Entry(span, "", f"({counted(old, 'message')} from above)", is_detail=True)
+        repeated = len(messages) - len(new)
+        if span.kind == "model" and repeated:
+            yield Entry(span, "", f"({counted(repeated, 'message')} from above)", is_detail=True)
         for lines in new:
             yield from self._tell(span, lines)
 
-    def _tell(self, span: Span, lines: tuple[tuple[str, str], ...]) -> Iterator[Entry]:
+    def _tell(self, span: Span, lines: _Lines) -> Iterator[Entry]:
         for label, text in lines:
             self._texts.add(text)
             yield Entry(span, label, text)
 
-    def _lines_of(self, message: dict[str, Any]) -> tuple[tuple[str, str], ...]:
-        if (lines := self._lines.get(id(message))) is None:
-            parts = message["parts"] if isinstance(message["parts"], list) else [message["parts"]]
+    def _lines_of(self, message: dict[str, Any]) -> _Lines:
+        if id(message) not in self._lines:
             role = as_text(message["role"])
-            lines = self._lines[id(message)] = tuple(_part_line(role, each) for each in parts)
-        return lines
+            self._lines[id(message)] = tuple(_part_line(role, part) for part in parts_of(message))
+        return self._lines[id(message)]
 
     def _data(self, span: Span, label: str, value: Any) -> Iterator[Entry]:
+        """Give a value that is not messages. Of a state, give only the fields that changed."""
         is_step = span.kind in _STEPS
         if isinstance(value, dict) and not is_step:
-            value = {k: v for k, v in value.items() if self._fields.get(k) != v}
+            value = {key: item for key, item in value.items() if self._fields.get(key) != item}
             self._fields |= value
         if value is None or (value in _EMPTY and not is_step):
             return
         text = _readable(value)
         if span.kind == "tool" and label == "output":
             self._results[text] += 1
-        elif (span.kind == "tool" and f"{span.name} {text}" in self._texts) or (
-            text in self._texts and not is_step
-        ):
+        elif span.kind == "tool" and f"{span.name} {text}" in self._texts:
+            # The model's call has shown these arguments.
+            return
+        if text in self._texts and not is_step:
             return
         self._texts.add(text)
         yield Entry(span, label, text)
 
 
 def _split(span: Span, value: Any) -> tuple[list[Any], Any]:
-    """The messages in a value, and the rest of it. A graph keeps them in its state and commands."""
+    """Part a value into its messages and the rest. A graph keeps them in its state and commands."""
     messages: list[Any] = []
-
-    def rest_of(value: Any, depth: int) -> Any:
-        if (found := messages_in(value)) and not (isinstance(value, dict) and "messages" in value):
-            messages.extend(found)
-            return None
-        if isinstance(value, list) and depth:
-            kept = [rest_of(each, depth - 1) for each in value]
-            return [
-                each
-                for each, was in zip(kept, value, strict=True)
-                if each is not None or was is None
-            ] or (None if value else value)
-        if not (isinstance(value, dict) and depth):
-            return value
-        # The model's reply has shown this call.
-        if value.get("type") == "tool_call" and span.kind == "node":
-            return None
-        is_command = value.keys() == _COMMAND_FIELDS
-        fields = {
-            k: rest_of(v, depth - 1) for k, v in value.items() if not (is_command and v in _EMPTY)
-        }
-        return {k: v for k, v in fields.items() if v is not None or value[k] is None} or (
-            None if value else value
-        )
-
-    rest = rest_of(value, _DEEPEST_MESSAGES)
+    rest = _take_messages(span, value, messages, _DEEPEST_MESSAGES)
     return messages, rest
 
 
+def _take_messages(span: Span, value: Any, messages: list[Any], depth: int) -> Any:
+    """Move a value's messages to `messages`, and return what is left, or None if nothing is."""
+    is_state = isinstance(value, dict) and "messages" in value
+    found = messages_in(value)
+    if found and not is_state:
+        messages.extend(found)
+        return None
+    if not depth or not isinstance(value, list | dict) or not value:
+        return value
+
+    if isinstance(value, list):
+        items = []
+        for item in value:
+            rest = _take_messages(span, item, messages, depth - 1)
+            if rest is not None or item is None:
+                items.append(rest)
+        return items or None
+
+    # The model's reply has shown this call.
+    if value.get("type") == "tool_call" and span.kind == "node":
+        return None
+    is_command = value.keys() == _COMMAND_FIELDS
+    fields = {}
+    for key, item in value.items():
+        if is_command and item in _EMPTY:
+            continue
+        rest = _take_messages(span, item, messages, depth - 1)
+        if rest is not None or item is None:
+            fields[key] = rest
+    return fields or None
+
+
 def _part_line(role: str, part: Any) -> tuple[str, str]:
+    """Return the label and the text of a message's part."""
     kind = part.get("type") if isinstance(part, dict) else None
     if kind in ("tool_call", "server_tool_call") and "name" in part:
         return "calls", f"{as_text(part['name'])} {_readable(part.get('arguments'))}"
     if kind == "tool_call_response":
         return "tool", _readable(part.get("response"))
-    if kind in ("text", "reasoning"):
-        return role if kind == "text" else "reasoning", as_text(part.get("content"))
+    if kind == "text":
+        return role, as_text(part.get("content"))
+    if kind == "reasoning":
+        return "reasoning", as_text(part.get("content"))
     if kind == "media":
-        size = f"{part['bytes']:,} bytes" if isinstance(part.get("bytes"), int) else None
-        facts = part.get("mime_type") or part.get("modality"), part.get("uri"), size
-        return role, f"[{', '.join(as_text(each) for each in facts if each)}]"
+        facts = [part.get("mime_type") or part.get("modality"), part.get("uri")]
+        if isinstance(part.get("bytes"), int):
+            facts.append(f"{part['bytes']:,} bytes")
+        return role, f"[{', '.join(as_text(fact) for fact in facts if fact)}]"
     return role, _readable(part)
 
 
 def _attr_text(name: str, value: Any) -> str:
-    """Tools go by their names. `show --json` has their schemas."""
+    """Put an attribute into words. Tools go by their names; `show --json` has their schemas."""
     if name == Attr.TOOLS and isinstance(value, list):
         return ", ".join(map(_tool_name, value))
     return as_text(value)
@@ -187,18 +267,19 @@ def _attr_text(name: str, value: Any) -> str:
 
 def _tool_name(schema: Any) -> str:
     for key in "function", "toolSpec", "name":
-        schema = schema.get(key, schema) if isinstance(schema, dict) else schema
+        if isinstance(schema, dict):
+            schema = schema.get(key, schema)
     return as_text(schema)
 
 
 def _readable(value: Any) -> str:
-    """JSON reads the same whether it is data or, as a model gets it, text."""
-    if isinstance(value, str):
-        if value.startswith(("{", "[")):
-            with contextlib.suppress(ValueError, RecursionError):
-                return _formatted(value)
-        return value
-    return _formatted(as_text(value))
+    """Format a value, so that JSON reads the same as data and as the text that a model gets."""
+    if not isinstance(value, str):
+        return _formatted(as_text(value))
+    if value.startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return _formatted(value)
+    return value
 
 
 def _formatted(encoded: str) -> str:

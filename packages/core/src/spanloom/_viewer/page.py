@@ -9,16 +9,41 @@ from importlib import resources
 from typing import Protocol
 
 import msgspec
+from msgspec import structs
 
 from spanloom._reports.stories import stories
-from spanloom._reports.withholding import without_content
+from spanloom._runs.hosted_tools import FEE
+from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import SettingError
-from spanloom._schema.run import Run, RunSummary
-from spanloom._viewer.diff_view import diff_view
-from spanloom._viewer.screens.sessions import conversation
-from spanloom._viewer.story_view import StoryView, story_view
+from spanloom._schema.run import Finding, Run, RunSummary
+from spanloom._schema.span import Error, Span
+from spanloom._viewer.screens.lists import conversation
+from spanloom._viewer.story import StoryView, diff_view, story_view
 
 _LARGEST_PLAIN = 2_000_000
+# Named one by one, so that an attribute added later is withheld until someone has judged it.
+_STRUCTURAL_ATTRS = frozenset(
+    {
+        Attr.ATTEMPT,
+        Attr.CALL_ID,
+        Attr.FINISH_REASON,
+        Attr.FROM,
+        Attr.HANDOFFS,
+        Attr.HINT,
+        Attr.INFERRED,
+        Attr.INTERRUPT_ID,
+        Attr.MAIN,
+        Attr.OPERATION,
+        Attr.SERVER,
+        Attr.STEP,
+        Attr.TIME_TO_FIRST_TOKEN_MS,
+        Attr.TO,
+        Attr.TOPOLOGY,
+        Attr.TRIGGERED,
+        Attr.TRIGGERS,
+        FEE,
+    }
+)
 _PAGE = """\
 <!doctype html>
 <html lang="en">
@@ -47,45 +72,48 @@ class HasRun(Protocol):
 
 
 def render_html(run: Run | HasRun | Sequence[Run | HasRun], *, content: bool = True) -> str:
-    """A page that shows a run, or several with a list, and works offline.
+    """Make a page that shows a run, or several with a list, and works offline.
 
     A paused run and its resume read as one story if both are given.
     `content=False` leaves out prompts, results and the messages of errors.
     """
-    runs = [_as_run(each) for each in (run if isinstance(run, list | tuple) else [run])]
+    given = run if isinstance(run, list | tuple) else [run]
+    runs = [_as_run(each) for each in given]
     if not runs:
         raise SettingError("render_html got an empty list; give it at least one run")
-    shown = stories(runs if content else map(without_content, runs))
-    views = [story_view(story, content) for story in shown]
+    if not content:
+        runs = list(map(_without_content, runs))
+    views = [story_view(story, content) for story in stories(runs)]
     title = views[0].headline.name if len(views) == 1 else f"{len(runs):,} runs"
-    return _page(f"{title} · Spanloom", _story_blocks(views), connect="'none'")
+    return _page(f"{title} · Spanloom", _story_blocks(views))
 
 
 def session_page(runs: Sequence[Run], content: bool) -> str:
-    """A session's runs, oldest first, as a conversation that leads to each."""
-    shown = runs if content else list(map(without_content, runs))
-    views = [story_view(story, content) for story in stories(shown)]
-    data = f"{_block('session', conversation(shown, shown))}\n{_story_blocks(views)}"
-    return _page(f"Session {runs[0].session_id} · Spanloom", data, connect="'none'")
-
-
-def _story_blocks(views: list[StoryView]) -> str:
-    """One for each story, so that the browser parses only the one that is opened."""
-    blocks = [_block("stories", [view.headline for view in views])]
-    for place, view in enumerate(views):
-        # The lanes are nearly half of a story, and can wait until they are looked at.
-        parts = msgspec.structs.asdict(view) | {"lanes": _small(view.lanes)}
-        blocks.append(_block(f"story-{place}", _small(parts)))
-    return "\n".join(blocks)
+    """Make a page that shows a session's runs, oldest first, as a conversation."""
+    if not content:
+        runs = list(map(_without_content, runs))
+    views = [story_view(story, content) for story in stories(runs)]
+    blocks = [_block("session", conversation(runs, runs)), *_story_blocks(views)]
+    return _page(f"Session {runs[0].session_id} · Spanloom", blocks)
 
 
 def diff_page(old: Run, new: Run, related: Sequence[Run]) -> str:
-    return _page("Diff · Spanloom", _block("diff", diff_view(old, new, related)), connect="'none'")
+    return _page("Diff · Spanloom", [_block("diff", diff_view(old, new, related))])
 
 
 def served_page() -> str:
-    """The same viewer without data, which it fetches from `api/` beside its own address."""
-    return _page("Spanloom", "", connect="'self'")
+    """Make the viewer without data, which it fetches from `api/` beside its own address."""
+    return _page("Spanloom", [], connect="'self'")
+
+
+def notebook_frame(run: Run) -> str:
+    """Put a run's page in a frame, whose sandbox keeps it from the notebook and its kernel."""
+    return (
+        f'<iframe title="Spanloom run {html.escape(run.id[:8])}" sandbox="allow-scripts" '
+        'allow="clipboard-write *" '
+        'style="width: 100%; height: 720px; border: 1px solid #8884; border-radius: 8px" '
+        f'srcdoc="{html.escape(render_html(run))}"></iframe>'
+    )
 
 
 def _as_run(given: object) -> Run:
@@ -99,10 +127,53 @@ def _as_run(given: object) -> Run:
     )
 
 
-def _small(value: object) -> msgspec.Raw | bytes:
-    """A browser inflates a large value sooner than it reads it as HTML."""
+def _without_content(run: Run) -> Run:
+    """Keep only names, statuses, times, tokens, costs and the types of errors."""
+    return structs.replace(
+        run,
+        question=None,
+        answer=None,
+        tags=None,
+        user_id=None,
+        metadata={},
+        media={},
+        scores=[structs.replace(score, comment=None) for score in run.scores],
+        error=_type_only(run.error),
+        findings=[Finding(finding.kind, "", finding.span_ids) for finding in run.findings],
+        spans=list(map(_span_without_content, run.spans)),
+        marks=[structs.replace(mark, attrs={}) for mark in run.marks],
+    )
+
+
+def _span_without_content(span: Span) -> Span:
+    attrs = {}
+    # An app's own attributes can hold anything, under any name.
+    if span.actor != "app":
+        attrs = {key: value for key, value in span.attrs.items() if key in _STRUCTURAL_ATTRS}
+    return structs.replace(span, input=None, output=None, attrs=attrs, error=_type_only(span.error))
+
+
+def _type_only(error: Error | None) -> Error | None:
+    """Drop the message and the traceback, which often quote the value that caused them."""
+    return error and Error(error.type)
+
+
+def _story_blocks(views: list[StoryView]) -> list[str]:
+    """Give each story a block of its own, so that the browser parses only the one it opens."""
+    blocks = [_block("stories", [view.headline for view in views])]
+    for place, view in enumerate(views):
+        # The lanes are nearly half of a story, and can wait until they are looked at.
+        parts = structs.asdict(view) | {"lanes": _compressed_if_large(view.lanes)}
+        blocks.append(_block(f"story-{place}", _compressed_if_large(parts)))
+    return blocks
+
+
+def _compressed_if_large(value: object) -> msgspec.Raw | bytes:
+    """Encode a value. A browser inflates a large one sooner than it reads it as HTML."""
     text = msgspec.json.encode(value)
-    return msgspec.Raw(text) if len(text) <= _LARGEST_PLAIN else gzip.compress(text, 3, mtime=0)
+    if len(text) <= _LARGEST_PLAIN:
+        return msgspec.Raw(text)
+    return gzip.compress(text, 3, mtime=0)
 
 
 def _block(name: str, value: object) -> str:
@@ -111,18 +182,22 @@ def _block(name: str, value: object) -> str:
     return f'<script type="application/json" id="{name}">{text}</script>'
 
 
-def _page(title: str, data: str, connect: str) -> str:
+def _page(title: str, blocks: list[str], connect: str = "'none'") -> str:
+    """Put the blocks of data and the viewer together. `connect` is where it may send requests."""
     bundle = resources.files(__package__) / "bundle"
-    script, style = ((bundle / name).read_text("utf-8") for name in ("viewer.js", "viewer.css"))
+    script = (bundle / "viewer.js").read_text("utf-8")
+    style = (bundle / "viewer.css").read_text("utf-8")
     policy = (
-        f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
+        f"default-src 'none'; script-src {_hash_source(script)}; style-src {_hash_source(style)}; "
         f"img-src data:; media-src data:; connect-src {connect}; base-uri 'none'; "
         "form-action 'none'; require-trusted-types-for 'script'"
     )
+    data = "\n".join(blocks)
     return _PAGE.format(
         policy=policy, title=html.escape(title), style=style, data=data, script=script
     )
 
 
-def _allowed(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _hash_source(text: str) -> str:
+    digest = hashlib.sha256(text.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"

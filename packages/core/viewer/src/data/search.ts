@@ -2,7 +2,7 @@
 import { asText, entriesOf, isFields, structured } from "./json";
 import { isMessage, type Message, said } from "./messages";
 import type { Story } from "./story";
-import type { Span } from "./types";
+import type { SpanRow } from "./types";
 
 /** The matches in a value: whether one is outside any message, and the messages that have one. */
 interface Hits {
@@ -28,7 +28,7 @@ export class Search {
     this.pattern = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
     const { spans, chapters } = story.view;
     const read = (packed?: string | null) => this.hitsIn(story.pool.unpack(packed));
-    const moments: { at: number; span: Span; hits: Hits; origin?: Span }[] = [];
+    const moments: { at: number; span: SpanRow; hits: Hits; origin?: SpanRow }[] = [];
     for (const span of spans) {
       const { name, kind, status, notes = [], error, marks = [] } = span;
       const labels = [name, kind, status, ...notes, ...Object.values(error ?? {})];

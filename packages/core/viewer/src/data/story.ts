@@ -1,22 +1,22 @@
 // A story with the indexes that the views need.
 import { Pool } from "./pool";
 import { Search } from "./search";
-import type { Span, StoryView } from "./types";
+import type { SpanRow, StoryView } from "./types";
 
 export class Story {
   readonly id: string;
   readonly pool: Pool;
   readonly markers: RegExp;
-  private readonly byId = new Map<string, Span>();
-  private readonly parents = new Map<Span, Span | undefined>();
-  private readonly branches = new Set<Span | undefined>();
+  private readonly byId = new Map<string, SpanRow>();
+  private readonly parents = new Map<SpanRow, SpanRow | undefined>();
+  private readonly branches = new Set<SpanRow | undefined>();
   private lastSearch?: Search;
 
   constructor(readonly view: StoryView) {
     this.id = view.headline.run_ids[0] as string;
     this.pool = new Pool(view.pool);
     this.markers = new RegExp(`(${view.markers.masked})|(${view.markers.cut})`, "g");
-    const path: Span[] = [];
+    const path: SpanRow[] = [];
     for (const span of view.spans) {
       path[span.depth] = span;
       this.byId.set(span.id, span);
@@ -25,16 +25,16 @@ export class Story {
     }
   }
 
-  span(id: string | undefined): Span | undefined {
+  span(id: string | undefined): SpanRow | undefined {
     return this.byId.get(id ?? "");
   }
 
-  hasChildren(span: Span): boolean {
+  hasChildren(span: SpanRow): boolean {
     return this.branches.has(span);
   }
 
   /** From the parent up to the root. */
-  ancestors(span: Span): Span[] {
+  ancestors(span: SpanRow): SpanRow[] {
     const found = [];
     for (let up = this.parents.get(span); up; up = this.parents.get(up)) found.push(up);
     return found;

@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { asText, entriesOf, fields } from "../data/json";
 import { isConversation } from "../data/messages";
-import type { Span, Usage } from "../data/types";
+import type { SpanRow, Usage } from "../data/types";
 import { count, offset } from "../format";
 import { Cost, KindIcon, Status } from "../parts/badges";
 import { Copy } from "../parts/controls";
@@ -17,7 +17,7 @@ import { Found, Text } from "./Text";
 import { Traceback } from "./Traceback";
 import { Value } from "./Value";
 
-export function Inspector({ span }: { span: Span }) {
+export function Inspector({ span }: { span: SpanRow }) {
   const { story, search } = useShown();
   const ref = useRef<HTMLElement>(null);
   useLayoutEffect(() => {
@@ -58,7 +58,7 @@ export function Inspector({ span }: { span: Span }) {
   );
 }
 
-function Values({ span }: { span: Span }) {
+function Values({ span }: { span: SpanRow }) {
   const { story, search } = useShown();
   const [input, output, all] = [span.input, span.output, span.attrs].map((value) =>
     story.pool.unpack(value),
@@ -149,7 +149,7 @@ function tokens(usage: Usage): string {
   return `${count(usage.input_tokens)} in${cached}, ${count(usage.output_tokens)} out${reasoning}`;
 }
 
-function Facts({ span }: { span: Span }) {
+function Facts({ span }: { span: SpanRow }) {
   const chapter = useShown().story.view.chapters.find((each) => each.root_id === span.id);
   const previous = span.new_messages?.previous_id;
   const facts: [string, ComponentChildren][] = [

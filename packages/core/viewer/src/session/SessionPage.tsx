@@ -1,7 +1,7 @@
 // A session as a conversation.
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import type { Conversation, Turn } from "../data/types";
+import type { Conversation, TurnView } from "../data/types";
 import { count, counted, localTime } from "../format";
 import { Cost, Status } from "../parts/badges";
 import { Link } from "../parts/Link";
@@ -56,7 +56,7 @@ export function SessionPage({ session, back, actions, place, onEarlier }: Props)
   );
 }
 
-function TurnCard({ turn: { headline, lines }, number }: { turn: Turn; number: number }) {
+function TurnCard({ turn: { headline, lines }, number }: { turn: TurnView; number: number }) {
   return (
     <article class="turn" aria-label={`Turn ${number}`}>
       <h2>

@@ -1,5 +1,7 @@
 // The live viewer: which screen an address names, and what all of them share.
+
 import { useLayoutEffect, useState } from "preact/hooks";
+import type { Key } from "../data/types";
 import { Link } from "../parts/Link";
 import { useLoaded } from "../parts/loading";
 import { TopBar } from "../parts/TopBar";
@@ -15,7 +17,6 @@ import { SignIn } from "./SignIn";
 import { secret, switchSecret } from "./secret";
 import { ServedSession } from "./sessions/ServedSession";
 import { SessionsPage } from "./sessions/SessionsPage";
-import type { Key } from "./types";
 
 const SCREENS = [
   { page: undefined, title: "Runs", Screen: RunsPage, defaults: {} },

@@ -1,4 +1,5 @@
 // Requests to the server.
+
 import type { Source } from "../data/source";
 import type { StoryView } from "../data/types";
 import { Outage } from "../parts/loading";

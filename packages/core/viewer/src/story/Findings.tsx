@@ -1,4 +1,4 @@
-import type { Finding } from "../data/types";
+import type { FindingView } from "../data/types";
 import { Fold, Within } from "../inspector/Fold";
 import { Paged } from "../inspector/Paged";
 import { Link } from "../parts/Link";
@@ -21,7 +21,7 @@ export function Findings() {
   );
 }
 
-function Gist({ of: { kind, message, total } }: { of: Finding }) {
+function Gist({ of: { kind, message, total } }: { of: FindingView }) {
   return (
     <>
       <b>{kind.replaceAll("_", " ")}</b> {message} {total}
@@ -29,7 +29,7 @@ function Gist({ of: { kind, message, total } }: { of: Finding }) {
   );
 }
 
-function Calls({ of: { advice, calls } }: { of: Finding }) {
+function Calls({ of: { advice, calls } }: { of: FindingView }) {
   const { selected } = useShown();
   return (
     <>

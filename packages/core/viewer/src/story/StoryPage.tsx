@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
 import type { Source } from "../data/source";
 import { Story } from "../data/story";
-import type { Span, StoryView } from "../data/types";
+import type { SpanRow, StoryView } from "../data/types";
 import { Inspector } from "../inspector/Inspector";
 import { useKeys } from "../parts/keys";
 import { Link } from "../parts/Link";
@@ -52,7 +52,7 @@ export function StoryPage({ source, runId, route, back, actions, labels }: Props
   const search = story.search(route.find);
   const cause = account.findLast((line) => line.status === headline.status)?.span_id;
   const selected =
-    story.span(route.span) ?? story.span(search?.found[0] ?? cause) ?? (spans[0] as Span);
+    story.span(route.span) ?? story.span(search?.found[0] ?? cause) ?? (spans[0] as SpanRow);
   const { key, View } = VIEWS.find((view) => view.key === route.view) ?? VIEWS[0];
   return (
     <ShownContext.Provider value={{ story, route, selected, search }}>

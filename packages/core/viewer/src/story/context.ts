@@ -2,13 +2,13 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import type { Search } from "../data/search";
 import type { Story } from "../data/story";
-import type { Span } from "../data/types";
+import type { SpanRow } from "../data/types";
 import type { Route } from "../route";
 
 interface Shown {
   story: Story;
   route: Route;
-  selected: Span;
+  selected: SpanRow;
   /** Undefined while nothing is searched for. */
   search?: Search;
 }

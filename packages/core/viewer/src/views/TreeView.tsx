@@ -1,5 +1,5 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
-import type { Span } from "../data/types";
+import type { SpanRow } from "../data/types";
 import { offset, ticks } from "../format";
 import { Found } from "../inspector/Text";
 import { Cost, KindIcon, Status } from "../parts/badges";
@@ -12,7 +12,7 @@ import { useShown } from "../story/context";
 const ROW = 30;
 const DEEPEST_INDENT = 14;
 
-function unfolded(spans: Span[], folded: Set<string>): Span[] {
+function unfolded(spans: SpanRow[], folded: Set<string>): SpanRow[] {
   let hiddenBelow = Infinity;
   return spans.filter((span) => {
     if (span.depth > hiddenBelow) return false;
@@ -41,7 +41,7 @@ export function TreeView() {
   const { ref, places } = useRows(rows.length, ROW, ROW, active);
   const length = story.view.length_ms || 1;
 
-  function setOpen(spans: Span[], isOpen: boolean) {
+  function setOpen(spans: SpanRow[], isOpen: boolean) {
     const next = new Set(folded);
     for (const span of spans) next[isOpen ? "delete" : "add"](span.id);
     setFolded([...next]);
@@ -90,7 +90,7 @@ export function TreeView() {
       </div>
       <div class="rows" style={{ height: `${rows.length * ROW}px` }}>
         {places.map((place) => {
-          const span = rows[place] as Span;
+          const span = rows[place] as SpanRow;
           const isOpen = story.hasChildren(span) ? !folded.has(span.id) : undefined;
           const toggle = () => setOpen([span], !isOpen);
           return <Row key={span.id} span={span} place={place} isOpen={isOpen} toggle={toggle} />;
@@ -101,7 +101,7 @@ export function TreeView() {
 }
 
 interface RowProps {
-  span: Span;
+  span: SpanRow;
   place: number;
   isOpen?: boolean;
   toggle(): void;

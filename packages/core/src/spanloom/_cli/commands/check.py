@@ -13,8 +13,8 @@ from spanloom._cli.data_formats import print_json
 from spanloom._cli.filters import NO_FILTERS, Filters, filtered
 from spanloom._cli.terminal import one_line, print_line
 from spanloom._queries import lookup
-from spanloom._reports.baselines import Baseline, Comparison, Total
-from spanloom._reports.checks import Failure, Limits, failures
+from spanloom._reports.checks import Baseline, Comparison, Failure, Limits, failures
+from spanloom._reports.costs import Total
 from spanloom._reports.formats import counted, harmless, money
 from spanloom._reports.markdown import code
 from spanloom._runs.assemble import summarize

@@ -18,8 +18,8 @@ from spanloom._cli.terminal import (
     print_wrapped,
     styled,
 )
-from spanloom._reports.diff.comparing import Diff, Edit, compare
-from spanloom._reports.diff.wording import row_of, summary_lines
+from spanloom._reports.diff.comparison import Diff, Edit, compare
+from spanloom._reports.diff.description import row_of, summary_lines
 from spanloom._reports.formats import counted
 from spanloom._viewer.page import diff_page
 

@@ -19,13 +19,13 @@ from spanloom._cli.terminal import (
     styled,
 )
 from spanloom._queries.sessions import session_runs
+from spanloom._reports.costs import total_of
 from spanloom._reports.formats import counted, duration, harmless, money
 from spanloom._reports.lanes import lanes
-from spanloom._reports.markdown import markdown
-from spanloom._reports.mermaid import mermaid
+from spanloom._reports.markdown import markdown, mermaid
 from spanloom._reports.sessions import Turn, turns
 from spanloom._reports.stories import ms_between
-from spanloom._reports.timeline import timeline
+from spanloom._reports.transcript import timeline
 from spanloom._runs.assemble import assemble
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import RunSummary
@@ -114,8 +114,8 @@ def _show_session(
 
 
 def _print_session_heading(session_id: str, runs: list[RunSummary], turn_count: int) -> None:
-    known = [run.cost_usd for run in runs if run.cost_usd is not None]
-    cost = money(sum(known) if known else None, all(run.cost_complete for run in runs))
+    total = total_of(runs)
+    cost = money(total.cost_usd, total.cost_complete)
     name = styled(f"Session {one_line(session_id)}", "bold")
     print_wrapped(name + styled(f"  {counted(turn_count, 'turn')}  cost {cost}"))
     users = dict.fromkeys(f"user {run.user_id}" for run in runs if run.user_id)

@@ -1,1 +1,33 @@
-"""What the live viewer draws. `viewer/src/site/types.ts` mirrors these types."""
+"""The screens of the live viewer, each by its name."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from spanloom._queries.searching import check_query
+from spanloom._schema.errors import SettingError
+from spanloom._schema.sinks import RunQuery, Store
+from spanloom._viewer.screens import lists, overview
+from spanloom._viewer.screens.options import Options
+
+SCREENS: dict[str, Callable[[Store, RunQuery, Options], object]] = {
+    "choices": lists.choices,
+    "overview": overview.overview,
+    "runs": lists.runs,
+    "session": lists.session,
+    "sessions": lists.sessions,
+    "total": lists.total,
+}
+
+
+def screen_view(store: Store, name: str, query: RunQuery, options: Mapping[str, str]) -> object:
+    """Work out what a screen of the live viewer shows of the matching runs."""
+    if name not in SCREENS:
+        raise SettingError(f"there is no screen {name!r}")
+    try:
+        chosen = msgspec.convert(dict(options), Options, strict=False)
+        return SCREENS[name](store, check_query(query), chosen)
+    except msgspec.ValidationError as error:
+        raise SettingError(f"the address is not valid: {error}") from None
+    except OverflowError:
+        raise SettingError("the period is out of range") from None

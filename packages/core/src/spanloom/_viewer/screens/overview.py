@@ -1,7 +1,7 @@
 """The overview: what was spent and what went wrong, in all and over time."""
 
-import contextlib
-from datetime import UTC, datetime, timedelta
+import math
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from msgspec import Struct, structs
 
@@ -15,12 +15,21 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import CostQuery
 from spanloom._schema.sinks import RunQuery, Store
 from spanloom._schema.times import to_micros, to_time
-from spanloom._viewer.screens import periods
 from spanloom._viewer.screens.options import Options
 from spanloom._viewer.screens.scores import ScoreChart, score_charts
 from spanloom._viewer.screens.sums import Sums, only, sums
 
-_MOST_SERIES, _MOST_ROWS, _MOST_SCORES = 8, 6, 12
+_MOST_SERIES = 8
+_MOST_ROWS = 6
+_MOST_SCORES = 12
+
+_MINUTE = timedelta(minutes=1)
+_HOUR = timedelta(hours=1)
+_DAY = timedelta(days=1)
+_WEEK = timedelta(weeks=1)
+_STEPS = (_MINUTE, 5 * _MINUTE, 15 * _MINUTE, _HOUR, 3 * _HOUR, _DAY, _WEEK)
+_MOST_BARS = 40
+_MOST_DAYS = 93
 
 
 class Totals(Struct, frozen=True):
@@ -32,10 +41,12 @@ class Totals(Struct, frozen=True):
     until: datetime | None
 
 
-class Line(Struct, frozen=True):
+class Series(Struct, frozen=True):
+    """The sums of one key: in all, and in each bar if it is drawn over time."""
+
     key: str | None
     total: Sums
-    points: list[Sums] = []
+    points: list[Sums]
 
 
 class Overview(Struct, frozen=True, kw_only=True):
@@ -46,64 +57,68 @@ class Overview(Struct, frozen=True, kw_only=True):
     step_seconds: float
     points: list[Sums]
     by: str
-    spend: list[Line]
+    spend: list[Series]
     """The most expensive keys."""
-    others: Line | None
+    others: Series | None
     """What they leave. Only its calls and their cost are known."""
-    tools: list[Line]
-    errors: list[Line]
-    findings: list[Line]
+    tools: list[Series]
+    errors: list[Series]
+    findings: list[Series]
     scores: list[ScoreChart]
     uninspected: int
 
 
 def overview(store: Store, runs: RunQuery, options: Options) -> Overview:
-    zone, by = _known_zone(options), options.by
+    """Add up the matching runs, in all and for each bar of the charts."""
+    zone = _known_zone(options)
     until = runs.until or datetime.now(UTC)
     since = min(runs.since or _first_start(store, runs) or until, until)
-    edges = periods.edges(since, until, zone_named(zone))
-    bars = tuple(map(to_micros, edges))
+    step = _step_for(until - since)
+    edges = _edges(since, until, step, zone_named(zone))
+    edge_micros = tuple(map(to_micros, edges))
+    bars = len(edges) + 1
+
     groupings = [
-        Grouping(None, bars),
-        Grouping(by, bars, limit=_MOST_SERIES + 1),
+        Grouping(None, edge_micros),
+        Grouping(options.by, edge_micros, limit=_MOST_SERIES + 1),
         Grouping("tool", order="errors", limit=_MOST_ROWS),
         Grouping("error", order="runs", limit=_MOST_ROWS),
         Grouping(FINDING, order="runs", limit=_MOST_ROWS),
-        *[Grouping("without", bars)] * (by == "user"),
     ]
+    if options.by == "user":
+        groupings.append(Grouping("without", edge_micros))
     found = tally(store, TallyQuery(runs, groupings, timed=True))
-    whole, spend, tools, errors, findings, *lacking = found.rows
-    spend += [_unnamed(row) for rows in lacking for row in rows if row.total.key == by]
-    spend.sort(key=lambda row: 1 if row.total.usd is None else -round(row.total.usd, 9))
+    whole, spend, tools, errors, findings = found.rows[:5]
+    if options.by == "user":
+        spend += [_unnamed(row) for row in found.rows[5] if row.total.key == "user"]
 
-    def points(row: Row) -> list[Sums]:
-        return [sums(row.periods.get(bar, Tally())) for bar in range(len(bars) + 1)]
-
-    paid = [row for row in spend if row.total.calls][:_MOST_SERIES]
-    rest = _rest(only(whole), paid)
+    spend.sort(key=_most_expensive_first)
+    listed = [row for row in spend if row.total.calls][:_MOST_SERIES]
+    rest = _rest(only(whole), listed)
     return Overview(
         now=_totals(runs, found),
         before=_before(store, runs, zone),
         starts=[since, *edges],
-        step_seconds=periods.step_for(until - since) / timedelta(seconds=1),
-        points=points(only(whole)),
-        by=by,
-        spend=[Line(row.total.key, sums(row.total), points(row)) for row in paid],
-        others=Line(None, sums(rest.total), points(rest)) if rest.total.calls else None,
-        tools=_lines([row for row in tools if row.total.errors]),
-        errors=_lines(errors),
-        findings=_lines(findings),
-        scores=score_charts(score_sums(store, runs, bars), len(bars) + 1)[:_MOST_SCORES],
+        step_seconds=step.total_seconds(),
+        points=_series(only(whole), bars).points,
+        by=options.by,
+        spend=[_series(row, bars) for row in listed],
+        others=_series(rest, bars) if rest.total.calls else None,
+        tools=[_series(row) for row in tools if row.total.errors],
+        errors=list(map(_series, errors)),
+        findings=list(map(_series, findings)),
+        scores=score_charts(score_sums(store, runs, edge_micros), bars)[:_MOST_SCORES],
         uninspected=found.uninspected,
     )
 
 
 def _known_zone(options: Options) -> str:
-    """Browsers still give some zones by names that many systems have dropped."""
-    with contextlib.suppress(SettingError):
+    """Choose the reader's zone. Browsers still give some by names that many systems dropped."""
+    try:
         zone_named(options.zone)
-        return options.zone
-    return options.offset
+    except SettingError:
+        return options.offset
+    return options.zone
 
 
 def _first_start(store: Store, runs: RunQuery) -> datetime | None:
@@ -111,26 +126,63 @@ def _first_start(store: Store, runs: RunQuery) -> datetime | None:
     return to_time(rows[0].total.first_at) if rows else None
 
 
-def _rest(whole: Row, listed: list[Row]) -> Row:
-    def less(total: Tally, parts: list[Tally]) -> Tally:
-        calls = total.calls - sum(part.calls for part in parts)
-        usd = round((total.usd or 0) - sum(part.usd or 0 for part in parts), 9)
-        unpriced = max(total.unpriced - sum(part.unpriced for part in parts), 0)
-        return Tally(calls=calls, unpriced=unpriced, usd=usd if usd > 0 or not unpriced else None)
+def _step_for(length: timedelta) -> timedelta:
+    """Choose the shortest time for a bar with which the chart has not too many."""
+    for step in _STEPS:
+        most = _MOST_DAYS if step == _DAY else _MOST_BARS
+        if length / step <= most:
+            return step
+    return _WEEK * math.ceil(length / (_WEEK * _MOST_BARS))
 
-    bars = {
-        bar: less(total, [row.periods[bar] for row in listed if bar in row.periods])
-        for bar, total in whole.periods.items()
-    }
-    return Row(less(whole.total, [row.total for row in listed]), bars)
+
+def _edges(
+    since: datetime, until: datetime, step: timedelta, zone: tzinfo | None
+) -> list[datetime]:
+    """List where each bar after the first begins, by the reader's clock. Weeks begin on Monday."""
+    at = since.astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+    if step < _DAY:
+        # Days follow the clock on the wall. Hours do not, or one would come twice.
+        at = at.astimezone(UTC)
+    elif step > _DAY:
+        at -= _DAY * at.weekday()
+    edges = []
+    at += step
+    while at < until:
+        if at > since:
+            edges.append(at.astimezone(UTC))
+        at += step
+    return edges
 
 
 def _unnamed(row: Row) -> Row:
     return structs.replace(row, total=structs.replace(row.total, key=None))
 
 
-def _lines(rows: list[Row]) -> list[Line]:
-    return [Line(row.total.key, sums(row.total)) for row in rows]
+def _most_expensive_first(row: Row) -> float:
+    if row.total.usd is None:
+        return math.inf
+    return -round(row.total.usd, 9)
+
+
+def _rest(whole: Row, listed: list[Row]) -> Row:
+    """Work out what the listed rows leave of the whole."""
+    periods = {}
+    for bar, total in whole.periods.items():
+        periods[bar] = _less(total, [row.periods[bar] for row in listed if bar in row.periods])
+    return Row(_less(whole.total, [row.total for row in listed]), periods)
+
+
+def _less(total: Tally, parts: list[Tally]) -> Tally:
+    calls = total.calls - sum(part.calls for part in parts)
+    usd = round((total.usd or 0) - sum(part.usd or 0 for part in parts), 9)
+    unpriced = max(total.unpriced - sum(part.unpriced for part in parts), 0)
+    is_unknown = unpriced > 0 and usd <= 0
+    return Tally(calls=calls, unpriced=unpriced, usd=None if is_unknown else usd)
+
+
+def _series(row: Row, bars: int = 0) -> Series:
+    points = [sums(row.periods.get(bar, Tally())) for bar in range(bars)]
+    return Series(row.total.key, sums(row.total), points)
 
 
 def _totals(runs: RunQuery, found: Ranked) -> Totals:
@@ -139,6 +191,7 @@ def _totals(runs: RunQuery, found: Ranked) -> Totals:
 
 
 def _before(store: Store, runs: RunQuery, zone: str) -> Totals | None:
+    """Add up the period before that of `runs`, if they have one."""
     try:
         earlier = period_before(CostQuery(runs=runs, zone=zone)).runs
     except SettingError:

@@ -29,14 +29,17 @@ class ScoreChart(Struct, frozen=True):
 
 
 def score_charts(sums: Iterable[ScoreSum], bars: int) -> list[ScoreChart]:
-    """The most frequent name first. One with both numbers and labels gets two."""
+    """Make the charts, the most frequent name first. A name with numbers and labels gets two."""
     groups: defaultdict[tuple[str, bool], list[ScoreSum]] = defaultdict(list)
-    for each in sums:
-        groups[each.name, each.label is None].append(each)
+    for part in sums:
+        groups[part.name, part.label is None].append(part)
     charts = []
-    for (name, is_number), parts in sorted(groups.items(), key=lambda g: (-_count(g[1]), g[0])):
-        is_counted = not is_number or all(part.is_bool for part in parts)
-        charts.append((_counts if is_counted else _means)(name, parts, bars))
+    for name, has_numbers in sorted(groups, key=lambda key: (-_count(groups[key]), key)):
+        parts = groups[name, has_numbers]
+        if has_numbers and not all(part.is_bool for part in parts):
+            charts.append(_chart_of_means(name, parts, bars))
+        else:
+            charts.append(_chart_of_counts(name, parts, bars))
     return charts
 
 
@@ -45,14 +48,16 @@ def _count(parts: list[ScoreSum]) -> int:
 
 
 def _mean(parts: list[ScoreSum]) -> float:
-    return float(f"{math.fsum(part.total or 0 for part in parts) / _count(parts):.9g}")
+    mean = math.fsum(part.total or 0 for part in parts) / _count(parts)
+    return float(f"{mean:.9g}")
 
 
-def _means(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
+def _chart_of_means(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
     in_bar: list[list[ScoreSum]] = [[] for _ in range(bars)]
     for part in parts:
         in_bar[part.period].append(part)
-    least, mean = min(part.least or 0 for part in parts), f"{_mean(parts):.3g}"
+    least = min(part.least or 0 for part in parts)
+    mean = f"{_mean(parts):.3g}"
     points = [_mean(some) if some else None for some in in_bar]
     return ScoreChart(
         name,
@@ -63,6 +68,7 @@ def _means(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
 
 
 def _values(part: ScoreSum) -> Iterator[tuple[str, int]]:
+    """Give each value with how often it came. The total of booleans counts the true ones."""
     if part.label is not None:
         yield part.label, part.count
     else:
@@ -70,7 +76,7 @@ def _values(part: ScoreSum) -> Iterator[tuple[str, int]]:
         yield "false", part.count - round(part.total or 0)
 
 
-def _counts(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
+def _chart_of_counts(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
     in_bar: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for part in parts:
         for value, count in _values(part):
@@ -84,7 +90,8 @@ def _counts(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
 
     filters = {value: filter_text(name, "=", value) for value in ranked}
     drawn = [series(value, filters[value], in_bar[value]) for value in ranked[:_MOST_LABELS]]
-    if rarer := ranked[_MOST_LABELS:]:
+    rarer = ranked[_MOST_LABELS:]
+    if rarer:
         drawn.append(series("(others)", "", sum((in_bar[each] for each in rarer), Counter())))
     share = f"{in_bar[ranked[0]].total():,} of {_count(parts):,}"
     return ScoreChart(name, f"{share} {ranked[0]}", drawn, list(filters.values()))

@@ -1,6 +1,6 @@
 """A sum, in numbers and in the commands' words."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from spanloom._reports.formats import money
 from spanloom._runs.tallies import Row, Tally
@@ -19,15 +19,18 @@ class Sums(Struct, frozen=True, kw_only=True):
 
 
 def sums(tally: Tally) -> Sums:
+    """Put a tally into words. Without calls, the tokens and the cost are known to be 0."""
+    if not tally.calls:
+        tally = structs.replace(tally, usd=0.0, input_tokens=0, output_tokens=0)
     # The last digits of a long sum depend on the order of its terms.
-    usd = tally.usd and float(f"{tally.usd:.12g}") if tally.calls else 0.0
+    usd = tally.usd and float(f"{tally.usd:.12g}")
     return Sums(
         runs=tally.runs,
         count=tally.count,
         errors=tally.errors,
         calls=tally.calls,
-        input_tokens=tally.input_tokens if tally.calls else 0,
-        output_tokens=tally.output_tokens if tally.calls else 0,
+        input_tokens=tally.input_tokens,
+        output_tokens=tally.output_tokens,
         cost_usd=usd,
         cost=money(usd),
         partial=usd is not None and tally.unpriced > 0,
@@ -35,5 +38,5 @@ def sums(tally: Tally) -> Sums:
 
 
 def only(rows: list[Row]) -> Row:
-    """The row of a grouping that has no key."""
+    """Return the row of a grouping that has no key."""
     return rows[0] if rows else Row(Tally(), {})

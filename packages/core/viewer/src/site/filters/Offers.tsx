@@ -1,8 +1,8 @@
 import { useState } from "preact/hooks";
+import type { Offer } from "../../data/types";
 import { count } from "../../format";
 import type { Route } from "../../route";
 import { useScreen } from "../screen";
-import type { Offer } from "../types";
 
 const MOST_SHOWN = 50;
 const FORMS = new Map([

@@ -1,10 +1,11 @@
 // Stacked bars over time. Each bar, and each part of one, is a link to its runs.
+
 import { useState } from "preact/hooks";
+import type { Overview } from "../../data/types";
 import { largest, ticks } from "../../format";
 import { follow } from "../../parts/Link";
 import { address, type Route } from "../../route";
 import { periodText } from "../filters/periods";
-import type { Overview } from "../types";
 
 const DAY_SECONDS = 86_400;
 

@@ -1,8 +1,8 @@
+import type { Overview } from "../../data/types";
 import { Pending } from "../../parts/loading";
 import type { Route } from "../../route";
 import { NoMatch } from "../Empty";
 import { usePlace, useScreen } from "../screen";
-import type { Overview } from "../types";
 import { Problems } from "./Problems";
 import { Spend } from "./Spend";
 import { Tiles } from "./Tiles";

@@ -1,14 +1,14 @@
 // What goes wrong most often.
+import type { Overview, Series, Sums } from "../../data/types";
 import { count, counted, largest } from "../../format";
 import { Link } from "../../parts/Link";
 import type { Route } from "../../route";
 import { narrowed } from "../filters/query";
-import type { Line, Overview, Sums } from "../types";
 
 interface RankingProps {
   title: string;
   trait: string;
-  lines: Line[];
+  lines: Series[];
   filters: Route;
   none: string;
   note?: string;

@@ -1,3 +1,4 @@
+import type { Overview, Series, Sums } from "../../data/types";
 import { count, percent } from "../../format";
 import { Cost } from "../../parts/badges";
 import { Choice } from "../../parts/controls";
@@ -5,7 +6,6 @@ import { Link } from "../../parts/Link";
 import { go, type Route } from "../../route";
 import { besides, narrowed } from "../filters/query";
 import { openRow } from "../lists";
-import type { Line, Overview, Sums } from "../types";
 import { Bars } from "./Bars";
 
 /** What failed, under each grouping. A model answers only for its own calls. */
@@ -25,7 +25,7 @@ const costText = (sum?: Sums) => `${sum?.partial ? "at least " : ""}${sum?.cost}
 export function Spend({ view, filters }: { view: Overview; filters: Route }) {
   const { by, spend, others } = view;
   const runs = { ...filters, sort: "cost" };
-  const seriesOf = (line: Line, name: string, hue: number | string, to: Route) => ({
+  const seriesOf = (line: Series, name: string, hue: number | string, to: Route) => ({
     ...{ line, name, hue, runs: to },
     values: line.points.map((point) => (point.calls ? (point.cost_usd ?? 0) : null)),
     words: (bar: number) => costText(line.points[bar]),

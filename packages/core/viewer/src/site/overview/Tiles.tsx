@@ -1,11 +1,12 @@
 // The period's totals, each beside that of the period before.
+
 import type { ComponentChildren } from "preact";
+import type { Overview, Totals } from "../../data/types";
 import { count } from "../../format";
 import { Cost } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import type { Route } from "../../route";
 import { narrowed } from "../filters/query";
-import type { Overview, Totals } from "../types";
 
 interface Tile {
   title: string;

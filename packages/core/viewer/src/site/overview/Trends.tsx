@@ -1,8 +1,8 @@
 // The smaller charts: runs, calls, tokens and scores over time.
+import type { Overview, Sums } from "../../data/types";
 import { count } from "../../format";
 import type { Route } from "../../route";
 import { besides, narrowed } from "../filters/query";
-import type { Overview, Sums } from "../types";
 import { Bars, type Series } from "./Bars";
 import { failed } from "./Tiles";
 

@@ -1,9 +1,9 @@
+import type { RunRow } from "../../data/types";
 import { count, counted } from "../../format";
 import { Cost, Status } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import { go, joined, listed, type Route } from "../../route";
 import { Owners, openRow, When } from "../lists";
-import type { RunRow } from "../types";
 
 interface Props {
   row: RunRow;

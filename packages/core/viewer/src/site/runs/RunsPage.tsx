@@ -1,3 +1,4 @@
+import type { RunList, Sums } from "../../data/types";
 import { count, counted } from "../../format";
 import { Cost } from "../../parts/badges";
 import { LIVE_MS, Pending } from "../../parts/loading";
@@ -5,7 +6,6 @@ import { go, listed, type Route } from "../../route";
 import { FirstRun, NoMatch } from "../Empty";
 import { Paging, SortHeads, useSteady, Waiting } from "../lists";
 import { usePlace, useScreen } from "../screen";
-import type { RunList, Sums } from "../types";
 import { useFindings } from "./findings";
 import { RunLine } from "./RunLine";
 

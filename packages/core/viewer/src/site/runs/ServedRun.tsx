@@ -1,12 +1,13 @@
 // A run's page, with what only a server adds to it.
+
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
+import type { Key } from "../../data/types";
 import { Link } from "../../parts/Link";
 import { go, type Route } from "../../route";
 import { StoryPage } from "../../story/StoryPage";
 import { download, send, servedSource, storyPath } from "../api";
 import { filtersOf } from "../filters/query";
-import type { Key } from "../types";
 import { Labels } from "./Labels";
 
 interface Props {

@@ -1,7 +1,7 @@
+import type { RunRow } from "../../data/types";
 import { useLoaded } from "../../parts/loading";
 import { joined } from "../../route";
 import { ask } from "../api";
-import type { RunRow } from "../types";
 
 type Kinds = Record<string, string[] | null>;
 

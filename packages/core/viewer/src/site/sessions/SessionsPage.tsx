@@ -1,3 +1,4 @@
+import type { SessionList, SessionRow } from "../../data/types";
 import { count } from "../../format";
 import { Cost } from "../../parts/badges";
 import { Link } from "../../parts/Link";
@@ -7,7 +8,6 @@ import { NoMatch } from "../Empty";
 import { narrowed } from "../filters/query";
 import { Owners, openRow, Paging, SortHeads, useSteady, Waiting, When } from "../lists";
 import { usePlace, useScreen } from "../screen";
-import type { SessionList, SessionRow } from "../types";
 
 const EVERY_MS = 2000;
 const ORDERS = [

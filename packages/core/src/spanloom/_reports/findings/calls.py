@@ -30,15 +30,19 @@ _FAILURES = {
 
 
 def _hit_the_limit(call: Span) -> bool:
-    if reason := call.attrs.get(Attr.FINISH_REASON):
+    reason = call.attrs.get(Attr.FINISH_REASON)
+    if reason:
         return str(reason).lower() in finish_reasons.AT_THE_LIMIT
     # Some clients drop the reason. A reply of exactly the limit's length tells the same.
     settings = call.attrs.get(Attr.SETTINGS)
-    limits = [settings.get(name) for name in _LIMIT_SETTINGS] if isinstance(settings, dict) else []
-    return call.usage is not None and 0 < call.usage.output_tokens in limits
+    length = call.usage.output_tokens if call.usage else 0
+    if not length or not isinstance(settings, dict):
+        return False
+    return any(settings.get(name) == length for name in _LIMIT_SETTINGS)
 
 
 def truncated(run: Run) -> Iterator[Finding]:
+    """Find the calls whose output the token limit cut short."""
     groups: defaultdict[str, list[Span]] = defaultdict(list)
     for span in run.spans:
         if span.kind == "model" and _hit_the_limit(span):
@@ -74,19 +78,26 @@ def failed_replies(run: Run) -> Iterator[Finding]:
 
 
 def unpriced(run: Run) -> Iterator[Finding]:
+    """Find the calls whose cost is unknown, or only a lower bound."""
     groups: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for span in run.spans:
         is_done = span.kind == "model" and (span.status == "ok" or span.usage)
         if is_done and not is_fully_priced(span):
             groups[span.model or span.name, span.cost_note or "it has no price"].append(span)
     for (model, reason), calls in groups.items():
+        if calls[0].usage and calls[0].model:
+            advice = (
+                "Give its rates with register_price or in pyproject.toml; `spanloom reprice` "
+                "applies the file's to stored runs."
+            )
+        else:
+            advice = (
+                "Have the client report the model and its usage; a stream often must be asked to."
+            )
         yield Finding(
             "unpriced",
             f"The cost of {counted(len(calls), 'call')} to {line(model)} is not known in full: "
             f"{line(reason, 300)}.",
             [call.id for call in calls],
-            "Give its rates with register_price or in pyproject.toml; `spanloom reprice` applies "
-            "the file's to stored runs."
-            if calls[0].usage and calls[0].model
-            else "Have the client report the model and its usage; a stream often must be asked to.",
+            advice,
         )

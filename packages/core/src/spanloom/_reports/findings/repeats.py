@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from spanloom._reports.formats import counted, duration
 from spanloom._reports.likeness import Likeness
@@ -22,51 +23,58 @@ _LOOP_HANDOFFS = 4
 # Values that differed can look alike once parts of them are hidden, also by the app's anonymizer.
 _HIDDEN = re.compile("|".join([*PATTERNS.values(), r"[<\[][A-Z_]{3,}[>\]]", "anonymizer failed"]))
 
-Turn = tuple[str | None, Hashable]
+
+class _Turn(NamedTuple):
+    """Where a span stands: in which line of work, and in which step of it."""
+
+    scope: str | None = None
+    step: Hashable = None
 
 
-def _turns(tree: Tree) -> dict[str, Turn]:
-    """For each span: the line of work that it is in, and the turn there.
-
-    Branches of a fan-out share a turn, and each sub-agent has a line of its own.
-    """
-    found: dict[str, Turn] = {}
-    replies: dict[str | None, str] = {}
+def _turns(tree: Tree) -> dict[str, _Turn]:
+    """Place each span. Branches of a fan-out share a step, and each sub-agent has its own scope."""
+    found: dict[str, _Turn] = {}
+    latest_reply: dict[str | None, str] = {}
     for span, _ in tree.walk():
-        scope, step = found.get(span.parent_id or "", (None, None))
+        turn = found.get(span.parent_id or "", _Turn())
         if span.kind == "agent":
-            scope, step = span.id, None
+            turn = _Turn(span.id)
         elif span.kind == "node":
-            scope, step = span.parent_id, ("step", span.attrs.get(Attr.STEP, span.id))
+            turn = _Turn(span.parent_id, ("step", span.attrs.get(Attr.STEP, span.id)))
         elif span.kind == "model" and Attr.OPERATION not in span.attrs:
-            replies[scope] = span.id
-        found[span.id] = scope, step
-        if span.kind == "tool" and step is None:
-            found[span.id] = (scope, replies[scope]) if scope in replies else (span.parent_id, None)
+            latest_reply[turn.scope] = span.id
+        elif span.kind == "tool" and turn.step is None and turn.scope in latest_reply:
+            turn = _Turn(turn.scope, latest_reply[turn.scope])
+        elif span.kind == "tool" and turn.step is None:
+            turn = _Turn(span.parent_id)
+        found[span.id] = turn
     return found
 
 
-def _in_sequence(spans: list[Span], turns: dict[str, Turn]) -> list[Span]:
-    """Those that began in a later turn than the one before, and after its end."""
+def _rounds(spans: list[Span], turns: dict[str, _Turn]) -> int:
+    """Count the spans that began in a later step than the one before, and after its end."""
     kept = spans[:1]
     for span in spans[1:]:
-        turn = turns[span.id][1]
-        if span.started_at >= end_of(kept[-1]) and (turn is None or turn != turns[kept[-1].id][1]):
+        step = turns[span.id].step
+        is_later_step = step is None or step != turns[kept[-1].id].step
+        if is_later_step and span.started_at >= end_of(kept[-1]):
             kept.append(span)
-    return kept
+    return len(kept)
 
 
 def tool_loops(run: Run) -> Iterator[Finding]:
-    turns, likeness = _turns(Tree(run.spans)), Likeness()
+    """Find each tool that was called again and again, with the same arguments and result."""
+    turns = _turns(Tree(run.spans))
+    likeness = Likeness()
     groups: defaultdict[Hashable, list[Span]] = defaultdict(list)
     for span in run.spans:
         is_the_apps = span.kind == "tool" and span.actor != PROVIDER
         if is_the_apps and span.status == "ok" and span.input is not None:
             said = likeness.of(span.input), likeness.of(span.output)
-            groups[turns[span.id][0], span.name, said].append(span)
+            groups[turns[span.id].scope, span.name, said].append(span)
     for calls in groups.values():
         first = calls[0]
-        rounds = len(_in_sequence(calls, turns))
+        rounds = _rounds(calls, turns)
         if rounds >= _LOOP_ROUNDS and not _HIDDEN.search(as_text([first.input, first.output])):
             yield Finding(
                 "loop",
@@ -79,6 +87,7 @@ def tool_loops(run: Run) -> Iterator[Finding]:
 
 
 def handoff_loops(run: Run) -> Iterator[Finding]:
+    """Find each two agents that kept handing the work back to each other."""
     tree = Tree(run.spans)
     lines: defaultdict[str | None, list[Span]] = defaultdict(list)
     for span in run.spans:
@@ -103,33 +112,30 @@ def _ends(handoff: Span) -> tuple[str, str]:
 
 
 def _rallies(handoffs: list[Span]) -> list[list[Span]]:
+    """List the long series of handoffs in which each goes back to where the last came from."""
     rallies = [handoffs[:1]]
     for before, handoff in itertools.pairwise(handoffs):
-        if _ends(handoff) != _ends(before)[::-1] or len(set(_ends(handoff))) == 1:
+        source, target = _ends(handoff)
+        if source == target or _ends(before) != (target, source):
             rallies.append([])
         rallies[-1].append(handoff)
     return [rally for rally in rallies if len(rally) >= _LOOP_HANDOFFS]
 
 
 def retries(run: Run) -> Iterator[Finding]:
+    """Find each step that failed, and was tried again with the same input."""
     failing = {(span.kind, span.name) for span in run.spans if span.status == "error"}
     if not failing:
         return
-    tree, likeness = Tree(run.spans), Likeness()
+    tree = Tree(run.spans)
+    likeness = Likeness()
     turns = _turns(tree)
     groups: defaultdict[Hashable, list[Span]] = defaultdict(list)
     for span in run.spans:
-        if span.kind == "node" and (span.kind, span.name) in failing:
-            place: Hashable = span.parent_id, span.attrs.get(Attr.STEP)
-        elif span.kind == "model" and span.input is not None:
-            # A model's name changes once it answers, and a fallback is a retry too.
-            groups[span.parent_id, likeness.of(span.input)].append(span)
-            continue
-        elif (span.kind, span.name) in failing and span.input is not None:
-            place = turns[span.id][0] if span.kind == "tool" else span.parent_id
-        else:
-            continue
-        groups[span.kind, span.name, place, likeness.of(span.input)].append(span)
+        # A model's name changes once it answers, so any call may be the retry of another.
+        may_be_retry = span.kind == "model" or (span.kind, span.name) in failing
+        if may_be_retry and (span.kind == "node" or span.input is not None):
+            groups[_task(span, turns), likeness.of(span.input)].append(span)
     reported: set[str] = set()
     for spans in groups.values():
         attempts = _attempts(spans)
@@ -139,8 +145,20 @@ def retries(run: Run) -> Iterator[Finding]:
             yield _retried(attempts)
 
 
+def _task(span: Span, turns: dict[str, _Turn]) -> Hashable:
+    """Return what the attempts at one step have in common, besides their input."""
+    if span.kind == "model":
+        # A fallback to another model is a retry too.
+        return span.kind, span.parent_id
+    if span.kind == "node":
+        return span.kind, span.name, span.parent_id, span.attrs.get(Attr.STEP)
+    if span.kind == "tool":
+        return span.kind, span.name, turns[span.id].scope
+    return span.kind, span.name, span.parent_id
+
+
 def _attempts(spans: list[Span]) -> list[Span]:
-    """The failures that were tried again, and those tries."""
+    """List the failures that were tried again, and those tries."""
     found: dict[str, Span] = {}
     for before, span in itertools.pairwise(spans):
         is_later = span.started_at >= end_of(before) and span.attrs.get(Attr.ATTEMPT) != 1

@@ -7,8 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from spanloom._reports.costs import inclusive_totals
-from spanloom._reports.diff.aligning import Pair, align
-from spanloom._reports.diff.joining import joined, sides
+from spanloom._reports.diff.alignment import Pair, align, joined, sides
 from spanloom._reports.diff.shares import Change, Share, change, shares
 from spanloom._reports.diff.words import Comparer, Piece
 from spanloom._reports.likeness import Likeness
@@ -20,6 +19,9 @@ from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.span import Span, Usage
 
+State = Literal["same", "changed", "added", "removed"]
+
+_LONGEST_PATH = 8
 _AT_THE_START = ("order", "model", "settings", "tools", "input")
 _WITH_TEXT = ("settings", "tools", "input", "output", "error")
 
@@ -46,7 +48,7 @@ class Step(Struct, frozen=True):
     depth: int
     kind: str
     path: str
-    change: Literal["same", "changed", "added", "removed"]
+    change: State
     differs: list[str]
     old: Side | None
     new: Side | None
@@ -89,28 +91,35 @@ class Diff(Struct, frozen=True):
 
 
 def compare(old: Run, new: Run, related: Sequence[Run] = ()) -> Diff:
-    """Each stands for its whole story, as far as `related` holds it."""
-    stories = sides(old, new, related)
-    old, new = joined(stories[0], old.id), joined(stories[1], new.id)
-    trees, likeness = (Tree(old.spans), Tree(new.spans)), Likeness()
-    pairs = align(*trees, likeness)
-    totals = inclusive_totals(old, trees[0]), inclusive_totals(new, trees[1])
-    steps = list(_steps(pairs, *totals, likeness))
-    comparer = Comparer()
-    # A text is shown where it was said, not in each graph state that carries it along.
-    for pair, step in sorted(zip(pairs, steps, strict=True), key=lambda each: _turn(each[0])):
-        if pair.old and pair.new:
-            was, now = _facts(pair.old), _facts(pair.new)
-            for field in filter(step.differs.__contains__, _WITH_TEXT):
-                step.edits.extend(Edit(field, p) for p in comparer.changes(was[field], now[field]))
-        elif step.kind == "model":
-            comparer.pass_over(pair.span.input, is_new=pair.old is None)
+    """Compare two runs. Each stands for its whole story, as far as `related` holds it."""
+    old_story, new_story = sides(old, new, related)
+    old = joined(old_story, old.id)
+    new = joined(new_story, new.id)
+    old_tree = Tree(old.spans)
+    new_tree = Tree(new.spans)
+    likeness = Likeness()
+    pairs = align(old_tree, new_tree, likeness)
+    old_totals = inclusive_totals(old, old_tree)
+    new_totals = inclusive_totals(new, new_tree)
+    steps = list(_steps(pairs, old_totals, new_totals, likeness))
+    _add_edits(pairs, steps)
+    return Diff(
+        summary=_summary(old, new, steps),
+        old=summarize(old),
+        new=summarize(new),
+        steps=steps,
+        old_runs=[run.id for run in old_story],
+        new_runs=[run.id for run in new_story],
+    )
+
+
+def _summary(old: Run, new: Run, steps: list[Step]) -> Summary:
     models = Counter(
         (step.old.name, step.new.name)
         for step in steps
         if step.old and step.new and "model" in step.differs
     )
-    summary = Summary(
+    return Summary(
         first_difference=next(_partings(steps), None),
         added=_outermost(steps, "added"),
         removed=_outermost(steps, "removed"),
@@ -119,15 +128,30 @@ def compare(old: Run, new: Run, related: Sequence[Run] = ()) -> Diff:
         duration_ms=change(old.duration_ms, new.duration_ms, not (old.resumes or new.resumes)),
         nodes=shares(old, new),
     )
-    ids = ([run.id for run in story] for story in stories)
-    return Diff(summary, summarize(old), summarize(new), steps, *ids)
 
 
-def _turn(pair: Pair) -> tuple[bool, bool]:
+def _add_edits(pairs: list[Pair], steps: list[Step]) -> None:
+    """Give each changed passage to one step: where it was said, not where a state carries it."""
+    comparer = Comparer()
+    for pair, step in sorted(zip(pairs, steps, strict=True), key=lambda each: _rank(each[0])):
+        if pair.old and pair.new:
+            was = _facts(pair.old)
+            now = _facts(pair.new)
+            for field in _WITH_TEXT:
+                if field in step.differs:
+                    changes = comparer.changes(was[field], now[field])
+                    step.edits.extend(Edit(field, pieces) for pieces in changes)
+        elif step.kind == "model":
+            comparer.pass_over(pair.span.input, is_new=pair.old is None)
+
+
+def _rank(pair: Pair) -> tuple[bool, bool]:
+    """Put models and tools first, and among them those that both runs have."""
     return pair.span.kind not in ("model", "tool"), not (pair.old and pair.new)
 
 
 def _facts(span: Span) -> dict[str, Any]:
+    """Collect what may differ between two steps, in the order of cause and effect."""
     is_call = span.kind == "model"
     return {
         "model": span.model,
@@ -143,9 +167,17 @@ def _facts(span: Span) -> dict[str, Any]:
 def _side(span: Span | None, below: dict[str, Totals]) -> Side | None:
     if span is None:
         return None
-    total, name = below[span.id], span.model or span.name
-    metrics = total.calls, total.usage, total.cost_usd, total.cost_complete
-    return Side(span.id, name, span.status, span.duration_ms, *metrics)
+    total = below[span.id]
+    return Side(
+        span_id=span.id,
+        name=span.model or span.name,
+        status=span.status,
+        duration_ms=span.duration_ms,
+        calls=total.calls,
+        usage=total.usage,
+        cost_usd=total.cost_usd,
+        cost_complete=total.cost_complete,
+    )
 
 
 def _steps(
@@ -154,24 +186,41 @@ def _steps(
     names: list[str] = []
     for pair in pairs:
         names[pair.depth :] = [pair.span.model or pair.span.name]
-        differs = ["order"] if pair.moved else []
-        state: Literal["same", "changed", "added", "removed"] = "added" if pair.new else "removed"
-        if pair.old and pair.new:
-            old, new = _facts(pair.old), _facts(pair.new)
-            differs += [name for name in old if likeness.of(old[name]) != likeness.of(new[name])]
-            # A call that failed has no served name to compare.
-            if "model" in differs and not (pair.old.status == pair.new.status == "ok"):
-                differs.remove("model")
-            state = "changed" if differs else "same"
-        path, sides = (
-            " > ".join(names[1:][-8:] or names),
-            (_side(pair.old, was), _side(pair.new, now)),
+        differs = _differences(pair, likeness)
+        yield Step(
+            depth=pair.depth,
+            kind=pair.span.kind,
+            path=" > ".join(names[1:][-_LONGEST_PATH:] or names),
+            change=_state(pair, differs),
+            differs=differs,
+            old=_side(pair.old, was),
+            new=_side(pair.new, now),
+            edits=[],
         )
-        yield Step(pair.depth, pair.span.kind, path, state, differs, *sides, [])
+
+
+def _differences(pair: Pair, likeness: Likeness) -> list[str]:
+    if pair.old is None or pair.new is None:
+        return []
+    was = _facts(pair.old)
+    now = _facts(pair.new)
+    # A call that failed has no served name to compare.
+    if pair.old.status != "ok" or pair.new.status != "ok":
+        del was["model"]
+    differs = [name for name in was if likeness.of(was[name]) != likeness.of(now[name])]
+    return ["order", *differs] if pair.moved else differs
+
+
+def _state(pair: Pair, differs: list[str]) -> State:
+    if pair.old is None:
+        return "added"
+    if pair.new is None:
+        return "removed"
+    return "changed" if differs else "same"
 
 
 def _partings(steps: list[Step]) -> Iterator[Parting]:
-    """In the order of cause and effect: a step's start, what is inside it, and then its end."""
+    """Give the differences as they came about: a step's start, what is inside it, and its end."""
     endings: list[tuple[int, Parting]] = []
     for place, step in enumerate(steps):
         while endings and endings[-1][0] >= step.depth:
@@ -186,9 +235,14 @@ def _partings(steps: list[Step]) -> Iterator[Parting]:
 
 
 def _outermost(steps: list[Step], state: str) -> list[str]:
-    paths, inside = [], None
+    """List the paths of the steps in a state, without those that lie inside one of them."""
+    paths = []
+    listed_depth = None
     for step in steps:
-        if inside is None or step.depth <= inside:
-            inside = step.depth if step.change == state else None
-            paths += [step.path] * (step.change == state)
+        if listed_depth is not None and step.depth > listed_depth:
+            continue
+        listed_depth = None
+        if step.change == state:
+            paths.append(step.path)
+            listed_depth = step.depth
     return paths

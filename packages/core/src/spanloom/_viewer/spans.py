@@ -14,6 +14,7 @@ from spanloom._reports.notes import span_notes
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story
 from spanloom._runs.tree import Tree
+from spanloom._schema.run import Run
 from spanloom._schema.span import Error, Span, Usage
 from spanloom._stores.pooling import Packer
 
@@ -55,33 +56,26 @@ class SpanRow(Struct, omit_defaults=True, kw_only=True):
 
 
 def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
+    """Give a row for each span of the story. Their long values are left in `packer`."""
     changes = new_messages(story)
     for run in story:
         tree = Tree(run.spans)
         inclusive = inclusive_totals(run, tree)
-        marks: defaultdict[str, list[MarkRow]] = defaultdict(list)
-        for mark in run.marks:
-            row = MarkRow(mark.name, clock.read(run, mark.at), _packed(mark.attrs, packer))
-            marks[tree.by_id.get(mark.span_id or "", tree.root).id].append(row)
+        marks = _marks_by_span(run, tree, clock, packer)
         for span, depth in tree.walk():
-            total, start = inclusive[span.id], clock.read(run, span.started_at)
-            lasted = span.duration_ms
-            is_ticking = clock.is_live and span.status == "running" == run.status
-            yield SpanRow(
+            start = clock.read(run, span.started_at)
+            row = SpanRow(
                 id=span.id,
                 depth=depth,
                 kind=span.kind,
                 name=line(span.model or span.name, 300),
                 status=span.status,
                 start_ms=start,
-                end_ms=clock.ends[run.id] if lasted is None else round(start + lasted, 3),
-                time=duration(clock.ends[run.id] - start if is_ticking else lasted),
-                open=lasted is None,
+                end_ms=clock.ends[run.id],
+                time=duration(span.duration_ms),
+                open=span.duration_ms is None,
                 notes=[line(note) for note in span_notes(span)],
                 gist=_gist(span),
-                cost=money(total.cost_usd) if total.calls else "",
-                partial=total.cost_usd is not None and not total.cost_complete,
-                usage=total.usage if total.calls else None,
                 pricing="; ".join(filter(None, (span.cost_note, span.price_source))),
                 input=_packed(span.input, packer),
                 output=_packed(span.output, packer),
@@ -90,17 +84,42 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
                 new_messages=changes.get(span.id),
                 marks=marks.get(span.id, []),
             )
+            if span.duration_ms is not None:
+                row.end_ms = round(start + span.duration_ms, 3)
+            if clock.is_live and span.status == "running" and run.status == "running":
+                row.time = duration(clock.ends[run.id] - start)
+            total = inclusive[span.id]
+            if total.calls:
+                row.cost = money(total.cost_usd)
+                row.usage = total.usage
+            row.partial = total.cost_usd is not None and not total.cost_complete
+            yield row
+
+
+def _marks_by_span(run: Run, tree: Tree, clock: Clock, packer: Packer) -> dict[str, list[MarkRow]]:
+    marks: defaultdict[str, list[MarkRow]] = defaultdict(list)
+    for mark in run.marks:
+        span = tree.by_id.get(mark.span_id or "", tree.root)
+        row = MarkRow(mark.name, clock.read(run, mark.at), _packed(mark.attrs, packer))
+        marks[span.id].append(row)
+    return marks
 
 
 def _packed(value: Any, packer: Packer) -> str | None:
-    return None if value is None else msgspec.json.encode(packer.pack(value)).decode()
+    if value is None:
+        return None
+    return msgspec.json.encode(packer.pack(value)).decode()
 
 
 def _gist(span: Span) -> str:
-    """What tells a row from its neighbours of the same name."""
+    """Say what tells a row from its neighbours of the same name."""
     if span.error:
         return line(error_text(span.error), _GIST_LENGTH)
-    if span.kind == "model":
-        wanted = ", ".join(tools_asked_for(span.output))
-        return line(f"→ {wanted}", _GIST_LENGTH) if wanted else preview(span.output, _GIST_LENGTH)
-    return preview(span.input, _GIST_LENGTH) if span.kind in ("tool", "retriever") else ""
+    if span.kind in ("tool", "retriever"):
+        return preview(span.input, _GIST_LENGTH)
+    if span.kind != "model":
+        return ""
+    wanted = ", ".join(tools_asked_for(span.output))
+    if wanted:
+        return line(f"→ {wanted}", _GIST_LENGTH)
+    return preview(span.output, _GIST_LENGTH)

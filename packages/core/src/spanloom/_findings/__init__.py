@@ -1,1 +1,0 @@
-"""Rules that point out what a run wasted. Each is a pure function of the run."""

@@ -1,0 +1,217 @@
+"""The screens that list things: runs, sessions, a session's turns, and what a filter offers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct, structs
+
+from spanloom._queries.searching import next_page
+from spanloom._queries.sessions import session_runs
+from spanloom._queries.tallying import resumers, score_sums, tally
+from spanloom._reports.account import Line, account
+from spanloom._reports.excerpts import Excerpt, Passage, excerpt, passages_of
+from spanloom._reports.previews import error_text, line, preview
+from spanloom._reports.stories import stories
+from spanloom._runs.assemble import assemble
+from spanloom._runs.dialogue import as_text
+from spanloom._runs.ordering import unpaged
+from spanloom._runs.tallies import Grouping, Row, Tally, TallyQuery
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.sinks import RunPage, RunQuery, Store
+from spanloom._schema.times import to_time
+from spanloom._stores.scanning import queryable
+from spanloom._viewer.screens.options import Options
+from spanloom._viewer.screens.scores import score_charts
+from spanloom._viewer.screens.sums import Sums, only, sums
+from spanloom._viewer.story import Headline, headline
+
+_AnyRun = TypeVar("_AnyRun", bound=RunSummary)
+
+_RUNS_A_PAGE = 50
+_SESSIONS_A_PAGE = 30
+_MOST_SPANS_READ = 5000
+_MOST_CHOICES = 1000
+_LONGEST_CHOICE = 200
+_RUNS_SAMPLED = 500
+
+
+class RunRow(Struct, frozen=True, kw_only=True):
+    id: str
+    headline: Headline
+    user_id: str | None
+    error: str
+    error_count: int
+    resumes: str | None
+    is_resumed: bool
+    excerpt: Excerpt | None
+
+
+class RunList(Struct, frozen=True):
+    rows: list[RunRow]
+    next: str | None
+
+
+class SessionRow(Struct, frozen=True, kw_only=True):
+    id: str
+    project: str
+    user_id: str | None
+    question: str
+    """The latest."""
+    last_at: datetime
+    sums: Sums
+
+
+class SessionList(Struct, frozen=True):
+    rows: list[SessionRow]
+    next: int | None
+    """What `skip` is for the next page."""
+
+
+class TurnView(Struct, frozen=True):
+    """A run, with the runs that resume it."""
+
+    headline: Headline
+    lines: list[Line]
+
+
+class Conversation(Struct, frozen=True, kw_only=True):
+    id: str
+    users: list[str]
+    headline: Headline
+    """The figures of all its runs."""
+    earlier: int
+    """How many turns are left out."""
+    turns: list[TurnView]
+
+
+def runs(store: Store, query: RunQuery, options: Options) -> RunList:
+    """List a page of runs, each with the place where the search's words stand in it."""
+    most = query.limit or _RUNS_A_PAGE
+    found = queryable(store).search(structs.replace(query, limit=most + 1))
+    shown = found[:most]
+    now = datetime.now(UTC)
+    resumed = resumers(store, shown)
+    rows = [
+        RunRow(
+            id=run.id,
+            headline=headline([run], now),
+            user_id=run.user_id,
+            error=line(error_text(run.error), 200),
+            error_count=run.error_count,
+            resumes=run.resumes,
+            is_resumed=run.id in resumed,
+            excerpt=_excerpt(store, run, query.words),
+        )
+        for run in shown
+    ]
+    if len(found) == len(shown):
+        return RunList(rows, None)
+    after = next_page(query, shown[-1])
+    return RunList(rows, f"{RunPage.cursor(*after.before)},{after.before_value!r}")
+
+
+def _excerpt(store: Store, run: RunSummary, words: str | None) -> Excerpt | None:
+    """Look for the words in the question, and read the run only if they are not all there."""
+    if not words:
+        return None
+    found = excerpt(words, [Passage("question", None, run.question or "")])
+    if (found and found.is_whole) or run.span_count > _MOST_SPANS_READ:
+        return found
+    events = store.events(run.id)
+    if not events:
+        return found
+    return excerpt(words, passages_of(assemble(events)))
+
+
+def total(store: Store, query: RunQuery, options: Options) -> Sums:
+    """Add up all the matching runs."""
+    return sums(only(_rows(store, query, Grouping())).total)
+
+
+def _rows(store: Store, query: RunQuery, grouping: Grouping) -> list[Row]:
+    [rows] = tally(store, TallyQuery(query, [grouping])).rows
+    return rows
+
+
+def sessions(store: Store, query: RunQuery, options: Options) -> SessionList:
+    """List a page of sessions."""
+    end = options.skip + _SESSIONS_A_PAGE
+    found = _rows(store, query, Grouping("session", order=options.order, limit=end + 1))
+    rows = [_session_row(store, row.total) for row in found[options.skip : end]]
+    return SessionList([row for row in rows if row], end if len(found) > end else None)
+
+
+def _session_row(store: Store, summed: Tally) -> SessionRow | None:
+    latest = RunQuery(project=summed.detail, session_id=summed.key, limit=5)
+    recent = queryable(store).search(latest)
+    if not recent:
+        return None
+    # What a resumed run was asked is only the reply to its pause.
+    run = next((run for run in recent if not run.resumes), recent[0])
+    return SessionRow(
+        id=run.session_id or "",
+        project=run.project,
+        user_id=run.user_id,
+        question=preview(run.question, 200),
+        last_at=to_time(summed.last_at),
+        sums=sums(summed),
+    )
+
+
+def session(store: Store, query: RunQuery, options: Options) -> Conversation:
+    """Show the last turns of one session."""
+    found = session_runs(store, query.session_id or "", query.project)
+    shown = []
+    for story in _turns(found)[-options.turns :]:
+        for run in story:
+            events = store.events(run.id)
+            if events:
+                shown.append(assemble(events, run.resumes))
+    return conversation(found, shown)
+
+
+def conversation(every: Sequence[RunSummary], shown: Iterable[Run]) -> Conversation:
+    """Tell the `shown` runs as turns. `every` holds all of the session's runs, oldest first."""
+    turns = [TurnView(headline(story), account(story)) for story in _turns(shown)]
+    return Conversation(
+        id=every[0].session_id or "",
+        users=list(dict.fromkeys(run.user_id for run in every if run.user_id)),
+        headline=structs.replace(headline(every), run_ids=[]),
+        earlier=len(stories(every)) - len(turns),
+        turns=turns,
+    )
+
+
+def _turns(found: Iterable[_AnyRun]) -> list[list[_AnyRun]]:
+    return sorted(stories(found), key=lambda story: story[0].started_at)
+
+
+def choices(store: Store, query: RunQuery, options: Options) -> list[tuple[str, int | None]]:
+    """List the values that a filter offers, the most frequent first.
+
+    Each comes with its number of runs, if that is known.
+    """
+    if options.of == "score":
+        charts = score_charts(score_sums(store, query), bars=1)
+        offers = [offer for chart in charts for offer in chart.offers]
+        return [(offer, None) for offer in offers[:_MOST_CHOICES]]
+    if options.of == "meta":
+        return [(pair, None) for pair in _recent_metadata(store, query)]
+    rows = _rows(store, query, Grouping(options.of, order="runs", limit=_MOST_CHOICES))
+    return [(row.total.key, row.total.runs) for row in rows if row.total.key]
+
+
+def _recent_metadata(store: Store, query: RunQuery) -> list[str]:
+    newest = queryable(store).search(structs.replace(unpaged(query), limit=_RUNS_SAMPLED))
+    pairs = Counter(_pair(key, value) for run in newest for key, value in run.metadata.items())
+    return [pair for pair, _ in pairs.most_common(_MOST_CHOICES) if len(pair) <= _LONGEST_CHOICE]
+
+
+def _pair(key: str, value: object) -> str:
+    """Write metadata as the API's `meta` reads it, with no more escapes than it needs."""
+    escaped = re.sub("=|%(?=[0-9a-fA-F]{2})", lambda sign: quote(sign[0]), key)
+    return f"{escaped}={as_text(value)}"

@@ -1,0 +1,245 @@
+"""All that the viewer draws for one story, and for the diff of two."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from spanloom._reports.account import Line, account
+from spanloom._reports.context import PromptSize, prompt_sizes
+from spanloom._reports.costs import Call, add_totals, cost_rows, finding_costs
+from spanloom._reports.diff.alignment import sides
+from spanloom._reports.diff.comparison import compare
+from spanloom._reports.diff.description import DiffRow, row_of, summary_lines
+from spanloom._reports.formats import duration, money, price_note
+from spanloom._reports.graphs import Graph, graphs
+from spanloom._reports.lanes import Lanes, lanes
+from spanloom._reports.notes import run_notes
+from spanloom._reports.previews import line, preview
+from spanloom._reports.stories import Clock, Story, ms_between, total_ms
+from spanloom._runs.dialogue import as_text
+from spanloom._runs.totals import Totals
+from spanloom._schema.markers import PATTERNS
+from spanloom._schema.queries import CostRow
+from spanloom._schema.run import Run, RunSummary
+from spanloom._schema.span import Usage
+from spanloom._stores.pooling import Packer
+from spanloom._viewer.spans import SpanRow, span_rows
+
+_GROUPINGS = ("node", "agent", "model")
+
+
+class Headline(Struct, frozen=True, kw_only=True):
+    """A story in the run list. It has the status of its last run, and the figures of all."""
+
+    run_ids: list[str]
+    name: str
+    project: str
+    session_id: str | None
+    status: str
+    started_at: datetime
+    question: str
+    time_ms: float | None
+    time: str
+    usage: Usage | None
+    cost_usd: float | None
+    cost: str
+    partial: bool
+
+
+class Chapter(Struct, frozen=True, kw_only=True):
+    """One run of a story."""
+
+    session_id: str | None
+    """Whole, unlike the headline's."""
+    run_id: str
+    root_id: str
+    user_id: str | None
+    tags: str | None
+    metadata: str | None
+
+
+class FindingView(Struct, frozen=True):
+    kind: str
+    message: str
+    advice: str
+    total: str
+    calls: list[Call]
+
+
+class CostLine(Struct, frozen=True):
+    row: CostRow
+    cost: str
+    p50: str
+    p95: str
+
+
+class ScoreRow(Struct, frozen=True, kw_only=True):
+    name: str
+    value: str
+    comment: str | None
+    span_id: str | None
+    at: datetime
+    is_replaced: bool
+    """By a later one of its name, on the same run or span."""
+
+
+class Markers(Struct, frozen=True):
+    """The patterns of what stands for masked text, and for text that was cut."""
+
+    masked: str
+    cut: str
+
+
+class StoryView(Struct, frozen=True, kw_only=True):
+    headline: Headline
+    chapters: list[Chapter]
+    account: list[Line]
+    findings: list[FindingView]
+    calls: int
+    error_count: int
+    length_ms: float
+    spans: list[SpanRow]
+    lanes: Lanes
+    graphs: list[Graph]
+    costs: dict[str, list[CostLine]]
+    prompt_sizes: list[PromptSize]
+    scores: list[ScoreRow]
+    notes: list[str]
+    prices: str
+    has_content: bool
+    markers: Markers
+    media: dict[str, str]
+    pool: dict[str, str]
+    """Messages and long texts by hash, as the stores keep them, each as JSON."""
+
+
+class DiffView(Struct, frozen=True, kw_only=True):
+    old: Headline
+    new: Headline
+    summary: list[tuple[str, str]]
+    first: int | None
+    """The row at which the runs part."""
+    rows: list[DiffRow]
+
+
+def story_view(story: Story, has_content: bool = True, now: datetime | None = None) -> StoryView:
+    """Work out all that a story's page shows. With `now`, what still runs is shown up to then."""
+    clock = Clock(story, now)
+    packer = Packer()
+    spans = list(span_rows(story, clock, packer))
+    return StoryView(
+        headline=headline(story, now),
+        chapters=list(map(_chapter, story)),
+        account=account(story),
+        findings=_findings(story),
+        calls=sum(span.kind == "model" for span in spans),
+        error_count=sum(run.error_count for run in story),
+        length_ms=clock.length,
+        spans=spans,
+        lanes=lanes(story),
+        graphs=graphs(story),
+        costs={by: list(map(_cost_line, cost_rows(story, by))) for by in _GROUPINGS},
+        prompt_sizes=prompt_sizes(story),
+        scores=[row for run in story for row in _score_rows(run)],
+        notes=_notes(story),
+        prices=price_note(source for run in story for source in run.price_sources),
+        has_content=has_content,
+        markers=Markers(**PATTERNS),
+        media={name: data for run in story for name, data in run.media.items()},
+        pool={text_id: text.decode() for text_id, text in packer.take_new().items()},
+    )
+
+
+def diff_view(old: Run, new: Run, related: Sequence[Run] = ()) -> DiffView:
+    """Work out a diff's page. `related` holds the other runs of the two runs' stories."""
+    diff = compare(old, new, related)
+    old_story, new_story = sides(old, new, related)
+    parting = diff.summary.first_difference
+    return DiffView(
+        old=headline(old_story),
+        new=headline(new_story),
+        summary=summary_lines(diff),
+        first=parting.step if parting else None,
+        rows=list(map(row_of, diff.steps)),
+    )
+
+
+def headline(story: Sequence[RunSummary], now: datetime | None = None) -> Headline:
+    first = story[0]
+    total = add_totals(map(_totals, story))
+    time_ms = total_ms(_time_ms(run, now) for run in story)
+    return Headline(
+        run_ids=[run.id for run in story],
+        name=line(first.name),
+        project=first.project,
+        session_id=first.session_id and line(first.session_id),
+        status=story[-1].status,
+        started_at=first.started_at,
+        question=preview(first.question, 200),
+        time_ms=time_ms,
+        time=duration(time_ms),
+        usage=total.usage,
+        cost_usd=total.cost_usd,
+        cost=money(total.cost_usd),
+        partial=total.cost_usd is not None and not all(run.cost_complete for run in story),
+    )
+
+
+def _totals(run: RunSummary) -> Totals:
+    """Make totals to add up. A summary does not count its calls, so any number counts as one."""
+    has_calls = run.usage != Usage() or run.cost_usd != 0
+    return Totals(int(has_calls), run.usage, run.cost_usd, run.cost_complete)
+
+
+def _time_ms(run: RunSummary, now: datetime | None) -> float | None:
+    if now and run.status == "running":
+        return max(ms_between(run.started_at, now), 0)
+    return run.duration_ms
+
+
+def _chapter(run: Run) -> Chapter:
+    return Chapter(
+        session_id=run.session_id,
+        run_id=run.id,
+        root_id=run.spans[0].id,
+        user_id=run.user_id,
+        tags=None if run.tags is None else as_text(run.tags),
+        metadata=as_text(run.metadata) if run.metadata else None,
+    )
+
+
+def _findings(story: Story) -> list[FindingView]:
+    findings = (finding for run in story for finding in run.findings)
+    return [
+        FindingView(finding.kind, finding.message, finding.advice, spent.total, spent.calls)
+        for finding, spent in zip(findings, finding_costs(story), strict=True)
+    ]
+
+
+def _cost_line(row: CostRow) -> CostLine:
+    cost = money(row.cost_usd, row.cost_complete)
+    return CostLine(row, cost, duration(row.p50_ms), duration(row.p95_ms))
+
+
+def _score_rows(run: Run) -> list[ScoreRow]:
+    latest = {(score.name, score.span_id): score for score in run.scores}
+    return [
+        ScoreRow(
+            name=score.name,
+            value=as_text(score.value),
+            comment=score.comment,
+            span_id=score.span_id,
+            at=score.at,
+            is_replaced=latest[score.name, score.span_id] is not score,
+        )
+        for score in run.scores
+    ]
+
+
+def _notes(story: Story) -> list[str]:
+    notes = []
+    if story[0].resumes:
+        notes.append(f"This run resumes run {story[0].resumes[:8]}, which is not shown here.")
+    notes += dict.fromkeys(note for run in story for note in run_notes(run))
+    return notes
