@@ -1,4 +1,4 @@
-"""What spanloom-clients adds to the CPU of a plain model call, and of other HTTP traffic."""
+"""What the wire adds to the CPU of a plain model call, and of other HTTP traffic."""
 
 import functools
 import multiprocessing

@@ -137,11 +137,17 @@ def autolog(swallowed):
     spanloom.autolog()
 
 
-@pytest.fixture(params=[True, False], ids=["with-clients", "frameworks-alone"])
+@pytest.fixture
+def unseen_calls(autolog, monkeypatch):
+    """Make all calls go as if by a transport that has no hook, so only a framework reports them."""
+    monkeypatch.setattr("spanloom._calls.http.hooks.watcher", lambda route, read: None)
+
+
+@pytest.fixture(params=[True, False], ids=["on the wire", "unseen"])
 def sees_replies(request, autolog):
-    """Whether the clients adapter is on, or only what the frameworks pass on is known."""
+    """Whether the wire sees the calls, or only what the frameworks pass on is known."""
     if not request.param:
-        spanloom.autolog(disable=True, adapters=["clients"])
+        request.getfixturevalue("unseen_calls")
     return request.param
 
 

@@ -80,8 +80,7 @@ def test_an_sdk_run_that_is_not_traced_counts_each_call_once(provider, warned):
     assert (len(provider.requests), spent.spent_tokens, warned()) == (3, 3300, [])
 
 
-def test_without_the_helper_calls_are_counted_and_the_user_is_told(provider, warned):
-    spanloom.autolog(disable=True, adapters=["clients"])
+def test_without_the_helper_calls_are_counted_and_the_user_is_told(provider, warned, unseen_calls):
     asks_for(provider, "ab")
     with budget(calls=1) as spent:
         run_agent("sync", sdk_agent(provider), "Go")

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import spanloom
-from spanloom._plugins import adapters
 from support.cli import cli, cli_json
 from support.processes import environment
 
@@ -37,15 +36,6 @@ def test_doctor_on_a_healthy_set_up():
 def test_doctor_says_what_no_adapter_can_see():
     remote, realtime = (line for line in cli("doctor").out.splitlines() if "Not seen" in line)
     assert ("RemoteGraph" in remote, "RealtimeRunner" in realtime) == (True, True)
-
-
-def test_doctor_names_the_clients_that_nothing_records(monkeypatch):
-    others = {name: each for name, each in adapters.installed().items() if name != "clients"}
-    monkeypatch.setattr(adapters, "installed", lambda: others)
-    assert cli_json("doctor")["problems"] == [
-        f"{client} is installed, and nothing records its plain calls; install spanloom-clients"
-        for client in ("openai", "anthropic", "google-genai", "litellm", "boto3")
-    ]
 
 
 @pytest.mark.parametrize(

@@ -47,12 +47,16 @@ def usage_of(t):
 
 @either_way
 @pytest.mark.parametrize(("client", "tokens", "tier"), CASES)
-def test_tokens_and_dollars_equal_the_bill(provider, client, tokens, tier, streamed):
+def test_tokens_and_dollars_equal_the_bill(provider, client, tokens, tier, streamed, sees_replies):
     provider.replies(Reply("Hello there", tokens=tokens, tier=tier))
     call = ask(CLIENTS[client](provider), streamed)
     [billed] = provider.ledger
-    assert (call.model, call.usage, call.cost_note) == (billed.model, usage_of(tokens), None)
-    assert call.cost_usd == pytest.approx(billed.usd)
+    assert (call.model, call.usage) == (billed.model, usage_of(tokens))
+    lacks_lifetime = tokens.cache_write and streamed and client == "anthropic"
+    if not sees_replies and (tokens.web_searches or lacks_lifetime):
+        assert (call.cost_usd <= billed.usd, only_run().cost_complete) == (True, False)
+    else:
+        assert (call.cost_usd, call.cost_note) == (pytest.approx(billed.usd), None)
 
 
 @either_way
@@ -69,7 +73,7 @@ def test_writes_that_last_an_hour_cost_more(provider, client, hour_writes, strea
             blocks += [text | {"cache_control": {"type": "ephemeral", "ttl": ttl}}]
     call = ask(CLIENTS[client](provider), streamed, [HumanMessage(blocks)])
     assert call.usage.cache_write_tokens == 300
-    if client == "anthropic" and streamed and hour_writes < 300 and not sees_replies:
+    if client == "anthropic" and streamed and not sees_replies:
         # The client drops the split, so the figure is a lower bound, and says so.
         assert (call.cost_usd, only_run().cost_complete) == (pytest.approx(0.005175), False)
     else:

@@ -11,7 +11,7 @@ from pathlib import Path
 PACKAGES = Path(__file__).resolve().parents[2] / "packages"
 LANGCHAIN = ("langchain", "langgraph-cost")
 # What any traced app may install.
-FOR_ANY_APP = ("clients", "otel", "postgres", "replay")
+FOR_ANY_APP = ("otel", "postgres", "replay")
 
 # Each with the adapters that go with it.
 FRAMEWORKS = {

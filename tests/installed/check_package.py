@@ -73,9 +73,9 @@ def listening(reply):
         server.shutdown()
 
 
-def check_adapter(name, kind, *others, problems=()):
-    assert set(spanloom.autolog()) == {name, *others}
-    assert command_json("doctor")["problems"] == list(problems)
+def check_adapter(name, kind, *others):
+    assert set(spanloom.autolog()) == {"clients", name, *others}
+    assert command_json("doctor")["problems"] == []
     command("demo", name)
     run = command_json("show", "last")
     assert (run["status"], run["cost_complete"]) == ("ok", True)
@@ -84,15 +84,12 @@ def check_adapter(name, kind, *others, problems=()):
 
 
 def core():
+    check_adapter("clients", "retriever")
     check_store("spanloom.db")
     command("view", "last", "--output", "run.html")
     assert "a step" in Path("run.html").read_text("utf-8")
     missing = subprocess.run([COMMAND, "ui"], capture_output=True, text=True)
     assert "spanloom-server" in missing.stderr
-
-
-def clients():
-    check_adapter("clients", "retriever")
 
 
 def langchain():
@@ -104,8 +101,7 @@ def langgraph_cost():
 
 
 def openai_agents():
-    problem = "openai is installed, and nothing records its plain calls; install spanloom-clients"
-    check_adapter("openai-agents", "handoff", problems=[problem])
+    check_adapter("openai-agents", "handoff")
 
 
 def pydantic_ai():

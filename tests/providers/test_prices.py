@@ -393,8 +393,10 @@ def test_a_compaction_pass_through_langchain(provider, sees_replies):
     head = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6"}
     provider.answers(Canned(head | {"content": TEXT, "usage": usage}))
     clients.chat_anthropic(provider, betas=["compact-2026-01-12"]).invoke("Hi")
-    assert (only_run().cost_usd, only_run().usage) == (approx(0.3345), Usage(91_000, 4100))
-    assert "with a compaction pass" in cli("show").out
+    assert only_run().cost_complete == sees_replies
+    if sees_replies:
+        assert (only_run().cost_usd, only_run().usage) == (approx(0.3345), Usage(91_000, 4100))
+        assert "with a compaction pass" in cli("show").out
 
 
 def test_a_gateways_cost_in_a_stream(provider, autolog):

@@ -8,7 +8,7 @@ import pytest
 
 import spanloom
 from spanloom.adapter import snapshot
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from support.cli import cli
 from support.provider import Canned
 from support.runs import only_run

@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 
 import spanloom
 from spanloom import SettingError
-from spanloom_clients._exchanges import replies
+from spanloom._calls.exchanges import replies
+from spanloom._calls.http import hooks
 from spanloom_replay._recordings.inputs import input_of
 from support.apps import looping
 from support.apps.modes import run_agent
@@ -135,10 +136,11 @@ def test_a_gateways_own_path_and_parameters_are_not_stored(provider, replaying):
         (lambda: spanloom.configure(capture_content=False), "capture_content=False"),
         (lambda: spanloom.configure(anonymizer=lambda value: value), "has an anonymizer"),
         (lambda: spanloom.autolog(replayable=False), "replayable=False"),
-        (lambda: spanloom.autolog(disable=True, adapters=["clients"]), "spanloom-clients where"),
+        (lambda: hooks.set_watcher(lambda route, read: None), "not seen at an HTTP client"),
     ],
 )
-def test_what_a_switch_withheld_is_named(provider, setting, said):
+def test_what_a_switch_withheld_is_named(provider, setting, said, monkeypatch):
+    monkeypatch.setattr(hooks, "watcher", hooks.watcher)
     setting()
     clients.chat_openai(provider).invoke("Hi")
     result = cli("replay", "last", "--", "true")

@@ -13,6 +13,7 @@ import inspect
 import json
 import pkgutil
 import re
+import urllib.request
 from collections import defaultdict
 from typing import NamedTuple, TypedDict
 
@@ -22,6 +23,8 @@ import httpx
 import httpx2
 import pydantic_ai
 import pytest
+import requests
+import urllib3
 from langchain_core.callbacks import dispatch_custom_event
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
@@ -35,19 +38,19 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import spanloom
+from spanloom._calls.http import hooks
+from spanloom._calls.http.attempts import BodyProxy
 from spanloom._plugins import adapters
-from spanloom_clients import _patches
-from spanloom_clients._proxies import BodyProxy
 from spanloom_langchain import RequestHandler, SpanloomCallbackHandler, _everywhere
 from spanloom_langgraph_cost import Tracer, instrument
 from spanloom_openai_agents import budgeted
-from support.faults import InjectedError, entering
+from support.faults import WIRE, InjectedError, entering
 from support.provider import Canned, Reply, call, clients
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 
 PACKAGES = {
-    "clients": "spanloom_clients",
+    "clients": WIRE,
     "langchain": "spanloom_langchain",
     "langgraph": "spanloom_langgraph_cost",
     "openai-agents": "spanloom_openai_agents",
@@ -57,25 +60,29 @@ PACKAGES = {
 # These stand between the app and its own work, or raise a budget's refusal, so no guard can be
 # around them. They only pass calls on. All that they call of ours is made to raise.
 IN_THE_APPS_PATH = {
-    "spanloom_clients": {
-        "_aiohttp.wrap_request.<locals>.wrapper",
-        "_aiohttp._send",
-        "_aiohttp._Content.*",
-        "_attempts.Attempt.__enter__",
-        "_attempts.Attempt.__exit__",
-        "_botocore.wrap_send.<locals>.wrapper",
-        "_botocore.RawBody.*",
-        "_httpx.wrap_send.<locals>.wrapper",
-        "_httpx.wrap_async_send.<locals>.wrapper",
-        "_httpx._Stream.*",
-        "_proxies.BodyProxy.__class__",
-        "_proxies.BodyProxy.__del__",
-        "_proxies.BodyProxy.__getattr__",
-        "_proxies.BodyProxy._noting",
-        "_proxies.BodyProxy._noting_async",
-        "_requests.attempt_for",
-        # If a replay cannot take a request, it must not go to the network.
-        "_patches.intercepted",
+    WIRE: {
+        "_calls.http.aiohttp.wrap_request.<locals>.wrapper",
+        "_calls.http.aiohttp._Content.*",
+        "_calls.http.attempts.Attempt.__enter__",
+        "_calls.http.attempts.Attempt.__exit__",
+        "_calls.http.attempts.BodyProxy.__del__",
+        "_calls.http.attempts.BodyProxy._noting",
+        "_calls.http.attempts.BodyProxy._noting_async",
+        "_calls.http.attempts.BodyProxy._noting_read",
+        "_calls.http.hooks.begin",
+        "_calls.http.httpx.wrap_send.<locals>.wrapper",
+        "_calls.http.httpx.wrap_async_send.<locals>.wrapper",
+        "_calls.http.httpx._Stream.*",
+        "_calls.http.urllib.wrap_open.<locals>.wrapper",
+        "_calls.http.urllib._SocketFile.*",
+        "_calls.http.urllib._SocketFile.readinto.<locals>.<lambda>",
+        "_calls.http.urllib3.wrap_adapter_send.<locals>.wrapper",
+        "_calls.http.urllib3.wrap_botocore_send.<locals>.wrapper",
+        "_calls.http.urllib3.wrap_session_send.<locals>.wrapper",
+        "_calls.http.urllib3.wrap_urlopen.<locals>.wrapper",
+        "_calls.http.urllib3._RawBody.*",
+        "_record.calls._SpanAttempt.__enter__",
+        "_record.calls._SpanAttempt.__exit__",
     },
     "spanloom_langchain": {
         "_everywhere._Unloaded._first",
@@ -239,6 +246,9 @@ def aiohttp_calls(app):
         lambda body: body.read(),
         lambda body: body.readany(),
         lambda body: body.readline(),
+        lambda body: body.readuntil(),
+        lambda body: body.readchunk(),
+        lambda body: anext(body.iter_chunks()),
         lambda body: anext(body.iter_any()),
         lambda body: anext(body.iter_chunked(10)),
         lambda body: anext(aiter(body)),
@@ -249,10 +259,53 @@ def aiohttp_calls(app):
             firsts = []
             for read in readers:
                 async with session.request("POST", **request_to(app, stream=True)) as response:
-                    firsts.append((await read(response.content))[:1])
+                    firsts.append(bool(await read(response.content)))
             return firsts
 
     return lambda: app.run(run())
+
+
+@scenario("clients")
+def requests_and_urllib3_calls(app):
+    readers = [
+        lambda body: body.read(),
+        lambda body: body.read1(),
+        lambda body: body.readline(),
+        lambda body: next(body.stream()),
+        lambda body: next(body.read_chunked()),
+        lambda body: next(iter(body)),
+    ]
+
+    def run():
+        firsts = []
+        for read in readers:
+            with requests.post(**request_to(app, stream=True), stream=True) as response:
+                firsts.append(read(response.raw)[:1])
+        streamed = urllib3.request("POST", **request_to(app), preload_content=False).read()
+        whole = urllib3.request("POST", **request_to(app)).data
+        return firsts, text_of(streamed), text_of(whole), requests.post(**request_to(app)).ok
+
+    return run
+
+
+@scenario("clients")
+def urllib_calls(app):
+    readers = [
+        lambda body: body.read(),
+        lambda body: body.read1(),
+        lambda body: body.readline(),
+        lambda body: body.readinto(bytearray(5)),
+    ]
+
+    def run():
+        firsts = []
+        for read in readers:
+            asked = request_to(app)
+            with urllib.request.urlopen(asked["url"], json.dumps(asked["json"]).encode()) as body:
+                firsts.append(bool(read(body)))
+        return firsts
+
+    return run
 
 
 @scenario("clients")
@@ -567,16 +620,23 @@ def outcome_of(app, run):
 
 def is_in_the_apps_path(function):
     package, _, name = function.partition(".")
-    listed = IN_THE_APPS_PATH.get(package, ())
+    listed = IN_THE_APPS_PATH.get(WIRE if package == "spanloom" else package, ())
     return name in listed or f"{name.rpartition('.')[0]}.*" in listed
 
 
 def hooks_of(package):
     """The methods by which a framework or a client calls the adapter."""
+    if package == WIRE:
+        package = hooks.__package__
+        # The adapter of requests has a hook only for a replay.
+        for module in hooks.HOOKS.keys() - {"requests.adapters"}:
+            yield from (f"{package}.{h.wrapper}.<locals>.wrapper" for h in hooks.HOOKS[module])
     names = [each.name for each in pkgutil.iter_modules(importlib.import_module(package).__path__)]
     for module in (importlib.import_module(f"{package}.{n}") for n in names if n != "_demo"):
         for cls in vars(module).values():
             if not inspect.isclass(cls) or cls.__module__ != module.__name__:
+                continue
+            if cls.__name__.startswith(("_Replayed", "_NoConnection", "_ChunkReader")):
                 continue
             foreign = [b for b in cls.__mro__[:-1] if not b.__module__.startswith("spanloom")]
             for name, value in vars(cls).items():
@@ -584,9 +644,6 @@ def hooks_of(package):
                 is_hook = overrides or issubclass(cls, BodyProxy)
                 if is_hook and inspect.isfunction(value) and not name.startswith("_"):
                     yield f"{module.__name__}.{cls.__name__}.{name}"
-    if package == "spanloom_clients":
-        for methods in _patches.MODULES.values():
-            yield from (f"{package}.{place}.<locals>.wrapper" for _, _, place in methods)
 
 
 def harm_done(app, run, package, site, expected, swallowed):
@@ -632,14 +689,14 @@ def app(provider, monkeypatch):
 
 
 @pytest.mark.parametrize("adapter", PACKAGES)
-def test_a_fault_anywhere_in_an_adapter_leaves_the_app_alone(adapter, app, swallowed):
+def test_a_fault_anywhere_in_an_adapter_leaves_the_app_alone(adapter, app, swallowed, request):
     package, tried, harm = PACKAGES[adapter], set(), {}
     spanloom.configure(sinks=[spanloom.MemorySink()])
     # This also removes the Agents SDK's exporter.
     spanloom.autolog()
     if adapter != "clients":
-        # It would refuse a call that the adapter under test lets through.
-        spanloom.autolog(disable=True, adapters=["clients"])
+        # The wire would refuse a call that the adapter under test lets through.
+        request.getfixturevalue("unseen_calls")
     for set_up in SCENARIOS[adapter]:
         run = set_up(app)
         # The first run fills caches, whose functions no later run enters.
@@ -665,7 +722,8 @@ def test_a_fault_anywhere_in_an_adapter_leaves_the_app_alone(adapter, app, swall
     assert not lines, "\n".join(lines)
 
     entered = {site.function for site in tried}
-    listed = {f"{package}.{name}" for name in IN_THE_APPS_PATH[package] if "*" not in name}
+    top = "spanloom" if package == WIRE else package
+    listed = {f"{top}.{name}" for name in IN_THE_APPS_PATH[package] if "*" not in name}
     assert {*hooks_of(package), *listed} - entered == set(), "no scenario reaches these"
 
 

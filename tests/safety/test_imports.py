@@ -204,3 +204,17 @@ def test_a_signal_handler_may_flush_while_the_write_path_loads():
         spanloom.log_event("a")
     """)
     assert done.stdout == "True\n"
+
+
+def test_a_server_within_an_app_imports_no_other_package_on_its_threads():
+    done = run_program("""
+        import sys, httpx
+        from support.server import serving_store
+
+        with serving_store() as url:
+            httpx.get(f"{url}/api/runs").raise_for_status()
+            before = set(sys.modules)
+            httpx.post(f"{url}/v1/traces", json={"resourceSpans": []}).raise_for_status()
+        print([name for name in sys.modules.keys() - before if not name.startswith("spanloom")])
+    """)
+    assert done.stdout == "[]\n"

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from spanloom._safety import guard
 
+WIRE = "spanloom's wire"
+"""The part of the core that the HTTP libraries call, which is tested as an adapter is."""
+_WIRE_MODULES = ("spanloom._calls.http.", "spanloom._record.calls", "spanloom._record.wire")
 _GUARDED = guard.guarded(len).__code__
 
 
@@ -26,7 +29,8 @@ class Site(NamedTuple):
 
 
 def _package_of(frame):
-    return frame.f_globals.get("__name__", "").partition(".")[0]
+    module = frame.f_globals.get("__name__", "")
+    return WIRE if module.startswith(_WIRE_MODULES) else module.partition(".")[0]
 
 
 def _name_of(frame):
@@ -51,6 +55,8 @@ def _site_of(frame, package):
     """None for a frame that is no work of the adapter in `package`, or is only being resumed."""
     code = frame.f_code
     if _package_of(frame) not in (package, "spanloom") or code.co_filename == guard.__file__:
+        return None
+    if threading.current_thread().name.startswith("spanloom"):
         return None
     if frame.f_lasti > _first_offset(code) or code.co_name in ("<module>", "<genexpr>"):
         return None

@@ -12,6 +12,7 @@ __all__ = [
     "MessageFormat",
     "ModelCall",
     "OpenSpan",
+    "OutgoingCall",
     "RunOptions",
     "add_secrets",
     "admit_next_call",
@@ -43,6 +44,7 @@ __all__ = [
     "status_of",
     "warn_once",
     "was_refused",
+    "watch_calls",
     "withheld_by",
     "without_credentials",
 ]
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from spanloom._plugins.registry import extensions
     from spanloom._privacy.credentials import add_secrets, secrets_in
     from spanloom._record.app_tools import intercept_tools
+    from spanloom._record.calls import OutgoingCall
     from spanloom._record.content_switches import register_content_switch
     from spanloom._record.context import current_span, register_resolver
     from spanloom._record.masking import mask, withheld_by
@@ -71,6 +74,7 @@ if TYPE_CHECKING:
         admit_next_call,
         open_span,
     )
+    from spanloom._record.wire import watch_calls
     from spanloom._reports.phrases import PHRASES
     from spanloom._settings.recorder_link import keep_private
     from spanloom._settings.settings import env_flag, is_disabled
@@ -94,6 +98,8 @@ else:
             "._calls.providers.routes": "find_api",
             "._calls.providers.settings": "without_credentials",
             "._record.app_tools": "intercept_tools",
+            "._record.calls": "OutgoingCall",
+            "._record.wire": "watch_calls",
             "._record.content_switches": "register_content_switch",
             "._record.context": "current_span register_resolver",
             "._record.masking": "mask withheld_by",

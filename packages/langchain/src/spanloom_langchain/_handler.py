@@ -21,6 +21,7 @@ from spanloom.adapter import (
     register_resolver,
     snapshot,
     status_of,
+    watch_calls,
 )
 from spanloom_langchain import _control_flow, _open_calls, _roles
 from spanloom_langchain._control_flow import without_defaults
@@ -29,7 +30,6 @@ from spanloom_langchain._graphs import Graph
 from spanloom_langchain._messages import parts_of, text_message, with_messages
 from spanloom_langchain._model_calls import (
     Request,
-    base_url,
     details_of,
     ending_of,
     ending_of_failure,
@@ -97,6 +97,8 @@ class SpanloomCallbackHandler(Handler):
         parent = ChainRun.find(given.get("parent_run_id"))
         if parent is None and not self._starts_runs:
             return None
+        if parent is None:
+            watch_calls()
         name = given.get("name") or (serialized or {}).get("name") or kind
         run = ChainRun(
             kind, str(name), parent, given.get("tags") or [], given.get("metadata") or {}
@@ -224,7 +226,7 @@ class SpanloomCallbackHandler(Handler):
         run.name = model or run.name
         provider = run.metadata.get("ls_provider")
         batch_size = given.get("batch_size") or 1
-        run._request = Request(provider, model, settings, sent, batch_size, base_url(serialized))
+        run._request = Request(provider, model, sent, batch_size, serialized)
         batch = _open_calls.leave_batch(settings, batch_size)
         self._open(run, shown, details_of(settings), model)
         _open_calls.enter(given["run_id"].int, settings, batch)
@@ -248,8 +250,7 @@ class SpanloomCallbackHandler(Handler):
         if (run := ChainRun.find(run_id)) and run._request:
             streamed = _FIRST_TOKEN in run.end_attrs
             result = given.get("response")
-            ending = _ending_of_failure(run._request, error, result, streamed) or {}
-            run.end_attrs |= ending.pop("attrs", {})
+            ending = _ending_of_failure(run._request, error, streamed) or {}
             if streamed and result:
                 ending["output"] = _replies(result)
             self._close(run, error=error, **ending)

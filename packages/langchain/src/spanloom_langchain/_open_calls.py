@@ -56,7 +56,7 @@ def current_call() -> OpenSpan | None:
 
 
 def match_prompt(outgoing: Any) -> None:
-    """Tell spanloom-clients which prompts of a batch a request may belong to."""
+    """Tell the wire which prompts of a batch a request may belong to."""
     if (batch := _innermost()) and len(batch.run_ids) > 1:
         sent = set(_strings(outgoing.request))
 

@@ -7,7 +7,7 @@ from agents.tracing import Span
 from spanloom import Error
 from spanloom.adapter import Attr, OpenSpan, media_part, open_span
 from spanloom_openai_agents import _internals, _outcomes
-from spanloom_openai_agents._model_calls import read_span
+from spanloom_openai_agents._model_calls import ending_of
 from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
 from spanloom_openai_agents._state import Invocation, Root, Step, arguments_of
 
@@ -32,9 +32,8 @@ def end_step(step: Step, source: Span[Any]) -> None:
     if (span := step.span) is None:
         return
     if data.type in ("response", "generation"):
-        call = read_span(data, escaping)
-        invocation.model_ended(call)
-        span.end(**outcome._asdict(), **call.ending)
+        invocation.model_ended(data)
+        span.end(**outcome._asdict(), **ending_of(data, escaping, span.is_on_wire))
     elif data.type == "agent":
         _end_agent(step, span, data, outcome)
     elif data.type == "function":
@@ -60,7 +59,7 @@ def _end_agent(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> None:
     handed_off = step.parent is not None and step.parent.handing_off is invocation
     span.end(
         **outcome._asdict(),
-        output=invocation.answer if outcome is OK and not handed_off else None,
+        output=invocation.answer() if outcome is OK and not handed_off else None,
         attrs=attrs,
         details={Attr.QUESTION: invocation.asked} if outcome is PAUSED else None,
     )
@@ -140,5 +139,5 @@ def end_root(root: Root) -> None:
         outcome = PAUSED
     if root.span is not None:
         root.span.join_thread(f"agents {root.trace_id}", resumed=root.reattached or first.resumed)
-        answer = root.invocation.answer if outcome is OK else None
+        answer = root.invocation.answer() if outcome is OK else None
         root.span.end(**outcome._asdict(), input=first.question, output=answer)

@@ -1,109 +1,168 @@
-"""Put a response span or a generation span back in the provider's shape, for the core to read."""
+"""What the SDK says of a model call. Its content is copied only if the wire has not seen it."""
 
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import urlsplit
 
 from agents.tracing import GenerationSpanData, ResponseSpanData
 from msgspec import structs
 
-from spanloom.adapter import Attr, MessageFormat, ModelCall, read_message
+from spanloom import Billing, Usage
+from spanloom.adapter import Attr, MessageFormat, ModelCall, read_message, was_refused
 from spanloom_openai_agents import _internals
 
+Fields = dict[str, Any]
+CallData = ResponseSpanData | GenerationSpanData
+
+MESSAGES = MessageFormat(read_message)
 _NO_USAGE = "the reply reported no usage; for a stream, pass ModelSettings(include_usage=True)"
 _NO_MODEL = "with trace_include_sensitive_data off, the SDK withholds the model's name"
+_NO_LIFETIME = "the SDK does not say how long the cache writes last; an hour costs more"
 _FAILED = "the SDK does not name the model of a call that failed"
 _SETTINGS = ("temperature", "top_p", "max_output_tokens", "tool_choice", "reasoning")
-_OF_THE_REPLY = ("id", "model", "service_tier", "incomplete_details", "tool_usage", "usage")
-
-Fields = dict[str, Any]
-MESSAGES = MessageFormat(read_message)
 
 
-class Reported(NamedTuple):
-    """`conversation` and `reply` are None where the SDK withholds them."""
+def ending_of(data: CallData, error: BaseException | None, is_on_wire: bool) -> Fields:
+    """Return the arguments that end the span of a call."""
+    if isinstance(data, GenerationSpanData):
+        ending = _stated_ending(data, data.model, error)
+        return ending if is_on_wire else ending | _generation_content(data)
+    if is_on_wire:
+        return {"billing": Billing(missing=_NO_USAGE)}
+    if data.response is not None:
+        return _response_ending(data, data.response)
+    ending = _stated_ending(data, None, error)
+    if error is not None and _internals.was_cut_off(error):
+        ending["attrs"] = {Attr.FINISH_REASON: "length"}
+    if data.input is not None:
+        ending["input"] = ModelCall("responses", {"input": _items(data.input)}).opening()["input"]
+    return ending
 
-    conversation: list[Fields] | None
-    reply: list[Fields] | None
-    ending: Fields
-    """The arguments that end the call's span."""
+
+def _stated_ending(data: CallData, model: str | None, error: BaseException | None) -> Fields:
+    """Return the figures that the SDK keeps of any call."""
+    usage, units = _read_usage(data.usage or {})
+    billing = Billing(host=_host_of(data), units=units)
+    if usage is None and was_refused(error):
+        usage = Usage()
+        billing = structs.replace(billing, free="refused")
+    elif usage is None:
+        billing = structs.replace(billing, missing=_NO_USAGE)
+    elif model is None:
+        billing = structs.replace(billing, missing=_NO_MODEL if error is None else _FAILED)
+    elif usage.cache_write_tokens and "claude" in model:
+        billing = structs.replace(billing, missing=_NO_LIFETIME)
+    return {"model": model, "usage": usage, "billing": billing}
 
 
-def _plain(value: Any) -> Any:
-    is_model = hasattr(value, "model_dump")
-    return value.model_dump(exclude_none=True, warnings=False) if is_model else value
+def _read_usage(told: Fields) -> tuple[Usage | None, dict[str, int]]:
+    """Return the usage, and the counts within it that have rates of their own."""
+    input_tokens = told.get("input_tokens") or told.get("prompt_tokens") or 0
+    output_tokens = told.get("output_tokens") or told.get("completion_tokens") or 0
+    if not (input_tokens or output_tokens):
+        return None, {}
+    given = dict(told.get("input_tokens_details") or {})
+    made = dict(told.get("output_tokens_details") or {})
+    usage = Usage(
+        input_tokens,
+        output_tokens,
+        given.pop("cached_tokens", 0) or 0,
+        given.pop("cache_write_tokens", 0) or 0,
+        made.pop("reasoning_tokens", 0) or 0,
+    )
+    units = {}
+    for side, details in ("input", given), ("output", made):
+        for name, count in details.items():
+            if type(count) is int and count > 0 and name != "text_tokens":
+                units[f"{side}_{name}"] = count
+    return usage, units
+
+
+def _host_of(data: CallData) -> str | None:
+    url = (getattr(data, "model_config", None) or {}).get("base_url")
+    if not url:
+        return None
+    return urlsplit(str(url)).netloc.rpartition("@")[2].lower().removesuffix(":443") or None
+
+
+def _generation_content(data: GenerationSpanData) -> Fields:
+    config = data.model_config or {}
+    details: Fields = {}
+    if data.tools:
+        details = ModelCall("chat", {"tools": _items(data.tools)}).opening()["details"]
+    details[Attr.SETTINGS] = {key: value for key, value in config.items() if value is not None}
+    conversation = _items(data.input)
+    return {
+        "input": MESSAGES.wrap(conversation) if conversation else None,
+        "output": answer_in(data),
+        "details": details,
+    }
+
+
+def _response_ending(data: ResponseSpanData, response: Any) -> Fields:
+    """Read the provider's own reply, which the SDK has kept whole."""
+    reply = _plain(response)
+    request = {name: reply.get(name) for name in (*_SETTINGS, "model", "tools", "instructions")}
+    call = ModelCall("responses", request | {"input": _items(data.input)})
+    call.read_reply(reply | {"usage": reply.get("usage") or data.usage, "error": None})
+    opening = call.opening()
+    ending = call.ending()
+    ending["input"] = opening["input"] if data.input else None
+    ending["details"] = opening["details"] | ending["details"]
+    return ending
+
+
+def answer_in(data: CallData) -> Any:
+    """Return the model's reply as messages, or None if the SDK withholds it."""
+    if isinstance(data, GenerationSpanData):
+        said = _items(data.output) or []
+        # A streamed chat completion is reported as one whole response.
+        if not (said and said[0].get("object") == "response"):
+            return MESSAGES.wrap(said) if said else None
+        output = said[0].get("output")
+    else:
+        output = data.response and data.response.output
+    call = ModelCall("responses", {})
+    call.read_reply({"output": _items(output)})
+    return call.ending()["output"]
+
+
+def approval_request_in(data: CallData) -> Fields | None:
+    """Return the call of a hosted MCP tool that the reply asks a human to approve, if any."""
+    response = getattr(data, "response", None)
+    for item in reversed(getattr(response, "output", None) or ()):
+        if item.type == "mcp_approval_request":
+            return {"tool": item.name, "arguments": item.arguments}
+    return None
+
+
+def last_question(given: Any) -> Any:
+    """Return the user's last message in a conversation, or in a Runner's input."""
+    # The state that resumes a run has none.
+    if not isinstance(given, str | list):
+        return None
+    for item in reversed(_items(given) or ()):
+        if isinstance(item, dict) and item.get("role") == "user":
+            return MESSAGES.wrap([item])
+    return None
+
+
+def ends_with_a_result(conversation: Any) -> bool:
+    """Whether the last item of a model's input is the result of a tool."""
+    last = conversation if isinstance(conversation, str) else _plain(conversation[-1])
+    if not isinstance(last, dict):
+        return False
+    return last.get("role") == "tool" or last.get("call_id") is not None
 
 
 def _items(items: Any) -> list[Fields] | None:
     if isinstance(items, str):
         return [{"role": "user", "content": items}]
-    return None if items is None else [i if type(i) is dict else _plain(i) for i in items]
-
-
-def last_question(given: Any) -> Any:
-    """Of a conversation, or of a Runner's input. The state that resumes a run has none."""
-    if not isinstance(given, str | list):
+    if items is None:
         return None
-    items = reversed(_items(given) or ())
-    said = next((i for i in items if isinstance(i, dict) and i.get("role") == "user"), None)
-    return said and MESSAGES.wrap([said])
+    return [item if type(item) is dict else _plain(item) for item in items]
 
 
-def read_span(data: ResponseSpanData | GenerationSpanData, error: BaseException | None) -> Reported:
-    conversation = _items(data.input)
-    if isinstance(data, GenerationSpanData):
-        call, said = _generation(data, conversation)
-    else:
-        call, said = _response(data, conversation, error)
-    if error is not None and call.ending(content=False)["usage"] is None:
-        call.read_failure(error)
-    opening, ending = call.opening(), call.ending()
-    billing, missing = ending["billing"], ending["billing"].missing
-    if ending["usage"] is None:
-        missing = _NO_USAGE
-    elif call.model is None and not billing.free:
-        missing = _NO_MODEL if error is None else _FAILED
-    ending |= {
-        "name": call.model,
-        "input": conversation and opening["input"],
-        "billing": structs.replace(billing, missing=missing),
-        "details": opening["details"] | ending["details"],
-    }
-    if isinstance(data, GenerationSpanData):
-        ending["details"][Attr.SETTINGS] = {
-            key: value for key, value in (data.model_config or {}).items() if value is not None
-        }
-    return Reported(conversation, said, ending)
-
-
-def _generation(
-    data: GenerationSpanData, conversation: list[Fields] | None
-) -> tuple[ModelCall, list[Fields] | None]:
-    config, said = data.model_config or {}, _items(data.output)
-    request = {"model": data.model, "messages": conversation, "tools": _items(data.tools)}
-    call = ModelCall("chat", request, str(config.get("base_url") or ""))
-    # A streamed chat completion is reported as one whole response.
-    if said and said[0].get("object") == "response":
-        said = _items(said[0].get("output")) or []
-        blocks = [b for item in said for b in (item["content"] if "role" in item else [item])]
-        choices = [{"message": {"role": "assistant", "content": blocks}}]
-    else:
-        choices = [{"message": each} for each in said or ()]
-    call.read_reply({"choices": choices, "usage": data.usage})
-    return call, said
-
-
-def _response(
-    data: ResponseSpanData, conversation: list[Fields] | None, error: BaseException | None
-) -> tuple[ModelCall, list[Fields] | None]:
-    if (response := data.response) is None:
-        call = ModelCall("responses", {"input": conversation})
-        was_cut = error is not None and _internals.was_cut_off(error)
-        reason = {"reason": "max_output_tokens"} if was_cut else None
-        call.read_reply({"usage": data.usage, "incomplete_details": reason})
-        return call, None
-    request = {name: _plain(getattr(response, name, None)) for name in _SETTINGS}
-    request |= {"model": response.model, "input": conversation, "tools": _items(response.tools)}
-    request["instructions"] = _plain(response.instructions)
-    call, said = ModelCall("responses", request), _items(response.output or ())
-    reply = {name: _plain(getattr(response, name, None)) for name in _OF_THE_REPLY}
-    call.read_reply(reply | {"output": said, "usage": reply["usage"] or data.usage})
-    return call, said
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(exclude_none=True, warnings=False)
+    return value

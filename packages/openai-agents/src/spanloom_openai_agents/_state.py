@@ -9,7 +9,13 @@ from agents import ToolApprovalItem
 
 from spanloom.adapter import Attr, OpenSpan, keep_private
 from spanloom_openai_agents import _internals
-from spanloom_openai_agents._model_calls import Reported, last_question
+from spanloom_openai_agents._model_calls import (
+    CallData,
+    answer_in,
+    approval_request_in,
+    ends_with_a_result,
+    last_question,
+)
 from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
 
 
@@ -25,7 +31,8 @@ class Invocation:
         self.first_agent, given = _internals.first_agent_and_input()
         self.question: Any = last_question(given) if self.shows_content else None
         self._has_seen_prompt = False
-        self.answer: Any = None
+        self._last_call: CallData | None = None
+        self._answer: Any = None
         self.failure: Outcome | None = None
         """What a streamed run's reader will be told."""
         self.asked: Any = None
@@ -39,21 +46,26 @@ class Invocation:
         self.has_called_model = True
         self.asked = None
 
-    def model_ended(self, call: Reported) -> None:
-        if not self._has_seen_prompt and call.conversation:
+    def model_ended(self, call: CallData) -> None:
+        if not self._has_seen_prompt and call.input:
             self._has_seen_prompt = True
-            self.question = last_question(call.conversation) or self.question
+            self.question = last_question(call.input) or self.question
             # An app may resume without a state, by passing the tool's result as its input.
-            last = call.conversation[-1]
-            self.resumed |= last.get("role") == "tool" or last.get("call_id") is not None
-        self.answer = call.ending["output"]
-        for item in call.reply or ():
-            if item.get("type") == "mcp_approval_request":
-                self.asked = {"tool": item.get("name"), "arguments": item.get("arguments")}
+            self.resumed |= ends_with_a_result(call.input)
+        self._last_call = call
+        self.asked = approval_request_in(call) or self.asked
+
+    def answer(self) -> Any:
+        """Return what the last model call or tool gave."""
+        if self._last_call is not None:
+            self._answer = answer_in(self._last_call)
+            self._last_call = None
+        return self._answer
 
     def tool_ended(self, span: OpenSpan, ending: dict[str, Any]) -> None:
         """Only the agent's end tells a tool that waits for approval from one that gave nothing."""
-        self.answer = ending["output"]
+        self._last_call = None
+        self._answer = ending["output"]
         if ending["output"] is None:
             self._undecided.append((span, ending | {"duration_ms": span.elapsed_ms}))
         else:

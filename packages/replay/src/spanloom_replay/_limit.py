@@ -6,7 +6,7 @@ import spanloom
 from spanloom import Usage
 from spanloom.adapter import price, snapshot
 from spanloom.reports import money
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._recordings.calls import is_model_call, read_call, span_of
 
 _BYTES_PER_TOKEN = 4

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._messages import (
     Abilities,
     Decision,

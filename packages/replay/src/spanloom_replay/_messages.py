@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from spanloom import Error
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 
 
 class DivergenceError(Exception):

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from msgspec import structs
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._limit import CostLimit
 from spanloom_replay._messages import (
     Abilities,

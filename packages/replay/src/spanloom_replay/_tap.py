@@ -9,7 +9,7 @@ from spanloom import Billing, Error, Event, Mark, SettingError, Span, SpanEnd, U
 from spanloom.adapter import price
 from spanloom.cli import print_note
 from spanloom.recorder import Recording
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._endpoints import Endpoints
 from spanloom_replay._limit import CostLimit
 from spanloom_replay._recordings.calls import bare_span, span_of

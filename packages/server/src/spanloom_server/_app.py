@@ -15,6 +15,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanloom import Store, StoreError
+from spanloom.adapter import extensions
 from spanloom.stores import SharedStore, SqlStore, open_store
 from spanloom_server import _api, _keys, _pages, _scores, _traces
 from spanloom_server._access import check_site
@@ -47,6 +48,8 @@ def create_app(
     With `auth=True` every request needs a key, and may come from anywhere.
     With `auth=False` none does, and only requests addressed to localhost are answered.
     """
+    # This imports protobuf. On a worker thread, the app around us could meet it half loaded.
+    extensions("otlp")
     resources = contextlib.ExitStack()
     opened = resources.enter_context(open_store(store))
 

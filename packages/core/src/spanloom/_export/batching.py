@@ -4,6 +4,7 @@ import time
 
 from spanloom._export import prepare
 from spanloom._export.backlog import BATCH_BYTES, Item
+from spanloom._export.calls import read_call
 from spanloom._export.media import media_marks
 from spanloom._export.pool import INTERVAL
 from spanloom._export.records import LiveRun
@@ -30,6 +31,9 @@ def add_batch(queue: SinkQueue, merges_before: float) -> bool:
             queue.merged[record.end_number], weight = weight, 0
         else:
             try:
+                read_call(record)
+                queue.bytes += record.size_change
+                weight += record.size_change
                 event = prepare.event_for(record, run)
                 if event and (policy := record.policy) and policy.keeps_media:
                     items += (Item(m, run, 0) for m in media_marks(event, run, queue))

@@ -4,7 +4,7 @@ import functools
 import sys
 
 from spanloom._export import pool
-from spanloom._plugins.import_hooks import after_import
+from spanloom._patches import after_import
 from spanloom._safety.guard import guarded
 
 _EVENTS = "gevent.events"

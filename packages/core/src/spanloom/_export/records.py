@@ -6,11 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from spanloom._calls.call import Call, Sent
 from spanloom._calls.prices.overrides import Overrides
 from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._schema.events import Event, Mark, Thread
 from spanloom._schema.span import Span
 from spanloom._values.exceptions import Caught
+from spanloom._values.snapshot import Snapshot
 
 BARE_BYTES = 600
 """The room that a record takes without its content."""
@@ -46,6 +48,22 @@ class LiveRun(Struct, eq=False):
     """The queues that have had each hash."""
 
 
+class Unread(Struct, eq=False):
+    """A call on the wire, whose bytes our thread is still to read into a record."""
+
+    call: Call
+    copies: Snapshot
+    size: int = 0
+    """The bytes that are counted in the record's size."""
+    sent: Sent | None = None
+    """Of a mark: the request that it keeps."""
+    has_reply: bool = False
+    """Of a span's end: false if the request was never sent."""
+    is_own: bool = False
+    """Whether the span is only this call, and no framework's."""
+    is_only_call: bool = True
+
+
 class Record(Struct, eq=False):
     """A span's start, its end, or a mark. Every queue that it goes to shares it."""
 
@@ -61,6 +79,9 @@ class Record(Struct, eq=False):
     overrides: Overrides | None = None
     """The prices that were registered when the span ended."""
     caught: Caught | None = None
+    unread: Unread | None = None
+    size_change: int = 0
+    """What reading its call has done to the room that it takes."""
     end_number: float = math.inf
     """Of a start: the number of its end, once that is queued."""
     is_waiting: bool = True

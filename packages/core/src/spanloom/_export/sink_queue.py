@@ -9,8 +9,10 @@ from collections import deque
 from msgspec import structs
 
 from spanloom._export.backlog import BATCH_BYTES, Backlog
+from spanloom._export.calls import with_bill
 from spanloom._export.losses import Losses
-from spanloom._export.records import BARE_BYTES, LiveRun, Record
+from spanloom._export.records import BARE_BYTES, LiveRun, Record, Unread
+from spanloom._safety.guard import guard
 from spanloom._schema.events import HEARTBEAT, SCORE, Mark, SpanEnd
 from spanloom._schema.markers import DROPPED
 from spanloom._schema.span import Error, Span
@@ -94,10 +96,14 @@ def _move_labels(run: LiveRun, end: Record) -> None:
 
 
 def _without_content(record: Record) -> Record:
+    # In this order, since our thread may be reading the call for another queue.
+    unread = record.unread
     subject = record.subject
     if isinstance(subject, Mark):
         subject = structs.replace(subject, attrs={})
     else:
+        if unread is not None:
+            subject = _with_only_the_bill(subject, unread)
         error = record.caught or subject.error
         subject = structs.replace(
             subject,
@@ -108,6 +114,16 @@ def _without_content(record: Record) -> Record:
         )
     number, runs, prices = record.number, record.runs, record.overrides
     return Record(number, record.type, subject, BARE_BYTES, runs, record.policy, overrides=prices)
+
+
+def _with_only_the_bill(span: Span, unread: Unread) -> Span:
+    """Read a call's bill at once, since there is no room to queue its bytes."""
+    span = structs.replace(span, input=DROPPED)
+    if not unread.has_reply:
+        return span
+    with guard("reading a call"):
+        span = with_bill(span, unread, unread.call.ending(unread.copies.cache))
+    return structs.replace(span, output=DROPPED)
 
 
 def _is_small(value: object) -> bool:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from spanloom._plugins.import_hooks import after_import
+from spanloom._patches import after_import
 from spanloom._plugins.registry import collect, failures, note_failure
 from spanloom._plugins.specs import Adapter
 from spanloom._safety import exiting

@@ -11,12 +11,16 @@ from spanloom._plugins import builtin
 from spanloom._plugins.specs import Hooks
 from spanloom._safety.guard import guard, warn_once
 
+RETIRED_PACKAGE = "spanloom-clients"
+"""The core does its work now, so a copy that is left installed would record each call twice."""
+
 
 def _find() -> list[metadata.EntryPoint]:
     """`metadata.entry_points` would parse those of every package, which takes twice as long."""
     found: dict[str, metadata.EntryPoint] = {}
     for package in metadata.distributions():
-        if "[spanloom]" in (package.read_text("entry_points.txt") or ""):
+        is_plugin = "[spanloom]" in (package.read_text("entry_points.txt") or "")
+        if is_plugin and package.name != RETIRED_PACKAGE:
             for point in package.entry_points.select(group="spanloom"):
                 found.setdefault(point.name, point)
     return [found[name] for name in sorted(found)]

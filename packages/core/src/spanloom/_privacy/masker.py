@@ -1,7 +1,9 @@
 """The last pass over a value: mask credentials, repair broken text, then cut."""
 
 import itertools
+import json
 import operator
+import re
 from typing import Any
 
 from spanloom._privacy import secret_names
@@ -19,6 +21,9 @@ _LONG_LIST = 8
 # An entry such as `{"name": "x-api-key", "value": ...}` has these fields.
 _VALUE_FIELDS = ("value", "Value")
 _NAME_FIELDS = ("name", "Name", "key", "Key", "header")
+_FIELD_WITHOUT_TEXT = re.compile(r'"([\w.-]{3,60})": ?[\[{\d]')
+# The id of a session is its secret.
+_PUBLIC_ID = re.compile(r"(?<!s)(?<!session)(?<!session_)id$", re.IGNORECASE)
 _result_of = operator.attrgetter("cleaned")
 
 
@@ -115,6 +120,8 @@ class Masker:
             # A lone surrogate is legal in Python, but not in UTF-8.
             result = result.encode(errors="replace").decode()
         if self._credentials and len(result) > 6:
+            if result[0] in "{[":
+                result = self._with_fields_masked(result)
             result = mask_text(result, self.secrets)
         if is_long:
             return limits.cut(result, limits.MAX_TEXT)
@@ -124,6 +131,21 @@ class Masker:
         self._memo[text] = result
         self._memo_bytes += len(text) + 100
         return result
+
+    def _with_fields_masked(self, text: str) -> str:
+        """Mask the secret lists, objects and numbers in JSON text, as they would be once parsed.
+
+        A tool's arguments are stored in both forms.
+        """
+        names = set(_FIELD_WITHOUT_TEXT.findall(text)) - self._plain_names
+        if not any(map(secret_names.test_for, names)):
+            return text
+        try:
+            parsed = json.loads(text)
+            masked = self.value(parsed)
+        except (ValueError, RecursionError):
+            return text
+        return text if masked == parsed else json.dumps(masked, ensure_ascii=False)
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         masked = dict(fields)
@@ -175,7 +197,7 @@ class Masker:
         if cls is dict:
             # It may hold secrets under any names, as `cookies` does, or be a field's schema.
             for key, item in masked.items():
-                if type(item) is not str or key.lower().endswith("id"):
+                if type(item) is not str or _PUBLIC_ID.search(key):
                     continue
                 if test(item) if key in _VALUE_FIELDS else is_random(item):
                     masked[key] = MASK

@@ -6,13 +6,14 @@ from typing import Any
 
 from spanloom._plugins import adapters as registry
 from spanloom._plugins import uris
+from spanloom._record import wire
 from spanloom._safety import greenlets
-from spanloom._safety.guard import guarded, warn_once
+from spanloom._safety.guard import guarded
 from spanloom._settings import pending, recorder_link, settings
 
 _WRITE_PATH = (
     "spanloom._record.blocks",
-    "spanloom._calls.providers.call",
+    "spanloom._record.calls",
     "spanloom._calls.prices.calculation",
 )
 
@@ -36,14 +37,15 @@ def autolog(
         else:
             registry.enable(adapter, options)
             registry.asked_for.add(adapter.name)
+    if options.get("replayable") is not None:
+        settings.current.is_replayable = bool(options["replayable"])
+    if disable and not registry.enabled:
+        settings.current.is_replayable = True
+        wire.stop_watching()
     if not disable:
+        wire.watch_calls()
         # This fixes where "./spanloom.db" is.
         _load_ahead(settings.default_targets())
-        if adapters is None and not chosen:
-            warn_once(
-                "autolog() found no adapter; install spanloom-clients, spanloom-openai-agents, "
-                "spanloom-langchain, spanloom-langgraph-cost or spanloom-pydantic-ai"
-            )
     return sorted(registry.enabled)
 
 

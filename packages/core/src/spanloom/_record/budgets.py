@@ -246,11 +246,6 @@ def widened(span: OpenSpan) -> Meter | None:
 
 def _could_not_refuse(model: str) -> str:
     helper = "for the Agents SDK, pass run_config=spanloom_openai_agents.budgeted()"
-    if "clients" not in adapters.enabled:
-        return (
-            "a budget counted a model call that it had no way to refuse. "
-            f"Install spanloom-clients, or {helper}"
-        )
     return (
         f"a budget counted a call to {model} that it had no way to refuse, because no adapter saw "
         f"it being sent. Before such a call, raise what spanloom.adapter.admit_next_call() "

@@ -1,45 +1,66 @@
 """A model call that is being recorded: it takes the wire's figures, and is charged to budgets."""
 
+import os
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
+from spanloom._calls.call import Call
+from spanloom._calls.http.attempts import Attempt
+from spanloom._calls.merge import merge_reply
 from spanloom._calls.prices import quote
+from spanloom._calls.request import ModelRequest
 from spanloom._export import deferred
+from spanloom._export.calls import with_bill
+from spanloom._export.records import BARE_BYTES, Record, Unread, next_number
+from spanloom._export.routing import submit
 from spanloom._record import budgets, sources
 from spanloom._record.content_switches import under_switches
-from spanloom._record.merging import merge_reply
 from spanloom._record.open_span import Fields, OpenSpan
 from spanloom._record.outcomes import status_of
 from spanloom._safety.guard import guarded
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
+from spanloom._schema.events import EXCHANGE, Mark
 from spanloom._schema.span import Billing, Span
+from spanloom._settings import settings
 
 ReadReply = Callable[[], Mapping[str, Any]]
 
-
-class _Joined(Struct):
-    read: ReadReply
-    moved: Callable[[OpenSpan], object] | None
-    since: float
+_NOT_REPLAYABLE = "not_replayable"
+_LATE_MS = 10
 
 
 class ModelSpan(OpenSpan):
     """Keeps the figures that it is given. `_calls.bill` decides which spans are billed."""
 
-    __slots__ = ("_has_prompt", "_inner", "_is_relay", "_joined", "_model", "_operation")
+    __slots__ = ("_has_prompt", "_inner", "_model", "_operation", "_read_reply", "_unread", "call")
 
-    def _begin_call(self, model: str | None, attrs: Fields, has_prompt: bool) -> None:
-        self._model = model
-        self._operation = attrs.get(Attr.OPERATION) if attrs else None
-        self._has_prompt = has_prompt
-        self._is_relay = False
-        self._joined: _Joined | None = None
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.call: Call | None = None
+        """The call on the wire that is this span's own."""
+        self._unread: Unread | None = None
+        """What our thread is to read into the span's records."""
+        self._read_reply: ReadReply | None = None
+        self._model: str | None = None
+        self._operation: str | None = None
+        self._has_prompt = False
         self._inner: dict[str, list[Span]] = {}
         """The model spans directly within this one. Under a budget, each with its billed calls."""
+
+    def _record_start(self, given: Any, attrs: Fields, details: Fields, model: str | None) -> None:
+        self._has_prompt = given is not None
+        super()._record_start(given, attrs, details, model)
+
+    def _begin_call(self, model: str | None, attrs: Fields, call: Call | None = None) -> None:
+        """`call` is given if the span is only that call, whose request then is its input."""
+        self._model = model
+        self._operation = attrs.get(Attr.OPERATION) if attrs else None
+        if call is not None:
+            # It stays for the end, in case the call is refused before the start is read.
+            self._unread = Unread(call, self._scope.snapshot())
         self._tell_outer([self._as_call({"status": "running"})] if self._meter else [])
         if self._meter or not self._scope.trace.muted:
             quote.load()
@@ -51,6 +72,12 @@ class ModelSpan(OpenSpan):
         if span is not None:
             span._inner[self.id] = calls
 
+    def _submit(self, record: Record) -> None:
+        if self._unread is not None:
+            record.unread = structs.replace(self._unread, copies=self._scope.snapshot())
+            record.size += record.unread.size
+        submit(record)
+
     @guarded
     def admit(self) -> BudgetExceeded | None:
         self._meter = budgets.widened(self)
@@ -59,16 +86,38 @@ class ModelSpan(OpenSpan):
             self._tell_outer([self._as_call({"status": "blocked"})])
         return refusal
 
+    @property
+    def is_on_wire(self) -> bool:
+        call = self.call
+        if call is None or call.latest.ended_at is None:
+            return False
+        return not (call.latest.has_failed or call.latest.is_relayed)
+
     @guarded
-    def join_reply(
-        self, read: ReadReply | None, moved: Callable[[OpenSpan], object] | None = None
-    ) -> None:
-        self._joined = _Joined(read, moved, sources.peek_clock()) if read else None
-        self._is_relay = read is None
+    def join_reply(self, read: ReadReply) -> None:
+        self._read_reply = read
+        self._note_sending()
+
+    def take_call(self, call: Call) -> None:
+        """Make a call that is about to be sent this span's own."""
+        self.call = call
+        self._note_sending()
+
+    def _note_sending(self) -> None:
         # The call may be made within a framework's work that began inside this span.
         self._scope = under_switches(self._scope)
         if self._meter is not None:
-            self._meter.is_sent = read is not None
+            self._meter.is_sent = True
+
+    def share_admission(self) -> None:
+        """Let the next call under this span count as the one that the budgets have admitted."""
+        if self._meter is not None:
+            self._meter.is_sent = False
+
+    def retry_call(self, request: ModelRequest, attempt: Attempt) -> None:
+        """Add another attempt to this span's call."""
+        if self.call is not None:
+            self.mark("retry", {"after": self.call.retry(request, attempt)}, actor="client")
 
     @guarded
     def defer(
@@ -81,46 +130,130 @@ class ModelSpan(OpenSpan):
             super().defer(end, seconds, until)
 
     @guarded
+    def end_with(self, call: Call) -> None:
+        """End a span that is only `call`, whose latest attempt has ended, perhaps long ago."""
+        attempt = call.latest
+        duration_ms = None
+        if attempt.ended_at is not None and attempt.ms_since_end() > _LATE_MS:
+            duration_ms = call.elapsed_ms(attempt.ended_at)
+        self.end(error=attempt.error, duration_ms=duration_ms)
+
+    @guarded
     def end(self, **given: Any) -> None:
         if self._postponement is not None and self._postpone_end(**given):
             return
         if not self.ended:
             if given.get("duration_ms") is None:
                 given["duration_ms"] = self.elapsed_ms
+            self._close_call(given)
             self._take_reply(given)
             self.ended = True
             self._note_source(given)
             if self._meter:
                 self._charge(self._meter, given)
         super().end(**given)
+        self._unread = None
+
+    @guarded
+    def _close_call(self, ending: dict[str, Any]) -> None:
+        """Leave this span's call for our thread to read, or give that call a span of its own."""
+        call = self.call
+        self.call = None
+        if call is None:
+            return
+        is_own = self._actor == "client"
+        if not is_own and self._outlives_or_fails(call, ending):
+            self._give_own_span(call)
+            return
+        call.close()
+        why_not = self.store_traffic(call)
+        if why_not is not None:
+            ending["attrs"] = {**(ending.get("attrs") or {}), _NOT_REPLAYABLE: why_not}
+        if call.latest.is_relayed:
+            # The request was only passed on, to the call under this span.
+            self.kind = "chain"
+        self._unread = Unread(
+            call,
+            self._scope.snapshot(),
+            call.size,
+            has_reply=True,
+            is_own=is_own,
+            is_only_call=not self._inner,
+        )
+
+    def _outlives_or_fails(self, call: Call, ending: dict[str, Any]) -> bool:
+        """Whether a framework's span has succeeded without the reply to `call`."""
+        attempt = call.latest
+        if attempt.is_relayed or _status_in(ending) != "ok":
+            return False
+        if attempt.has_failed:
+            return True
+        if attempt.ended_at is not None or _has_figures(ending):
+            return False
+        return not call.read(self._scope.trace.messages).is_whole
+
+    def _give_own_span(self, call: Call) -> None:
+        meter = self._meter.pass_on() if self._meter else None
+        opening = call.request.outline.opening(content=False)
+        span = ModelSpan("model", opening["name"], self, "client", self._scope, meter)
+        span._begin_call(opening["model"], opening["attrs"], call)
+        span._started = max(sources.peek_clock() - call.seconds_so_far(), self._started)
+        span._record_start(None, opening["attrs"], None, opening["model"])
+        span.take_call(call)
+        call.latest.when_ended(lambda attempt: span.end_with(call))
+
+    def store_traffic(self, call: Call) -> str | None:
+        """Queue a call's traffic for a replay. Returns what forbids that, if anything."""
+        scope = self._scope
+        unstored = call.take_unstored()
+        # An interceptor keeps the traffic itself.
+        if not (scope.keeps_content and call.shows_content) or call.is_intercepted:
+            return None
+        # An anonymizer knows the shape of our messages, and might miss things in a provider's.
+        if scope.policy.anonymizers:
+            return "anonymizer"
+        if not settings.current.is_replayable:
+            return "option"
+        for sent in unstored:
+            # Traffic is no part of the tree, and leaves a test's clock and ids alone.
+            mark = Mark(
+                run_id="",
+                project="",
+                id=os.urandom(8).hex(),
+                span_id=self.id,
+                name=EXCHANGE,
+                actor="client",
+                at=scope.trace.time_at(sources.peek_clock()),
+                attrs={},
+            )
+            record = Record(next_number(), Mark, mark, BARE_BYTES, scope.runs, scope.policy)
+            record.unread = Unread(call, scope.snapshot(), sent=sent)
+            submit(record)
+        return None
 
     @guarded
     def _take_reply(self, ending: dict[str, Any]) -> None:
-        """Put the joined call's figures into `ending`, or give that call a span under this one."""
-        joined, self._joined = self._joined, None
-        if self._is_relay:
-            # The request was only passed on, to the call under this span.
-            self.kind = "chain"
-        if joined is None:
+        """Put into `ending` the reply that a plug-in has joined to this span."""
+        read = self._read_reply
+        self._read_reply = None
+        if read is None:
             return
-        reply = joined.read()
-        has_succeeded = _status_in(ending) == "ok"
-        is_left_open = reply.get("status") == "running" and not _has_figures(ending)
-        if joined.moved and has_succeeded and (is_left_open or reply.get("status") == "error"):
-            joined.moved(self._span_for(joined, reply))
-        else:
-            ending["model"] = ending.get("model") or self._model
-            merge_reply(ending, reply, self._has_prompt, is_only_call=not self._inner)
-
-    def _span_for(self, joined: _Joined, reply: Mapping[str, Any]) -> "ModelSpan":
-        model = reply.get("model")
-        meter = self._meter.pass_on() if self._meter else None
-        span = ModelSpan("model", model or "model call", self, "client", self._scope, meter)
-        span._begin_call(model, reply.get("attrs"), has_prompt=False)
-        span._started = joined.since
-        span._joined = _Joined(joined.read, None, joined.since)
-        span._record_start(None, None, None, model)
-        return span
+        reply = read()
+        stated = self._as_call(ending)
+        stated.attrs = dict(ending.get("attrs") or {})
+        merged = merge_reply(stated, reply, is_only_call=not self._inner)
+        ending.update(model=merged.model, usage=merged.usage, billing=merged.billing)
+        ending["attrs"] = merged.attrs
+        # The adapter's content stays, since it is what the app saw. The reply fills the gaps.
+        details = dict(reply.get("details") or {})
+        if self._has_prompt:
+            details.pop(Attr.SETTINGS, None)
+            details.pop(Attr.TOOLS, None)
+        elif ending.get("input") is None:
+            ending["input"] = reply.get("input")
+        if ending.get("output") is None:
+            ending["output"] = reply.get("output")
+        ending["details"] = {**details, **(ending.get("details") or {})}
 
     @guarded
     def _note_source(self, ending: dict[str, Any]) -> None:
@@ -138,27 +271,33 @@ class ModelSpan(OpenSpan):
     def _charge(self, meter: budgets.Meter, ending: dict[str, Any]) -> None:
         inner = [call for calls in list(self._inner.values()) for call in calls]
         self._inner = {}
-        if self._is_relay:
+        if self.kind != "model":
             meter.refund()
             self._tell_outer(inner)
-        else:
-            self._tell_outer(meter.charge(self._as_call(ending), inner))
+            return
+        call = self._as_call(ending)
+        unread = self._unread
+        if unread is not None and unread.has_reply:
+            # The next call must not pass a limit that this one has reached, so it is read now.
+            call = with_bill(call, unread, unread.call.ending(unread.copies.cache))
+        self._tell_outer(meter.charge(call, inner))
 
     def _as_call(self, ending: Mapping[str, Any]) -> Span:
-        """This span as far as its bill goes."""
-        attrs = ending.get("attrs") or {}
+        """Return this span as far as its bill goes."""
+        stated = ending.get("attrs") or {}
+        attrs = {
+            Attr.OPERATION: stated.get(Attr.OPERATION, self._operation),
+            Attr.RESPONSE_ID: stated.get(Attr.RESPONSE_ID),
+        }
         return Span(
             id=self.id,
             kind="model",
             name=self.name,
             status=_status_in(ending),
             actor=self._actor,
-            started_at=datetime.fromtimestamp(self._scope.trace.clock_offset + self._started, UTC),
+            started_at=self._scope.trace.time_at(self._started),
             duration_ms=ending.get("duration_ms"),
-            attrs={
-                Attr.OPERATION: attrs.get(Attr.OPERATION, self._operation),
-                Attr.RESPONSE_ID: attrs.get(Attr.RESPONSE_ID),
-            },
+            attrs={name: value for name, value in attrs.items() if value is not None},
             model=ending.get("model") or self._model,
             usage=ending.get("usage"),
             billing=ending.get("billing"),
@@ -175,6 +314,7 @@ def _status_in(ending: Mapping[str, Any]) -> str:
 
 
 def _has_figures(ending: Mapping[str, Any]) -> bool:
-    usage, billing = ending.get("usage"), ending.get("billing")
+    usage = ending.get("usage")
+    billing = ending.get("billing")
     has_tokens = bool(usage and (usage.input_tokens or usage.output_tokens))
     return has_tokens or (billing is not None and billing.reported_usd is not None)

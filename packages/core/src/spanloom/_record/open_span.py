@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import structs
 
+from spanloom._calls.merge import UNNAMED
 from spanloom._calls.prices import overrides
 from spanloom._calls.providers.refusals import was_refused
 from spanloom._export import deferred, shutdown
@@ -110,7 +111,10 @@ class OpenSpan:
                 details = self._as_stored(details)
                 start.details = copies.take(details) if details else None
             start.size += copies.size
-            submit(start)
+            self._submit(start)
+
+    def _submit(self, record: Record) -> None:
+        submit(record)
 
     def _as_stored(self, details: Fields) -> Fields:
         if details and self._actor == "app":
@@ -172,17 +176,15 @@ class OpenSpan:
             self.end(error=refusal, usage=Usage(), billing=Billing(free="refused"))
         return refusal
 
-    def join_reply(
-        self,
-        read: Callable[[], Mapping[str, Any]] | None,
-        moved: "Callable[[OpenSpan], object] | None" = None,
-    ) -> None:
-        """This model span's call was seen on the wire, and those figures win over `end`'s.
+    @property
+    def is_on_wire(self) -> bool:
+        """Whether the wire has this model span's request and reply, so that `end` needs neither."""
+        return False
 
-        `read` is called at the end. It returns what `ModelCall.ending` does, and may add a `status`
-        of `running` or `error`. If the call then proves not to be this span's own, it gets a span
-        under this one, which `moved` is given and must end. A `read` of None says that the request
-        was only passed on to another call, so that this span bills nothing.
+    def join_reply(self, read: Callable[[], Mapping[str, Any]]) -> None:
+        """Let a provider's reply correct this model span, which another adapter will end.
+
+        `read` is called at the end. It returns what `ModelCall.ending` does.
         """
 
     @guarded
@@ -238,7 +240,7 @@ class OpenSpan:
         """Record a point in time. A name that begins with `spanloom.` gets `app.` in front."""
         if (scope := self._scope).runs:
             copies = scope.snapshot()
-            # A client's traffic is no part of the tree, and leaves a test's clock and ids alone.
+            # A client's retries are no part of the tree, and leave a test's clock and ids alone.
             is_traffic = actor == "client"
             mark = Mark(
                 run_id="",
@@ -313,7 +315,7 @@ class OpenSpan:
             if name is not None:
                 span.name = name if type(name) is str else as_name(name)
             if self.kind == "model":
-                span.name = model if model and span.name == "model call" else span.name
+                span.name = model if model and span.name == UNNAMED else span.name
                 span.model, span.usage, span.billing = model or span.model, usage, billing
             elif span.kind == "model":
                 span.kind, span.model = self.kind, None
@@ -329,10 +331,10 @@ class OpenSpan:
                 end.number = next_number()
                 if scope.runs:
                     end.size += run.label_bytes if (run := scope.runs[-1]).root_id == self.id else 0
-                    submit(end)
+                    self._submit(end)
                 start.end_number = end.number
                 if self.parent is None:
-                    scope.trace.messages.clear()
+                    scope.trace.forget_messages()
                     shutdown.run_ended()
         except Exception as failure:
             report("OpenSpan.end", failure)

@@ -2,16 +2,18 @@
 
 import time
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
+from spanloom._calls.call import Call
 from spanloom._export import pool, shutdown
+from spanloom._privacy.policy import Policy
 from spanloom._record import budgets, labels, unfinished, wrappers
 from spanloom._record.content_switches import switches, under_switches
 from spanloom._record.context import current_span
 from spanloom._record.model_span import ModelSpan
 from spanloom._record.open_span import Fields, OpenSpan
 from spanloom._record.options import RunOptions
-from spanloom._record.scope import new_scope
+from spanloom._record.scope import Scope, Trace, new_scope
 from spanloom._safety.guard import guarded, report, warn_once
 from spanloom._safety.muting import muted
 from spanloom._schema.errors import BudgetExceeded
@@ -45,38 +47,71 @@ def open_span(
     user's data: it is anonymized, and dropped with the other content. `started_at` is for a span
     that is reported after it began: a datetime, or what `time.time()` gave.
     """
-    # Only a span under the declared parent could take its place.
-    if parent is None or parent._has_children:
-        parent = current_span(parent)
-    if parent is None:
-        wrappers.install()
-    is_muted = muted.get()
-    scope = new_scope(is_muted) if parent is None or is_muted else parent._scope
-    if switches and actor != "app":
-        scope = under_switches(scope)
-    meter = budgets.meter_under(parent)
-    cls = ModelSpan if kind == "model" else OpenSpan
-    span = cls(kind, name if type(name) is str else as_name(name), parent, actor, scope, meter)
+    span = _new_span(kind, name, parent, actor)
     try:
         if type(span) is ModelSpan:
-            span._begin_call(model, attrs, input is not None)
+            span._begin_call(model, attrs)
         if started_at is not None:
-            moment = started_at.timestamp() if isinstance(started_at, datetime) else started_at
-            if abs(moment - time.time()) < _FURTHEST_START_SECONDS:
-                span._started = moment - scope.trace.clock_offset
-            else:
-                warn_once("a span's started_at is decades from now, so it starts now instead")
-        if not scope.trace.muted:
-            if parent is None:
-                shutdown.run_started()
-            if options is not None or parent is None:
-                span._scope = scope.with_options(options or _DEFAULT_OPTIONS, span.id, not parent)
+            _backdate(span, started_at)
+        if _enter_runs(span, options):
             if session_id is not None or tags is not None or user_id is not None or metadata:
                 labels.label_runs(span._scope, span.id, session_id, tags, user_id, metadata)
             span._record_start(input, attrs, details, model)
     except Exception as error:
         report("starting a span", error)
     return span
+
+
+def open_call_span(call: Call, parent: OpenSpan | None) -> ModelSpan:
+    """Start the span of a call on the wire that no adapter reports."""
+    opening = call.request.outline.opening(content=False)
+    span = cast(ModelSpan, _new_span("model", opening["name"], parent, "client"))
+    span._begin_call(opening["model"], opening["attrs"], call)
+    if _enter_runs(span, None):
+        span._record_start(None, opening["attrs"], None, opening["model"])
+    return span
+
+
+def _new_span(kind: str, name: str, declared: OpenSpan | None, actor: str) -> OpenSpan:
+    cls = ModelSpan if kind == "model" else OpenSpan
+    if type(name) is not str:
+        name = as_name(name)
+    try:
+        parent = declared
+        # Only a span under the declared parent could take its place.
+        if declared is None or declared._has_children:
+            parent = current_span(declared)
+        if parent is None:
+            wrappers.install()
+        is_muted = muted.get()
+        scope = new_scope(is_muted) if parent is None or is_muted else parent._scope
+        if switches and actor != "app":
+            scope = under_switches(scope)
+        return cls(kind, name, parent, actor, scope, budgets.meter_under(parent))
+    except Exception as error:
+        report("placing a span", error)
+        return cls(kind, name, None, actor, Scope(Trace(muted=True), Policy()), None)
+
+
+def _backdate(span: OpenSpan, started_at: datetime | float) -> None:
+    moment = started_at.timestamp() if isinstance(started_at, datetime) else started_at
+    if abs(moment - time.time()) < _FURTHEST_START_SECONDS:
+        span._started = moment - span._scope.trace.clock_offset
+    else:
+        warn_once("a span's started_at is decades from now, so it starts now instead")
+
+
+def _enter_runs(span: OpenSpan, options: RunOptions | None) -> bool:
+    """Give a span the runs that it belongs to. Returns false if it is not to be recorded."""
+    scope = span._scope
+    if scope.trace.muted:
+        return False
+    is_top = span.parent is None
+    if is_top:
+        shutdown.run_started()
+    if options is not None or is_top:
+        span._scope = scope.with_options(options or _DEFAULT_OPTIONS, span.id, is_top)
+    return True
 
 
 @guarded

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterable, Callable, Iterable, Sized
 from types import AsyncGeneratorType, GeneratorType, ModuleType
 from typing import Any
 
+from spanloom._patches import Method, when_imported, wrap_method, wrap_setter
 from spanloom._record.handoffs import capture
 from spanloom._record.holds import AsyncBody, HeldBody, Hold, Source, held_body
 from spanloom._record.open_span import OpenSpan
-from spanloom._record.patches import Method, when_imported, wrap_method, wrap_setter
 from spanloom._safety.guard import guarded
 
 _STARLETTE = "starlette.responses"

@@ -40,6 +40,10 @@ class Trace:
         self.clock_offset = sources.wall_offset()
         """The wall clock is read once, so that setting it cannot reorder a run."""
 
+    def forget_messages(self) -> None:
+        """Let go of the conversation. Records that are still to be read keep the old cache."""
+        self.messages = MessageCache()
+
     def time_at(self, steady: float) -> datetime:
         return datetime.fromtimestamp(self.clock_offset + steady, UTC)
 

@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from spanloom._export.pool import is_ours
+from spanloom._patches import Method, when_imported, wrap_method
 from spanloom._record.context import Job, pool_jobs
 from spanloom._record.handoffs import Context, capture
-from spanloom._record.patches import Method, when_imported, wrap_method
 from spanloom._safety.guard import guarded
 
 _POOLS = frozenset(

@@ -35,6 +35,8 @@ class Settings:
     sinks: list[TraceSink | str] | None = None
     policy: Policy = Policy()
     sample_rate: float = 1.0
+    is_replayable: bool = True
+    """Whether a run keeps the requests and replies of its calls."""
 
     def __init__(self) -> None:
         self.stores: dict[str, str] = {}

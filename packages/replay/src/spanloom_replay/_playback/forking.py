@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from spanloom import SettingError
 from spanloom.adapter import Attr
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._messages import Decision
 from spanloom_replay._recordings.calls import is_model_call, read_call
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from spanloom import Span
 from spanloom.adapter import Attr
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._messages import Abilities, DivergenceError
 from spanloom_replay._playback.permissions import Permissions
 from spanloom_replay._playback.tools import ACTORS

@@ -6,7 +6,7 @@ import math
 
 from spanloom import SettingError
 from spanloom.adapter import snapshot
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._messages import DivergenceError
 from spanloom_replay._playback.comparing import Request, added_bytes, request_of
 from spanloom_replay._playback.diffs import diff

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from spanloom.adapter import find_api
-from spanloom_clients.traffic import Exchange, intercept
+from spanloom.traffic import Exchange, intercept
 from spanloom_replay._messages import ProcessSettings, SessionProtocol
 from spanloom_replay._process import sockets, subprocesses
 from spanloom_replay._process.providers import base_of, header, is_providers

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 
 HOSTS = re.compile(
     r"(?:.+\.)?(?:api\.openai\.com|openai\.azure\.com|services\.ai\.azure\.com|api\.anthropic\.com"

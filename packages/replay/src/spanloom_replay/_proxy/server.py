@@ -23,7 +23,7 @@ import uvicorn.protocols.websockets.websockets_sansio_impl
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._messages import Abilities, Decision, DivergenceError
 from spanloom_replay._proxy import websocket
 from spanloom_replay._session import refusal

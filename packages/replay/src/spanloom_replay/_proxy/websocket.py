@@ -11,7 +11,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 
 _NORMAL, _NO_CODE, _DROPPED, _FAILED = 1000, 1005, 1006, 1011
 

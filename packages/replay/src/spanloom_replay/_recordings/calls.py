@@ -11,7 +11,7 @@ from msgspec import structs
 
 from spanloom import Error, Span
 from spanloom.adapter import ModelCall, mask, price, snapshot
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 
 
 def masked(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 
 VARIABLE = "any"
 """It was not noted which one led to the proxy."""

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from spanloom import Span
 from spanloom.adapter import Attr, price
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._recordings.calls import is_model_call, span_of
 
 _SLACK_SECONDS = 0.02

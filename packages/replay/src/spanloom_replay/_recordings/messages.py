@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 
 _CONVERSATIONS = ("messages", "input", "contents")
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

@@ -7,7 +7,7 @@ import msgspec
 
 from spanloom import Event, Mark, Run, SettingError, Span
 from spanloom.stores import assemble, by_run
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._recordings import first_format
 from spanloom_replay._recordings.calls import is_model_call, settle
 
@@ -76,8 +76,8 @@ class Recorded:
         if "exit_status" in root:
             return f"its call to {call.name} was not captured, as with `record --no-proxy`"
         return (
-            f"its call to {call.name} was not seen at an HTTP client; install or upgrade "
-            "spanloom-clients where the app runs, and leave that adapter on"
+            f"its call to {call.name} was not seen at an HTTP client, "
+            "as those of a fake or a local model are not"
         )
 
     def check(self, name: str) -> None:

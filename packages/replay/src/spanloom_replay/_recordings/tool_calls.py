@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from spanloom import Span
 from spanloom.adapter import Attr
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._recordings.calls import is_model_call, masked, read_call
 from spanloom_replay._recordings.inputs import is_message
 from spanloom_replay._recordings.reading import Recorded

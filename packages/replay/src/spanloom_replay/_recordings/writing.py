@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import structs
 
 from spanloom import Event, JsonlSink, Mark, Run, Span, SpanEnd, SpanStart
-from spanloom_clients.traffic import Exchange
+from spanloom.traffic import Exchange
 from spanloom_replay._recordings.calls import is_model_call, settle, span_of
 
 

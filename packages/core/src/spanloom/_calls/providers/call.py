@@ -237,11 +237,11 @@ class ModelCall:
 
     def read_failure(self, error: BaseException) -> None:
         """For a call that `error` ended before any reply."""
+        self._read_no_reply(refusals.why_free(error))
+
+    def _read_no_reply(self, free_because: str | None) -> None:
         self._start_reply()
-        if refusals.was_refused(error):
-            self._reply.free = "refused"
-        elif refusals.was_not_sent(error):
-            self._reply.free = "not sent"
+        self._reply.free = free_because
 
     @property
     def model(self) -> str | None:

@@ -2,12 +2,13 @@
 
 # After a timeout or a gateway's failure, the model may still have done the work.
 _UNKNOWN_FATE = frozenset({408, 499, 502, 504, 524})
-# As httpx, aiohttp and botocore name them.
+# As httpx, aiohttp, botocore, urllib3 and sockets name them.
 _NO_CONNECTION = frozenset(
     {
         *("ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol"),
         *("ClientConnectorError", "ConnectionTimeoutError"),
         *("EndpointConnectionError", "ConnectTimeoutError"),
+        *("NewConnectionError", "ConnectionRefusedError", "gaierror"),
     }
 )
 
@@ -31,5 +32,17 @@ def was_refused(error: BaseException | None) -> bool:
     return False
 
 
-def was_not_sent(error: BaseException) -> bool:
-    return any(cls.__name__ in _NO_CONNECTION for cls in type(error).__mro__)
+def why_free(error: BaseException) -> str | None:
+    """Return why a call that `error` ended before any reply cost nothing, if that is known."""
+    if was_refused(error):
+        return "refused"
+    return "not sent" if _was_not_sent(error) else None
+
+
+def _was_not_sent(error: object) -> bool:
+    if any(cls.__name__ in _NO_CONNECTION for cls in type(error).__mro__):
+        return True
+    # requests wraps the error of urllib3, and both that and urllib keep the cause in `reason`.
+    wrapped = error.args[0] if isinstance(error, OSError) and error.args else error
+    reason = getattr(error, "reason", None) or getattr(wrapped, "reason", None)
+    return any(cls.__name__ in _NO_CONNECTION for cls in type(reason).__mro__)

@@ -29,7 +29,6 @@ _ADAPTERS = {
     "langgraph": "langgraph",
     "pydantic-ai-slim": "pydantic-ai",
 }
-_CLIENTS = ("openai", "anthropic", "google-genai", "litellm", "boto3")
 # What fires no callback in each framework, so that no adapter can report it.
 _NOT_SEEN = {
     "langgraph": "the work that a RemoteGraph does on its server; trace that server too",
@@ -119,13 +118,10 @@ def _check(uri: str | None) -> Checkup:
         if version_of(framework) and name not in installed and name not in registry.failures:
             package = _PACKAGES.get(name, f"spanloom-{name}")
             found.problems.append(f"{framework} is installed without its adapter, {package}")
-    if "clients" not in installed and "clients" not in registry.failures:
-        found.problems += [
-            f"{client} is installed, and nothing records its plain calls; install spanloom-clients"
-            for client in filter(version_of, _CLIENTS)
-        ]
-    if not installed and not found.problems:
-        found.problems.append("no adapter is installed, so only your own spans are recorded")
+    if version_of(registry.RETIRED_PACKAGE):
+        found.problems.append(
+            f"{registry.RETIRED_PACKAGE} is left out, since the core does its work; uninstall it"
+        )
     for check in (lambda: _check_store(found, uri), project_file.read):
         try:
             check()

@@ -1,0 +1,95 @@
+"""A request's body as plain data, and how a conversation is kept in linear room."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from spanloom._calls.providers.data import parse_json
+from spanloom._calls.providers.settings import without_credentials
+from spanloom._values.formats import MessageFormat
+from spanloom._values.snapshot import snapshot
+
+_CONVERSATIONS = ("messages", "input", "contents")
+# A cache marker moves along the last messages. Those before them stay the same from call to call.
+_CHANGING = 4
+_SHORTEST_MEDIA = 48
+_LONG = 1000
+_MEDIA = re.compile(r"data:[\w.+/;=-]{0,200};base64,|[A-Za-z0-9+/_-]{1000}")
+_BASE64 = re.compile(r"[\w+/=;,:.-]+")
+_BOUNDARY = re.compile(r'^multipart/.*boundary="?([^";]+)', re.I)
+_FIELD = re.compile(rb'; name="([^"]*)"')
+
+
+def read_body(body: bytes, content_type: str) -> Any:
+    """JSON, a form's fields, or text. A file is known by its hash."""
+    if boundary := _BOUNDARY.match(content_type):
+        return _form(body, boundary[1].encode())
+    return _text_or_hash(body) if (value := parse_json(body)) is None else value
+
+
+def _form(body: bytes, boundary: bytes) -> dict[str, Any]:
+    found: dict[str, list[str]] = {}
+    for part in (b"\r\n" + body).split(b"\r\n--" + boundary)[1:-1]:
+        head, _, content = part.partition(b"\r\n\r\n")
+        name = named[1].decode(errors="replace") if (named := _FIELD.search(head)) else ""
+        value = _hashed("file", content) if b"filename=" in head else _text_or_hash(content)
+        found.setdefault(name, []).append(value)
+    return {name: values if values[1:] else values[0] for name, values in found.items()}
+
+
+def _text_or_hash(content: bytes) -> str:
+    try:
+        return content.decode()
+    except UnicodeError:
+        return _hashed("file", content)
+
+
+def _hashed(kind: str, content: bytes) -> str:
+    return f"<{kind} of {len(content)} bytes, SHA-256 {hashlib.sha256(content).hexdigest()[:16]}>"
+
+
+def _without_media(value: Any, key: str = "", other_keys: Iterable[str] = ()) -> Any:
+    """Put a hash in the place of each piece of media, so that a replay can tell them apart."""
+    if isinstance(value, dict):
+        return {name: _without_media(item, name, value) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_media, value))
+    if type(value) is str and len(value) >= _SHORTEST_MEDIA and _is_media(value, key, other_keys):
+        return _hashed("base64", value.encode())
+    return value
+
+
+def _is_media(text: str, key: str, other_keys: Iterable[str]) -> bool:
+    if len(text) > _LONG:
+        return bool(_MEDIA.match(text) and _BASE64.fullmatch(text))
+    if not _BASE64.fullmatch(text):
+        return False
+    # A short text is media if a span would leave it out.
+    return bool(snapshot(dict.fromkeys(other_keys) | {key: text})[key] != text)
+
+
+_MESSAGES = MessageFormat(_without_media)
+_TOOLS = MessageFormat(without_credentials)
+
+
+def split(request: Any) -> tuple[Any, dict[str, list[object]]]:
+    """The settings, and the lists that recur from call to call, each in parts for `snapshot`."""
+    if not isinstance(request, dict):
+        return _without_media(request), {}
+    settings, lists = {}, {}
+    for key, value in request.items():
+        is_objects = type(value) is list and set(map(type, value)) == {dict}
+        if is_objects and key in _CONVERSATIONS:
+            parts = value[:-_CHANGING], value[-_CHANGING:]
+            lists[key] = [_MESSAGES.wrap(part) for part in parts if part]
+        elif is_objects and key == "tools":
+            lists[key] = [_TOOLS.wrap(value)]
+        else:
+            settings[key] = value
+    return _without_media(without_credentials(settings)), lists
+
+
+def join(settings: Any, lists: dict[str, list[list[Any]]]) -> Any:
+    whole = {key: [item for part in parts for item in part] for key, parts in lists.items()}
+    return settings | whole if whole else settings

@@ -1,0 +1,1 @@
+"""Hooks at the HTTP libraries. They see requests and replies as bytes, and know no spans."""

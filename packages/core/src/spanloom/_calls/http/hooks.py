@@ -1,0 +1,140 @@
+"""Put the hooks into the HTTP libraries, take them out, and tell them who is listening.
+
+A watcher records calls. An interceptor stands nearer to the network, and may answer for it, so a
+watcher sees an interceptor's answers as if the provider had given them.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from spanloom._patches import unwrap_method, when_imported, wrap_method
+from spanloom._safety.guard import guarded
+from spanloom._schema.errors import BudgetExceeded
+
+if TYPE_CHECKING:
+    from spanloom._calls.http.attempts import Attempt, Request
+    from spanloom._calls.http.interception import Interceptor
+
+
+class Hook(NamedTuple):
+    class_name: str
+    method: str
+    wrapper: str
+    """The file in this folder, and its function that makes the wrapper."""
+
+
+_HTTPX = (
+    Hook("Client", "send", "httpx.wrap_send"),
+    Hook("AsyncClient", "send", "httpx.wrap_async_send"),
+)
+HOOKS = {
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
+    "aiohttp": (Hook("ClientSession", "_request", "aiohttp.wrap_request"),),
+    "botocore.httpsession": (Hook("URLLib3Session", "send", "urllib3.wrap_botocore_send"),),
+    "requests.sessions": (Hook("Session", "send", "urllib3.wrap_session_send"),),
+    "requests.adapters": (Hook("HTTPAdapter", "send", "urllib3.wrap_adapter_send"),),
+    "urllib3.connectionpool": (Hook("HTTPConnectionPool", "urlopen", "urllib3.wrap_urlopen"),),
+    "urllib.request": (Hook("AbstractHTTPHandler", "do_open", "urllib.wrap_open"),),
+}
+"""The methods that send a request, by their module."""
+
+Route = tuple[str, str, str]
+"""A request's method, path and host."""
+ReadRequest = Callable[[], "Request | None"]
+Watcher = Callable[[Route, ReadRequest], "Attempt | BudgetExceeded | None"]
+"""Is asked about every request of the process. It reads only those whose route interests it."""
+
+watcher: Watcher | None = None
+interceptor: "Interceptor | None" = None
+_imported: dict[str, ModuleType] = {}
+
+
+def set_watcher(new: Watcher | None) -> None:
+    global watcher
+    watcher = new
+    _update_hooks()
+
+
+def set_interceptor(new: "Interceptor | None") -> None:
+    global interceptor
+    interceptor = new
+    _update_hooks()
+
+
+def _update_hooks() -> None:
+    if watcher or interceptor:
+        _wait_for_libraries()
+    for name, module in list(_imported.items()):
+        _update_library(name, module)
+
+
+@functools.cache
+def _wait_for_libraries() -> None:
+    for name in HOOKS:
+        when_imported(name, functools.partial(_update_library, name))
+
+
+@guarded
+def _update_library(name: str, module: ModuleType) -> None:
+    _imported[name] = module
+    for hook in HOOKS[name]:
+        cls = getattr(module, hook.class_name)
+        if watcher or interceptor:
+            file, _, function = hook.wrapper.partition(".")
+            wrappers = importlib.import_module(f"{__package__}.{file}")
+            wrap_method(cls, hook.method, getattr(wrappers, function))
+        else:
+            unwrap_method(cls, hook.method)
+
+
+def begin(
+    locate: Callable[..., Route | None], read: Callable[..., "Request | None"], *request: Any
+) -> "Attempt | None":
+    """Return the attempt that the watcher has for a request, if any.
+
+    `locate` and `read` are called with `request`. This raises only a budget's refusal.
+    """
+    found = _ask_watcher(locate, read, request)
+    if isinstance(found, BudgetExceeded):
+        raise found
+    return found
+
+
+@guarded
+def _ask_watcher(
+    locate: Callable[..., Route | None],
+    read: Callable[..., "Request | None"],
+    request: tuple[Any, ...],
+) -> "Attempt | BudgetExceeded | None":
+    watch = watcher
+    if watch is None:
+        return None
+    route = locate(*request)
+    if route is None:
+        return None
+    return watch(route, functools.partial(read, *request))
+
+
+def route_of(method: object, url: str) -> Route:
+    """Cut a URL into a route, which is quicker than parsing it."""
+    host, slash, path = url.partition("?")[0].partition("//")[2].partition("/")
+    return str(method).upper(), slash + path, host.rpartition("@")[2]
+
+
+def bytes_of(body: Any) -> bytes:
+    """Return a request's body. A stream or a file must not be consumed, so it counts as empty."""
+    if hasattr(body, "getvalue"):
+        body = body.getvalue()
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    if isinstance(body, bytes | bytearray):
+        return bytes(body)
+    return b""
+
+
+def in_lower_case(headers: Mapping[Any, Any] | None) -> dict[str, Any]:
+    return {str(name).lower(): value for name, value in dict(headers or {}).items()}

@@ -1,0 +1,307 @@
+"""Give each call on the wire its span: a framework's that it joins, or one of its own."""
+
+import atexit
+import functools
+import re
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self
+
+from spanloom._calls import litellm
+from spanloom._calls.call import Call
+from spanloom._calls.http.attempts import Attempt, Request, sending
+from spanloom._calls.http.buffer import Inflate
+from spanloom._calls.providers.retrying import retry_after
+from spanloom._calls.request import ModelRequest
+from spanloom._plugins.registry import extensions
+from spanloom._record.context import current, current_span
+from spanloom._record.model_span import ModelSpan
+from spanloom._record.open_span import OpenSpan
+from spanloom._record.outcomes import register_outcome
+from spanloom._record.parents import open_call_span
+from spanloom._record.wire import ADAPTER, in_background
+from spanloom._safety.guard import guarded
+from spanloom._schema.errors import BudgetExceeded
+from spanloom._values.message_cache import MessageCache
+
+# Clients back off for up to 8 seconds, or for as long as the reply asks.
+_RETRY_SECONDS = 10.0
+_LONGEST_RETRY_AFTER = 120.0
+_MOST_IN_BACKGROUND = 1000
+_POLL = re.compile(r"/(?:responses|interactions)/([^/]+)(?:/cancel)?$")
+
+# A client retries in the context of the first request, where no other user's call can be.
+_latest_call: "ContextVar[weakref.ref[_OwnCall] | None]" = ContextVar("spanloom_call", default=None)
+_joining: dict[ModelSpan, ModelRequest] = {}
+"""The request that is joining each span at this moment."""
+
+
+class OutgoingCall:
+    """A model call that is about to be sent. An extension is a function that may change one."""
+
+    def __init__(self, request: ModelRequest, spans: list[OpenSpan]) -> None:
+        self._request = request
+        self.spans = spans
+        """The open model spans that this may be the call of, the likeliest first."""
+        self.shows_content: Callable[[], bool] = lambda: True
+        """Whether the app lets prompts and replies be recorded."""
+
+    @functools.cached_property
+    def request(self) -> dict[str, Any]:
+        """The body, parsed. It must not be changed."""
+        return self._request.parsed(MessageCache())
+
+
+class _SpanAttempt(Attempt):
+    """An attempt whose span is current while it is sent, for what a transport does in turn."""
+
+    _span: "weakref.ref[ModelSpan]"
+    _outer_span: OpenSpan | None
+
+    def belong_to(self, span: ModelSpan) -> None:
+        self.span_id = span.id
+        self._span = weakref.ref(span)
+
+    def leave_to_gateway(self) -> None:
+        """A gateway in this process is answering the request, so its call has the bill."""
+        self.is_relayed = True
+        span = self._span()
+        if span is not None:
+            span.share_admission()
+
+    def __enter__(self) -> Self:
+        self._outer_span = current.get()
+        current.set(self._span())
+        return super().__enter__()
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        current.set(self._outer_span)
+        self._outer_span = None
+        super().__exit__(cls, error, traceback)
+
+    def respond(self, status: int, headers: Mapping[str, str], inflate: Inflate | None) -> None:
+        super().respond(status, headers, inflate)
+        span = self._span()
+        if status >= 300 and span is not None:
+            # urllib raises for such a status, and few programs read or close the body.
+            span.defer(self.drop, _RETRY_SECONDS, until=lambda: self.ended_at is not None)
+
+
+def begin(api: str, request: Request) -> Attempt | BudgetExceeded | None:
+    """Return a request's attempt, or a refusal to raise. None if it is not to be recorded."""
+    outer = sending.get()
+    if outer is not None and _is_passed_on(outer, request):
+        return None
+    model_request = ModelRequest(api, request)
+    if not model_request.outline.is_model_call:
+        return None
+    if isinstance(outer, _SpanAttempt):
+        outer.leave_to_gateway()
+    parent = current_span()
+    outgoing = _outgoing(model_request, parent)
+    earlier_attempts = _earlier_attempts(request.headers)
+    found = _join(outgoing, model_request, request, is_retry=bool(earlier_attempts))
+    if found is None:
+        found = _begin_own(outgoing, model_request, request, parent, earlier_attempts)
+    if isinstance(found, BudgetExceeded):
+        return _for_the_client(found, request.headers)
+    return found
+
+
+def _is_passed_on(outer: Attempt, request: Request) -> bool:
+    """Whether this is the request that is being sent, seen again by another hook."""
+    return outer.url == request.url or (request.stack is not None and request.stack == outer.stack)
+
+
+@functools.cache
+def _extensions() -> list[Callable[[OutgoingCall], None]]:
+    return list(map(guarded, extensions(ADAPTER)))
+
+
+def _outgoing(request: ModelRequest, parent: OpenSpan | None) -> OutgoingCall:
+    is_frameworks = parent is not None and parent._actor == "framework"
+    outgoing = OutgoingCall(request, [parent] if parent and is_frameworks else [])
+    for extend in _extensions():
+        extend(outgoing)
+    if request.api == "unknown":
+        # It may carry anything, such as a new key, in a shape that masking does not know.
+        outgoing.shows_content = lambda: False
+    return outgoing
+
+
+def _earlier_attempts(headers: Mapping[str, Any]) -> int | None:
+    """None if the client does not number them. Its retries then look like the app's own repeats."""
+    count = str(headers.get("x-stainless-retry-count"))
+    if count.isdecimal():
+        return int(count[:6])
+    numbered = re.search(r"attempt=(\d{1,6})", str(headers.get("amz-sdk-request")))
+    return int(numbered[1]) - 1 if numbered else None
+
+
+def _join(
+    outgoing: OutgoingCall, model_request: ModelRequest, request: Request, is_retry: bool
+) -> Attempt | BudgetExceeded | None:
+    """None if no span is free. Several threads may call under one span, and only one joins it."""
+    span = _span_to_join(outgoing.spans, model_request)
+    if span is None or _joining.setdefault(span, model_request) is not model_request:
+        return None
+    try:
+        # Another thread may have joined it since it was chosen.
+        if not _is_free(span):
+            return None
+        refusal = None if span.call and is_retry else span.admit()
+        if refusal:
+            return refusal
+        attempt = _SpanAttempt(request)
+        attempt.belong_to(span)
+        if span.call is None:
+            span.take_call(Call(model_request, attempt, outgoing.shows_content()))
+        else:
+            span.retry_call(model_request, attempt)
+        return attempt
+    finally:
+        del _joining[span]
+
+
+def _span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | None:
+    free = [span for span in spans if isinstance(span, ModelSpan) and _is_free(span)]
+    # A background response outlasts the span of the framework that asked for it.
+    if not free or request.is_background:
+        return None
+    # A chat model may embed its prompt, to look it up in a cache.
+    if request.outline._operation:
+        free = [span for span in free if span.name == request.outline.model]
+    retried = [span for span in free if span.call and span.call.request.body == request.body]
+    unanswered = [span for span in free if span.call is None]
+    return next(iter(retried or unanswered or free), None)
+
+
+def _is_free(span: ModelSpan) -> bool:
+    call = span.call
+    return not span.ended and (call is None or call.latest.has_failed)
+
+
+def _begin_own(
+    outgoing: OutgoingCall,
+    model_request: ModelRequest,
+    request: Request,
+    parent: OpenSpan | None,
+    earlier_attempts: int | None,
+) -> Attempt | BudgetExceeded:
+    latest = _latest_call.get() if earlier_attempts else None
+    own = latest() if latest else None
+    attempt = _SpanAttempt(request)
+    if own is not None and own.url == request.url and own.stop_waiting():
+        own.span.retry_call(model_request, attempt)
+    else:
+        call = Call(model_request, attempt, outgoing.shows_content())
+        span = open_call_span(call, parent)
+        refusal = span.admit()
+        if refusal:
+            return refusal
+        span.take_call(call)
+        own = _OwnCall(span, call, waits_for_retry=earlier_attempts is not None)
+        _latest_call.set(weakref.ref(own))
+    attempt.belong_to(own.span)
+    attempt.when_ended(own.attempt_ended)
+    return attempt
+
+
+def begin_poll(path: str, request: Request) -> Attempt | None:
+    """Return the attempt of a request that fetches or cancels a background call of this process."""
+    polled = _POLL.search(path)
+    own = in_background.get(polled[1]) if polled else None
+    if not isinstance(own, _OwnCall):
+        return None
+    attempt = Attempt(request)
+    attempt.when_ended(own.poll_ended)
+    return attempt
+
+
+class _OwnCall:
+    """A call that no adapter reports. Its span stays open for a retry, or a background result."""
+
+    def __init__(self, span: ModelSpan, call: Call, waits_for_retry: bool) -> None:
+        self.span = span
+        self.url = call.latest.url
+        self._call = call
+        self._waits_for_retry = waits_for_retry
+        self._failed: set[Attempt] = set()
+        self._pending_id: str | None = None
+
+    def stop_waiting(self, attempt: Attempt | None = None) -> bool:
+        """A retry and the end of the wait may race, and this is true for only one of them."""
+        try:
+            self._failed.remove(attempt or self._call.latest)
+        except KeyError:
+            return False
+        return True
+
+    @guarded
+    def attempt_ended(self, attempt: Attempt) -> None:
+        if self._waits_for_retry and attempt.may_be_retried:
+            self._failed.add(attempt)
+            seconds = _RETRY_SECONDS + retry_after(attempt.headers, _LONGEST_RETRY_AFTER)
+            self.span.defer(functools.partial(self._give_up, attempt), seconds)
+        else:
+            self._end_unless_pending()
+
+    def _give_up(self, attempt: Attempt) -> None:
+        if self.stop_waiting(attempt):
+            self.end()
+
+    @guarded
+    def poll_ended(self, attempt: Attempt) -> None:
+        # A poll that fails says nothing of the response.
+        if not attempt.has_failed and not self.span.ended:
+            self._call.add_poll(attempt)
+            self._end_unless_pending()
+
+    def _end_unless_pending(self) -> None:
+        pending_id = None
+        if self._call.request.is_background:
+            pending_id = self._call.read(MessageCache()).pending_id
+        if pending_id is None:
+            self.end()
+            return
+        self._pending_id = pending_id
+        self.span.store_traffic(self._call)
+        in_background[pending_id] = self
+        if len(in_background) > _MOST_IN_BACKGROUND:
+            _end_background_calls(1)
+
+    @guarded
+    def end(self) -> None:
+        if self._pending_id is not None:
+            in_background.pop(self._pending_id, None)
+        self.span.end_with(self._call)
+
+
+@atexit.register
+def _end_background_calls(count: int | None = None) -> None:
+    """End the oldest calls that are still in the background, or all of them."""
+    for own in list(in_background.values())[:count]:
+        if isinstance(own, _OwnCall):
+            own.end()
+
+
+def _for_the_client(refusal: BudgetExceeded, headers: Mapping[str, Any]) -> BudgetExceeded:
+    """Anthropic's client retries and wraps any exception that is not one of its own."""
+    base = getattr(sys.modules.get("anthropic"), "AnthropicError", None)
+    if base is None or "x-stainless-lang" not in headers:
+        return refusal
+    return _refusal_class(base)(*refusal.args)
+
+
+@functools.cache
+def _refusal_class(base: type[Exception]) -> type[BudgetExceeded]:
+    fields = {
+        "__module__": BudgetExceeded.__module__,
+        "__reduce__": lambda self: (BudgetExceeded, self.args),
+    }
+    return type(BudgetExceeded.__name__, (BudgetExceeded, base), fields)
+
+
+register_outcome(litellm.wrapped_refusal)

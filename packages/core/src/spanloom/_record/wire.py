@@ -1,0 +1,80 @@
+"""Switch the wire on, and decide which requests of the process are recorded.
+
+Calls within traced work are always recorded. The `clients` adapter adds all the others.
+"""
+
+from spanloom._calls.http import hooks
+from spanloom._calls.http.attempts import Attempt
+from spanloom._calls.providers.routes import find_api
+from spanloom._plugins import adapters
+from spanloom._plugins.specs import Adapter, hookimpl
+from spanloom._record.context import current_span
+from spanloom._safety.guard import guarded
+from spanloom._schema.errors import BudgetExceeded
+from spanloom._settings import settings
+
+ADAPTER = "clients"
+
+in_background: dict[str, object] = {}
+"""The calls that run in the background and have not finished, by their response ids."""
+
+
+@guarded
+def watch_calls() -> None:
+    """Record the model calls that are sent within a framework's spans, and bill them as sent.
+
+    `autolog()` does this. An adapter that also works without it calls this as each run starts.
+    """
+    if hooks.watcher is None and not settings.is_disabled():
+        hooks.set_watcher(_watch)
+
+
+def stop_watching() -> None:
+    hooks.set_watcher(None)
+
+
+def is_recorded_here() -> bool:
+    """Whether a model call that the caller sends now is to be recorded."""
+    if ADAPTER in adapters.enabled:
+        return True
+    span = current_span()
+    if adapters.enabled:
+        return span is not None
+    while span is not None and span._actor != "framework":
+        span = span.parent
+    return span is not None
+
+
+def _watch(route: hooks.Route, read: hooks.ReadRequest) -> Attempt | BudgetExceeded | None:
+    """Take the first look at a request. Other traffic gets no further."""
+    api = find_api(*route)
+    if (api is None and not in_background) or not is_recorded_here():
+        return None
+    request = read()
+    if request is None:
+        return None
+    # The write path loads with the first model call, and not while an HTTP library is imported.
+    from spanloom._record import calls
+
+    return calls.begin(api, request) if api else calls.begin_poll(route[1], request)
+
+
+def _demo() -> None:
+    from spanloom._record.demo import run
+
+    run()
+
+
+@hookimpl
+def spanloom_adapters() -> list[Adapter]:
+    module, *other_modules = hooks.HOOKS
+    adapter = Adapter(
+        name=ADAPTER,
+        module=module,
+        other_modules=tuple(other_modules),
+        distribution=module,
+        attach=lambda **options: watch_calls(),
+        options=("replayable",),
+        demo=_demo,
+    )
+    return [adapter]
