@@ -6,16 +6,15 @@ from markdown_it import MarkdownIt
 
 import spanloom
 import spanloom.reports
-from spanloom._reports.graphs import graphs
-from spanloom._reports.lanes import lanes
 from spanloom.adapter import open_span
+from spanloom.viewer import story_view
 from support import stories
 from support.cli import cli
 from support.runs import all_runs, record_call
 
 
 def arrows(runs):
-    drawn = lanes(runs)
+    drawn = story_view(runs).lanes
     names = [each.name for each in drawn.lifelines]
     return [f"{names[a.source]} > {names[a.target]}: {a.label}" for a in drawn.arrows]
 
@@ -63,7 +62,7 @@ def test_a_nested_handoff_leaves_from_its_agent_and_an_unnamed_call_reuses_the_l
 
 def test_the_graph_of_nodes_takes_a_retried_edge_once_and_sums_no_parallel_time(provider):
     runs = stories.pause_and_resume(provider)
-    graph = graphs(runs)[0]
+    graph = story_view(runs).graphs[0]
     assert edges(graph) == {
         ("start", "plan"): 1,
         ("plan", "research"): 3,
@@ -80,7 +79,7 @@ def test_the_graph_of_nodes_takes_a_retried_edge_once_and_sums_no_parallel_time(
 
 
 def test_the_graph_of_agents(provider):
-    assert edges(graphs(stories.delegation(provider))[0]) == {
+    assert edges(story_view(stories.delegation(provider)).graphs[0]) == {
         ("start", "assistant"): 1,
         ("assistant", "forecaster"): 1,
         ("forecaster", "thermometer"): 1,

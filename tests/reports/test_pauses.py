@@ -5,9 +5,8 @@ from agents import Runner
 from langgraph.types import Command
 
 import spanloom
-from spanloom._reports.account import account
-from spanloom._reports.lanes import lanes
 from spanloom._reports.sessions import turns
+from spanloom.viewer import story_view
 from support.apps.approvals import CONFIG, QUESTION, approval_agent, approval_graph, approve
 from support.cli import cli
 from support.runs import all_runs
@@ -16,7 +15,9 @@ pytestmark = pytest.mark.usefixtures("autolog")
 
 
 def told():
-    return [line.text for line in account(all_runs()) if line.label in ("Pause", "Resume")]
+    return [
+        line.text for line in story_view(all_runs()).account if line.label in ("Pause", "Resume")
+    ]
 
 
 def pairs():
@@ -51,7 +52,9 @@ def test_questions_asked_at_once_are_each_shown_and_answered_by_id():
     replies = {"Tell the customer?": "yes", "Refund the order?": "no"}
     graph.invoke(Command(resume={ids[asks]: reply for asks, reply in replies.items()}), CONFIG)
     assert dict(pairs()) == replies
-    arrows = [arrow.detail for arrow in lanes(all_runs()).arrows if arrow.kind == "approval"]
+    arrows = [
+        arrow.detail for arrow in story_view(all_runs()).lanes.arrows if arrow.kind == "approval"
+    ]
     assert sorted(arrows) == sorted([*replies, *replies.values()])
 
 

@@ -26,6 +26,7 @@ ROUTES = [
 ]
 ROLES = {
     ("POST", "/api/events"): "write",
+    ("POST", "/api/scores"): "write",
     ("PATCH", "/api/events"): "admin",
     ("GET", "/api/runs/{run_id}/snapshot"): "admin",
     ("POST", "/api/delete"): "admin",

@@ -76,7 +76,7 @@ def test_show_writes_json_a_span_at_a_time(monkeypatch):
     run, pieces = conversation(20, "yes"), []
     assert cli_json("show", run.id)["spans"][-1]["input"] == run.spans[-1].input
     dumps = json.dumps
-    monkeypatch.setattr(json, "dumps", lambda *a: pieces.append(dumps(*a)) or pieces[-1])
+    monkeypatch.setattr(json, "dumps", lambda *a, **k: pieces.append(dumps(*a, **k)) or pieces[-1])
     assert cli("show", run.id, "--json").status == 0
     assert max(map(len, pieces)) < sum(map(len, pieces)) / 10
 

@@ -38,10 +38,12 @@ def _is_loopback(name: str) -> bool:
 
 
 def check_site(request: Request) -> None:
-    """Another site's page must not reach us, by its own requests or by a name that leads here."""
-    host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    """Refuse another site's page, even under a name that leads to this machine."""
+    host = request.headers.get("host", "")
+    origin = request.headers.get("origin")
     try:
-        name, asker = urlsplit(f"//{host}").hostname, origin and urlsplit(origin).netloc
+        name = urlsplit(f"//{host}").hostname
+        asker = origin and urlsplit(origin).netloc
     except ValueError:
         raise HTTPException(400, "the Host or Origin header is malformed") from None
     if not request.app.state.auth and not _is_loopback(name or ""):

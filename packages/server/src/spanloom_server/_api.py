@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from spanloom import Run, RunSummary, SettingError
+from spanloom import Run, RunSummary
 from spanloom.stores import (
     Aggregate,
     CostQuery,
@@ -20,14 +20,19 @@ from spanloom.stores import (
     encode_batch,
     encode_snapshot,
     next_page,
+    score_event,
 )
 from spanloom_server._access import Admin, Reader, Writer
-from spanloom_server._answers import answer, described
-from spanloom_server._bodies import Body, events_in, inflated, refusing
+from spanloom_server._bodies import (
+    Body,
+    answer,
+    events_in,
+    inflated,
+    parsed,
+    refusing,
+    refusing_bad_values,
+)
 from spanloom_server._filters import Filters, Runs, Spans, Text, aware, cursor_of
-from spanloom_server._scope import Scope
-
-T = TypeVar("T")
 
 router = APIRouter(prefix="/api")
 
@@ -39,6 +44,24 @@ _Spellings = Annotated[
 _BATCH = {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}
 _RunKeys = list[tuple[str, str]]
 _RUN_KEYS = "a JSON array of pairs: a project and a run id"
+_LARGEST_SCORE_BYTES = 100_000
+
+_ANSWERS = (Run, RunPage, SpanPage, CostReport, list[Aggregate], list[RunSummary])
+_SCHEMAS, COMPONENTS = msgspec.json.schema_components(
+    _ANSWERS, ref_template="#/components/schemas/{name}"
+)
+
+
+class NewScore(msgspec.Struct, forbid_unknown_fields=True):
+    run_id: str
+    name: str
+    value: bool | int | float | str
+    comment: str | None = None
+    span_id: str | None = None
+
+
+_SCORE_SCHEMA = msgspec.json.schema(NewScore)["$defs"]["NewScore"]
+_SCORE = {"required": True, "content": {"application/json": {"schema": _SCORE_SCHEMA}}}
 
 
 class _User(msgspec.Struct, forbid_unknown_fields=True):
@@ -46,21 +69,18 @@ class _User(msgspec.Struct, forbid_unknown_fields=True):
     project: str | None = None
 
 
-def _parsed(body: bytes, cls: type[T], shape: str) -> T:
-    try:
-        return msgspec.json.decode(body, type=cls)
-    except (msgspec.DecodeError, UnicodeError):
-        raise HTTPException(400, f"the body must be {shape}") from None
+def _described(cls: Any) -> dict[int | str, dict[str, Any]]:
+    """Describe an answer for OpenAPI. FastAPI cannot do that for msgspec's structs."""
+    return {200: {"content": {"application/json": {"schema": _SCHEMAS[_ANSWERS.index(cls)]}}}}
 
 
 def _page(query: Any, search: Callable[[Any], list[Any]]) -> tuple[list[Any], str | None]:
+    """Search for one page of runs or spans, and give the cursor of the next if there is one."""
     found = search(msgspec.structs.replace(query, limit=query.limit + 1))
     shown = found[: query.limit]
-    return shown, cursor_of(next_page(query, shown[-1])) if len(shown) < len(found) else None
-
-
-def page_of(scope: Scope, query: RunQuery) -> RunPage:
-    return RunPage(*_page(query, scope.search))
+    if len(shown) == len(found):
+        return shown, None
+    return shown, cursor_of(next_page(query, shown[-1]))
 
 
 @router.post("/events", openapi_extra={"requestBody": _BATCH})
@@ -79,6 +99,21 @@ def send_events(scope: Writer, request: Request, body: Body) -> dict[str, int | 
     if scope.key:
         return {"stored": len(events), "project": scope.key.project}
     return {"stored": len(events)}
+
+
+@router.post("/scores", openapi_extra={"requestBody": _SCORE})
+def add_score(scope: Writer, body: Body) -> dict[str, int]:
+    """Commit a score on a run or a span. If the run has not arrived yet, the score waits for it."""
+    if len(body) > _LARGEST_SCORE_BYTES:
+        raise HTTPException(413, f"a score is over {_LARGEST_SCORE_BYTES:,} bytes")
+    try:
+        given = msgspec.json.decode(body.decode("utf-8-sig"), type=NewScore)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise HTTPException(400, f"the body is not a score in JSON: {error}") from None
+    with refusing_bad_values():
+        event = score_event(given.run_id, given.name, given.value, given.comment, given.span_id)
+    scope.add_score(event)
+    return {"stored": 1}
 
 
 @router.patch("/events", openapi_extra={"requestBody": _BATCH})
@@ -101,7 +136,7 @@ def delete_runs(scope: Admin, body: Body) -> dict[str, int | bool]:
 
     `remembered` says whether the store drops what arrives for them later.
     """
-    deleted = scope.delete(_parsed(body, list[str], "a JSON array of run ids"))
+    deleted = scope.delete(parsed(body, list[str], "a JSON array of run ids"))
     return {"deleted": deleted, "remembered": scope.remembers_erasures}
 
 
@@ -111,7 +146,7 @@ def delete_user(scope: Admin, body: Body) -> Response:
 
     `remembered` says whether the store drops those of the user's earlier runs that arrive later.
     """
-    user = _parsed(body, _User, "a JSON object with a user_id, and maybe a project")
+    user = parsed(body, _User, "a JSON object with a user_id, and maybe a project")
     runs = scope.delete_user(user.user_id, user.project)
     return answer({"runs": runs, "remembered": scope.remembers_erasures})
 
@@ -119,13 +154,13 @@ def delete_user(scope: Admin, body: Body) -> Response:
 @router.post("/erased")
 def find_erased(scope: Admin, body: Body) -> dict[str, bool]:
     """Which of the body's pairs of project and run id are erased, and whether with their user."""
-    return scope.erased(_parsed(body, _RunKeys, _RUN_KEYS))
+    return scope.erased(parsed(body, _RunKeys, _RUN_KEYS))
 
 
 @router.post("/restore", status_code=204)
 def restore_runs(scope: Admin, body: Body) -> None:
     """Take events again for the body's pairs of project and run id, unless their user is erased."""
-    scope.restore(_parsed(body, _RunKeys, _RUN_KEYS))
+    scope.restore(parsed(body, _RunKeys, _RUN_KEYS))
 
 
 @router.post("/holding")
@@ -134,22 +169,22 @@ def find_holders(scope: Admin, body: Body) -> list[str]:
 
     That includes text which they no longer show, and which replacing their events erases.
     """
-    return scope.holding(_parsed(body, _Spellings, "a JSON array of 1 to 20 texts"))
+    return scope.holding(parsed(body, _Spellings, "a JSON array of 1 to 20 texts"))
 
 
-@router.get("/runs", responses=described(RunPage))
+@router.get("/runs", responses=_described(RunPage))
 def list_runs(scope: Reader, query: Runs) -> Response:
     """A page of runs without their spans, newest or largest first."""
-    return answer(page_of(scope, query))
+    return answer(RunPage(*_page(query, scope.search)))
 
 
-@router.get("/spans", responses=described(SpanPage))
+@router.get("/spans", responses=_described(SpanPage))
 def list_spans(scope: Reader, query: Spans) -> Response:
     """A page of spans without their content, from the runs that the filters choose."""
     return answer(SpanPage(*_page(query, scope.search_spans)))
 
 
-@router.get("/costs", responses=described(CostReport))
+@router.get("/costs", responses=_described(CostReport))
 def get_costs(
     scope: Reader,
     runs: Filters,
@@ -158,10 +193,8 @@ def get_costs(
     limit: Annotated[int | None, Query(ge=0, le=10**9)] = None,
 ) -> Response:
     """The model calls of the matching runs, added up, with the most expensive row first."""
-    try:
+    with refusing_bad_values():
         return answer(scope.costs(CostQuery(runs=runs, by=by, zone=tz, limit=limit)))
-    except SettingError as error:
-        raise HTTPException(400, str(error)) from None
 
 
 @router.get("/findings")
@@ -172,13 +205,13 @@ def get_findings(
     return scope.finding_kinds(run)
 
 
-@router.get("/runs/{run_id}", responses=described(Run))
+@router.get("/runs/{run_id}", responses=_described(Run))
 def get_run(scope: Reader, run_id: str) -> Response:
     """A whole run."""
     return answer(scope.run(run_id))
 
 
-@router.get("/runs/{run_id}/story", responses=described(list[RunSummary]))
+@router.get("/runs/{run_id}/story", responses=_described(list[RunSummary]))
 def get_story(scope: Reader, run_id: str) -> Response:
     """A run, the paused runs that led to it and those that resumed it, without their spans."""
     return answer(scope.story_summaries(run_id))
@@ -197,7 +230,7 @@ def get_snapshot(scope: Admin, run_id: str) -> Response:
     return Response(encode_snapshot(events), media_type="application/x-ndjson")
 
 
-@router.get("/aggregates", responses=described(list[Aggregate]))
+@router.get("/aggregates", responses=_described(list[Aggregate]))
 def get_aggregates(
     scope: Reader,
     by: By,

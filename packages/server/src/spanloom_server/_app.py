@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,9 +16,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from spanloom import Store, StoreError
 from spanloom.adapter import extensions
 from spanloom.stores import SharedStore, SqlStore, open_store
-from spanloom_server import _api, _keys, _pages, _scores, _traces
+from spanloom_server import _api, _keys, _pages, _traces
 from spanloom_server._access import check_site
-from spanloom_server._answers import COMPONENTS
+from spanloom_server._bodies import logger, store_failure
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -29,20 +28,19 @@ _HEADERS = {
     "X-Frame-Options": "DENY",
 }
 _RESTART_SECONDS = 1.0
-_logger = logging.getLogger("spanloom.server")
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         described = super().openapi()
-        described["components"]["schemas"] |= COMPONENTS
+        described["components"]["schemas"] |= _api.COMPONENTS
         return described
 
 
 def create_app(
     store: Store | str | os.PathLike[str] | None = None, *, auth: bool | None = None
 ) -> FastAPI:
-    """The server as an ASGI app, over a store or URI; by default, the tracking URI's.
+    """Make the server as an ASGI app, over a store or URI; by default, the tracking URI's.
 
     By default it takes new runs from this machine, and all else needs an API key.
     With `auth=True` every request needs a key, and may come from anywhere.
@@ -81,7 +79,6 @@ def create_app(
     app.state.token = None
     app.state.written_at = 0.0
     app.include_router(_api.router)
-    app.include_router(_scores.router)
     app.include_router(_pages.router)
     app.include_router(_traces.router)
     app.add_middleware(GZipMiddleware, compresslevel=3)
@@ -90,9 +87,8 @@ def create_app(
 
 
 async def _store_failed(request: Request, error: Exception) -> Response:
-    """The cause may name paths and hosts, which are for the log alone."""
-    _logger.warning("spanloom: %s", error)
-    return JSONResponse({"detail": "the store is not available"}, 503, {"Retry-After": "1"})
+    refusal = store_failure(error)
+    return JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
 
 
 def _with_headers(app: ASGIApp) -> ASGIApp:
@@ -120,7 +116,7 @@ async def _supervise(name: str, job: Callable[[FastAPI], Awaitable[None]], app: 
         except Exception as error:
             if type(error) not in logged:
                 logged.add(type(error))
-                _logger.exception("spanloom: %s failed, and will be tried again", name)
+                logger.exception("spanloom: %s failed, and will be tried again", name)
         await asyncio.sleep(_RESTART_SECONDS)
 
 

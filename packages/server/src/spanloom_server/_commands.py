@@ -72,7 +72,8 @@ def list_(uri: cli.UriOption = None, as_json: cli.JsonOption = False) -> None:
 def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], uri: cli.UriOption = None) -> None:
     """End a key, at once."""
     with open_store(uri) as store:
-        if key_id not in [key.id for key in _keys.keeper(store).api_keys()]:
+        keeper = _keys.keeper(store)
+        if key_id not in [key.id for key in keeper.api_keys()]:
             raise SettingError("no key has that id; `spanloom keys list` shows them")
-        _keys.keeper(store).remove_api_key(key_id)
+        keeper.remove_api_key(key_id)
     cli.print_line(f"Revoked {key_id}.")

@@ -9,8 +9,8 @@ import msgspec
 from fastapi import Depends, HTTPException, Query
 from msgspec import Meta, structs
 
-from spanloom import SettingError
 from spanloom.stores import RunPage, RunQuery, SpanQuery, score_filter
+from spanloom_server._bodies import refusing_bad_values
 
 Text = Annotated[str | None, Query(max_length=2000)]
 Name = str | None
@@ -26,7 +26,10 @@ _BAD_CURSOR = "before must be the `next` of a page"
 
 
 def aware(moment: datetime | None) -> datetime | None:
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
+    """Take a time without a zone for UTC."""
+    if moment is None or moment.tzinfo:
+        return moment
+    return moment.replace(tzinfo=UTC)
 
 
 def _filters(
@@ -47,24 +50,20 @@ def _filters(
     text: Annotated[Text, Query(description="Stands anywhere in the run. Slow.")] = None,
     trait: Annotated[Texts, Query(include_in_schema=False)] = None,
 ) -> RunQuery:
-    pairs = [pair.partition("=") for pair in meta or ()]
-    if not all(sign for _, sign, _ in pairs):
-        raise HTTPException(400, "meta must be KEY=VALUE")
-    try:
+    metadata = tuple(map(_metadata_pair, meta or ()))
+    with refusing_bad_values():
         scores = tuple(map(score_filter, score or ()))
-    except SettingError as error:
-        raise HTTPException(400, str(error)) from None
     return RunQuery(
         project=project,
         status=status,
         session_id=session_id,
         user_id=user_id,
         tags=tuple(tag or ()),
-        metadata=tuple((unquote(key), value) for key, _, value in pairs),
+        metadata=metadata,
         model=model,
         tool=tool,
         min_cost=min_cost,
-        labels=tuple(pair.partition("=")[::2] for pair in trait or ()),
+        labels=tuple(map(_label_pair, trait or ())),
         scores=scores,
         since=aware(since),
         until=aware(until),
@@ -72,6 +71,18 @@ def _filters(
         words=words,
         text=text,
     )
+
+
+def _metadata_pair(given: str) -> tuple[str, str]:
+    if "=" not in given:
+        raise HTTPException(400, "meta must be KEY=VALUE")
+    key, value = _label_pair(given)
+    return unquote(key), value
+
+
+def _label_pair(given: str) -> tuple[str, str]:
+    name, _, value = given.partition("=")
+    return name, value
 
 
 Filters = Annotated[RunQuery, Depends(_filters)]
@@ -83,10 +94,11 @@ def _runs(
     query = structs.replace(filters, sort=sort, limit=limit)
     if not before:
         return query
-    moment, run_id, value = [*before.split(",", 2), "", ""][:3]
+    moment, _, rest = before.partition(",")
+    run_id, _, value = rest.partition(",")
     try:
-        start, amount = aware(datetime.fromisoformat(moment)), float(value or 0)
-        place = start, msgspec.convert(run_id, _Id)
+        place = aware(datetime.fromisoformat(moment)), msgspec.convert(run_id, _Id)
+        amount = float(value or 0)
     except ValueError:
         raise HTTPException(400, _BAD_CURSOR) from None
     if not math.isfinite(amount):
@@ -125,7 +137,12 @@ Spans = Annotated[SpanQuery, Depends(_spans)]
 
 
 def cursor_of(query: RunQuery | SpanQuery) -> str | None:
+    """Write where a query's page begins, as `before` takes it."""
     if isinstance(query, SpanQuery):
         return msgspec.json.encode(query.before).decode()
-    value = f",{query.before_value!r}" if query.before_value else ""
-    return query.before and RunPage.cursor(*query.before) + value
+    if query.before is None:
+        return None
+    cursor = RunPage.cursor(*query.before)
+    if query.before_value:
+        cursor += f",{query.before_value!r}"
+    return cursor

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
-from spanloom import RunNotFoundError, SettingError, render_html, viewer
+from spanloom import RunNotFoundError, render_html, viewer
 from spanloom_server._access import Reader
-from spanloom_server._answers import answer
+from spanloom_server._bodies import answer, refusing_bad_values
 from spanloom_server._filters import Runs
 
 router = APIRouter(include_in_schema=False)
@@ -21,17 +21,18 @@ def page() -> HTMLResponse:
 @router.get("/api/ui/key")
 def key(scope: Reader) -> Response:
     """The role and project of the key that asks. Null for the token, and on an open server."""
-    return answer(scope.key and {"role": scope.key.role, "project": scope.key.project})
+    if scope.key is None:
+        return answer(None)
+    return answer({"role": scope.key.role, "project": scope.key.project})
 
 
 @router.get("/api/ui/screens/{name}")
 def screen(scope: Reader, name: str, query: Runs, request: Request) -> Response:
     try:
-        return answer(scope.screen(name, query, request.query_params))
+        with refusing_bad_values():
+            return answer(scope.screen(name, query, request.query_params))
     except RunNotFoundError as error:
         raise HTTPException(404, str(error)) from None
-    except SettingError as error:
-        raise HTTPException(400, str(error)) from None
 
 
 @router.get("/api/ui/stories/{run_id}")

@@ -1,6 +1,6 @@
 """The part of the store that a request may see. Routes get no other."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ from spanloom.stores import (
     story_of,
 )
 
-_NO_SUCH_RUN = "there is no such run"
+_FLUSH_SECONDS = 30
 _MOST_SPANS_INSPECTED = 5000
 
 
@@ -36,13 +36,7 @@ class Scope:
     _store: Store
     key: ApiKey | None
 
-    def _project(self, asked: str | None) -> str | None:
-        if self.key and asked not in (None, self.key.project):
-            raise HTTPException(403, "this key is for another project")
-        return self.key.project if self.key else asked
-
-    def _narrowed(self, query: RunQuery) -> RunQuery:
-        return structs.replace(query, project=self._project(query.project))
+    # Reading
 
     def search(self, query: RunQuery) -> list[RunSummary]:
         return queryable(self._store).search(self._narrowed(query))
@@ -52,102 +46,100 @@ class Scope:
         return queryable(self._store).search_spans(narrowed)
 
     def costs(self, query: CostQuery) -> CostReport:
-        return queryable(self._store).costs(structs.replace(query, runs=self._narrowed(query.runs)))
+        narrowed = structs.replace(query, runs=self._narrowed(query.runs))
+        return queryable(self._store).costs(narrowed)
+
+    def aggregate(self, by: str, project: str | None = None, **filters: Any) -> list[Aggregate]:
+        return self._store.aggregate(by, project=self._project(project), **filters)
 
     def screen(self, name: str, query: RunQuery, options: Mapping[str, str]) -> object:
         return viewer.screen_view(self._store, name, self._narrowed(query), options)
 
     def finding_kinds(self, run_ids: Sequence[str]) -> dict[str, list[str] | None]:
-        runs = [run for each in run_ids if (run := self._find(each))]
-        small = load_runs(self._store, (r for r in runs if r.span_count <= _MOST_SPANS_INSPECTED))
-        kinds = {run.id: sorted({each.kind for each in run.findings}) for run in small}
-        return {run.id: kinds.get(run.id) for run in runs}
-
-    def aggregate(self, by: str, project: str | None = None, **filters: Any) -> list[Aggregate]:
-        return self._store.aggregate(by, project=self._project(project), **filters)
-
-    def _find(self, run_id: str, status: str | None = None) -> RunSummary | None:
-        query = RunQuery(id_prefix=run_id, status=status, limit=1)
-        found = self.search(query) if run_id.isalnum() else []
-        return found[0] if found and found[0].id == run_id else None
-
-    def _stored(self, run_id: str) -> RunSummary | None:
-        """Scores that wait for their run can be erased too."""
-        return self._find(run_id) or self._find(run_id, "awaited")
-
-    def _load(self, run_id: str, choose: Callable[[RunSummary], list[RunSummary]]) -> list[Run]:
-        if (found := self._find(run_id)) and (runs := list(load_runs(self._store, choose(found)))):
-            return runs
-        raise HTTPException(404, _NO_SUCH_RUN)
+        """List the kinds of each run's findings, or give None for a run too large to inspect."""
+        found = list(filter(None, map(self._find, run_ids)))
+        kinds: dict[str, list[str] | None] = dict.fromkeys(run.id for run in found)
+        small = [run for run in found if run.span_count <= _MOST_SPANS_INSPECTED]
+        for run in load_runs(self._store, small):
+            kinds[run.id] = sorted({finding.kind for finding in run.findings})
+        return kinds
 
     def project_of(self, run_id: str) -> str | None:
-        return found.project if (found := self._find(run_id)) else None
+        found = self._find(run_id)
+        return found.project if found else None
 
     def run(self, run_id: str) -> Run:
-        return self._load(run_id, lambda found: [found])[0]
+        found = self._find(run_id)
+        return self._load([found] if found else [])[0]
 
     def story(self, run_id: str) -> list[Run]:
-        return self._load(run_id, lambda found: story_of(self._store, found))
+        return self._load(self.story_summaries(run_id))
 
     def story_summaries(self, run_id: str) -> list[RunSummary]:
         found = self._find(run_id)
         return story_of(self._store, found) if found else []
 
     def events(self, run_id: str, content: bool) -> list[Event]:
-        found = self._store.events(run_id, content=content) if self._stored(run_id) else []
-        # Until a run arrives, its id may hold the scores of several projects.
-        return [event for event in found if self._is_own(event)]
+        if not self._find_stored(run_id):
+            return []
+        return self._own(self._store.events(run_id, content=content))
 
-    def _own(self, events: list[Event]) -> list[Event]:
-        if self.key:
-            for event in events:
-                event.project = self.key.project
-        return events
+    def holding(self, spellings: Sequence[str]) -> list[str]:
+        """List the runs that brought stored text with one of the spellings."""
+        if not isinstance(self._store, QueryStore):
+            return []
+        found = sorted(set(self._store.holding(spellings)))
+        return [run_id for run_id in found if self._find_stored(run_id)]
+
+    # Writing
 
     def add(self, events: list[Event]) -> None:
+        """Store events, and return only once they are committed."""
+        self._claim(events)
         try:
-            store = self._store
-            (store.ingest if isinstance(store, SqlStore) else store.emit)(self._own(events))
+            if isinstance(self._store, SqlStore):
+                self._store.ingest(events)
+            else:
+                self._store.emit(events)
         except ValueError as error:
             raise HTTPException(409, str(error)) from None
-        if not self._store.flush(30):
+        if not self._store.flush(_FLUSH_SECONDS):
             raise HTTPException(503, "the store has not confirmed the batch")
 
     def add_score(self, score: Mark) -> None:
-        def owners(run_ids: list[str]) -> dict[str, str]:
-            asked = (RunQuery(id_prefix=run_id, limit=1) for run_id in run_ids)
-            return {run.id: run.project for query in asked for run in self._store.search(query)}
+        """Store a score, unless its run belongs to another project."""
 
-        kept, _ = separate_projects(self._own([score]), owners, self._store.events, is_shared=False)
+        def owners(run_ids: list[str]) -> dict[str, str]:
+            queries = (RunQuery(id_prefix=run_id, limit=1) for run_id in run_ids)
+            return {run.id: run.project for query in queries for run in self._store.search(query)}
+
+        self._claim([score])
+        kept, _ = separate_projects([score], owners, self._store.events, is_shared=False)
         if not kept:
             raise HTTPException(404, "there is no such run in this key's project")
         self.add([score])
 
-    def holding(self, spellings: Sequence[str]) -> list[str]:
-        found = self._store.holding(spellings) if isinstance(self._store, QueryStore) else []
-        return [run_id for run_id in sorted(set(found)) if self._stored(run_id)]
-
     def patch(self, patch: Patch) -> None:
         def edit(stored: list[Event]) -> list[Event]:
-            # Until a run arrives, its id may hold the scores of several projects.
-            ours = [event for event in stored if self._is_own(event)]
-            return [*patch.apply(ours), *(event for event in stored if not self._is_own(event))]
+            return [*patch.apply(self._own(stored)), *self._foreign(stored)]
 
-        self._own(patch.events)
-        self._store.rewrite([run_id for run_id in patch.replaced if self._stored(run_id)], edit)
+        self._claim(patch.events)
+        run_ids = [run_id for run_id in patch.replaced if self._find_stored(run_id)]
+        self._store.rewrite(run_ids, edit)
 
-    def _is_own(self, event: Event) -> bool:
-        return not self.key or event.project == self.key.project
+    # Erasing
 
     @property
     def remembers_erasures(self) -> bool:
         return isinstance(self._store, ErasingStore)
 
     def delete(self, run_ids: Sequence[str]) -> int:
-        found = [run for run_id in dict.fromkeys(run_ids) if (run := self._stored(run_id))]
+        """Delete the runs that are in scope, and return how many those were."""
+        found = list(filter(None, map(self._find_stored, dict.fromkeys(run_ids))))
+        # Other projects' scores may wait under the same id, and those must stay.
         shared = {run.id for run in found if self.key and run.status == "awaited"}
         if shared:
-            self._store.rewrite(sorted(shared), lambda old: [e for e in old if not self._is_own(e)])
+            self._store.rewrite(sorted(shared), self._foreign)
         self._store.delete([run.id for run in found if run.id not in shared])
         return len(found)
 
@@ -158,15 +150,61 @@ class Scope:
         self._store.delete([run.id for run in found])
         return found
 
-    def _own_runs(self, runs: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-        """As their events will be stored: a key decides the project."""
-        return [(self.key.project if self.key else project, run_id) for project, run_id in runs]
-
     def erased(self, runs: Sequence[tuple[str, str]]) -> dict[str, bool]:
         if isinstance(self._store, ErasingStore):
-            return self._store.erased(self._own_runs(runs))
+            return self._store.erased(self._as_stored(runs))
         return {}
 
     def restore(self, runs: Sequence[tuple[str, str]]) -> None:
         if isinstance(self._store, ErasingStore):
-            self._store.restore(self._own_runs(runs))
+            self._store.restore(self._as_stored(runs))
+
+    # Narrowing to the key's project
+
+    def _project(self, asked: str | None) -> str | None:
+        if self.key is None:
+            return asked
+        if asked not in (None, self.key.project):
+            raise HTTPException(403, "this key is for another project")
+        return self.key.project
+
+    def _narrowed(self, query: RunQuery) -> RunQuery:
+        return structs.replace(query, project=self._project(query.project))
+
+    def _find(self, run_id: str, status: str | None = None) -> RunSummary | None:
+        if not run_id.isalnum():
+            return None
+        found = self.search(RunQuery(id_prefix=run_id, status=status, limit=1))
+        return found[0] if found and found[0].id == run_id else None
+
+    def _find_stored(self, run_id: str) -> RunSummary | None:
+        """Find a run, or the scores that wait for it, which can be erased too."""
+        return self._find(run_id) or self._find(run_id, "awaited")
+
+    def _load(self, found: list[RunSummary]) -> list[Run]:
+        runs = list(load_runs(self._store, found))
+        if not runs:
+            raise HTTPException(404, "there is no such run")
+        return runs
+
+    def _own(self, events: list[Event]) -> list[Event]:
+        """Keep the key's events. Until a run arrives, its id may hold several projects' scores."""
+        return [event for event in events if self._is_own(event)]
+
+    def _foreign(self, events: list[Event]) -> list[Event]:
+        return [event for event in events if not self._is_own(event)]
+
+    def _is_own(self, event: Event) -> bool:
+        return self.key is None or event.project == self.key.project
+
+    def _claim(self, events: Sequence[Event]) -> None:
+        """Put the events in the key's project, whichever they name."""
+        if self.key:
+            for event in events:
+                event.project = self.key.project
+
+    def _as_stored(self, runs: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Give pairs of project and run id the project that `_claim` gives their events."""
+        if self.key is None:
+            return list(runs)
+        return [(self.key.project, run_id) for _, run_id in runs]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from spanloom._reports.formats import counted, money, price_note
 from spanloom._reports.stories import Story
@@ -11,6 +12,14 @@ from spanloom._runs.totals import still_at_work, totals
 from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run, Score
 from spanloom._schema.span import Span
+
+_FOR_REPLAY = "python_types"
+"""The attribute in which a tool's span notes the classes of its result."""
+
+
+def attrs_to_show(span: Span) -> dict[str, Any]:
+    """Return a span's attributes without what is noted only so that it can be replayed."""
+    return {name: value for name, value in span.attrs.items() if name != _FOR_REPLAY}
 
 
 def span_notes(span: Span) -> list[str]:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from spanloom._reports.formats import counted
+from spanloom._reports.notes import attrs_to_show
 from spanloom._reports.previews import error_text, messages_in, parts_of
 from spanloom._reports.stories import end_of
 from spanloom._runs.dialogue import as_text
@@ -125,7 +126,7 @@ class _Shown:
         self._attrs: dict[str, Any] = {}
 
     def start(self, span: Span) -> Iterator[Entry]:
-        for name, value in span.attrs.items():
+        for name, value in attrs_to_show(span).items():
             is_new = name not in _STRUCTURE and self._attrs.get(name) != value
             is_plain = name == Attr.FINISH_REASON and value in _PLAIN_ENDINGS
             if is_new and not is_plain and value not in _EMPTY:

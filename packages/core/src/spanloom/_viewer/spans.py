@@ -10,7 +10,7 @@ from msgspec import Struct
 from spanloom._reports.context import NewMessages, new_messages
 from spanloom._reports.costs import inclusive_totals
 from spanloom._reports.formats import duration, money
-from spanloom._reports.notes import span_notes
+from spanloom._reports.notes import attrs_to_show, span_notes
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story
 from spanloom._runs.tree import Tree
@@ -79,7 +79,7 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
                 pricing="; ".join(filter(None, (span.cost_note, span.price_source))),
                 input=_packed(span.input, packer),
                 output=_packed(span.output, packer),
-                attrs=_packed(span.attrs or None, packer),
+                attrs=_packed(attrs_to_show(span) or None, packer),
                 error=span.error,
                 new_messages=changes.get(span.id),
                 marks=marks.get(span.id, []),

@@ -1,8 +1,7 @@
 """`spanloom runs` and `spanloom spans`"""
 
-from collections.abc import Callable, Sequence
 from datetime import date, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import structs
 from typer import Option
@@ -49,14 +48,7 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     query = structs.replace(filters.query, sort=sort, limit=limit)
-    options.refuse_with_json(as_json, "--csv", as_csv)
-    with selection.open_existing(uri) as store:
-        if as_json:
-            print_json(each_found(store, query))
-        elif as_csv:
-            _print_csv(store, query, RunSummary.__struct_fields__)
-        else:
-            _print_page(store, query, "runs", lambda page: _print_runs(store, page, filters, sort))
+    _list(query, filters.zone, uri, as_json, as_csv)
 
 
 @filtered
@@ -84,43 +76,52 @@ def spans(
         limit=limit,
     )
     check_span_query(query)
+    _list(query, filters.zone, uri, as_json, as_csv)
+
+
+def _list(
+    query: RunQuery | SpanQuery, zone: str, uri: str | None, as_json: bool, as_csv: bool
+) -> None:
     options.refuse_with_json(as_json, "--csv", as_csv)
     with selection.open_existing(uri) as store:
         if as_json:
             print_json(each_found(store, query))
         elif as_csv:
-            _print_csv(store, query, SpanSummary.__struct_fields__)
+            _print_csv(store, query)
         else:
-            _print_page(store, query, "spans", lambda page: _print_spans(page, filters, sort))
+            _print_page(store, query, zone)
 
 
-def _print_csv(store: Store, query: RunQuery | SpanQuery, fields: Sequence[str]) -> None:
-    fields = [field for field in fields if field not in _NOT_IN_CSV]
+def _print_csv(store: Store, query: RunQuery | SpanQuery) -> None:
+    summary = RunSummary if isinstance(query, RunQuery) else SpanSummary
+    fields = [field for field in summary.__struct_fields__ if field not in _NOT_IN_CSV]
     print_csv(csv_headings(fields), (csv_row(item, fields) for item in each_found(store, query)))
 
 
-def _print_page(
-    store: Store, query: RunQuery | SpanQuery, noun: str, print_items: Callable[[list[Any]], None]
-) -> None:
+def _print_page(store: Store, query: RunQuery | SpanQuery, zone: str) -> None:
     """Print as many as `--limit` asks for. Without it, print a screenful and say if more match."""
     found = list(each_found(store, structs.replace(query, limit=query.limit or _SCREENFUL + 1)))
     if not found:
+        noun = "runs" if isinstance(query, RunQuery) else "spans"
         unfiltered = type(query)(sort=query.sort, limit=query.limit)
         print_line(selection.nothing_found(noun, store, is_filtered=query != unfiltered))
         return
     shown = found[: query.limit or _SCREENFUL]
-    print_items(shown)
+    if isinstance(query, RunQuery):
+        _print_runs(store, shown, zone, query.sort)
+    else:
+        _print_spans(shown, zone, query.sort)
     if len(shown) < len(found):
         more = f"These are the {_FIRST[query.sort]} {len(shown)}; --limit shows more."
         print_wrapped(more, "dim")
 
 
-def _print_runs(store: Store, found: list[RunSummary], filters: Filters, sort: str) -> None:
+def _print_runs(store: Store, found: list[RunSummary], zone: str, sort: str) -> None:
     finding_kinds = lookup.finding_kinds(store, found)
     rows: list[Row] = [
         [
             run.id[:8],
-            _started(run.started_at, filters.zone),
+            _started(run.started_at, zone),
             run.project,
             run.user_id or "",
             run.name,
@@ -146,11 +147,11 @@ def _print_runs(store: Store, found: list[RunSummary], filters: Filters, sort: s
     print_wrapped(prices_footer(sources, has_unpriced), "dim")
 
 
-def _print_spans(found: list[SpanSummary], filters: Filters, sort: str) -> None:
+def _print_spans(found: list[SpanSummary], zone: str, sort: str) -> None:
     rows: list[Row] = [
         [
             span.run_id[:8],
-            _started(span.started_at, filters.zone),
+            _started(span.started_at, zone),
             span.kind,
             span.model or span.name,
             status_text(span.status),

@@ -7,10 +7,10 @@ import pytest
 from langgraph.types import Command
 
 import spanloom
+from spanloom import SpanEnd
 from spanloom._reports.diff.comparison import compare
-from spanloom._reports.diff.description import summary_lines
-from spanloom._runs.assemble import assemble
-from spanloom._schema.events import SpanEnd
+from spanloom.stores import assemble
+from spanloom.viewer import diff_view
 from support.apps import research
 from support.apps.approvals import approve
 from support.cli import cli, cli_json
@@ -44,7 +44,7 @@ def test_more_branches_side_by_side_add_only_the_time_that_the_run_waited():
     old = timed(70, *[("fetch", 5, 60)] * 2)
     new = timed(77, *[("fetch", 5, 60)] * 3, ("fetch", 5, 67))
     assert effects(old, new) == {"fetch": 7}
-    assert "fetch +7" in dict(summary_lines(compare(old, new)))["Time"]
+    assert "fetch +7" in dict(diff_view(old, new).summary)["Time"]
 
 
 @pytest.mark.parametrize(("lasts", "expected"), [(90, {}), (130, {"quick": 30})])
