@@ -14,6 +14,11 @@ import pytest
 
 import spanloom
 from across import test_media, test_scores, test_traceparent
+from across.test_copies import (  # noqa: F401
+    test_a_batch_is_billed_where_it_was_first_read,
+    test_the_best_copy_pays_whenever_it_arrives_and_then_the_next,
+    test_what_only_shares_the_id_pays_for_itself,
+)
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
 from safety.test_imports import NOTHING, OWN_SPANS
@@ -41,6 +46,7 @@ from support.hosts import certificate
 from support.postgres import free_port
 from support.processes import run_program
 from support.server import serving_store
+from support.sightings import CALL, run_of, seen
 
 pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` installs it")
 
@@ -51,7 +57,7 @@ from spanloom_clickhouse import _events, _percentiles, _spans, _store, _tables, 
 from spanloom_clickhouse._database import Database
 
 TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs", "summaries"
-TABLES += "edits", "erased_runs", "erased_users"
+TABLES += "edits", "erased_runs", "erased_users", "replies"
 
 
 @pytest.fixture(scope="session")
@@ -293,13 +299,24 @@ def test_a_query_that_names_what_is_erased_is_kept_from_the_query_log(uri, store
 
 def test_format_2_is_read_as_it_is_and_upgraded_by_a_write(engine, database, uri, store):
     store.emit(sample_run(1))
-    for name in "edits", "erased_runs", "erased_users":
+    for name in "edits", "erased_runs", "erased_users", "replies", "scans":
         engine[1].command(f"DROP TABLE {database}.spanloom_{name}")
     engine[1].command(f"TRUNCATE TABLE {database}.spanloom_format")
     store._db.append("format", [(2,)])
     for command, number in ("runs", 2), ("delete last", 3):
         assert len(cli_json(*command.split(), "--uri", uri)) == 1
         assert store._db.rows("SELECT max(number) FROM spanloom_format") == [(number,)]
+
+
+def test_a_copy_of_a_call_of_format_2_is_found(engine, database, uri, store):
+    store.emit(run_of(1, seen("wire", 2)))
+    for name in "replies", "scans":
+        engine[1].command(f"DROP TABLE {database}.spanloom_{name}")
+    engine[1].command(f"TRUNCATE TABLE {database}.spanloom_format")
+    store._db.append("format", [(2,)])
+    with open_store(uri) as later:
+        later.emit(run_of(2, seen("otel", 2)))
+        assert [run.cost_usd for run in later.search(RunQuery())] == [0, CALL]
 
 
 def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):

@@ -11,12 +11,14 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from msgspec import structs
 
 import spanloom
 from compatibility.make_stores import STORES
 from compatibility.release import from_release
 from compatibility.test_old_stores import assert_whole
-from spanloom.stores import open_store
+from spanloom import SpanEnd
+from spanloom.stores import CostQuery, RunQuery, open_store, queryable
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
 from support.processes import command, environment
@@ -24,11 +26,11 @@ from support.processes import command, environment
 EXPECTED = json.loads((STORES / "2/expected.json").read_text())
 
 
-def old_store(request, kind):
+def old_store(request, kind, version="2"):
     if kind != "postgresql":
-        return str(shutil.copyfile(STORES / "2" / kind, kind))
+        return str(shutil.copyfile(STORES / version / kind, kind))
     with psycopg.connect(uri := request.getfixturevalue("postgres").new_database()) as db:
-        db.execute((STORES / "2/runs.sql").read_bytes())
+        db.execute((STORES / version / "runs.sql").read_bytes())
     return uri
 
 
@@ -90,6 +92,21 @@ def test_each_role_can_do_after_the_upgrade_what_it_could_before(request):
         writers.delete([f"{99:032x}"])
     assert_whole(reader, EXPECTED)
     assert "permission denied" in cli("delete", "last", "--uri", reader).err
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("kind", ["runs.db", "runs.jsonl", "postgresql"])
+def test_a_copy_of_an_old_call_is_found(request, kind, version):
+    with open_store(old_store(request, kind, version)) as store:
+        before = store.search(RunQuery())
+        events = (event for run in before for event in store.events(run.id))
+        ends = (event for event in events if isinstance(event, SpanEnd) and event.span.cost_usd)
+        old = next(event for event in ends if "response_id" in event.span.attrs)
+        copy = structs.replace(old.span, actor="otel", parent_id=None)
+        store.emit([SpanEnd(run_id="c" * 32, project=old.project, span=copy)])
+        total = queryable(store).costs(CostQuery()).total
+        assert total.runs == len(before) + 1
+        assert total.cost_usd == pytest.approx(sum(run.cost_usd or 0 for run in before))
 
 
 RUNNING_APP = """

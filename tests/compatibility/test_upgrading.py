@@ -44,7 +44,7 @@ def uri(request):
 def left_to_move(uri):
     """None once the old tables are gone."""
     with open_store(uri) as store, store._database.reading() as db:
-        if db.has_old_tables():
+        if db.has_table("old_runs"):
             return db.run("SELECT count(*) FROM runs WHERE indexed = -1")[0][0]
     return None
 

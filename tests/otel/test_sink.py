@@ -19,10 +19,12 @@ from spanloom_otel import _client
 from spanloom_otel._sink import OtlpSink
 from support import stories
 from support.cli import cli
+from support.plain_calls import ask
 from support.provider import Reply, call
 from support.provider.clients import plain_anthropic, plain_bedrock, plain_gemini, plain_openai
 from support.runs import record_call
 from support.server import serving, serving_store
+from support.sightings import run_of, seen
 
 
 def fields(attributes):
@@ -274,3 +276,37 @@ def test_a_score_is_an_evaluation_that_leaves_its_runs_trace_alone(collector):
         "gen_ai.evaluation.score.label": "true",
         "gen_ai.evaluation.explanation": "Spot on",
     }
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {},
+        {"input_tokens": 1000, "output_tokens": 100},
+        {"model": "gpt-5", "input_tokens": 5000, "output_tokens": 500},
+        {"model": "gpt-4o-mini", "input_tokens": 5000, "output_tokens": 500},
+        {"model": "acme", "cost_usd": 0.5},
+    ],
+)
+def test_nested_model_spans_are_counted_once_by_any_receiver(collector, provider, autolog, stated):
+    with serving_store("theirs.db") as url:
+        spanloom.configure(sinks=["spanloom.db", f"otlp+{collector.url}", f"otlp+{url}"])
+        outer, middle = spanloom.span("ask", kind="model"), spanloom.span("retry", kind="model")
+        with outer as call:
+            with middle, spanloom.span("step"):
+                ask(provider, "chat")
+            call.set_usage(**stated)
+        assert spanloom.flush(60)
+    ours, theirs = spanloom.get_run("last"), spanloom.get_run("last", uri="theirs.db")
+    assert theirs.spans == ours.spans
+    told = [fields(span.attributes) for span in collector.spans.values()]
+    assert sum(each.get("gen_ai.usage.input_tokens", 0) for each in told) == ours.usage.input_tokens
+    assert sum(each.get("spanloom.cost_usd", 0) for each in told) == pytest.approx(ours.cost_usd)
+
+
+def test_the_second_span_with_a_calls_id_brings_no_tokens(collector):
+    sink = OtlpSink(f"otlp+{collector.url}")
+    sink.emit(run_of(1, seen("wire", 2)))
+    sink.emit(run_of(2, seen("gateway", 3), seen("wire", 4)))
+    told = [fields(collector.spans[f"{number:016x}"].attributes) for number in (2, 3, 4)]
+    assert [each.get("gen_ai.usage.input_tokens") for each in told] == [1000, None, 1000]

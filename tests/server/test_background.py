@@ -11,18 +11,14 @@ import spanloom
 from spanloom._stores.sql import indexing
 from spanloom._stores.sql.database import SEARCHABLE
 from spanloom.stores import SqlStore, open_store
-from spanloom_server import _traces, create_app
+from spanloom_server import create_app
 from support.plain_runs import plain_run, put
 
 
-@pytest.mark.parametrize(
-    ("owner", "step", "name"),
-    [(SqlStore, "catch_up", "indexing"), (_traces, "unbill_copies", "looking for copies of calls")],
-)
-def test_a_job_that_fails_is_reported_once_and_goes_on(owner, step, name, monkeypatch, caplog):
+def test_a_job_that_fails_is_reported_once_and_goes_on(monkeypatch, caplog):
     failures = [KeyError("first"), KeyError("second")]
     has_worked = threading.Event()
-    real = getattr(owner, step)
+    real = SqlStore.catch_up
 
     def failing_at_first(*arguments):
         if failures:
@@ -31,11 +27,11 @@ def test_a_job_that_fails_is_reported_once_and_goes_on(owner, step, name, monkey
         return real(*arguments)
 
     monkeypatch.setattr("spanloom_server._app._RESTART_SECONDS", 0.01)
-    monkeypatch.setattr(owner, step, failing_at_first)
+    monkeypatch.setattr(SqlStore, "catch_up", failing_at_first)
     with TestClient(create_app("server.db")):
         assert has_worked.wait(30)
     [record] = caplog.records
-    assert record.getMessage() == f"spanloom: {name} failed, and will be tried again"
+    assert record.getMessage() == "spanloom: indexing failed, and will be tried again"
     assert record.exc_info[1].args == ("first",)
 
 

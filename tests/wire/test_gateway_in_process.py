@@ -70,7 +70,6 @@ def client_of_a_server_thread(provider):
     return clients.plain_openai(provider, base_url="http://gateway/v1", http_client=http)
 
 
-@pytest.mark.xfail(reason="no store has an index of response ids yet", strict=True)
 def test_served_by_a_thread_it_is_known_by_the_replys_id(provider):
     with spanloom.budget(usd=1) as spent:
         client_of_a_server_thread(provider).responses.create(model="gpt-5", input="Hi")

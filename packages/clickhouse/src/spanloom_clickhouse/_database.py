@@ -16,7 +16,7 @@ from clickhouse_connect.driver import Client, exceptions
 from clickhouse_connect.driver.options import np, pd  # noqa: F401
 
 from spanloom import SettingError, StoreBusyError, StoreError
-from spanloom_clickhouse._tables import FORMAT, TABLES, creation
+from spanloom_clickhouse._tables import FORMAT, SCANNED, TABLES, creation
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -79,7 +79,7 @@ class Database:
             options["autogenerate_session_id"] = False
         client: Client = clickhouse_connect.get_client(**options)
         try:
-            self._format = _format_of(client) or _create_tables(client)
+            self._format = _format_of(client) or _create_tables(client, is_new=True)
         except BaseException:
             client.close()
             raise
@@ -155,13 +155,15 @@ def _format_of(client: Client) -> int:
     return int(number)
 
 
-def _create_tables(client: Client) -> int:
+def _create_tables(client: Client, is_new: bool = False) -> int:
     """Those that are missing. The format is noted last, so this can be cut short and repeated."""
     if not client.min_version(_OLDEST):
         raise StoreError(f"this is ClickHouse {client.server_version}; a store needs {_OLDEST}")
     engine = client.command("SELECT engine FROM system.databases WHERE name = currentDatabase()")
     for name in TABLES:
         client.command(creation(name, engine == "Replicated"))
+    if is_new:
+        client.insert("spanloom_scans", [(SCANNED,)])
     client.insert("spanloom_format", [(FORMAT,)])
     return FORMAT
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from spanloom_clickhouse import _replies
 from spanloom_clickhouse._database import THESE, Database, Row
 
 _BEGUN, _EVENTS_GONE, _DONE = range(3)
@@ -40,6 +41,9 @@ def _carry_out(db: Database, run_ids: list[str], edition: int) -> None:
     links = "(project, hash) {} (SELECT project, hash FROM spanloom_run_texts WHERE {})".format
     db.erase("texts", f"{links('IN', old)} AND {links('NOT IN', f'NOT ({old})')}", ids=run_ids)
     db.erase("run_texts", old, ids=run_ids)
+    rivals = _replies.rivals(db, run_ids)
+    db.erase("replies", old, ids=run_ids)
+    db.note_writes(rivals, ended=rivals)
     db.append("erasures", [(edition, run_ids, _EVENTS_GONE)])
     _index_anew(db, run_ids)
     db.append("erasures", [(edition, run_ids, _DONE)])

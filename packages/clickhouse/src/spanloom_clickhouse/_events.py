@@ -9,15 +9,17 @@ from uuid import UUID
 
 import msgspec
 
-from spanloom import Event, Mark, MemorySink, SpanEnd
+from spanloom import Event, Mark, SpanEnd
 from spanloom.stores import (
     Packer,
     Unpacker,
     by_run,
     time_of,
     with_values,
+    without_copy_marks,
     without_foreign_scores,
 )
+from spanloom_clickhouse import _replies
 from spanloom_clickhouse._database import THESE, Database, Row, in_pieces
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -61,7 +63,7 @@ def heads(db: Database, run_ids: Iterable[str]) -> dict[str, Head]:
 
 def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
     """In an order that is safe to cut short, or to overlap with an erasure."""
-    runs = by_run(events)
+    runs = by_run(without_copy_marks(events))
     rows: list[Row] = []
     links: list[Row] = []
     texts: dict[tuple[str, UUID], bytes] = {}
@@ -84,7 +86,8 @@ def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
     db.append("texts", [(*name, body) for name, body in texts.items()])
     db.append("events", rows)
     ended = {e.run_id for e in events if isinstance(e, SpanEnd) and e.span.parent_id is None}
-    db.note_writes(runs, ended)
+    rivals = _replies.append(db, events, edition)
+    db.note_writes(rivals.union(runs), ended | rivals.difference(runs))
 
 
 def load(db: Database, run_ids: Sequence[str]) -> dict[str, list[Event]]:
@@ -109,17 +112,10 @@ def load(db: Database, run_ids: Sequence[str]) -> dict[str, list[Event]]:
     packed = (
         e for e in decoded if is_score(e) or owners.setdefault(e.run_id, e.project) == e.project
     )
-    return {
+    runs = {
         run_id: without_foreign_scores(
             [with_values(e, unpackers[e.project].unpack) for e in sorted(events, key=time_of)]
         )
         for run_id, events in by_run(packed).items()
     }
-
-
-def in_memory(db: Database, run_ids: Iterable[str]) -> MemorySink:
-    found = MemorySink(max_runs=None)
-    for some in in_pieces(run_ids):
-        for events in load(db, some).values():
-            found.emit(events)
-    return found
+    return _replies.with_copy_marks(db, runs)

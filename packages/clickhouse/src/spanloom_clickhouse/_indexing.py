@@ -3,6 +3,7 @@
 A run that may still turn out lost stays pending, so that each query decides that anew.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -10,11 +11,18 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from spanloom import Event, Mark, RunSummary, SpanSummary
-from spanloom.stores import Digest, digest
-from spanloom_clickhouse import _erasing, _events, _writing
+from spanloom import Event, Mark, RunSummary, SpanEnd, SpanSummary
+from spanloom.stores import Digest, digest, sightings_in, without_copy_marks
+from spanloom_clickhouse import _erasing, _events, _replies, _writing
 from spanloom_clickhouse._database import Database, Row
-from spanloom_clickhouse._tables import METADATA, OWN_COLUMNS, SPAN_GROUPINGS, SUMS, WORD_START
+from spanloom_clickhouse._tables import (
+    METADATA,
+    OWN_COLUMNS,
+    SCANNED,
+    SPAN_GROUPINGS,
+    SUMS,
+    WORD_START,
+)
 
 RUNS_AT_ONCE = 200
 _HAS_STOPPED = "max(has_ended) OR max(at) < now() - 60"
@@ -52,6 +60,38 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
     _erasing.undo_indexing(db, ids, version)
     db.append("writes", [(run, each, -1, 0) for run, listed in batches.items() for each in listed])
     return ids[-1] if len(ids) == RUNS_AT_ONCE else None
+
+
+def scan(db: Database) -> bool:
+    """Index the response ids of some runs of format 2. Returns whether all are done."""
+    last = _replies.last_scanned(db)
+    if last == SCANNED:
+        return True
+    sql = "SELECT DISTINCT run FROM spanloom_events WHERE run > {last:String} ORDER BY run"
+    ids = [run_id for (run_id,) in db.rows(f"{sql} LIMIT {RUNS_AT_ONCE}", last=last)]
+    runs = _events.load(db, ids)
+    changed = _replies.append(db, itertools.chain(*runs.values()), edition=0)
+    changed.update(run_id for run_id, events in runs.items() if _may_read_otherwise(events))
+    # A run that has been deleted meanwhile must not go on paying for its copies.
+    gone = runs.keys() - _events.heads(db, runs).keys()
+    if gone:
+        _erasing.erase(db, sorted(gone), db.now())
+    is_done = len(ids) < RUNS_AT_ONCE
+    db.append("scans", [(SCANNED if is_done else ids[-1],)])
+    db.note_writes(changed, ended=changed)
+    return is_done
+
+
+def _may_read_otherwise(events: list[Event]) -> bool:
+    """Whether release 0.2 may have billed this run otherwise than today's rule does."""
+    spans = [event.span for event in events if isinstance(event, SpanEnd)]
+    calls = {span.id for span in spans if span.kind == "model"}
+    replies = [sighting.reply for sighting in sightings_in(events)]
+    return (
+        any(span.parent_id in calls for span in spans)
+        or len(set(replies)) < len(replies)
+        or len(without_copy_marks(events)) < len(events)
+    )
 
 
 def _drop_moved_rows(db: Database, run_ids: list[str]) -> None:

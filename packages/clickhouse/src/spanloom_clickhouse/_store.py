@@ -36,19 +36,22 @@ class _RunByRun:
 
     def __init__(self, db: Database, query: RunQuery) -> None:
         self._db, self._query = db, structs.replace(query, limit=_indexing.RUNS_AT_ONCE)
-        self._page = MemorySink()
+        self._page: dict[str, list[Event]] = {}
 
     def search(self, _: object = None) -> Iterator[RunSummary]:
         query = self._query
         while found := _finding.runs(self._db, query):
-            self._page = _events.in_memory(self._db, [run.id for run in found])
+            self._page = _events.load(self._db, [run.id for run in found])
+            held = MemorySink(max_runs=None)
+            for events in self._page.values():
+                held.emit(events)
             wanted = RunQuery(status=query.status, text=query.text, words=query.words)
-            holding = {run.id for run in self._page.search(wanted)}
+            holding = {run.id for run in held.search(wanted)}
             yield from (run for run in found if run.id in holding)
             query = next_page(query, found[-1])
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
-        return self._page.events(run_id)
+        return self._page.get(run_id, [])
 
 
 def _needs_content(query: RunQuery) -> bool:
@@ -63,6 +66,7 @@ class ClickHouseStore:
     def __init__(self, uri: str) -> None:
         self._db = Database(uri)
         self._reached = ""
+        self._is_scanned = False
 
     def emit(self, events: Sequence[Event]) -> None:
         _writing.append(self._db, events)
@@ -75,10 +79,18 @@ class ClickHouseStore:
 
     def catch_up(self) -> bool:
         _erasing.finish(self._db, _ERASING_SECONDS)
+        is_scanning = self._scan_some()
         self._reached = _indexing.step(self._db, self._reached, running_too=False) or ""
-        return bool(self._reached)
+        return is_scanning or bool(self._reached)
+
+    def _scan_some(self) -> bool:
+        """One step through the runs of format 2. Returns whether more may be left."""
+        if self._db.is_upgraded and not self._is_scanned:
+            self._is_scanned = _indexing.scan(self._db)
+        return self._db.is_upgraded and not self._is_scanned
 
     def _index_all(self) -> None:
+        self._scan_some()
         reached: str | None = ""
         while reached is not None:
             reached = _indexing.step(self._db, reached, running_too=True)

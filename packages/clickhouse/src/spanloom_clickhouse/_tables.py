@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 FORMAT = 3
 
+SCANNED = "~"
+"""The last row of `scans`. It sorts after every run's id."""
+
 SPAN_GROUPINGS = ("model", "agent", "node", "tool")
 OWN_COLUMNS = ("user", "session", "tag")
 """The labels that are kept apart from the others, since they are asked for most."""
@@ -58,6 +61,15 @@ TABLES = {
         f"run String, project {_NAME}, edition Int64, hash UUID, {_WRITTEN}",
         "run, project, edition, hash",
     ),
+    # The response ids. Each row begins with a `Sighting`.
+    "replies": Table(
+        "run String, span String, reply Int64, started_at Int64, ended_at Int64, witness Int32,"
+        f" input_tokens Int64, output_tokens Int64, trust UInt8, edition Int64, {_WRITTEN},"
+        " INDEX by_run run TYPE bloom_filter(0.001) GRANULARITY 1",
+        "reply, run, span, edition",
+    ),
+    # How far the runs of format 2 have been read for `replies`, in order of their ids.
+    "scans": Table("last String", "last", "ReplacingMergeTree"),
     # A row for each run of each batch, which the opposite `sign` cancels once the index has it.
     "writes": Table(
         f"run String, batch UInt64, sign Int8, ended UInt8, {_WRITTEN}",

@@ -16,6 +16,7 @@ __all__ = [
     "RunOptions",
     "add_secrets",
     "admit_next_call",
+    "billed_once",
     "count_dropped",
     "current_span",
     "env_flag",
@@ -50,6 +51,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from spanloom._calls.bill import billed_once
     from spanloom._calls.prices.quote import price
     from spanloom._calls.providers.call import ModelCall
     from spanloom._calls.providers.data import parse_json
@@ -87,6 +89,7 @@ else:
         {
             "._export.received": "prepare_events",
             "._plugins.registry": "extensions",
+            "._calls.bill": "billed_once",
             "._calls.prices.quote": "price",
             "._privacy.credentials": "add_secrets secrets_in",
             "._calls.providers.call": "ModelCall",

@@ -1,5 +1,6 @@
 """What a store of your own, or a server, is built from."""
 
+from spanloom._calls.bill import Sighting
 from spanloom._queries.lookup import load as load_runs
 from spanloom._queries.lookup import opened as open_store
 from spanloom._queries.lookup import story_of
@@ -8,6 +9,7 @@ from spanloom._queries.searching import next_page
 from spanloom._queries.tallying import OverviewStore
 from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.assemble import assemble
+from spanloom._runs.copies import copy_marks, sightings_in, without_copy_marks
 from spanloom._runs.costs import cost_row
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.digest import Digest, digest
@@ -59,6 +61,7 @@ __all__ = [
     "ServerToken",
     "SessionAggregate",
     "SharedStore",
+    "Sighting",
     "SpanPage",
     "SpanQuery",
     "SqlStore",
@@ -67,6 +70,7 @@ __all__ = [
     "Unpacker",
     "assemble",
     "by_run",
+    "copy_marks",
     "cost_row",
     "decode_batch",
     "digest",
@@ -82,11 +86,13 @@ __all__ = [
     "score_event",
     "score_filter",
     "separate_projects",
+    "sightings_in",
     "sql_tables",
     "story_of",
     "time_of",
     "utc_offsets",
     "with_values",
+    "without_copy_marks",
     "without_foreign_scores",
     "words_in",
 ]

@@ -80,12 +80,14 @@ def _requested_model(span: Span) -> str | None:
     return (span.billing and span.billing.requested_model) or span.model
 
 
-def attributes_of(event: SpanEnd, session_id: str | None) -> Attributes:
-    span, run = event.span, event.run
-    own_attrs, encoded = flat(span.attrs, OWN_ATTRS)
+def attributes_of(event: SpanEnd, span: Span, session_id: str | None) -> Attributes:
+    """The conventions tell of `span`, as it counts in a sum. Ours tell what was recorded."""
+    given, run = event.span, event.run
+    own_attrs, encoded = flat(given.attrs, OWN_ATTRS)
     own = OwnSpan(
-        *(span.name, span.actor, encoded, span.error, span.model, span.usage, span.billing),
-        *(span.price_source, span.cost_note, run),
+        *(given.name, given.actor, encoded, given.error, given.model, given.usage, given.billing),
+        *(given.price_source, given.cost_note, run),
+        cost_usd=None if given.cost_usd == span.cost_usd else given.cost_usd,
     )
     operation = _operation(span)
     is_embedding = operation == "embeddings"
@@ -95,7 +97,7 @@ def attributes_of(event: SpanEnd, session_id: str | None) -> Attributes:
         "gen_ai.conversation.id": session_id,
         "openinference.span.kind": kind,
         "error.type": span.error and span.error.type,
-        "spanloom.kind": span.kind,
+        "spanloom.kind": given.kind,
         "spanloom.status": span.status,
         OWN_SPAN: text(own),
     }

@@ -9,7 +9,7 @@ from msgspec import Struct
 from spanloom import Billing, Error, Usage
 
 ACTOR = "otel"
-"""The actor of what another tracer recorded. The core takes repeated bills out of such spans."""
+"""The actor of what another tracer recorded."""
 
 PROJECT = "spanloom.project"
 OWN_SPAN = "spanloom.span"
@@ -54,6 +54,8 @@ class OwnSpan(Struct, omit_defaults=True):
     price_source: str | None = None
     cost_note: str | None = None
     run: Any = None
+    cost_usd: float | None = None
+    """What the span stated, if other spans hold some of it."""
 
 
 class OwnMark(Struct, omit_defaults=True):

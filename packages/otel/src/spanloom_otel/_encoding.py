@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spanloom import Mark, SpanEnd
+from spanloom import Mark, Span, SpanEnd
 from spanloom.adapter import Attr
 from spanloom_otel._attributes import Attributes, attributes_of, flat, name_of, text
 from spanloom_otel._client import pairs_in
@@ -44,8 +44,11 @@ def _put(pairs: Any, attributes: Attributes) -> None:
             setattr(held, _FIELDS[type(value)], value)
 
 
-def encode_span(event: SpanEnd, marks: Iterable[Mark], session_id: str | None) -> trace_pb2.Span:
-    span, error, kinds = event.span, event.span.error, trace_pb2.Span
+def encode_span(
+    event: SpanEnd, span: Span, marks: Iterable[Mark], session_id: str | None
+) -> trace_pb2.Span:
+    """`span` is the event's, as it counts in a sum."""
+    error, kinds = event.span.error, trace_pb2.Span
     start = to_nanoseconds(span.started_at)
     encoded = trace_pb2.Span(
         trace_id=bytes.fromhex(event.run_id),
@@ -58,7 +61,7 @@ def encode_span(event: SpanEnd, marks: Iterable[Mark], session_id: str | None) -
         end_time_unix_nano=start + round((span.duration_ms or 0) * 1_000_000),
     )
     encoded.status.code = _STATUSES.get(span.status, trace_pb2.Status.STATUS_CODE_UNSET)
-    _put(encoded.attributes, attributes_of(event, session_id))
+    _put(encoded.attributes, attributes_of(event, span, session_id))
     for mark in marks:
         _add_mark(encoded, mark)
     if error:

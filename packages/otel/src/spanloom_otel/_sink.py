@@ -6,10 +6,11 @@ from typing import Any
 
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spanloom import Event, Mark, SpanEnd
+from spanloom import Event, Mark, Span, SpanEnd
 from spanloom.adapter import count_dropped, warn_once
 from spanloom_otel._client import Client, RefusedError
 from spanloom_otel._conventions import SCORE
+from spanloom_otel._copies import SentCalls
 from spanloom_otel._encoding import encode_mark, encode_request, encode_span
 
 _MOST_REMEMBERED = 10_000
@@ -20,6 +21,8 @@ _TOO_LARGE = 413
 # Media is too large for an attribute.
 _NOT_SENT = ("spanloom.exchange", "spanloom.heartbeat", "spanloom.media")
 
+_Billed = dict[tuple[str, str], Span]
+"""By run and span: the span as it counts in a sum."""
 _Request = list[tuple[str, trace_pb2.Span]]
 """Each span with its project."""
 
@@ -27,6 +30,7 @@ _Request = list[tuple[str, trace_pb2.Span]]
 class OtlpSink:
     def __init__(self, uri: str) -> None:
         self._client = Client(uri)
+        self._calls = SentCalls()
         self._sessions: dict[str, str | None] = {}
         # In OpenTelemetry a mark travels with its span, so it waits for that one's end.
         # Those of a whole run wait for its root, under the run's id.
@@ -38,20 +42,28 @@ class OtlpSink:
 
     def emit(self, events: Sequence[Event]) -> None:
         alone = []
+        billed: _Billed = {}
         for event in events:
             if not isinstance(event, Mark):
                 if event.run:
                     self._sessions[event.run_id] = event.run.session_id
+                if isinstance(event, SpanEnd):
+                    billed[event.run_id, event.span.id] = self._calls.as_billed(
+                        event.span, event.project
+                    )
+                else:
+                    self._calls.note_start(event.span)
             elif event.name not in _NOT_SENT and not self._hold(event):
                 alone.append(event)
         ended = [event for event in events if isinstance(event, SpanEnd)]
         # Marks that have waited longest for their span go without it, to make room.
         overdue = _oldest_keys(self._marks)
         alone += [mark for key in overdue for mark in self._marks[key].values()]
-        self._send_all([*ended, *alone])
+        self._send_all([*ended, *alone], billed)
         self._answered.clear()
         self._forget_the_oldest()
         for event in ended:
+            self._calls.forget(event.span)
             for key in _mark_keys(event):
                 self._marks.pop(key, None)
                 self._gone[key] = event.span.id
@@ -71,18 +83,20 @@ class OtlpSink:
             for key in _oldest_keys(table):
                 del table[key]
 
-    def _encode(self, event: SpanEnd | Mark) -> trace_pb2.Span:
+    def _encode(self, event: SpanEnd | Mark, billed: _Billed) -> trace_pb2.Span:
         if isinstance(event, Mark):
             return encode_mark(event, event.span_id or self._gone.get(event.run_id))
         marks = [m for key in _mark_keys(event) for m in self._marks.get(key, {}).values()]
-        return encode_span(event, marks, self._sessions.get(event.run_id))
+        return encode_span(
+            event, billed[event.run_id, event.span.id], marks, self._sessions.get(event.run_id)
+        )
 
-    def _send_all(self, events: list[SpanEnd | Mark]) -> None:
+    def _send_all(self, events: list[SpanEnd | Mark], billed: _Billed) -> None:
         request: _Request = []
         size = 0
         for event in events:
             self._client.check_ready()
-            span = self._encode(event)
+            span = self._encode(event, billed)
             if (span.trace_id, span.span_id) in self._answered:
                 continue
             if (size := size + span.ByteSize()) > _REQUEST_BYTES and request:
@@ -111,7 +125,7 @@ class OtlpSink:
     def close(self) -> None:
         """Send the marks whose span never ended, and release the connection."""
         try:
-            self._send_all([mark for marks in self._marks.values() for mark in marks.values()])
+            self._send_all([mark for marks in self._marks.values() for mark in marks.values()], {})
             self._marks.clear()
         finally:
             self._client.close()

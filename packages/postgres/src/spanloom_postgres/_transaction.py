@@ -92,8 +92,8 @@ class Transaction:
         sql = "SELECT rowid FROM words WHERE body @@ ?::tsquery OFFSET 0"
         return sql, " & ".join(f"'{_ascii(each)}':*" for each in beginnings)
 
-    def has_old_tables(self) -> bool:
-        return _migrations.has_table(self._db, "old_runs")
+    def has_table(self, name: str) -> bool:
+        return _migrations.has_table(self._db, name)
 
     def old_events(self, run: int) -> list[Event]:
         return _migrations.old_events(self._db, run)

@@ -92,10 +92,6 @@ def send_events(scope: Writer, request: Request, body: Body) -> dict[str, int | 
     """
     request.app.state.written_at = time.monotonic()
     scope.add(events := events_in(request, body))
-    # Once OTLP has come in, it may hold copies of these calls.
-    for receiver in getattr(request.app.state, "receivers", ()):
-        for mark in receiver.copies_of(events):
-            scope.add([mark])
     if scope.key:
         return {"stored": len(events), "project": scope.key.project}
     return {"stored": len(events)}

@@ -54,15 +54,9 @@ def create_app(
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with resources:
-            jobs = {
-                "indexing": _keep_indexes,
-                "looking for copies of calls": _traces.keep_unbilling_copies,
-            }
-            tasks = [asyncio.create_task(_supervise(name, job, app)) for name, job in jobs.items()]
+            task = asyncio.create_task(_supervise("indexing", _keep_indexes, app))
             yield
-            for task in tasks:
-                task.cancel()
-            await asyncio.to_thread(_traces.unbill_copies, app, 0)
+            task.cancel()
 
     # FastAPI's own documentation pages load their scripts from another site.
     app = _App(

@@ -14,13 +14,12 @@ from spanloom.adapter import Attr, warn_once
 from spanloom.stores import assemble, by_run, separate_projects
 from spanloom_server._scope import Scope
 
-# The reserved names of marks, and the actor of spans that came over OTLP, as the format has them.
+# The reserved names of marks, as the format has them.
 _HEARTBEAT = "spanloom.heartbeat"
 _LABELS = "spanloom.labels"
 _MEDIA = "spanloom.media"
 _REPEAT = "spanloom.repeat"
 _SCORE = "spanloom.score"
-_RECEIVED = "otel"
 _GUEST = "guest"
 """The actor of a guest's scores, and an attribute of a guest's root for as long as that is open."""
 
@@ -154,10 +153,8 @@ class _StoredRun:
         if mark.name == _MEDIA:
             # Under another id, it would stand in for the stored bytes with that hash.
             return mark.id == str(mark.attrs.get("sha256"))[:16]
-        if mark.name == _REPEAT and mark.span_id in self._spans:
-            # It takes a call's bill away, which happens only to another tracer's copy.
-            return self._spans[mark.span_id].span.actor == _RECEIVED
-        return True
+        # Only a store may say that another run pays for a call.
+        return mark.name != _REPEAT
 
     def takes_span(self, event: SpanStart | SpanEnd) -> bool:
         """Whether the span is new, or this is the end of one that is still open."""

@@ -1,27 +1,20 @@
 """`POST /v1/traces`, as OTLP/HTTP specifies it. spanloom-otel reads and writes the messages."""
 
-import asyncio
 import logging
-import threading
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 
 from spanloom import StoreError
 from spanloom.adapter import extensions
 from spanloom_server._access import Writer
 from spanloom_server._bodies import Body, inflated, refusing
-from spanloom_server._scope import Scope
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _BODY = {"content": {_PROTOBUF: {"schema": {}}, _JSON: {"schema": {"type": "object"}}}}
-_WAIT_FOR_COPIES = 3
-"""Seconds in which an app that writes straight to the store will have done so."""
-# The last search must not close the store under an earlier one.
-_searching = threading.Lock()
 _logger = logging.getLogger("spanloom.server")
 
 
@@ -76,25 +69,3 @@ def send_traces(scope: Writer, request: Request, body: Body) -> Response:
     for events in batch.events(scope.project_of):
         scope.add(events)
     return Response(receiver.success(batch, media_type), media_type=media_type)
-
-
-def unbill_copies(app: FastAPI, age: float) -> None:
-    """A call that came here may be in another run too, which some other process has stored."""
-    scope = Scope(app.state.store, None)
-    receivers = getattr(app.state, "receivers", ())
-    try:
-        with _searching:
-            for mark in (m for each in receivers for m in each.stored_copies(app.state.store, age)):
-                # A run that has been erased meanwhile must not come back.
-                if scope.project_of(mark.run_id) == mark.project:
-                    scope.add([mark])
-    except (StoreError, HTTPException) as error:
-        _logger.warning("spanloom: some received calls may be billed in two runs: %s", error)
-
-
-async def keep_unbilling_copies(app: FastAPI) -> None:
-    """In at most a tenth of the server's time."""
-    while True:
-        began = time.monotonic()
-        await asyncio.to_thread(unbill_copies, app, _WAIT_FOR_COPIES)
-        await asyncio.sleep(max(9 * (time.monotonic() - began), 1))

@@ -5,140 +5,151 @@ around another, and spans with one response id. One of them is billed, and the w
 All of this is pure, and does not depend on the order in which the spans arrived.
 """
 
+import hashlib
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from spanloom._calls.prices.names import spellings
 from spanloom._schema.attrs import Attr
 from spanloom._schema.events import RECEIVED
-from spanloom._schema.span import Billing, Span, Usage
+from spanloom._schema.span import MOST_TOKENS, Billing, Span, Usage
+from spanloom._schema.times import to_micros
 
+BILLED_IN = "billed_in"
+"""The attribute of a copy that names the run which pays for its call."""
 STATES_MORE = "it states more than the calls within it, and only the difference is counted"
 
 _NO_BILLING = Billing()
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FOREVER = 2**62
 # An app may round a cost, or work it out in floats.
 _CLOSE = 0.005
 # These two keep the work linear in the number of spans.
-_MOST_COMPARED = 20
+MOST_COMPARED = 20
 _MOST_LEVELS = 20
 
 
-def billed_once(spans: list[Span]) -> list[Span]:
+def billed_once(spans: list[Span], elsewhere: Mapping[str, str] | None = None) -> list[Span]:
     """The spans of one tree, whose root comes first, with one model span for each call.
 
-    A copy becomes a chain without figures.
+    A copy becomes a chain without figures. `elsewhere` has the ids of the spans for which
+    `copies_among` has found a better one in another run, each with that run's id.
     """
-    if not _may_hold_copies(spans):
+    if not (elsewhere or may_hold_copies(spans)):
         return spans
     bill = _Bill(spans)
     bill.settle()
+    for span_id, run_id in (elsewhere or {}).items():
+        bill.leave_to(run_id, span_id)
     return [bill.spans[span.id] for span in spans if span.id in bill.spans]
 
 
-def unbilled(span: Span) -> Span:
-    """A model span as it reads when another span has its bill."""
-    cleared = dict.fromkeys(("model", "usage", "billing", "cost_usd", "price_source", "cost_note"))
-    return structs.replace(span, kind="chain", **cleared)
-
-
-class Sighting(Struct, frozen=True, array_like=True):
+class Sighting(NamedTuple):
     """What one span knows of a reply: enough to tell whether another span saw the same call."""
 
-    reply: str
     run_id: str
     span_id: str
-    start: int
-    """In microseconds since 1970, as is `end`."""
-    end: int
-    tokens: tuple[int, int] | None
-    witness: str | None
-    """Who saw it. A witness sees each call once. None for other tracers, who may be several."""
-    is_batch: bool
-    trust: tuple[int, ...]
+    reply: int
+    """A hash of the project and the response id."""
+    started_at: int
+    """In microseconds since 1970."""
+    ended_at: int
+    """A batch's result has no end, since it can be read again at any time."""
+    witness: int
+    """Who saw it. A witness sees each call once. 0 may stand for several."""
+    input_tokens: int
+    output_tokens: int
+    trust: int
+    """Of two copies, the one with more is billed."""
 
 
-def sighting_of(call: Span, run_id: str = "") -> Sighting | None:
+def sighting_of(call: Span, run_id: str = "", project: str = "") -> Sighting | None:
     """None for a span that is no model call, or has no response id."""
     reply = _reply_id(call)
     if call.kind != "model" or reply is None:
         return None
-    billing = call.billing or _NO_BILLING
-    start = (call.started_at - _EPOCH) // timedelta(microseconds=1)
-    is_ours = call.actor != RECEIVED
+    billing, usage = call.billing or _NO_BILLING, call.usage or Usage()
+    hashed = hashlib.sha256(ascii((project, reply)).encode()).digest()
+    started_at = to_micros(call.started_at)
+    ended_at = started_at + round(min(call.duration_ms or 0, 1e12) * 1000)
+    witness = zlib.crc32(ascii((bool(billing.on_wire), billing.host)).encode()) // 2 or 1
     is_batch = billing.service_tier == "batch"
-    tokens = None
-    if call.usage and _has_tokens(call):
-        tokens = call.usage.input_tokens, call.usage.output_tokens
-    trust = (
-        tokens is not None or bool(billing.free),
+    return Sighting(
+        run_id=run_id,
+        span_id=call.id,
+        reply=int.from_bytes(hashed[:8], signed=True),
+        started_at=started_at,
+        ended_at=_FOREVER if is_batch else ended_at,
+        witness=0 if is_batch or call.actor == RECEIVED else witness,
+        input_tokens=min(usage.input_tokens, MOST_TOKENS),
+        output_tokens=min(usage.output_tokens, MOST_TOKENS),
+        trust=_trust_in(call, billing, usage),
+    )
+
+
+def _trust_in(call: Span, billing: Billing, usage: Usage) -> int:
+    """Each reason outweighs all those after it."""
+    is_ours = call.actor != RECEIVED
+    reasons = (
+        _has_tokens(call) or bool(billing.free),
         bool(billing.on_wire),
         is_ours,
         not billing.free,
-        # Among other tracers, the one that tells most, and then one that an agent or node holds.
-        0 if is_ours or not call.usage else sum(map(bool, structs.astuple(call.usage))),
+        is_ours or bool(usage.cache_read_tokens or usage.cache_write_tokens),
+        is_ours or bool(usage.reasoning_tokens),
         is_ours or call.parent_id is not None,
-        # A batch is billed where it was first read. A gateway's call starts after its caller's.
-        -start if is_batch else start,
     )
-    return Sighting(
-        reply=reply,
-        run_id=run_id,
-        span_id=call.id,
-        start=start,
-        end=start + round((call.duration_ms or 0) * 1000),
-        tokens=tokens,
-        witness=f"{bool(billing.on_wire):d} {billing.host or ''}" if is_ours else None,
-        is_batch=is_batch,
-        trust=tuple(map(int, trust)),
-    )
+    return sum(reason << place for place, reason in enumerate(reversed(reasons)))
 
 
-def is_one_call(one: Sighting, other: Sighting) -> bool:
+def _is_one_call(one: Sighting, other: Sighting) -> bool:
     """Whether two sightings of one response id are of the same call.
 
     The id alone does not prove it: Ollama draws its ids from a thousand, a mock has only one, and
     a cache or a replay gives an old one again. So nothing else that is known may contradict it.
     """
-    if one.is_batch and other.is_batch:
-        return one.tokens == other.tokens
-    if one.witness is not None and one.witness == other.witness:
+    counts = [(each.input_tokens, each.output_tokens) for each in (one, other)]
+    if _FOREVER in (one.ended_at, other.ended_at):
+        return one.ended_at == other.ended_at and counts[0] == counts[1]
+    if one.witness and one.witness == other.witness:
         return False
     # Tracers differ on whether the cache is input, or the reasoning output, so one count will do.
-    if one.tokens and other.tokens and not any(map(operator.eq, one.tokens, other.tokens)):
+    if all(map(any, counts)) and not any(map(operator.eq, *counts)):
         return False
-    return one.start <= other.end and other.start <= one.end
+    return one.started_at <= other.ended_at and other.started_at <= one.ended_at
 
 
 def copies_among(sightings: Iterable[Sighting]) -> dict[Sighting, Sighting]:
     """For each sighting that is not billed, a better one of the same call."""
-    by_reply: dict[str, list[Sighting]] = {}
+    by_reply: dict[int, list[Sighting]] = {}
     for sighting in sightings:
         by_reply.setdefault(sighting.reply, []).append(sighting)
     copies = {}
     for group in by_reply.values():
         witnesses = {each.witness for each in group}
-        if len(witnesses) == 1 and None not in witnesses and not any(s.is_batch for s in group):
+        if len(witnesses) == 1 and 0 not in witnesses:
             continue
-        group.sort(key=lambda each: (each.start, each.run_id, each.span_id))
+        group.sort(key=lambda each: (each.started_at, each.run_id, each.span_id))
         for place, sighting in enumerate(group):
-            near = group[max(place - _MOST_COMPARED, 0) : place + _MOST_COMPARED]
-            same = [each for each in near if is_one_call(sighting, each)]
+            near = group[max(place - MOST_COMPARED, 0) : place + MOST_COMPARED + 1]
+            same = [each for each in near if _is_one_call(sighting, each)]
             best = max([sighting, *same], key=_rank)
             if best is not sighting:
                 copies[sighting] = best
     return copies
 
 
-def _rank(sighting: Sighting) -> tuple[object, ...]:
-    return sighting.trust, sighting.run_id, sighting.span_id
+def _rank(sighting: Sighting) -> tuple[int, int, int, str]:
+    """A batch is billed where it was first read. A gateway's own call starts after its caller's."""
+    start = -sighting.started_at if sighting.ended_at == _FOREVER else sighting.started_at
+    return sighting.trust, start, -int(sighting.run_id or "0", 16), sighting.span_id
 
 
-def _may_hold_copies(spans: list[Span]) -> bool:
+def may_hold_copies(spans: list[Span]) -> bool:
     """In most runs each call is a leaf, with a reply of its own."""
     calls = [span for span in spans if span.kind == "model"]
     replies = list(filter(None, map(_reply_id, calls)))
@@ -155,6 +166,8 @@ class _Bill:
 
     def __init__(self, spans: list[Span]) -> None:
         self.spans = {span.id: span for span in spans}
+        self._id_taken_by: dict[str, str] = {}
+        """For a copy, the span that is billed in its place and had no response id of its own."""
         self._children: dict[str | None, list[Span]] = {}
         for span in spans[1:]:
             self._children.setdefault(span.parent_id, []).append(span)
@@ -185,6 +198,15 @@ class _Bill:
             levels[span.id] = level
         self._distinct(list(self.spans))
 
+    def leave_to(self, run_id: str, span_id: str) -> None:
+        """Unbill a call that another run pays for."""
+        while span_id in self._id_taken_by:
+            span_id = self._id_taken_by[span_id]
+        call = self.spans.get(span_id)
+        if call is not None and call.kind == "model":
+            attrs = call.attrs | {BILLED_IN: run_id}
+            self.spans[span_id] = structs.replace(_unbilled(call), attrs=attrs)
+
     def _distinct(self, ids: list[str]) -> list[Span]:
         """Unbill the copies among these spans, by their response ids. Returns the calls left."""
         sightings = filter(None, (sighting_of(self.spans[each]) for each in ids))
@@ -196,8 +218,10 @@ class _Bill:
     def _fold(self, copies: Sequence[Span], billed: Span) -> None:
         """Unbill `copies`. The span that is billed takes from them what it lacks."""
         for copy in copies:
-            self.spans[copy.id] = unbilled(copy)
+            self.spans[copy.id] = _unbilled(copy)
         if len(copies) == 1:
+            if _reply_id(billed) is None:
+                self._id_taken_by[copies[0].id] = billed.id
             billed = _completed(billed, copies[0])
         self.spans[billed.id] = billed
 
@@ -206,10 +230,10 @@ class _Bill:
         alike = [call for call in self._distinct(ids) if _operation(call) == _operation(total)]
         if step.kind != "model" and (not alike or _knows_more(total, alike)):
             for call in alike:
-                self.spans[call.id] = unbilled(call)
+                self.spans[call.id] = _unbilled(call)
             return [*ids, total.id]
         if total.id in self._children:
-            self.spans[total.id] = unbilled(total)
+            self.spans[total.id] = _unbilled(total)
         else:
             del self.spans[total.id]
         return ids
@@ -248,7 +272,12 @@ class _Bill:
         elif is_one:
             self._fold([outer], inner[0])
         else:
-            self.spans[outer.id] = unbilled(outer)
+            self.spans[outer.id] = _unbilled(outer)
+
+
+def _unbilled(span: Span) -> Span:
+    cleared = dict.fromkeys(("model", "usage", "billing", "cost_usd", "price_source", "cost_note"))
+    return structs.replace(span, kind="chain", **cleared)
 
 
 def _joined(lists: list[list[str]]) -> list[str]:

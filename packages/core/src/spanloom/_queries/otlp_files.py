@@ -37,6 +37,4 @@ def read_otlp(path: Path, target: Store) -> tuple[Store, str | None]:
     runs = MemorySink(max_runs=None)
     for events in batch.events(project_of):
         runs.emit(events)
-    marks = receivers[0].stored_copies(target, 0)
-    runs.emit([mark for mark in marks if runs.events(mark.run_id, content=False)])
     return runs, batch.fault

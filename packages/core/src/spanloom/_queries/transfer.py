@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spanloom import _progress
+from spanloom._runs.copies import without_copy_marks
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, merge
 from spanloom._schema.run import RunSummary
@@ -33,7 +34,7 @@ def copy_runs(
     """
     present = {run.id for run in target.search(RunQuery())}
     news = {
-        run.id: _news(source.events(run.id), target.events(run.id))
+        run.id: _news(without_copy_marks(source.events(run.id)), target.events(run.id))
         for run in _progress.over(runs, len(runs), "Comparing")
         if run.id in present
     }
@@ -42,7 +43,7 @@ def copy_runs(
         target.restore(sent)
     batch: list[Event] = []
     for _, run_id in _progress.over(reversed(sent), len(sent), "Copying"):
-        batch += news[run_id] if run_id in news else source.events(run_id)
+        batch += news[run_id] if run_id in news else without_copy_marks(source.events(run_id))
         if len(batch) >= _BATCH_EVENTS:
             target.emit(batch)
             batch = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from spanloom._calls.bill import billed_once, unbilled
+from spanloom._calls.bill import BILLED_IN, billed_once
 from spanloom._runs.causes import count_errors, find_cause
 from spanloom._runs.dialogue import answer_of, question_of
 from spanloom._runs.exchanges import exchanges
@@ -37,9 +37,7 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
     if any(span.status == "running" for span in spans):
         spans = settle_open_spans(spans, abandoned_spans(Tree(spans), events))
 
-    spans = billed_once(with_pauses_passed_up(spans))
-    elsewhere = {mark.span_id for mark in marks if mark.name == REPEAT}
-    spans = [unbilled(s) if s.id in elsewhere and s.kind == "model" else s for s in spans]
+    spans = billed_once(with_pauses_passed_up(spans), _billed_elsewhere(marks))
     spans = with_hosted_spans(spans)
     tree = Tree(spans)
     info = labelled(info, tree, marks)
@@ -74,6 +72,14 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
     )
     run.cost_complete &= not lost_something(run)
     return run
+
+
+def _billed_elsewhere(marks: list[Mark]) -> dict[str, str]:
+    return {
+        mark.span_id: str(mark.attrs.get(BILLED_IN, ""))
+        for mark in marks
+        if mark.name == REPEAT and mark.span_id
+    }
 
 
 def _media_in(marks: list[Mark]) -> dict[str, str]:

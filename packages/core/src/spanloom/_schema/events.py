@@ -14,7 +14,7 @@ RECEIVED = "otel"
 """The actor of the spans that another tracer recorded."""
 
 REPEAT = "spanloom.repeat"
-"""The name of a mark on a received model span whose call is billed in another run."""
+"""The name of a mark that a store adds, on reading, to a call which another run pays for."""
 
 HEARTBEAT = "spanloom.heartbeat"
 """The name of the mark that shows a run to be alive. Its id repeats; the latest one counts."""

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import portalocker
 
 from spanloom._runs.arrivals import news_after_edit
+from spanloom._runs.copies import without_copy_marks
 from spanloom._runs.erasures import HeldErasures, RunKey, by_run_key
 from spanloom._safety.forking import ForkLock
 from spanloom._safety.guard import warn, warn_once
@@ -61,7 +62,7 @@ class _Contents(MemorySink):
         yield jsonl_erasures.to_lines(self._erasures)
         packer = Packer()
         for run_id in self.run_ids():
-            yield jsonl_format.to_lines(self.events(run_id), packer)
+            yield jsonl_format.to_lines(without_copy_marks(self.events(run_id)), packer)
 
 
 def _event_lines(file: BinaryIO, path: Path) -> jsonl_format.Lines:

@@ -13,6 +13,7 @@ from msgspec import structs
 from spanloom import _progress
 from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.assemble import summarize
+from spanloom._runs.copies import ReplyIndex, without_copy_marks
 from spanloom._runs.erasures import ErasedRun, HeldErasures, RunKey, by_run_key, runs_to_erase
 from spanloom._runs.matching import first_runs, matching
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
@@ -42,6 +43,7 @@ class MemorySink:
         # A late event must not bring back a fragment of a run that has left the ring.
         self._evicted: dict[str, None] = {}
         self._erasures = HeldErasures()
+        self._replies = ReplyIndex()
 
     def emit(self, events: Sequence[Event]) -> None:
         with self._lock:
@@ -54,7 +56,7 @@ class MemorySink:
                 )
                 moved = [structs.replace(e, run_id=moves[i]) for i in moves for e in self.events(i)]
                 self._forget(list(moves))
-                for event in (*moved, *self._admitted(kept)):
+                for event in without_copy_marks((*moved, *self._admitted(kept))):
                     if event.run_id not in self._evicted:
                         self._add(event)
             if self._max_runs is not None:
@@ -83,6 +85,7 @@ class MemorySink:
 
     def _add(self, event: Event) -> None:
         merge(known := self._runs.setdefault(event.run_id, {}), event)
+        self._replies.add([event])
         if event.run_id not in self._projects and not is_score(event):
             self._projects[event.run_id] = event.project
             so_far = without_foreign_scores(list(known.values()))
@@ -106,7 +109,7 @@ class MemorySink:
 
     def _newest_first(self) -> list[list[Event]]:
         with self._lock:
-            runs = [list(events.values()) for events in self._runs.values()]
+            runs = [self.events(run_id) for run_id in self._runs]
         return sorted(runs, key=_start_order, reverse=True)
 
     def search(self, query: RunQuery) -> list[RunSummary]:
@@ -131,7 +134,8 @@ class MemorySink:
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         with self._lock:
-            return list(self._runs.get(run_id, {}).values())
+            marks = self._replies.marks(run_id, self._projects.get(run_id, ""))
+            return [*self._runs.get(run_id, {}).values(), *marks]
 
     def run_ids(self) -> list[str]:
         with self._lock:
@@ -142,6 +146,7 @@ class MemorySink:
             edited = {each: edit(self.events(each)) for each in run_ids if each in self._runs}
             for run_id, events in edited.items():
                 self._runs[run_id] = {}
+                self._replies.remove(run_id)
                 self._projects.pop(run_id, None)
                 self.emit(events)
             self._forget([run_id for run_id, events in edited.items() if not events])
@@ -186,6 +191,7 @@ class MemorySink:
             self._runs.pop(run_id, None)
             self._projects.pop(run_id, None)
             self._finished.pop(run_id, None)
+            self._replies.remove(run_id)
             self._erasures.edited.discard(run_id)
 
 

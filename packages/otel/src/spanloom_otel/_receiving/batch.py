@@ -20,8 +20,7 @@ from spanloom_otel._conventions import (
     derived_id,
     to_time,
 )
-from spanloom_otel._receiving import bills, own, spans
-from spanloom_otel._receiving.copies import RecentCalls
+from spanloom_otel._receiving import own, spans, usage
 from spanloom_otel._receiving.model import OtlpEvent, OtlpSpan
 
 _TRACE_ID = re.compile(r"(?!0+$)[0-9a-f]{32}")
@@ -35,8 +34,8 @@ _UNNAMED = ""
 class Batch:
     """With `project`, as a key gives it, whatever project the spans name is ignored."""
 
-    def __init__(self, told: Iterable[OtlpSpan], calls: RecentCalls, project: str | None) -> None:
-        self._calls, self._project = calls, project
+    def __init__(self, told: Iterable[OtlpSpan], project: str | None) -> None:
+        self._project = project
         self._default = spanloom.get_project()
         self._faults: Counter[str] = Counter()
         self._labels: dict[tuple[str, str, str], Mark] = {}
@@ -79,7 +78,7 @@ class Batch:
                 owner = owners[event.run_id] = owner or self._default
             event.project = owner or _UNNAMED
             placed.setdefault(event.project, []).append(event)
-        return [[*each, *self._calls.marks_for(each)] for each in placed.values() if each]
+        return [each for each in placed.values() if each]
 
     def _project_named_by(self, span: OtlpSpan) -> str:
         name = self._project or span.resource.get(PROJECT)
@@ -103,7 +102,7 @@ class Batch:
                 # A collector may have cut or redacted it. The conventions still tell most.
                 del told.attributes[OWN_SPAN]
         labels, moments = spans.fill(span, told)
-        parts = [span, *bills.move_totals_to_a_call(span)]
+        parts = [span, *usage.move_totals_to_a_call(span)]
         if span.parent_id and _has_remote_parent(told):
             span.attrs[Attr.REMOTE_PARENT] = True
         if labels:

@@ -32,7 +32,7 @@ def events_of(bare: Span, told: OtlpSpan, project: str) -> tuple[SpanEnd, list[M
         "duration_ms": bare.duration_ms,
         "kind": attributes.get("spanloom.kind"),
         "status": attributes.get("spanloom.status"),
-        "cost_usd": attributes.get("spanloom.cost_usd"),
+        "cost_usd": attributes.get("spanloom.cost_usd") if own.cost_usd is None else own.cost_usd,
     }
     head = {"run_id": told.trace_id, "project": project}
     end = msgspec.convert(head | {"span": known, "run": own.run}, SpanEnd)

@@ -7,32 +7,19 @@ from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spanloom import Event, Mark, Store
 from spanloom_otel._conventions import JSON
 from spanloom_otel._receiving import files, from_json, from_protobuf
 from spanloom_otel._receiving.batch import Batch
-from spanloom_otel._receiving.copies import RecentCalls
 
 
 class Receiver:
-    def __init__(self) -> None:
-        self._calls = RecentCalls()
-
     def read_request(self, body: bytes, media_type: str, project: str | None) -> Batch:
         """Raises a StoreError whose message speaks of the body as "it"."""
         spans = (from_json if media_type == JSON else from_protobuf).read(body)
-        return Batch(spans, self._calls, project)
+        return Batch(spans, project)
 
     def read_file(self, path: Path) -> Batch:
-        return Batch(files.read(path), self._calls, None)
-
-    def copies_of(self, events: list[Event]) -> list[Mark]:
-        """For events in our own format: marks that unbill the received copies of their calls."""
-        return self._calls.marks_for(events)
-
-    def stored_copies(self, store: Store, age: float) -> list[Mark]:
-        """The same, for what was received `age` seconds ago and has a copy in the store."""
-        return self._calls.marks_from(store, age)
+        return Batch(files.read(path), None)
 
     def success(self, batch: Batch, media_type: str) -> bytes:
         response = ExportTraceServiceResponse()

@@ -8,7 +8,7 @@ from typing import Any
 from spanloom import Span
 from spanloom.adapter import Attr, without_credentials
 from spanloom_otel._conventions import JSON
-from spanloom_otel._receiving import bills, labels, messages, outcomes
+from spanloom_otel._receiving import labels, messages, outcomes, usage
 from spanloom_otel._receiving.model import (
     Attributes,
     OtlpEvent,
@@ -93,7 +93,7 @@ def _take_operation(attributes: Attributes) -> str:
             return operation
     names_a_model = "gen_ai.request.model" in attributes or "llm.model_name" in attributes
     is_told = "gen_ai.operation.name" in attributes
-    return "chat" if names_a_model and (not is_told or bills.has_usage(attributes)) else ""
+    return "chat" if names_a_model and (not is_told or usage.has_usage(attributes)) else ""
 
 
 def _take_value(attributes: Attributes, names: tuple[str, ...], mime_type: str) -> Any:
@@ -132,8 +132,8 @@ def _fill_step(
     span.input = prompt if given is None else given
     span.output = reply if span.output is None else span.output
     # These are totals of the calls within it, unless no call is ever reported.
-    if bills.has_usage(attributes):
-        bills.take_bill(span, attributes, {}, None)
+    if usage.has_usage(attributes):
+        usage.take_bill(span, attributes, {}, None)
 
 
 def _fill_call(span: Span, attributes: Attributes, told: OtlpSpan, operation: str) -> None:
@@ -141,7 +141,7 @@ def _fill_call(span: Span, attributes: Attributes, told: OtlpSpan, operation: st
     settings = dict(fields(parsed(take(attributes, *names))))
     given = take(attributes, *_INPUTS, "input.mime_type") if "input.value" in attributes else None
     result = _take_value(attributes, _OUTPUTS, "output.mime_type")
-    bills.take_bill(span, attributes, settings, result)
+    usage.take_bill(span, attributes, settings, result)
     span.name = (span.billing and span.billing.requested_model) or span.model or span.name
     span.input = messages.take_prompt(attributes, told.events) or without_credentials(parsed(given))
     span.output, reason = messages.take_reply(attributes, told.events)

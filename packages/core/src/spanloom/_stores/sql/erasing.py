@@ -17,7 +17,7 @@ from spanloom import _progress
 from spanloom._runs.arrivals import arrived_between, in_project, news_after_edit
 from spanloom._runs.erasures import RunKey
 from spanloom._schema.events import Event, SpanStart
-from spanloom._stores.sql import writing
+from spanloom._stores.sql import replies, writing
 from spanloom._stores.sql.database import (
     AWAITED,
     NoRoomError,
@@ -110,9 +110,10 @@ def _remove(db: SqlTransaction, runs: Sequence[Stored]) -> None:
     counts = db.among("SELECT run, count(*) FROM events WHERE run {} GROUP BY run", keys)
     large = {key for key, count in counts if count > _EVENTS_OF_A_LARGE_RUN}
 
+    writing.outdate(db, replies.rivals(db, keys).difference(keys))
     writing.drop_from_index(db, keys)
     db.among("DELETE FROM events WHERE run {}", [key for key in keys if key not in large])
-    for table in "run_texts", "threads":
+    for table in "run_texts", "threads", "replies":
         db.among(f"DELETE FROM {table} WHERE run {{}}", keys)
     db.among("DELETE FROM runs WHERE key {}", keys)
     db.insert("loose_runs", [(key,) for key in large])
@@ -164,8 +165,9 @@ def _replace(db: SqlTransaction, drafts: dict[str, _Draft], edit: Edit) -> None:
         packed += draft.packed
         open_spans[run.id] = [e.span.id for e in draft.new if isinstance(e, SpanStart)]
     _remove(db, runs)
-    writing.insert(db, sorted(packed, key=lambda run: run[:2]), None)
-    writing.insert(db, pack(late, {}), None)
+    written = writing.insert(db, sorted(packed, key=lambda run: run[:2]), None)
+    written += writing.insert(db, pack(late, {}), None)
+    writing.outdate(db, writing.rivals_of(db, written))
     for run_id, span_ids in open_spans.items():
         db.run("UPDATE runs SET open_at_edit = ? WHERE id = ?", [" ".join(span_ids), run_id])
 

@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Iterable
 
 from spanloom import _progress
+from spanloom._calls.bill import may_hold_copies
 from spanloom._runs.assemble import assemble
+from spanloom._runs.copies import is_copy_mark
 from spanloom._runs.labels import finding_labels
 from spanloom._runs.traits import wants_findings
 from spanloom._runs.words import run_words
@@ -14,7 +16,7 @@ from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, SpanEnd
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
-from spanloom._stores.sql import writing
+from spanloom._stores.sql import replies, writing
 from spanloom._stores.sql.database import (
     ENDED,
     INDEX_TABLES,
@@ -45,6 +47,9 @@ class Indexer:
         """A store that is locked or read-only is answered all the same, only more slowly."""
         try:
             self.finish_upgrade()
+            progress = _Progress(self._database, "upgrading", RunQuery(), _UNSCANNED)
+            while self._scan_some():
+                progress.report()
             self._walk("indexing", query, _due(), _add_runs)
             if findings or query.words or wants_findings(query):
                 self._walk("indexing the words of", query, WITHOUT_WORDS, _add_words)
@@ -54,7 +59,7 @@ class Indexer:
 
     def catch_up(self) -> bool:
         """One step of the most urgent work. Returns whether more may be left."""
-        if self._upgrade_some():
+        if self._upgrade_some() or self._scan_some():
             return True
         for name, state, add in ("runs", _due(), _add_runs), ("words", WITHOUT_WORDS, _add_words):
             page = self._step(RunQuery(), state, self._reached.get(name), add)
@@ -107,7 +112,7 @@ class Indexer:
     def _upgrade_some(self) -> bool:
         """Each step is a transaction, so a process that is killed loses only its last."""
         with self._database.reading() as db:
-            if not (db and db.has_old_tables()):
+            if not (db and db.has_table("old_runs")):
                 return False
             sql = f"SELECT key FROM runs WHERE {_OLD} LIMIT {RUNS_AT_ONCE}"
             # Read outside the lock, which leaves an app its turns at writing.
@@ -120,11 +125,34 @@ class Indexer:
             keys = [key for (key,) in db.among(sql, list(old))]
             db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", keys)
             runs = pack((event for key in keys for event in old[key]), {})
-            add_written(db, writing.insert(db, runs, None), rows_ahead(runs))
+            written = writing.insert(db, runs, None)
+            add_written(db, written, rows_ahead(runs))
+            writing.outdate(db, writing.rivals_of(db, written))
+        return True
+
+    def _scan_some(self) -> bool:
+        """Index the response ids of some runs of format 2. Returns whether more may be left."""
+        if not self._database.has_room():
+            return False
+        with self._database.reading() as db:
+            last = replies.last_unscanned(db) if db and db.has_table("replies") else 0
+            if not (db and last):
+                return False
+            sql = f"SELECT key FROM runs WHERE key <= ? ORDER BY key DESC LIMIT {RUNS_AT_ONCE}"
+            runs = runs_keyed(db, [key for (key,) in db.run(sql, [last])])
+            loaded = {run.key: e for run, e in zip(runs, load(db, runs, False), strict=True)}
+        with self._database.writing(patient=True, alone=True) as db:
+            keys = [run.key for run in runs_keyed(db, list(loaded))]
+            replies.add(db, [row for key in keys for row in replies.rows_of(key, loaded[key])])
+            changed = {key for key in keys if _may_read_otherwise(loaded[key])}
+            writing.outdate(db, changed | replies.rivals(db, keys))
+            left = min(loaded, default=1) - 1
+            db.run("UPDATE unscanned SET last = ? WHERE last > ?", [left, left])
         return True
 
 
 _OLD = f"{UNLISTED} AND indexed = {OLD}"
+_UNSCANNED = "key <= (SELECT last FROM unscanned)"
 _Ahead = dict[tuple[str, str], IndexRows]
 _Add = Callable[[SqlDatabase, dict[Stored, Run]], None]
 
@@ -133,6 +161,12 @@ def _due() -> str:
     """Those that have ended, or have been silent for so long that they may be lost."""
     quiet_since = int((time.time() - _QUIET_SECONDS) * 1e6)
     return f"{UNLISTED} AND (root = {ENDED} OR written_at < {quiet_since})"
+
+
+def _may_read_otherwise(events: list[Event]) -> bool:
+    """Whether release 0.2 may have billed this run otherwise than today's rule does."""
+    spans = [event.span for event in events if isinstance(event, SpanEnd)]
+    return may_hold_copies(spans) or any(map(is_copy_mark, events))
 
 
 def _is_settled(run: Run) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from spanloom._runs.copies import copy_marks, is_copy_mark, without_copy_marks
 from spanloom._runs.words import may_hold
 from spanloom._schema.events import (
     MEDIA,
@@ -21,6 +22,7 @@ from spanloom._schema.events import (
     time_of,
 )
 from spanloom._schema.span import Billing, Error, Span, Usage
+from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import AWAITED, OLD, Row, SqlTransaction, as_str
 from spanloom._stores.unpacking import Unpacker
 
@@ -112,6 +114,8 @@ def load(
         for row in db.among(sql, [run.key for run in some]):
             rows[row[0]].append(row)
         texts = _Texts(db, some)
+        has_replies = db.has_table("replies")
+        contested = replies.contested(db, [run.key for run in some]) if has_replies else {}
         for run in some:
             if text and run.indexed != OLD:
                 bodies = [*(row[3] for row in rows[run.key]), *texts.of(run).values()]
@@ -121,6 +125,11 @@ def load(
             events = _events(run, rows[run.key], texts, content)
             if run.indexed == OLD:
                 events = by_run([*db.old_events(run.key), *events]).get(run.id, [])
+            # Release 0.2 stored such marks. They count until the index of replies has their run.
+            has_marks = has_replies and any(map(is_copy_mark, events))
+            if has_marks and run.key > replies.last_unscanned(db):
+                events = without_copy_marks(events)
+            events += copy_marks(contested.get(run.key, ()), run.id, as_str(run.project))
             yield sorted(events, key=time_of)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from spanloom._runs.copies import without_copy_marks
 from spanloom._schema.events import SCORE, Event, Mark, SpanEnd, by_run
 from spanloom._schema.times import in_utc, to_micros
 from spanloom._stores.pooling import Packer
@@ -68,7 +69,7 @@ Packers = dict[tuple[str, str], tuple[Packer, Facts]]
 def pack(events: Iterable[Event], packers: Packers) -> list[Packed]:
     """In order of project and id. Takes out the `packers` that it uses: a write may yet fail."""
     by_project: dict[str, list[Event]] = {}
-    for event in events:
+    for event in without_copy_marks(events):
         by_project.setdefault(event.project, []).append(event)
     return [
         _packed(latest, *(packers.pop((project, run_id), None) or (Packer(), None)))

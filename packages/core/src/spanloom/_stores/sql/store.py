@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from spanloom._runs.copies import sightings_in
 from spanloom._runs.erasures import RunKey, runs_to_erase
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import StoreError
@@ -67,10 +68,17 @@ class SqlStore:
                 with self._database.writing() as db:
                     written = writing.insert(db, runs, SqlErasures(db))
                     index(db, written)
+                    is_only_writer = not db.skip_locked
+                    if is_only_writer:
+                        writing.outdate(db, writing.rivals_of(db, written))
                 break
             except writing.ErasedUserError as found:
                 if erasing.delete_late(self._database, found.runs):
                     self._clearing_due = 0.0
+        if not is_only_writer and any(next(sightings_in(run.events), None) for run in runs):
+            # After the commit, so that of two writers at once, the later sees the other's calls.
+            with self._database.writing() as db:
+                writing.outdate(db, writing.rivals_of(db, written))
         self._remember(written)
         self._clear_if_due()
 

@@ -90,6 +90,16 @@ def sql_tables(
         CREATE TABLE erased_users (hash {blob} PRIMARY KEY, erased_at bigint NOT NULL) {clustered};
         -- One row, once a user has been erased. `latest` is the largest `erased_at`.
         CREATE TABLE user_salt (salt {blob} NOT NULL, latest bigint NOT NULL);
+        -- The response ids. After `run`, each row is a `Sighting`.
+        CREATE TABLE replies (
+            run bigint, span bigint, reply bigint NOT NULL, started_at bigint NOT NULL,
+            ended_at bigint NOT NULL, witness integer NOT NULL, input_tokens bigint NOT NULL,
+            output_tokens bigint NOT NULL, trust integer NOT NULL, PRIMARY KEY (run, span)
+        ) {clustered};
+        CREATE INDEX replies_by_id ON replies (reply, started_at);
+        -- One row. The runs up to this key are of format 2, and not yet in `replies`.
+        CREATE TABLE unscanned (last bigint);
+        INSERT INTO unscanned SELECT max(key) FROM runs;
         -- What removed runs have left for the next sweep: their events, and their texts.
         CREATE TABLE loose_runs (run {int64} PRIMARY KEY);
         CREATE TABLE loose_texts (

@@ -5,17 +5,19 @@ Rows are locked in one order, runs, texts and then loose texts, so that writers 
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.erasures import RunKey
 from spanloom._schema.events import Event, Mark, SpanEnd, is_score, time_of
 from spanloom._schema.times import to_micros
+from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import (
     AWAITED,
     ENDED,
     INDEX_TABLES,
     LISTED,
+    OLD,
     ONLY_SCORES,
     PENDING,
     STARTED,
@@ -106,6 +108,7 @@ def _put_events(db: SqlTransaction, runs: Written, has_loose_texts: bool) -> Wri
     db.insert("events", events, _MERGE_EVENTS, idempotent=True)
     threads = [(now.key, name, *row) for now, run in runs for name, row in run.threads.items()]
     db.insert("threads", threads, _MERGE_THREADS, idempotent=True)
+    replies.add(db, [row for now, run in runs for row in replies.rows_of(now.key, run.events)])
     bodies = {name: body for _, run in runs for name, body in run.texts.items()}
     texts = [(bytes.fromhex(name), runs[0][1].project, bodies[name]) for name in sorted(bodies)]
     db.insert("texts", texts, "ON CONFLICT DO NOTHING", idempotent=True)
@@ -131,6 +134,33 @@ def _keep_texts(db: SqlTransaction, project: str, hashes: list[bytes]) -> None:
     # One by one, since a single statement locks its rows in no certain order.
     for name in sorted({name for (name,) in listed}):
         db.run("DELETE FROM loose_texts WHERE project = ? AND hash = ?", [whose, name])
+
+
+def rivals_of(db: SqlTransaction, written: Written) -> set[int]:
+    """The runs whose bills a write may have changed, by bringing a copy of a call."""
+    starts = {
+        (now.key, event.span.started_at)
+        for now, run in written
+        for event in run.events
+        if isinstance(event, SpanEnd) and event.span.kind == "model"
+    }
+    if not starts:
+        return set()
+    since = to_micros(min(start for _, start in starts))
+    return replies.rivals(db, list({key for key, _ in starts}), since)
+
+
+def outdate(db: SqlTransaction, keys: Iterable[int]) -> None:
+    """Have these runs indexed anew, even if an indexer has just read them."""
+    rows = db.among("SELECT id, key FROM runs WHERE key {}", list(keys))
+    # One by one and in a writer's order, since a single statement locks its rows in any order.
+    for _, key in sorted(map(tuple, rows)):
+        db.run(
+            "UPDATE runs SET writes = writes + 1,"
+            f" indexed = CASE WHEN indexed = {OLD} THEN {OLD} ELSE {PENDING} END WHERE key = ?",
+            [key],
+        )
+    drop_from_index(db, [key for _, key in rows])
 
 
 def drop_from_index(db: SqlTransaction, keys: list[int]) -> None:

@@ -76,8 +76,8 @@ class Transaction:
     def with_words(self, beginnings: list[str]) -> tuple[str, object]:
         return "SELECT rowid FROM words(?)", " ".join(f'"{each}"*' for each in beginnings)
 
-    def has_old_tables(self) -> bool:
-        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = 'old_runs'"))
+    def has_table(self, name: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
 
     def old_events(self, run: int) -> list[Event]:
         return format_1.events(self._db, run)

@@ -1,0 +1,91 @@
+"""Calls that are in several runs of one project.
+
+A store indexes a `Sighting` for each model span with a response id. When a run is read, the store
+adds a mark for each of its spans whose call another run pays for. These marks are never stored, so
+they follow the runs that arrive and go. No project's runs bear on another's.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from spanloom._calls.bill import BILLED_IN, Sighting, copies_among, sighting_of
+from spanloom._schema.events import REPEAT, Event, Mark, SpanEnd
+from spanloom._schema.times import to_time
+
+
+def sightings_in(events: Iterable[Event]) -> Iterator[Sighting]:
+    """What a store must index of these events."""
+    for event in events:
+        if isinstance(event, SpanEnd) and event.span.kind == "model":
+            sighting = sighting_of(event.span, event.run_id, event.project)
+            if sighting is not None:
+                yield sighting
+
+
+def is_copy_mark(event: Event) -> bool:
+    return isinstance(event, Mark) and event.name == REPEAT
+
+
+def without_copy_marks(events: Iterable[Event]) -> list[Event]:
+    """The events that a store keeps."""
+    return [event for event in events if not is_copy_mark(event)]
+
+
+def copy_marks(sightings: Iterable[Sighting], run_id: str, project: str) -> list[Mark]:
+    """The marks for one run, given its sightings and the others of the same response ids."""
+    copies = copies_among(sightings).items()
+    return [
+        _mark(copy, billed, project)
+        for copy, billed in copies
+        if copy.run_id == run_id and billed.run_id != run_id
+    ]
+
+
+def _mark(copy: Sighting, billed: Sighting, project: str) -> Mark:
+    return Mark(
+        run_id=copy.run_id,
+        project=project,
+        id=copy.span_id,
+        span_id=copy.span_id,
+        name=REPEAT,
+        actor="store",
+        at=to_time(copy.started_at),
+        attrs={BILLED_IN: billed.run_id},
+    )
+
+
+class ReplyIndex:
+    """The index of response ids, for a store in memory."""
+
+    def __init__(self) -> None:
+        self._of_run: dict[str, dict[str, Sighting]] = {}
+        self._of_reply: dict[int, set[Sighting]] = {}
+        self._copies: dict[int, dict[Sighting, Sighting]] = {}
+        """Kept until a reply's sightings change, since a mock gives all its replies one id."""
+
+    def add(self, events: Sequence[Event]) -> None:
+        for sighting in sightings_in(events):
+            # Of two ends of one span, the first counts.
+            own = self._of_run.setdefault(sighting.run_id, {})
+            if own.setdefault(sighting.span_id, sighting) is sighting:
+                self._of_reply.setdefault(sighting.reply, set()).add(sighting)
+                self._copies.pop(sighting.reply, None)
+
+    def remove(self, run_id: str) -> None:
+        for sighting in self._of_run.pop(run_id, {}).values():
+            self._copies.pop(sighting.reply, None)
+            self._of_reply[sighting.reply].remove(sighting)
+            if not self._of_reply[sighting.reply]:
+                del self._of_reply[sighting.reply]
+
+    def marks(self, run_id: str, project: str) -> list[Mark]:
+        marks = []
+        for sighting in self._of_run.get(run_id, {}).values():
+            reply = sighting.reply
+            if len(self._of_reply[reply]) == 1:
+                continue
+            if reply not in self._copies:
+                self._copies[reply] = copies_among(self._of_reply[reply])
+            billed = self._copies[reply].get(sighting)
+            if billed is not None and billed.run_id != run_id:
+                marks.append(_mark(sighting, billed, project))
+        return marks
