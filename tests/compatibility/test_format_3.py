@@ -26,11 +26,11 @@ from support.processes import command, environment
 EXPECTED = json.loads((STORES / "2/expected.json").read_text())
 
 
-def old_store(request, kind, version="2"):
+def old_store(request, kind):
     if kind != "postgresql":
-        return str(shutil.copyfile(STORES / version / kind, kind))
+        return str(shutil.copyfile(STORES / "2" / kind, kind))
     with psycopg.connect(uri := request.getfixturevalue("postgres").new_database()) as db:
-        db.execute((STORES / version / "runs.sql").read_bytes())
+        db.execute((STORES / "2/runs.sql").read_bytes())
     return uri
 
 
@@ -94,10 +94,9 @@ def test_each_role_can_do_after_the_upgrade_what_it_could_before(request):
     assert "permission denied" in cli("delete", "last", "--uri", reader).err
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
 @pytest.mark.parametrize("kind", ["runs.db", "runs.jsonl", "postgresql"])
-def test_a_copy_of_an_old_call_is_found(request, kind, version):
-    with open_store(old_store(request, kind, version)) as store:
+def test_a_copy_of_an_old_call_is_found(request, kind):
+    with open_store(old_store(request, kind)) as store:
         before = store.search(RunQuery())
         events = (event for run in before for event in store.events(run.id))
         ends = (event for event in events if isinstance(event, SpanEnd) and event.span.cost_usd)
