@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import platform
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -54,7 +55,7 @@ class Checkup(Struct):
     not_seen: list[str]
 
 
-def version_of(distribution: str) -> str | None:
+def _version_of(distribution: str) -> str | None:
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
@@ -72,62 +73,73 @@ def doctor(uri: options.UriOption = None, as_json: options.JsonOption = False) -
         logger.setLevel(level)
     if as_json:
         print_json(found)
-        return
+    else:
+        _print(found)
+
+
+def _print(found: Checkup) -> None:
+    last_run = found.last_run or "none; call spanloom.autolog() before the agent runs"
     print_line(", ".join(f"{name} {version}" for name, version in found.versions.items()))
-    print_line(f"Project: {found.project}\nStore: {found.store}")
-    print_line(
-        f"Last run: {found.last_run or 'none; call spanloom.autolog() before the agent runs'}"
-    )
-    if found.adapters:
+    print_line(f"Project: {found.project}")
+    print_line(f"Store: {found.store}")
+    print_line(f"Last run: {last_run}")
+    rows = []
+    for adapter in found.adapters:
+        framework = f"{adapter.framework} {adapter.framework_version or '(absent)'}"
+        rows.append([adapter.name, framework, "yes" if adapter.attached else "no"])
+    if rows:
         print()
-        print_table(
-            ["adapter", "framework", "attaches"],
-            (
-                [
-                    a.name,
-                    f"{a.framework} {a.framework_version or '(absent)'}",
-                    "yes" if a.attached else "no",
-                ]
-                for a in found.adapters
-            ),
-        )
+        print_table(["adapter", "framework", "attaches"], rows)
     print()
-    print_line("\n".join(f"Not seen in {each}" for each in found.not_seen), "dim")
-    print_line("\n".join(f"Problem: {each}" for each in found.problems), "red")
-    print_line("" if found.problems else "No problems found.", "green")
+    for blind_spot in found.not_seen:
+        print_line(f"Not seen in {blind_spot}", "dim")
+    for problem in found.problems:
+        print_line(f"Problem: {problem}", "red")
+    if not found.problems:
+        print_line("No problems found.", "green")
 
 
 def _check(uri: str | None) -> Checkup:
     installed = adapters.installed()
-    packages = {each.dist.name for each in metadata.entry_points(group="spanloom") if each.dist}
+    # Trying the adapters comes first, since it notes those that fail.
+    states = list(map(_try_adapter, installed.values()))
     found = Checkup(
-        versions={"python": platform.python_version()}
-        | {name: version_of(name) for name in sorted({"spanloom", "genai-prices", *packages})},
+        versions=_versions(),
         project=settings.get_project(),
         store="unknown",
         last_run=None,
-        adapters=list(map(_try_adapter, installed.values())),
-        problems=[],
-        not_seen=[f"{name}: {what}" for name, what in _NOT_SEEN.items() if version_of(name)],
+        adapters=states,
+        problems=list(_set_up_problems(set(installed))),
+        not_seen=[f"{name}: {what}" for name, what in _NOT_SEEN.items() if _version_of(name)],
     )
-    if settings.is_disabled():
-        found.problems.append("SPANLOOM_DISABLED is set, so nothing is recorded; unset it")
-    found.problems += [f"{name} does not work: {why}" for name, why in registry.failures.items()]
-    found.problems += adapters.obstacles().values()
-    for framework, name in _ADAPTERS.items():
-        if version_of(framework) and name not in installed and name not in registry.failures:
-            package = _PACKAGES.get(name, f"spanloom-{name}")
-            found.problems.append(f"{framework} is installed without its adapter, {package}")
-    if version_of(registry.RETIRED_PACKAGE):
-        found.problems.append(
-            f"{registry.RETIRED_PACKAGE} is left out, since the core does its work; uninstall it"
-        )
     for check in (lambda: _check_store(found, uri), project_file.read):
         try:
             check()
         except SpanloomError as error:
             found.problems.append(str(error))
     return found
+
+
+def _versions() -> dict[str, str | None]:
+    plug_ins = {each.dist.name for each in metadata.entry_points(group="spanloom") if each.dist}
+    versions: dict[str, str | None] = {"python": platform.python_version()}
+    for name in sorted({"spanloom", "genai-prices", *plug_ins}):
+        versions[name] = _version_of(name)
+    return versions
+
+
+def _set_up_problems(installed: set[str]) -> Iterator[str]:
+    if settings.is_disabled():
+        yield "SPANLOOM_DISABLED is set, so nothing is recorded; unset it"
+    for name, why in registry.failures.items():
+        yield f"{name} does not work: {why}"
+    yield from adapters.obstacles().values()
+    for framework, name in _ADAPTERS.items():
+        if _version_of(framework) and name not in installed and name not in registry.failures:
+            package = _PACKAGES.get(name, f"spanloom-{name}")
+            yield f"{framework} is installed without its adapter, {package}"
+    if _version_of(registry.RETIRED_PACKAGE):
+        yield f"{registry.RETIRED_PACKAGE} is left out, since the core does its work; uninstall it"
 
 
 def _try_adapter(adapter: Adapter) -> AdapterState:
@@ -137,7 +149,7 @@ def _try_adapter(adapter: Adapter) -> AdapterState:
         registry.note_failure(adapter.name, error)
     else:
         adapters.enable(adapter, {})
-    version = version_of(adapter.distribution)
+    version = _version_of(adapter.distribution)
     return AdapterState(
         adapter.name, adapter.distribution, version, adapter.name in adapters.attached
     )
@@ -146,14 +158,17 @@ def _try_adapter(adapter: Adapter) -> AdapterState:
 def _check_store(found: Checkup, given: str | None) -> None:
     uri = settings.get_tracking_uri() if given is None else uris.normalize(given)
     found.store = uris.shown(uri)
-    if file := uris.file_of(uri):
-        path = Path(file)
-        folder = next(parent for parent in path.parents if os.path.exists(parent))
-        is_open = folder.is_dir() and os.access(folder, os.W_OK)
-        if not is_open or (os.path.exists(path) and not os.access(path, os.W_OK)):
-            found.problems.append(
-                f"{path} cannot be written; set SPANLOOM_TRACKING_URI to another path"
-            )
+    file = uris.file_of(uri)
+    if file and not _can_be_written(Path(file)):
+        advice = "set SPANLOOM_TRACKING_URI to another path"
+        found.problems.append(f"{Path(file)} cannot be written; {advice}")
     with lookup.opened(uri) as store:
         for run in store.search(RunQuery(limit=1)):
             found.last_run = f"{run.id[:8]}, {local_time(run.started_at)}, {run.status}"
+
+
+def _can_be_written(path: Path) -> bool:
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        return False
+    folder = next(parent for parent in path.parents if os.path.exists(parent))
+    return folder.is_dir() and os.access(folder, os.W_OK)
