@@ -34,7 +34,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 gc.set_threshold(50_000)
 
 SLOW = {
-    *("compatibility", "manual", "real_servers", "recorder", "viewer"),
+    *("compatibility", "manual", "real_servers", "replay", "viewer"),
     *("test_ledger.py", "test_mixed.py", "test_outages.py", "test_processes.py"),
     *("test_pytest_plugin.py", "test_instrumentations.py", "test_any_query.py"),
 }

@@ -54,7 +54,8 @@ class Elsewhere:
 def proxy(provider):
     session = Session()
     proxy = Proxy(lambda: session)
-    proxy.upstreams = {"A": provider.url}
+    proxy.route({"A": provider.url})
+    proxy.exchanges = session.exchanges
     yield proxy
     proxy.close()
 
@@ -80,7 +81,7 @@ def accounts(provider, proxy, reply, ask, *paths):
         [only] = spans(spanloom.get_run(job.id), "model")
         assert only.cost_usd == pytest.approx(provider.ledger[-1].usd)
         found.append(account(only))
-    return [*found, account(span_of(proxy.session().exchanges()[-1]))]
+    return [*found, account(span_of(proxy.exchanges()[-1]))]
 
 
 @pytest.mark.parametrize("api", LANGCHAIN)

@@ -6,7 +6,7 @@ import httpx
 
 import spanloom
 from spanloom.stores import open_store
-from spanloom_replay._recordings.reading import Recorded
+from spanloom_replay._recordings.recorded import Recorded
 
 
 def last_recorded():

@@ -3,8 +3,7 @@
 Its `spanloom_extensions("record")` returns a function from `max_cost`, or None, to a `Tap`.
 """
 
-from spanloom._launcher.child_python import run_at_startup
-from spanloom._launcher.process import exit_like
+from spanloom._launcher.process import exit_like, run_at_startup
 from spanloom._launcher.recording import Recording, Tap
 from spanloom._launcher.signature import trusted_command
 

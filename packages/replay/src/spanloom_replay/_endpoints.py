@@ -11,7 +11,7 @@ import msgspec
 from spanloom import SettingError
 from spanloom.recorder import run_at_startup
 from spanloom_replay._link import LinkServer
-from spanloom_replay._messages import ProcessSettings
+from spanloom_replay._protocol import ProcessSettings
 from spanloom_replay._proxy.listener import Proxy
 from spanloom_replay._session import Session
 
@@ -29,6 +29,8 @@ _NO_KEY = "not-needed-for-a-replay"
 
 
 class Variables(NamedTuple):
+    """The environment variables that lead a program to its session."""
+
     shared: dict[str, str]
     """For every process."""
     proxied: dict[str, str]
@@ -36,13 +38,15 @@ class Variables(NamedTuple):
 
 
 def missing_keys(env: Mapping[str, str], urls: list[str]) -> dict[str, str]:
-    """A client refuses to start without one."""
+    """Return a placeholder for each key that is not set. A client refuses to start without one."""
     used = [names for part, names in _KEYS_IF_USED.items() if any(part in url for url in urls)]
     choices = [*((name,) for name in _KEYS), *used]
     return {names[0]: _NO_KEY for names in choices if not any(map(env.get, names))}
 
 
 class Endpoints:
+    """The link and the proxy. Both lead to whatever `session` is at the time."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.link = LinkServer(lambda: self.session)
@@ -53,9 +57,10 @@ class Endpoints:
         self.link.close()
 
     def variables(self, env: Mapping[str, str], terms: ProcessSettings) -> Variables:
-        """A variable that the user has not exported is set only if nothing is forwarded.
+        """Return what to add to a program's environment.
 
-        The program might load it later, or choose a gateway because it is unset.
+        A base URL that the user has not exported is set only if nothing is forwarded. The program
+        might load it later, or choose a gateway because it is unset.
         """
         given = {name: env.get(name, "").strip().rstrip("/") for name in _BASE_URLS}
         exported = {n: url for n, url in given.items() if url.startswith(("http://", "https://"))}
@@ -64,17 +69,19 @@ class Endpoints:
         if player and player.goes_live:
             _check_exported({each.variable for each in recorded}, exported)
         upstreams = given if terms.is_offline else exported
-        self.proxy.upstreams |= upstreams
-        proxied = {name: f"{self.proxy.url}/{name}" for name in upstreams}
-        proxied |= _past_the_systems_proxy(env) if proxied else {}
-        shared = missing_keys(env, [each.url for each in recorded]) if terms.is_offline else {}
-        # A program whose every request went through the proxy is replayed the same way.
-        if terms.is_offline and all(each.variable for each in recorded):
-            shared, proxied = shared | proxied, {}
+        proxied = self.proxy.route(upstreams)
+        if proxied:
+            proxied |= _past_the_systems_proxy(env)
+        shared = {}
+        if terms.is_offline:
+            shared = missing_keys(env, [each.url for each in recorded])
+            # A program whose every request went through the proxy is replayed the same way.
+            if all(each.variable for each in recorded):
+                shared |= proxied
+                proxied = {}
         settings = {
             "pid": os.getpid(),
-            "port": self.link.port,
-            "secret": self.link.secret,
+            "address": self.link.address,
             "proxy": self.proxy.url,
             "terms": msgspec.to_builtins(terms),
             "variables": {name: [ours, env.get(name)] for name, ours in proxied.items()},
@@ -94,6 +101,7 @@ def _check_exported(used: set[str | None], exported: Mapping[str, str]) -> None:
 def _past_the_systems_proxy(env: Mapping[str, str]) -> dict[str, str]:
     found = {}
     for name in "NO_PROXY", "no_proxy":
-        if (others := env.get(name) or env.get(name.swapcase())) != "*":
+        others = env.get(name) or env.get(name.swapcase())
+        if others != "*":
             found[name] = ",".join(filter(None, [others, "127.0.0.1"]))
     return found

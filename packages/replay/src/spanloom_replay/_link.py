@@ -1,17 +1,23 @@
-"""How another Python process reaches the session: one message for each loopback connection."""
+"""How another Python process reaches the session: one message for each connection.
+
+The address is a socket in a folder of the user's own, or on Windows a pipe that only that user can
+write to. Messages are MessagePack of known types, and nothing is unpickled.
+"""
 
 import contextlib
-import secrets
-import socket
-import socketserver
+import os
+import shutil
+import sys
+import tempfile
 import threading
 from collections.abc import Callable
+from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 import msgspec
 
 from spanloom.traffic import Exchange
-from spanloom_replay._messages import (
+from spanloom_replay._protocol import (
     Abilities,
     Decision,
     DivergenceError,
@@ -31,29 +37,49 @@ _ARGUMENTS: dict[str, Any] = {
     "stop": tuple[str],
 }
 _GONE = "the recording or replay that started this process has ended"
+_FAILED = "Spanloom failed on a request; its own traceback is above"
+_LONGEST_TEMPORARY_FOLDER = 70
+"""A socket's whole path can have only about 100 bytes."""
 
 
-class LinkServer(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = 1024
+class LinkServer:
+    """Answers each message on a thread of its own, from the session that is current then."""
 
     def __init__(self, session: Callable[[], SessionProtocol]) -> None:
-        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self._session = session
-        # Other users of this machine can reach the port, but not guess this.
-        self.secret, self.port = secrets.token_hex(16), self.server_address[1]
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        self._resources = contextlib.ExitStack()
+        listener = self._resources.enter_context(Listener(self._new_address(), backlog=1024))
+        self.address = str(listener.address)
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._accept, args=[listener], daemon=True)
+        self._thread.start()
 
-    def finish_request(self, request: Any, client_address: object) -> None:
-        with request.makefile("rb") as received, contextlib.suppress(OSError):
-            if secrets.compare_digest(received.read(len(self.secret)), self.secret.encode()):
-                request.sendall(msgspec.msgpack.encode(self._call(received.read())))
+    def _new_address(self) -> str | None:
+        if sys.platform == "win32":
+            return None
+        parent = tempfile.gettempdir()
+        if len(os.fsencode(parent)) > _LONGEST_TEMPORARY_FOLDER:
+            parent = "/tmp"
+        folder = tempfile.mkdtemp(prefix="spanloom-", dir=parent)
+        self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        return os.path.join(folder, "link")
+
+    def _accept(self, listener: Listener) -> None:
+        while not self._is_closed:
+            # A failure concerns one sender, such as one that has been killed.
+            with contextlib.suppress(OSError):
+                connection = listener.accept()
+                threading.Thread(target=self._answer, args=[connection], daemon=True).start()
+
+    def _answer(self, connection: Connection) -> None:
+        with connection, contextlib.suppress(OSError, EOFError):
+            _make_blocking(connection)
+            answer = self._call(connection.recv_bytes())
+            connection.send_bytes(msgspec.msgpack.encode(answer))
 
     def _call(self, message: bytes) -> tuple[str | None, object]:
-        try:
-            method, given = msgspec.msgpack.decode(message, type=tuple[str, msgspec.Raw])
-        except msgspec.DecodeError:
-            return "the message was cut off", None  # Its sender was killed.
+        """Call the session. Returns why the program is to stop, if it is, and the result."""
+        method, given = msgspec.msgpack.decode(message, type=tuple[str, msgspec.Raw])
         try:
             arguments = msgspec.msgpack.decode(given, type=_ARGUMENTS[method])
             return None, getattr(self._session(), method)(*arguments)
@@ -61,32 +87,34 @@ class LinkServer(socketserver.ThreadingTCPServer):
             return str(error), None
 
     def close(self) -> None:
-        self.shutdown()
-        self.server_close()
+        self._is_closed = True
+        # Only a connection ends the thread's wait for one.
+        with self._resources, contextlib.suppress(OSError), Client(self.address):
+            self._thread.join()
 
 
 class RemoteSession:
-    """Holds no connection, so it serves every thread and survives a fork.
+    """The session of another process. It holds no connection, so it survives a fork.
 
     A process may outlive its session. It then goes on unrecorded, unless that was a replay.
     """
 
-    def __init__(self, port: int, secret: str, is_replay: bool) -> None:
-        self._port, self._secret, self._is_replay = port, secret.encode(), is_replay
+    def __init__(self, address: str, is_replay: bool) -> None:
+        self._address = address
+        self._is_replay = is_replay
 
     def _call(self, method: str, returns: Any, *arguments: object) -> Any:
         try:
-            with socket.socket() as connection, connection.makefile("rb") as received:
-                connection.connect(("127.0.0.1", self._port))
-                connection.sendall(self._secret + msgspec.msgpack.encode((method, arguments)))
-                connection.shutdown(socket.SHUT_WR)
-                answer = received.read()
+            with Client(self._address) as connection:
+                _make_blocking(connection)
+                connection.send_bytes(msgspec.msgpack.encode((method, arguments)))
+                answer = connection.recv_bytes()
         except OSError:
             if self._is_replay:
                 raise DivergenceError(_GONE) from None
             return None
-        if not answer:
-            raise DivergenceError("Spanloom failed on a request; its own traceback is above")
+        except EOFError:
+            raise DivergenceError(_FAILED) from None
         divergence, result = msgspec.msgpack.decode(answer, type=tuple[str | None, msgspec.Raw])
         if divergence is not None:
             raise DivergenceError(divergence)
@@ -116,6 +144,12 @@ class RemoteSession:
 
     def stop(self, reason: str) -> None:
         self._call("stop", None, reason)
+
+
+def _make_blocking(connection: Connection) -> None:
+    """Undo what gevent's monkey-patch does to a socket, which `Connection` does not expect."""
+    if sys.platform != "win32":
+        os.set_blocking(connection.fileno(), True)
 
 
 def _unparsed(exchange: Exchange) -> Exchange:

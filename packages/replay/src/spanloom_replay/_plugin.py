@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _tap(max_cost: float | None) -> "Tap":
-    from spanloom_replay._limit import CostLimit
+    from spanloom_replay._cost_limit import CostLimit
     from spanloom_replay._session import Session
     from spanloom_replay._tap import SessionTap
 
@@ -24,9 +24,10 @@ def _tap(max_cost: float | None) -> "Tap":
 
 @hookimpl
 def spanloom_adapters() -> list[Adapter]:
-    """None, but `autolog()` asks, and a program that is being replayed must not go on live."""
-    if settings := os.environ.get("SPANLOOM_RECORDER_SESSION"):
-        from spanloom_replay._process.child import join_if_missed
+    """Offer no adapter, but join a replay that the program has missed, as `autolog()` asks."""
+    settings = os.environ.get("SPANLOOM_RECORDER_SESSION")
+    if settings:
+        from spanloom_replay._process.interceptor import join_if_missed
 
         join_if_missed(json.loads(settings))
     return []
@@ -39,7 +40,7 @@ def spanloom_extensions(adapter: str) -> "list[Callable[[float | None], Tap]]":
 
 @hookimpl
 def spanloom_commands(app: "typer.Typer") -> None:
-    from spanloom_replay._commands.replay import RunsThenCommand, replay
+    from spanloom_replay._command.arguments import RunsThenCommand, replay
 
     summary = "Run a program again, answering from a recorded run."
     app.command(short_help=summary, cls=RunsThenCommand)(replay)

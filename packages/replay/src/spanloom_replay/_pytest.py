@@ -11,7 +11,7 @@ import pytest
 
 if TYPE_CHECKING:
     from spanloom_replay._endpoints import Endpoints
-    from spanloom_replay._testing import Original, RecordedTest
+    from spanloom_replay._recorded_test import Original, RecordedTest
 
 _MARKER = "spanloom_replay"
 _NOTES = "spanloom replay"
@@ -50,7 +50,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if early_config.getini("spanloom_proxy"):
-        from spanloom_replay._testing import serving_early
+        from spanloom_replay._recorded_test import serving_early
 
         offline = early_config.known_args_namespace.spanloom_record == "none"
         stack = contextlib.ExitStack()
@@ -65,7 +65,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 
 def _endpoints(config: pytest.Config) -> "Endpoints":
-    """The same for all tests, since a process that one test starts may serve the next."""
+    """Return the endpoints. All tests share them, as one's process may serve the next."""
     if _ENDPOINTS not in config.stash:
         from spanloom_replay._endpoints import Endpoints
         from spanloom_replay._session import Session
@@ -107,13 +107,15 @@ def _choices(
 
 @pytest.fixture(autouse=True)
 def _spanloom_replay(request: pytest.FixtureRequest) -> Iterator[None]:
-    if (marker := request.node.get_closest_marker(_MARKER)) is None:
+    marker = request.node.get_closest_marker(_MARKER)
+    if marker is None:
         yield
         return
     from spanloom import SpanloomError
-    from spanloom_replay._testing import RecordedTest, read
+    from spanloom_replay._recorded_test import RecordedTest, read
 
-    mode, needs_run = request.config.getoption("spanloom_record"), _MARKER in request.fixturenames
+    mode = request.config.getoption("spanloom_record")
+    needs_run = _MARKER in request.fixturenames
     try:
         path, loose, run_tools = _choices(request.node, *marker.args, **marker.kwargs)
     except TypeError:
@@ -143,7 +145,7 @@ def _spanloom_replay(request: pytest.FixtureRequest) -> Iterator[None]:
 def spanloom_replay(request: pytest.FixtureRequest, _spanloom_replay: None) -> "Original":
     """The run that the test replays: its input, question and answer, and the whole run."""
     from spanloom import SpanloomError
-    from spanloom_replay._testing import original
+    from spanloom_replay._recorded_test import original
 
     test = request.node.stash.get(_TEST, None)
     if test is None or not (test.recorded and test.recorded.runs):
@@ -161,7 +163,8 @@ def _max_cost(item: pytest.Item) -> Any:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    if (test := item.stash.get(_TEST, None)) is None:
+    test = item.stash.get(_TEST, None)
+    if test is None:
         return (yield)
     try:
         yield
@@ -173,9 +176,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             _keep_failed(item, test)
             raise
     finally:
-        if notes := test.notes:
-            item.add_report_section("call", _NOTES, "\n".join(notes))
-    if problem := test.problem(_max_cost(item)):
+        if test.notes:
+            item.add_report_section("call", _NOTES, "\n".join(test.notes))
+    problem = test.problem(_max_cost(item))
+    if problem:
         _fail(problem)
     if test.is_live:
         test.save(item.name, failed=False)
@@ -192,7 +196,7 @@ def _keep_failed(item: pytest.Item, test: "RecordedTest") -> None:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """A test that passes shows no section of its own, and what it tolerated must be seen."""
+    """Show what the passing tests tolerated, since they have no section of their own."""
     noted = [
         (report.nodeid, text)
         for report in terminalreporter.getreports("passed")

@@ -12,8 +12,13 @@ from typing import NamedTuple, Self
 from msgspec import structs
 
 from spanloom.traffic import Exchange
-from spanloom_replay._limit import CostLimit
-from spanloom_replay._messages import (
+from spanloom_replay._cost_limit import CostLimit
+from spanloom_replay._playback.gate import Permissions, ToolGate
+from spanloom_replay._playback.message_pool import MessagePool
+from spanloom_replay._playback.player import ModelChange, Player
+from spanloom_replay._playback.tools import ToolResults
+from spanloom_replay._process.providers import base_of
+from spanloom_replay._protocol import (
     Abilities,
     Decision,
     DivergenceError,
@@ -21,20 +26,13 @@ from spanloom_replay._messages import (
     ToolCall,
     ToolResult,
 )
-from spanloom_replay._playback.forking import ModelChange
-from spanloom_replay._playback.gate import ToolGate
-from spanloom_replay._playback.permissions import Permissions
-from spanloom_replay._playback.player import Player
-from spanloom_replay._playback.tools import ToolResults
-from spanloom_replay._process.providers import base_of
 from spanloom_replay._recordings.calls import is_model_call
-from spanloom_replay._recordings.messages import MessagePool
 
 _BASE_URL = re.compile(r"(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_BASE|API_URL)")
 
 
 def refusal(status: int, message: str) -> Exchange:
-    """An answer of our own, which clients do not retry."""
+    """Make an answer of our own, which clients do not retry."""
     error = {"type": "error", "error": {"type": "spanloom", "message": message}}
     headers = {"content-type": "application/json", "x-should-retry": "false"}
     reply = json.dumps(error).encode()
@@ -56,7 +54,11 @@ class _Tools(NamedTuple):
 
 
 class Session:
-    """Without a player, all traffic goes to the providers. Without `permissions`, all tools run."""
+    """Decides each request and tool call of one recording or replay.
+
+    Without a player, all traffic goes to the providers. Without `permissions`, all tools run. What
+    processes may ask of it is described in `SessionProtocol`.
+    """
 
     def __init__(
         self,
@@ -66,7 +68,8 @@ class Session:
         model: str | None = None,
         limit: CostLimit | None = None,
     ) -> None:
-        self.player, self._limit = player, limit
+        self.player = player
+        self._limit = limit
         self._tools = _Tools.of(player, permissions) if player and permissions else None
         self._live_senders: dict[str, Abilities] = {}
         """For each live request whose reply is still to be checked, what its sender intercepts."""
@@ -93,6 +96,7 @@ class Session:
 
     @property
     def terms(self) -> ProcessSettings:
+        """How each Python process is to take part."""
         recorded = self.player.recorded.exchanges if self.player else []
         named = (os.environ.get(name, "") for name in os.environ if _BASE_URL.fullmatch(name))
         bases = {base_of(each.url) for each in recorded} | {base_of(f"{url}/") for url in named}
@@ -117,6 +121,7 @@ class Session:
 
     @contextlib.contextmanager
     def _deciding(self) -> Iterator[None]:
+        """Hold the lock for one decision. Once one has diverged, so do all later ones."""
         with self._lock:
             if self.divergence:
                 raise DivergenceError(self.divergence)
@@ -129,11 +134,13 @@ class Session:
     def decide(self, exchange: Exchange, abilities: Abilities) -> Decision:
         with self._deciding():
             asked = self._pool.compact(exchange)
-            if self.player and (found := self.player.answer(asked)):
+            found = self.player.answer(asked) if self.player else None
+            if found:
                 if self._tools:
                     self._is_tool_running = self._tools.gate.check_reply(found, abilities)
                 return Decision(self._replay(asked, found))
-            if self._limit and is_model_call(asked) and (reason := self._limit.refusal()):
+            reason = self._limit.refusal() if self._limit and is_model_call(asked) else None
+            if reason:
                 self.blocked = reason
                 return Decision(refusal(402, reason))
             if self._tools and is_model_call(asked):
@@ -193,10 +200,10 @@ class Session:
             self._is_tool_running = True
 
     def check_program(self, obstacle: str, is_certain: bool) -> None:
-        """A tool that may run may start what it likes.
+        """Stop, unless a program that cannot join may run.
 
-        A program in another language is taken for a helper, such as git, unless the recording has
-        traffic from one.
+        A tool that may run may start what it likes. A program in another language is taken for a
+        helper, such as git, unless the recording has traffic from one.
         """
         with self._deciding():
             if self._tools is None or self.player is None or self._is_tool_running:

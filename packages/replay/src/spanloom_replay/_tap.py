@@ -10,8 +10,8 @@ from spanloom.adapter import price
 from spanloom.cli import print_note
 from spanloom.recorder import Recording
 from spanloom.traffic import Exchange
+from spanloom_replay._cost_limit import CostLimit
 from spanloom_replay._endpoints import Endpoints
-from spanloom_replay._limit import CostLimit
 from spanloom_replay._recordings.calls import bare_span, span_of
 from spanloom_replay._recordings.joining import Joiner
 from spanloom_replay._recordings.writing import marks_of, missing_spans

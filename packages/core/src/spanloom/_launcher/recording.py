@@ -12,8 +12,7 @@ from typing import Any, Protocol
 
 from msgspec import structs
 
-from spanloom._launcher.child_python import with_sitecustomize
-from spanloom._launcher.process import running
+from spanloom._launcher.process import running, with_sitecustomize
 from spanloom._launcher.signature import sign
 from spanloom._plugins import adapters
 from spanloom._record.labels import label_runs
@@ -31,6 +30,7 @@ from spanloom._settings.recorder_link import PRIVATE, Link
 from spanloom._stores.relay import Relay
 
 _POLL_SECONDS = 0.05
+_POLLS_BEFORE_KILL = 100
 _FLUSH_SECONDS = 45.0
 _CANCELLING = (signal.SIGINT, signal.SIGTERM)
 _WINDOWS_CTRL_C = 0xC000013A
@@ -46,11 +46,11 @@ class Tap(Protocol):
         """Called many times a second. Returns the events to store now."""
 
     def finish(self) -> list[Event]:
-        """Called when the command has ended. Returns the last events."""
+        """Called when the command has ended, or could not start. Returns the last events."""
 
 
 class Recording:
-    """`run()` runs the command, and returns its exit status.
+    """One command, and the run that its processes report into.
 
     If it is `unattended`, it gets no input, and its output goes to standard error.
     """
@@ -68,7 +68,9 @@ class Recording:
             raise SettingError("SPANLOOM_DISABLED is set, so nothing would be recorded; unset it")
         self.command = list(command)
         self.cwd = cwd
-        self._tap, self._agent_spans, self._unattended = tap, agent_spans, unattended
+        self._tap = tap
+        self._agent_spans = agent_spans
+        self._unattended = unattended
         self.attrs: dict[str, Any] = {}
         """These go on the run's root."""
         self.outcome: tuple[str, Error] | None = None
@@ -84,13 +86,12 @@ class Recording:
         return Path(self._folder, PRIVATE).exists()
 
     def run(self) -> int:
+        """Run the command to its end, and return its exit status."""
         with tempfile.TemporaryDirectory(prefix="spanloom-", ignore_cleanup_errors=True) as folder:
             self._folder = folder
-            # Arguments may hold what the app's anonymizer would hide, so the name has none.
-            words = [Path(word).name for word in self.command[:2]]
-            is_script = words[-1].endswith((".py", ".js", ".ts", ".sh"))
-            self._root = open_span("run", " ".join(words if is_script else words[:1]), actor="app")
-            self.run_id, self.root_id = self._root.run_id, self._root.id
+            self._root = open_span("run", _name_of(self.command), actor="app")
+            self.run_id = self._root.run_id
+            self.root_id = self._root.id
             self._project = settings.get_project()
             try:
                 status = self._follow()
@@ -110,28 +111,45 @@ class Recording:
         return env
 
     def _follow(self) -> int:
-        env, relay, tap = self._environment(), Relay(self._folder), self._tap
+        """Start the command, and store what it reports until it ends."""
+        env = self._environment()
+        relay = Relay(self._folder)
+        tap = self._tap
         if tap:
             tap.start(self, env)
-        with running(self.command, env, self.cwd, self._unattended) as child:
-            status, patience = None, 100
+        with contextlib.ExitStack() as stack:
+            try:
+                child = stack.enter_context(running(self.command, env, self.cwd, self._unattended))
+            except SettingError:
+                if tap:
+                    tap.finish()
+                raise
+            status = None
+            polls_since_stop = 0
             while status is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     status = child.wait(_POLL_SECONDS)
                 events = [self._adopt(event) for event in relay.take() if not _is_beat(event)]
                 self._store(tap.pass_on(events) if tap else events)
-                if self.must_stop and (patience := patience - 1) in (99, 0):
-                    child.terminate() if patience else child.kill()
+                if self.must_stop:
+                    polls_since_stop += 1
+                    if polls_since_stop == 1:
+                        child.terminate()
+                    elif polls_since_stop == _POLLS_BEFORE_KILL:
+                        child.kill()
             self._store(tap.finish() if tap else [])
         return status
 
     def _adopt(self, event: Event) -> Event:
+        """Move a process's event into the run. The labels of its own run become this one's."""
         event.run_id, event.project = self.run_id, self._project
         if not isinstance(event, Mark):
-            if info := event.run:
+            info = event.run
+            if info:
                 labels = info.session_id, info.tags, info.user_id, info.metadata or None
                 label_runs(self._root._scope, self.root_id, *labels)
-            event.run, event.span.parent_id = None, event.span.parent_id or self.root_id
+            event.run = None
+            event.span.parent_id = event.span.parent_id or self.root_id
         return event
 
     def _store(self, events: list[Event]) -> None:
@@ -174,6 +192,13 @@ class Recording:
         why = "no Python read PYTHONPATH: it is another language, or has the flag -I, -E or -S"
         how = "export its base URL, such as OPENAI_BASE_URL=https://api.openai.com/v1"
         return f"{why}. To capture such a program's calls, {how}" if self._tap else why
+
+
+def _name_of(command: list[str]) -> str:
+    """Name the program and its script. Arguments may hold what the app's anonymizer would hide."""
+    words = [Path(word).name for word in command[:2]]
+    is_script = words[-1].endswith((".py", ".js", ".ts", ".sh"))
+    return " ".join(words) if is_script else words[0]
 
 
 def _is_beat(event: Event) -> bool:

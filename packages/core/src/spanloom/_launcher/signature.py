@@ -11,10 +11,12 @@ from spanloom._stores.files import create_private, state_folder
 
 
 def sign(uri: str, run_id: str, command: Sequence[str], cwd: str) -> str | None:
+    """Sign a run's command with this user's key. Returns None unless the store is a file."""
     if not uris.file_of(uri):
         return None
     try:
-        create_private(path := state_folder() / "signing-key")
+        path = state_folder() / "signing-key"
+        create_private(path)
         if not path.stat().st_size:
             path.write_bytes(secrets.token_bytes(32))
         key = path.read_bytes()
@@ -24,7 +26,7 @@ def sign(uri: str, run_id: str, command: Sequence[str], cwd: str) -> str | None:
 
 
 def trusted_command(run: Run, uri: uris.Location) -> tuple[list[str], str] | None:
-    """The command and folder of a run that was recorded here, into this very store."""
+    """Return the command and folder of a run, if it was recorded here, into this very store."""
     match run.spans[0].attrs:
         case {"command": list(command), "cwd": str(cwd), "signature": str(signature)}:
             if signature == sign(uris.normalize(uri), run.id, command, cwd):

@@ -10,22 +10,13 @@ from msgspec import Struct
 
 from spanloom import Span
 from spanloom.adapter import Attr
-from spanloom_replay._messages import DivergenceError, ToolCall, ToolResult
-from spanloom_replay._playback.comparing import fits
-from spanloom_replay._playback.diffs import diff
-from spanloom_replay._playback.permissions import Permissions
+from spanloom_replay._playback.gate import Permissions
 from spanloom_replay._playback.player import LOOSE_HINT, Player
+from spanloom_replay._playback.requests import diff, fits
+from spanloom_replay._protocol import DivergenceError, ToolCall, ToolResult
 from spanloom_replay._recordings.calls import masked
 from spanloom_replay._recordings.inputs import CUT
-from spanloom_replay._recordings.tool_calls import ToolHistory, tool_name
-
-ACTORS = {
-    "langchain": "framework",
-    "agents": "framework",
-    "pydantic-ai": "pydantic-ai",
-    "function": "app",
-}
-"""For each source of calls, the actor of their spans. A direct MCP call has no span."""
+from spanloom_replay._recordings.tool_calls import ACTORS, ToolHistory, tool_name
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _LONGEST_ARGUMENTS = 300
@@ -42,6 +33,8 @@ class _Recorded(Struct, eq=False):
 
 
 class ToolResults:
+    """Finds each tool call of a replay in the recording, and gives its result."""
+
     def __init__(self, player: Player, history: ToolHistory, permissions: Permissions) -> None:
         self._player = player
         self._history = history
@@ -126,7 +119,7 @@ class ToolResults:
         return found
 
     def _find_again(self, call: ToolCall, same: list[_Recorded]) -> _Recorded:
-        """A live model may repeat a call. Other arguments are never matched, even loosely."""
+        """Answer a live model that repeats a call. Other arguments never match, even loosely."""
         if not same:
             raise self._lacking(call)
         self._player.note_once(
@@ -196,11 +189,7 @@ class ToolResults:
         if _has_inline_media(values):
             reason = f"the result of the tool {name} holds media, which is not stored"
             raise self._permissions.stop_at_tool(name, reason)
-        for marker, verb in ("[masked]", "masked"), ("[scrubbed]", "scrubbed"):
-            if marker in text:
-                self._player.note_once(
-                    f"the result of the tool {name} was {verb}, so the app sees {marker}"
-                )
+        self._player.note_masks(f"the result of the tool {name}", text)
 
 
 def _first(candidates: list[_Recorded], call: ToolCall) -> _Recorded | None:

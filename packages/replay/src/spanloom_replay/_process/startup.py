@@ -17,27 +17,26 @@ _CLIENTS = ("httpx", "httpx2", "aiohttp", "botocore", "requests", "urllib.reques
 
 
 def _is_installed() -> bool:
-    """An older release does not count, since it would let some tools run."""
+    """Whether this Python has spanloom-replay. An older release would let some tools run."""
     import importlib.util
 
     spec = importlib.util.find_spec("spanloom_replay")
     folder = os.path.dirname(spec.origin or "") if spec else None
-    return bool(folder and os.path.isfile(os.path.join(folder, "_programs.py")))
+    return bool(folder and os.path.isfile(os.path.join(folder, "_protocol.py")))
 
 
 def _ask_to_stay_outside(settings: "dict[str, Any]", obstacle: str) -> None:
     """End this process, unless the session lets it run without joining."""
-    import socket
+    from multiprocessing.connection import Client
 
     # The link's message `check_program(obstacle, True)`, in MessagePack, which may be missing here.
     text = obstacle.encode("utf-8", "replace")
     message = b"\x92\xadcheck_program\x92\xdb" + len(text).to_bytes(4, "big") + text + b"\xc3"
     try:
-        with socket.create_connection(("127.0.0.1", settings["port"])) as connection:
-            connection.sendall(settings["secret"].encode() + message)
-            connection.shutdown(socket.SHUT_WR)
-            may_run = connection.makefile("rb").read() == _NO_OBJECTION
-    except OSError:
+        with Client(settings["address"]) as connection:
+            connection.send_bytes(message)
+            may_run = connection.recv_bytes() == _NO_OBJECTION
+    except (OSError, EOFError):
         may_run = not settings["terms"]["is_replay"]
     if not may_run:
         # The session says why. Python would report an exception here, and then run the program.
@@ -45,23 +44,26 @@ def _ask_to_stay_outside(settings: "dict[str, Any]", obstacle: str) -> None:
 
 
 def _restore(variables: "dict[str, list[str]]") -> None:
+    """Give the program its own base URLs back."""
     for name, (ours, theirs) in variables.items():
         if os.environ.get(name) in (ours, theirs):
             os.environ.pop(name, None)
-            os.environ.update({} if theirs is None else {name: theirs})
+            if theirs is not None:
+                os.environ[name] = theirs
             # `os.environ` does not see this, but a child in another language inherits it.
             os.putenv(name, ours)
 
 
 class _Watcher:
-    """A recording loads nothing until the program imports an HTTP client."""
+    """Joins a recording when the program imports an HTTP client, and loads nothing before."""
 
     def __init__(self, settings: "dict[str, object]") -> None:
         self._settings = settings
 
     def join(self) -> None:
-        settings, self._settings = self._settings, {}
-        from spanloom_replay._process.child import join
+        settings = self._settings
+        self._settings = {}
+        from spanloom_replay._process.interceptor import join
 
         join(settings)
 

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from spanloom_replay._messages import SessionProtocol
-from spanloom_replay._process.stopping import stopping
 from spanloom_replay._process.tools.calls import is_in_running_tool
 from spanloom_replay._programs import obstacle_to_joining, starts_python
+from spanloom_replay._protocol import SessionProtocol, stopping
 
 SESSION_VARIABLE = "SPANLOOM_RECORDER_SESSION"
 
@@ -26,6 +25,7 @@ _sessions: list[SessionProtocol] = []
 
 @contextlib.contextmanager
 def checked_by(session: SessionProtocol) -> Iterator[None]:
+    """Let the session check each program that the block starts."""
     _listen()
     _sessions.append(session)
     try:

@@ -16,22 +16,29 @@ if TYPE_CHECKING:
 
 
 class Proxy:
+    """A port on loopback, through which programs that are not Python reach the session."""
+
     def __init__(self, session: Callable[[], Session]) -> None:
-        self.session = session
-        self.upstreams: dict[str, str] = {}
+        self._session = session
+        self._upstreams: dict[str, str] = {}
         """For each variable that leads here, what it was. Empty if it was not set."""
         self.websockets: list[Exchange] = []
         # Other users of this machine, and web pages, can reach the port but not guess the path.
-        self.secret = secrets.token_hex(16)
+        self._secret = secrets.token_hex(16)
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/{self.secret}"
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/{self._secret}"
         self._server: Server | None = None
         self._is_closed = False
         self._thread = threading.Thread(
             target=self._serve, args=(listener,), name="spanloom-proxy", daemon=True
         )
         self._thread.start()
+
+    def route(self, upstreams: dict[str, str]) -> dict[str, str]:
+        """Forward to these base URLs. Returns each variable's value that leads here instead."""
+        self._upstreams.update(upstreams)
+        return {name: f"{self.url}/{name}" for name in upstreams}
 
     def _serve(self, listener: socket.socket) -> None:
         with listener, selectors.DefaultSelector() as selector:
@@ -41,12 +48,13 @@ class Proxy:
             if not self._is_closed:
                 from spanloom_replay._proxy.server import Server
 
-                self._server = Server(self)
-                self._server.uvicorn.should_exit = self._is_closed
+                self._server = Server(self._session, self._secret, self._upstreams, self.websockets)
+                if self._is_closed:
+                    self._server.stop()
                 asyncio.run(self._server.run(listener))
 
     def close(self) -> None:
         self._is_closed = True
         if self._server:
-            self._server.uvicorn.should_exit = True
+            self._server.stop()
         self._thread.join(5)

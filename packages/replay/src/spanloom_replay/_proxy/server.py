@@ -8,8 +8,7 @@ import socket
 import ssl
 import time
 import zlib
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
 # In a test, the proxy's thread is one of the app's process, and so must import nothing itself.
 import anyio._backends._asyncio  # noqa: F401
@@ -24,12 +23,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from spanloom.traffic import Exchange
-from spanloom_replay._messages import Abilities, Decision, DivergenceError
+from spanloom_replay._protocol import Abilities, Decision, DivergenceError
 from spanloom_replay._proxy import websocket
-from spanloom_replay._session import refusal
-
-if TYPE_CHECKING:
-    from spanloom_replay._proxy.listener import Proxy
+from spanloom_replay._session import Session, refusal
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -54,15 +50,26 @@ def _passed(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 
 def _readable(name: bytes, value: bytes) -> tuple[bytes, bytes]:
-    """A reply in an encoding that we cannot inflate would have no price and no replay."""
+    """Offer only encodings that we can inflate. Any other reply would have no price."""
     offered = value.split(b",") if name == b"accept-encoding" else []
     kept = [each for each in offered if each.strip().startswith(_READABLE)]
     return name, value if kept == offered else b",".join(kept).strip() or b"identity"
 
 
 class Server:
-    def __init__(self, proxy: "Proxy") -> None:
-        self._proxy = proxy
+    """Answers the proxy's requests. Each WebSocket that it passes on is added to `websockets`."""
+
+    def __init__(
+        self,
+        session: Callable[[], Session],
+        secret: str,
+        upstreams: dict[str, str],
+        websockets: list[Exchange],
+    ) -> None:
+        self._session = session
+        self._secret = secret
+        self._upstreams = upstreams
+        self._websockets = websockets
         self._trust = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._client = httpx.AsyncClient(timeout=None, limits=httpx.Limits(), verify=self._trust)
         config = uvicorn.Config(
@@ -79,44 +86,67 @@ class Server:
             timeout_keep_alive=120,
             timeout_graceful_shutdown=1,
         )
-        self.uvicorn = uvicorn.Server(config)
+        self._uvicorn = uvicorn.Server(config)
 
     async def run(self, listener: socket.socket) -> None:
         async with self._client:
-            await self.uvicorn.serve([listener])
+            await self._uvicorn.serve([listener])
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        proxy, query = self._proxy, scope["query_string"].decode("latin-1")
-        _, secret, name, rest = [*scope["raw_path"].decode("latin-1").split("/", 3), "", ""][:4]
-        is_ours = secrets.compare_digest(secret.encode(), proxy.secret.encode())
-        is_socket, upstream = scope["type"] == "websocket", proxy.upstreams.get(name)
-        if not is_ours or upstream is None or ".." in scope["path"].split("/"):
-            return await _send_whole(refusal(404, _STRANGER), send, is_socket)
-        url = f"{upstream}/{rest}{query and '?' + query}"
-        exchange = Exchange(method=scope.get("method", "GET"), url=url, variable=name)
+        is_socket = scope["type"] == "websocket"
+        exchange = self._exchange_of(scope)
+        if exchange is None:
+            await _send_whole(refusal(404, _STRANGER), send, is_socket)
+            return
         try:
-            proxy.session().check_program(_OUTSIDER, is_certain=True)
-            if not is_socket:
-                request = Request(scope, receive)
-                exchange.body = await request.body()
-                exchange.body_type = request.headers.get("content-type", "")
-            elif proxy.session().is_offline:
-                proxy.session().stop(
-                    "the program opens a WebSocket, which a recording cannot answer"
-                )
-            decision = Decision() if is_socket else proxy.session().decide(exchange, Abilities())
+            decision = await self._decide(exchange, scope, receive)
         except DivergenceError:
             decision = Decision(refusal(400, "the program has left its recording"))
         except ClientDisconnect:
-            return None
-        if decision.reply is None and not upstream:
+            return
+        if decision.reply is None and not self._upstreams[exchange.variable or ""]:
             decision = Decision(refusal(400, _NO_UPSTREAM))
-        if is_socket and decision.reply:
-            return await _send_whole(decision.reply, send, is_socket)
-        if is_socket:
-            proxy.websockets.append(exchange)
+
+        if not is_socket:
+            await self._respond(exchange, decision, scope, receive, send)
+        elif decision.reply:
+            await _send_whole(decision.reply, send, is_socket)
+        else:
+            self._websockets.append(exchange)
             headers = _passed(scope["headers"])
-            return await websocket.relay(exchange, headers, self._trust, scope, receive, send)
+            await websocket.relay(exchange, headers, self._trust, scope, receive, send)
+
+    def _exchange_of(self, scope: Scope) -> Exchange | None:
+        """Read a path of the form /SECRET/VARIABLE/REST. Returns None for any other."""
+        steps = scope["raw_path"].decode("latin-1").split("/", 3)
+        _, secret, variable, rest = [*steps, "", ""][:4]
+        is_ours = secrets.compare_digest(secret.encode(), self._secret.encode())
+        if not is_ours or variable not in self._upstreams or ".." in scope["path"].split("/"):
+            return None
+        url = f"{self._upstreams[variable]}/{rest}"
+        if scope["query_string"]:
+            url += "?" + scope["query_string"].decode("latin-1")
+        return Exchange(method=scope.get("method", "GET"), url=url, variable=variable)
+
+    async def _decide(self, exchange: Exchange, scope: Scope, receive: Receive) -> Decision:
+        session = self._session()
+        session.check_program(_OUTSIDER, is_certain=True)
+        if scope["type"] == "websocket":
+            if session.is_offline:
+                session.stop("the program opens a WebSocket, which a recording cannot answer")
+            return Decision()
+        request = Request(scope, receive)
+        exchange.body = await request.body()
+        exchange.body_type = request.headers.get("content-type", "")
+        return session.decide(exchange, Abilities())
+
+    async def _respond(
+        self, exchange: Exchange, decision: Decision, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """Send the recorded or the live reply, until it ends or the client goes."""
         if decision.reply:
             work = _replay(decision.reply, send)
         else:
@@ -134,11 +164,10 @@ class Server:
         self, exchange: Exchange, decision: Decision, given: Headers, send: Send
     ) -> None:
         headers = [_readable(*pair) for pair in _passed(given)]
+        decision.change(exchange)
         if decision.body:
-            exchange.url, exchange.body = decision.url or exchange.url, decision.body
-            exchange.request = None
             headers = [pair for pair in headers if pair[0] != b"content-length"]
-        self._proxy.session().keep(exchange)
+        self._session().keep(exchange)
         try:
             # Not built by the client, which would add headers of its own.
             request = httpx.Request(
@@ -155,7 +184,8 @@ class Server:
             if not exchange.status:
                 failure = refusal(502, f"the provider did not answer: {error!r}")
                 del failure.headers["x-should-retry"]
-                exchange.status, exchange.headers = failure.status, failure.headers
+                exchange.status = failure.status
+                exchange.headers = failure.headers
                 exchange.reply = failure.reply
                 _end(exchange, "whole")
                 await _send_whole(failure, send)
@@ -164,12 +194,14 @@ class Server:
 
 def _end(exchange: Exchange, ending: str) -> None:
     if exchange.ending == "open":
-        exchange.reply, exchange.ended_at = bytes(exchange.reply), time.time()
+        exchange.reply = bytes(exchange.reply)
+        exchange.ended_at = time.time()
         exchange.ending = ending
 
 
 async def _relay(exchange: Exchange, reply: httpx.Response, send: Send) -> None:
-    exchange.status, exchange.headers = reply.status_code, dict(reply.headers)
+    exchange.status = reply.status_code
+    exchange.headers = dict(reply.headers)
     passed = [(name.lower(), value) for name, value in _passed(reply.headers.raw)]
     await send({"type": "http.response.start", "status": exchange.status, "headers": passed})
     is_deflated = reply.headers.get("content-encoding") in ("gzip", "deflate")

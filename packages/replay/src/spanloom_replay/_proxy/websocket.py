@@ -13,7 +13,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from spanloom.traffic import Exchange
 
-_NORMAL, _NO_CODE, _DROPPED, _FAILED = 1000, 1005, 1006, 1011
+_NORMAL = 1000
+_NO_CODE = 1005
+_DROPPED = 1006
+_FAILED = 1011
 
 
 async def relay(
@@ -24,7 +27,9 @@ async def relay(
     receive: Receive,
     send: Send,
 ) -> None:
-    program, url = WebSocket(scope, receive, send), "ws" + exchange.url.removeprefix("http")
+    """Connect the program to the provider, until either closes."""
+    program = WebSocket(scope, receive, send)
+    url = "ws" + exchange.url.removeprefix("http")
     own = [(k.decode(), v.decode("latin-1")) for k, v in headers if b"sec-websocket" not in k]
     try:
         provider = await connect(
@@ -51,8 +56,12 @@ async def relay(
 
 
 def _code(code: int | None) -> int:
-    """Two codes only report how a connection ended, and cannot be sent."""
-    return _NORMAL if code in (None, _NO_CODE) else _FAILED if code == _DROPPED else code or _NORMAL
+    """Return the close code to pass on. Two only report an ending, and cannot be sent."""
+    if code == _DROPPED:
+        return _FAILED
+    if not code or code == _NO_CODE:
+        return _NORMAL
+    return code
 
 
 async def _upwards(program: WebSocket, provider: ClientConnection) -> None:
@@ -68,7 +77,8 @@ async def _downwards(provider: ClientConnection, program: WebSocket) -> None:
     with contextlib.suppress(WebSocketDisconnect, RuntimeError, OSError):
         with contextlib.suppress(ConnectionClosed):
             async for data in provider:
-                await (
-                    program.send_text(data) if isinstance(data, str) else program.send_bytes(data)
-                )
+                if isinstance(data, str):
+                    await program.send_text(data)
+                else:
+                    await program.send_bytes(data)
         await program.close(_code(provider.close_code), provider.close_reason)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from spanloom import Run, SettingError, Span
-from spanloom_replay._recordings.reading import Recorded
+from spanloom_replay._recordings.recorded import Recorded
 
 CUT = re.compile(
     r"<dropped: [^>]*>|<(?:unrepresentable|cycle|cut|cut: too deep)>"
@@ -18,8 +18,8 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and "role" in value and isinstance(value.get("parts"), list)
 
 
-def span_with_input(run: Run) -> Span | None:
-    """A block of the app's own has no input, so its first invocation speaks for it."""
+def _span_with_input(run: Run) -> Span | None:
+    """Find the first span with an input. A block of the app's own may have none."""
     span: Span | None = run.spans[0]
     while span is not None and span.input is None:
         span = next((each for each in run.spans if each.parent_id == span.id), None)
@@ -27,7 +27,9 @@ def span_with_input(run: Run) -> Span | None:
 
 
 def input_of(recorded: Recorded) -> Any:
-    if (span := span_with_input(recorded.runs[0])) is None:
+    """Return what the first run was given, in a form that its framework takes."""
+    span = _span_with_input(recorded.runs[0])
+    if span is None:
         return None
     sent = next((e.request for e in recorded.exchanges if e.span_id), None)
     sent = sent if isinstance(sent, dict) else {}
@@ -37,11 +39,20 @@ def input_of(recorded: Recorded) -> Any:
     match span.input:
         case [{"role": "user", "parts": [{"type": "text", "content": str(text)}]}]:
             # The Agents SDK reports only the last question of a conversation that it is given.
-            said = sent.get("input") or sent.get("messages")
-            said = [m for m in said if m.get("role") != "system"] if type(said) is list else []
-            is_history = span.kind == "chain" and said[1:] and said[-1].get("content") == text
-            return copy.deepcopy(_plain(said)) if is_history and _has_agent(recorded) else text
+            if span.kind == "chain" and _has_agent(recorded):
+                return _conversation_ending_in(text, sent) or text
+            return text
     return _plain(span.input)
+
+
+def _conversation_ending_in(question: str, request: dict[str, Any]) -> Any:
+    said = request.get("input") or request.get("messages")
+    if not isinstance(said, list):
+        return None
+    said = [message for message in said if message.get("role") != "system"]
+    if len(said) < 2 or said[-1].get("content") != question:
+        return None
+    return copy.deepcopy(_plain(said))
 
 
 def _has_agent(recorded: Recorded) -> bool:
@@ -59,24 +70,30 @@ def _plain(value: Any) -> Any:
 
 
 def plain_message(message: dict[str, Any]) -> dict[str, Any]:
-    """With `content`, as LangChain takes it."""
-    plain = {key: message[key] for key in ("role", "name") if key in message}
-    said, calls = [], []
+    """Convert a stored message to one with `content`, as LangChain takes it."""
+    plain: dict[str, Any] = {key: message[key] for key in ("role", "name") if key in message}
+    said = []
+    calls = []
     for part in message["parts"]:
         if part["type"] == "tool_call":
             calls.append({"id": part["id"], "name": part["name"], "args": part["arguments"]})
         elif part["type"] == "tool_call_response":
-            result = {"tool_call_id": part["id"], "content": content_of(part["response"])}
-            return plain | result | ({"status": "error"} if part.get("error") else {})
+            plain |= {"tool_call_id": part["id"], "content": content_of(part["response"])}
+            if part.get("error"):
+                plain["status"] = "error"
+            return plain
         elif part["type"] != "reasoning":
             said.append(part)
     blocks = content_of(said)
     is_text = [block["type"] for block in blocks] in ([], ["text"])
-    content = "".join(block["text"] for block in blocks) if is_text else blocks
-    return plain | {"content": content} | ({"tool_calls": calls} if calls else {})
+    plain["content"] = "".join(block["text"] for block in blocks) if is_text else blocks
+    if calls:
+        plain["tool_calls"] = calls
+    return plain
 
 
 def content_of(parts: Any) -> Any:
+    """Convert a message's parts to LangChain's content blocks."""
     return list(map(_block, parts)) if isinstance(parts, list) else parts
 
 

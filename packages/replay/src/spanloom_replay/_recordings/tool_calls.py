@@ -11,9 +11,17 @@ from spanloom.adapter import Attr
 from spanloom.traffic import Exchange
 from spanloom_replay._recordings.calls import is_model_call, masked, read_call
 from spanloom_replay._recordings.inputs import is_message
-from spanloom_replay._recordings.reading import Recorded
+from spanloom_replay._recordings.recorded import Recorded
 
 Part = dict[str, Any]
+
+ACTORS = {
+    "langchain": "framework",
+    "agents": "framework",
+    "pydantic-ai": "pydantic-ai",
+    "function": "app",
+}
+"""For each source of calls, the actor of their spans. A direct MCP call has no span."""
 
 LOCAL_TOOLS = {
     "shell_call": "shell",
@@ -48,7 +56,7 @@ class Asked(NamedTuple):
 
 
 def is_tool(span: Span) -> bool:
-    """A tool that hands work over is shown as a handoff."""
+    """Whether a span is a call of one of the program's tools, which may be shown as a handoff."""
     is_handoff = span.kind == "handoff" and ("tool" in span.attrs or Attr.CALL_ID in span.attrs)
     return (span.kind == "tool" or is_handoff) and span.actor != "provider"
 

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from spanloom_replay._messages import ToolResult
 from spanloom_replay._process.tools import calls
 from spanloom_replay._process.tools.values import exception_of, value_for_the_model
+from spanloom_replay._protocol import ToolResult
 
 
 def _wrap_get_all_tools(get_all_tools: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,7 +17,7 @@ def _wrap_get_all_tools(get_all_tools: Callable[..., Any]) -> Callable[..., Any]
         if not calls.sessions:
             return tools
         calls.intercepted.update(map(_name_of_handoff, getattr(self, "handoffs", ())))
-        return [_answering(tool) if hasattr(tool, "on_invoke_tool") else tool for tool in tools]
+        return [_answering(tool) for tool in tools]
 
     return wrapper
 
@@ -33,10 +33,13 @@ def _name_of_handoff(target: Any) -> str:
 
 
 def _answering(tool: Any) -> Any:
+    """Return a copy of a function tool that asks the session first. Other tools stay."""
+    if not hasattr(tool, "on_invoke_tool"):
+        return tool
     name = getattr(tool, "qualified_name", tool.name)
     calls.intercepted.update((name, tool.name))
     # The SDK waits for an approval before it calls the tool.
-    facts = {"can_pause": False, "is_agent": getattr(tool, "_is_agent_tool", False)}
+    facts = {"can_pause": False, "is_agent": _is_agent(tool)}
 
     async def invoke(context: Any, arguments: str) -> Any:
         result = calls.result_of("agents", name, context.tool_call_id, _parsed(arguments), **facts)
@@ -49,6 +52,14 @@ def _answering(tool: Any) -> Any:
     answering = copy.copy(tool)
     answering.on_invoke_tool = invoke
     return answering
+
+
+def _is_agent(tool: Any) -> bool:
+    if not hasattr(tool, "_is_agent_tool"):
+        if isinstance(tool, sys.modules["agents"].FunctionTool):
+            calls.warn_of_missing("agents", "FunctionTool._is_agent_tool")
+        return False
+    return bool(tool._is_agent_tool)
 
 
 def _parsed(arguments: str) -> Any:

@@ -1,13 +1,26 @@
 """What the wrappers of all frameworks share: asking the session about a tool call."""
 
 import contextlib
+import importlib.metadata
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from spanloom_replay._messages import SessionProtocol, ToolCall, ToolResult
-from spanloom_replay._process.stopping import ReplayDiverged, stopping
+from spanloom.adapter import warn_once
+from spanloom_replay._protocol import (
+    ReplayDiverged,
+    SessionProtocol,
+    ToolCall,
+    ToolResult,
+    stopping,
+)
 from spanloom_replay._recordings.calls import masked
+
+_DISTRIBUTIONS = {
+    "agents": "openai-agents",
+    "langchain_core": "langchain-core",
+    "pydantic_ai": "pydantic-ai-slim",
+}
 
 sessions: list[SessionProtocol] = []
 """The last one is asked. While there is none, the wrappers change nothing."""
@@ -17,6 +30,33 @@ deferred: set[str] = set()
 """The names of the tools that a framework hands to the program's own code."""
 
 is_in_running_tool = ContextVar("spanloom_running_tool", default=False)
+
+
+@contextlib.contextmanager
+def asking(session: SessionProtocol) -> Iterator[None]:
+    """Make this the session that the wrappers ask, for the length of a block."""
+    sessions.append(session)
+    try:
+        yield
+    finally:
+        sessions.pop()
+        intercepted.clear()
+        deferred.clear()
+
+
+def warn_of_missing(module: str, name: str) -> None:
+    """Say once that a framework's module lacks a name on which replays rely."""
+    package = module.partition(".")[0]
+    distribution = _DISTRIBUTIONS.get(package, package)
+    try:
+        version = importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        version = "of an unknown version"
+    warn_once(
+        f"{distribution} {version} has no {name}, so a replay may not answer or hold back all of "
+        "its tools; upgrade it and spanloom-replay",
+        key=("replay", distribution),
+    )
 
 
 def result_of(
@@ -41,11 +81,13 @@ def running() -> Iterator[None]:
 
 
 def lets_run(name: str) -> bool:
+    """Whether the user lets this tool run."""
     with stopping():
         return not sessions or sessions[-1].lets_run(name)
 
 
 def stop_unless_allowed(name: str, reason: str) -> None:
+    """Stop the program, unless the user lets this tool run."""
     if sessions:
         with stopping():
             sessions[-1].stop_at_tool(name, reason)
@@ -58,6 +100,7 @@ def stop(name: str, reason: str) -> NoReturn:
 
 
 def note(text: str) -> None:
+    """Tell the user this when the replay ends."""
     if sessions:
         with stopping():
             sessions[-1].note(text)

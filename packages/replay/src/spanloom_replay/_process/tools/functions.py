@@ -3,20 +3,29 @@
 import contextlib
 import inspect
 import typing
-from collections.abc import AsyncGenerator, Callable, Generator, Set
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Set
 from typing import Any
 
 import msgspec
 
-from spanloom_replay._messages import ToolResult
+from spanloom.adapter import intercept_tools
 from spanloom_replay._process.tools import calls
 from spanloom_replay._process.tools.values import Types, exception_of, value_or_stop
+from spanloom_replay._protocol import ToolResult
 
 names: Set[str] = frozenset()
 """Those of the traced functions."""
 
 
-class Interceptor:
+@contextlib.contextmanager
+def intercepted() -> Iterator[None]:
+    """Answer the traced functions, for the length of a block."""
+    global names
+    with intercept_tools(_Interceptor()) as names:
+        yield
+
+
+class _Interceptor:
     def replace(
         self, name: str, arguments: Any, function: Callable[..., Any]
     ) -> Callable[..., Any]:

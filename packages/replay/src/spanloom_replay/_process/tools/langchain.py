@@ -3,11 +3,11 @@
 import ast
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from spanloom.adapter import Attr
-from spanloom_replay._messages import ToolResult
 from spanloom_replay._process.tools import calls
 from spanloom_replay._process.tools.values import (
     NotKeptError,
@@ -16,9 +16,11 @@ from spanloom_replay._process.tools.values import (
     rebuild,
     value_or_stop,
 )
+from spanloom_replay._protocol import ToolResult
 from spanloom_replay._recordings.calls import masked
 from spanloom_replay._recordings.inputs import content_of, is_message, plain_message
 
+_AGENTS = ("langchain_create_agent", "deepagents")
 _COMMAND = {"graph", "update", "resume", "goto"}
 _DOCUMENT = {"id", "metadata", "page_content", "type"}
 # The classes whose `repr` is read back, by their module.
@@ -57,7 +59,9 @@ def _wrap_stream(stream: Callable[..., Any]) -> Callable[..., Any]:
     """Note the tools of a graph's `ToolNode`s as the graph starts."""
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        for node in self.nodes.values() if calls.sessions else ():
+        if not calls.sessions:
+            return stream(self, *args, **kwargs)
+        for node in self.nodes.values():
             runnable = getattr(node, "bound", None)
             # `with_fallbacks` puts another runnable around the node.
             runnable = getattr(runnable, "runnable", runnable)
@@ -89,6 +93,30 @@ WRAPPERS = {
 }
 
 
+def is_loaded() -> bool:
+    """Whether the program has imported LangChain's tools, which are then wrapped."""
+    return "langchain_core.tools.base" in sys.modules
+
+
+def is_in_agent() -> bool:
+    """Whether this is the model node of an agent, which runs all its tools itself."""
+    module = sys.modules.get("langchain_core.runnables.config")
+    config = module.var_child_runnable_config.get() if module else None
+    metadata = (config or {}).get("metadata") or {}
+    is_model_node = metadata.get("langgraph_node") == "model"
+    return is_model_node and metadata.get("ls_integration") in _AGENTS
+
+
+def _from_the_model(tool: Any, given: Any) -> Any:
+    """Return a tool's arguments as its span has them: without those that LangChain injects."""
+    if not isinstance(given, dict):
+        return given
+    if not hasattr(tool, "_filter_injected_args"):
+        calls.warn_of_missing("langchain_core", "BaseTool._filter_injected_args")
+        return given
+    return tool._filter_injected_args(given)
+
+
 def _stand_in_for(tool: Any, given: Any, options: dict[str, Any]) -> Any:
     """Return a copy of the tool that only answers, or None if the tool is to run.
 
@@ -97,7 +125,7 @@ def _stand_in_for(tool: Any, given: Any, options: dict[str, Any]) -> Any:
     if not calls.sessions:
         return None
     call_id = options.get("tool_call_id")
-    arguments = tool._filter_injected_args(given) if isinstance(given, dict) else given
+    arguments = _from_the_model(tool, given)
     name = options.get("run_name") or tool.name
     result = calls.result_of("langchain", name, call_id, arguments)
     if result is None:

@@ -13,7 +13,6 @@ from pydantic_ai import ModelRetry, RunContext, ToolCallPart, exceptions
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, DurableTraits
 from pydantic_ai.toolsets import WrapperToolset
 
-from spanloom_replay._messages import ToolResult
 from spanloom_replay._process.tools import calls, functions
 from spanloom_replay._process.tools.values import (
     Types,
@@ -21,6 +20,7 @@ from spanloom_replay._process.tools.values import (
     value_for_the_model,
     value_or_stop,
 )
+from spanloom_replay._protocol import ToolResult
 
 _stand_in: ContextVar[Callable[[], Any] | None] = ContextVar("spanloom_answer", default=None)
 """Gives the recorded result of the current call. None if the tool is to run."""

@@ -19,8 +19,8 @@ from typing import Any
 import msgspec
 
 from spanloom import Error
-from spanloom_replay._messages import ToolResult
 from spanloom_replay._process.tools import calls
+from spanloom_replay._protocol import ToolResult
 
 Converter = Callable[[Any], Any]
 
@@ -111,6 +111,7 @@ def rebuild(value: Any, types: Types, special: Callable[[Any, Types], Any] | Non
 
 
 def value_or_stop(tool: str, value: Any, types: Types, **options: Any) -> Any:
+    """Return the value that was recorded, or stop the program if it cannot be made again."""
     try:
         return rebuild(value, types, **options)
     except NotKeptError as error:

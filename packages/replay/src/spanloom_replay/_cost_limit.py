@@ -13,6 +13,8 @@ _BYTES_PER_TOKEN = 4
 
 
 class CostLimit:
+    """Adds up what the live calls cost, and says when no more may be made."""
+
     def __init__(self, usd: float) -> None:
         self._usd = usd
         self._uncounted: dict[str, Exchange] = {}
@@ -22,16 +24,16 @@ class CostLimit:
         threading.Thread(target=lambda: spanloom.PRICES_AS_OF, daemon=True).start()
 
     def add(self, exchange: Exchange) -> None:
-        """One that was sent to a provider. It may come again, with more of its reply."""
+        """Take an exchange that was sent. It may come again, with more of its reply."""
         self._uncounted[exchange.id] = exchange
 
     def refusal(self) -> str | None:
-        """Why no further call may be made, if so."""
+        """Say why no further call may be made, if so."""
         self._count()
         spent = sum(filter(None, self._costs.values()))
-        return f"{money(spent)} is spent, and --max-cost is {money(self._usd)}" if (
-            spent >= self._usd
-        ) else None  # fmt: skip
+        if spent < self._usd:
+            return None
+        return f"{money(spent)} is spent, and --max-cost is {money(self._usd)}"
 
     def _count(self) -> None:
         exchanges = list(self._uncounted.values())
@@ -53,14 +55,17 @@ class CostLimit:
         said = snapshot(read_call(exchange, others).ending()["output"])
         sizes = len(str(exchange.read_body()).encode()), len(str(said or "").encode())
         span.usage = Usage(*(size // _BYTES_PER_TOKEN for size in sizes))
-        if (cost := price(span).cost_usd) is not None:
+        cost = price(span).cost_usd
+        if cost is not None:
             self._estimated.add(exchange.id)
         return cost
 
     def notes(self) -> list[str]:
+        """Say which calls could not be counted exactly."""
         self._count()
         notes = []
-        if unpriced := sum(cost is None for cost in self._costs.values()):
+        unpriced = sum(cost is None for cost in self._costs.values())
+        if unpriced:
             notes.append(f"--max-cost could not count {unpriced} of the calls: no price or usage")
         if self._estimated:
             notes.append(

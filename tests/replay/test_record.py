@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,13 @@ def test_it_says_why_nothing_was_recorded(record, spanloom_command):
     Path("agents.py").touch()
     told = spanloom_command("record", "bare/bin/python", "-c", "import agents").stderr
     assert f"not installed for {Path('bare/bin/python').absolute()}" in told
+
+
+def test_a_command_that_cannot_start_leaves_nothing_behind(spanloom_command, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        assert spanloom_command("record", "no-such-program").returncode == 2
+        assert list(Path(folder).iterdir()) == []
 
 
 def test_wrong_use(spanloom_command):

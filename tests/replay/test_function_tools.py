@@ -17,7 +17,7 @@ from pydantic import BaseModel, PrivateAttr
 
 import spanloom
 from spanloom.adapter import open_span
-from spanloom_replay._playback.permissions import Permissions
+from spanloom_replay._playback.gate import Permissions
 from spanloom_replay._playback.player import Player
 from spanloom_replay._session import Session
 from support.effects import effect, effects

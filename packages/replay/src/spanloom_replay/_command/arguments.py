@@ -21,7 +21,7 @@ _COMMAND_HELP = (
 
 
 class RunsThenCommand(TyperCommand):
-    """The parser drops "--", which here says where the runs end."""
+    """Keeps what follows "--" apart, since that says where the runs end and the parser drops it."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
@@ -73,8 +73,8 @@ def replay(
 
     Several runs give a row each. No tool runs, unless --run-tool or --tools live says so.
     """
-    from spanloom_replay._commands import running, selecting
-    from spanloom_replay._playback.permissions import Permissions
+    from spanloom_replay._command import replays
+    from spanloom_replay._playback.gate import Permissions
 
     if as_json and form != "text":
         raise SettingError("give --json or --format, not both")
@@ -84,16 +84,18 @@ def replay(
         raise SettingError("--model needs --from N; --from 1 changes every call")
     if max_cost is not None and not max_cost < float("inf"):
         raise SettingError(f"--max-cost {max_cost}: give a number of dollars, such as 0.05")
-    names, typed = [] if run is None else [run], list(command or ())
+    names = [] if run is None else [run]
+    typed = list(command or ())
     # Without "--", the runs end at the first other word.
     while typed and _is_run(typed[0]):
         names.append(typed.pop(0))
     if _AFTER_DASHES in context.meta:
-        names, typed = names + typed, context.meta[_AFTER_DASHES]
-    sources = selecting.select(names, uri, filters)
+        names += typed
+        typed = context.meta[_AFTER_DASHES]
+    sources = replays.select(names, uri, filters)
     permissions = Permissions(run_tools or ()) if tools == "recorded" else None
-    choices = running.Choices(typed, permissions, loose, live_from, model, max_cost)
+    choices = replays.Choices(typed, permissions, loose, live_from, model, max_cost)
     is_one = len(names) == len(sources) == 1 and not os.path.isdir(names[0])
     if is_one and not as_json and form == "text":
-        running.replay_one(sources[0], choices)
-    running.replay_suite(sources, choices, "json" if as_json else form)
+        replays.replay_one(sources[0], choices)
+    replays.replay_suite(sources, choices, "json" if as_json else form)

@@ -68,7 +68,7 @@ def through():
     with serving(app) as state.url:
         session = Session()
         state.proxy, state.exchanges = Proxy(lambda: session), session.exchanges
-        state.proxy.upstreams = {"A": f"{state.url}/v1", "DOWN": f"http://127.0.0.1:{free_port()}"}
+        state.proxy.route({"A": f"{state.url}/v1", "DOWN": f"http://127.0.0.1:{free_port()}"})
         with httpx.Client(base_url=state.proxy.url, verify=False) as state.client:
             yield state
         state.proxy.close()
@@ -122,7 +122,8 @@ def test_it_forwards_only_for_its_own_path_and_upstreams(through):
 def test_it_uses_the_systems_proxy_and_trust_store():
     with Provider() as vendors, mock.patch.dict(os.environ, stand_in_for_vendors(vendors)):
         for is_trusted in True, False:
-            (proxy := Proxy(Session)).upstreams = {"A": "https://gateway.test/v1"}
+            proxy = Proxy(Session)
+            proxy.route({"A": "https://gateway.test/v1"})
             if not is_trusted:
                 del os.environ["SSL_CERT_FILE"]
             body = {"model": "gpt-5", "input": "Hi"}

@@ -15,14 +15,14 @@ from spanloom.reports import money
 from spanloom.stores import RunQuery, open_store
 from spanloom.testing import watch
 from spanloom_replay._endpoints import Endpoints, Variables, missing_keys
-from spanloom_replay._messages import ProcessSettings
-from spanloom_replay._playback.permissions import Permissions
+from spanloom_replay._playback.gate import Permissions
 from spanloom_replay._playback.player import Player
 from spanloom_replay._process.interceptor import taking_part
+from spanloom_replay._protocol import ProcessSettings
 from spanloom_replay._proxy import server  # noqa: F401 (Or the proxy's thread would import it.)
 from spanloom_replay._recordings.calls import span_of
 from spanloom_replay._recordings.inputs import input_of
-from spanloom_replay._recordings.reading import Recorded
+from spanloom_replay._recordings.recorded import Recorded
 from spanloom_replay._recordings.writing import write_test
 from spanloom_replay._session import Session
 
@@ -43,6 +43,7 @@ class Original(NamedTuple):
 
 
 def read(path: Path) -> Recorded:
+    """Read a test's recording."""
     with open_store(path) as store:
         return Recorded(event for run in store.search(RunQuery()) for event in store.events(run.id))
 
@@ -64,29 +65,39 @@ def _setting(variables: Variables) -> Iterator[None]:
             yield
         finally:
             for name in variables.proxied:
-                os.putenv(name, os.environ[name]) if name in os.environ else os.unsetenv(name)
+                if name in os.environ:
+                    os.putenv(name, os.environ[name])
+                else:
+                    os.unsetenv(name)
 
 
 @contextlib.contextmanager
 def serving_early(endpoints: Endpoints, offline: bool) -> Iterator[None]:
-    """For clients that are made on import, and for processes that outlive a test."""
+    """Lead clients that are made on import, and processes that outlive a test, to the endpoints."""
     shared, proxied = endpoints.variables(
         os.environ, ProcessSettings(asks_first=True, answers_tools=True)
     )
-    with _setting(Variables(shared | (missing_keys(os.environ, []) if offline else {}), proxied)):
+    if offline:
+        shared |= missing_keys(os.environ, [])
+    with _setting(Variables(shared, proxied)):
         yield
 
 
 class RecordedTest:
-    """If it `is_live`, it calls the provider and is recorded. `run_tools=None` runs all tools."""
+    """One marked test. If it `is_live`, it calls the provider and is recorded.
+
+    With `run_tools=None`, all tools run.
+    """
 
     def __init__(self, path: Path, is_live: bool, loose: bool, run_tools: list[str] | None) -> None:
-        self._path, self.is_live = path, is_live
+        self._path = path
+        self.is_live = is_live
         self.recorded: Recorded | None = None
         player = None
         if not is_live:
-            (recorded := read(path)).check(str(path))
-            self.recorded, player = recorded, Player(recorded, loose=loose)
+            self.recorded = read(path)
+            self.recorded.check(str(path))
+            player = Player(self.recorded, loose=loose)
         self._permissions = None if run_tools is None else Permissions(run_tools, in_test=True)
         self.session = Session(player, permissions=self._permissions)
 
@@ -96,7 +107,10 @@ class RecordedTest:
 
     @contextlib.contextmanager
     def running(self, endpoints: Endpoints) -> Iterator[None]:
-        idle, endpoints.session, terms = endpoints.session, self.session, self.session.terms
+        """Send the block's traffic, and that of its child processes, to this test's session."""
+        terms = self.session.terms
+        idle = endpoints.session
+        endpoints.session = self.session
         try:
             with (
                 _setting(endpoints.variables(os.environ, terms)),
@@ -109,13 +123,14 @@ class RecordedTest:
             endpoints.session = idle
 
     def problem(self, max_cost: float | None) -> str | None:
-        """What is wrong, once the test has passed or has diverged."""
+        """Say what is wrong, once the test has passed or has diverged."""
         player = self.session.player
         if player and self._permissions:
             unknown = self._permissions.unknown_names(player.tool_history.names)
             if unknown:
                 return "\n".join(filter(None, [unknown, self.session.problem]))
-        if problem := self.session.problem:
+        problem = self.session.problem
+        if problem:
             runs = len(self.recorded.runs) if self.recorded else 0
             several = f"\nThe file holds {runs} runs, and the test must repeat them all."
             return f"{problem}{several if runs > 1 else ''}\n{_AGAIN}"
@@ -128,15 +143,19 @@ class RecordedTest:
         return None
 
     def _outgrown(self, limit: float) -> str | None:
-        """The recorded usage is that of the old prompts. No token is shorter than a byte."""
+        """Say so if longer prompts could cost over `limit`. No token is shorter than a byte."""
         growth = self.session.player.growth if self.session.player else []
         most = 0.0
         for exchange, added in growth:
             span = span_of(exchange, content=False)
             billing = span.billing and structs.replace(span.billing, reported_usd=None)
             grown = structs.replace(span, usage=(span.usage or Usage()) + Usage(added))
-            cost, was = (price(structs.replace(s, billing=billing)).cost_usd for s in (grown, span))
-            most += float("inf") if cost is None and added else (cost or 0) - (was or 0)
+            cost = price(structs.replace(grown, billing=billing)).cost_usd
+            was = price(structs.replace(span, billing=billing)).cost_usd
+            if cost is None and added:
+                most = float("inf")
+            else:
+                most += (cost or 0) - (was or 0)
         if not most or self._runs.cost_usd + most <= limit:
             return None
         return (
@@ -145,6 +164,7 @@ class RecordedTest:
         )
 
     def save(self, name: str, failed: bool) -> None:
+        """Write what the test did as its recording."""
         # A test that takes its input from the recording must find it there again.
         given = input_of(self.recorded) if self.recorded else None
         write_test(self._path, name, given, self._runs, self.session.exchanges(), failed)

@@ -13,7 +13,7 @@ from spanloom_replay._recordings.calls import is_model_call, settle
 
 
 class Recorded:
-    """`runs` and `exchanges` are in the order in which they began."""
+    """Some runs with their spans and their traffic, each in the order in which they began."""
 
     def __init__(self, events: Iterable[Event]) -> None:
         grouped = list(by_run(events).values())
@@ -24,8 +24,10 @@ class Recorded:
         found = (_read(m) for m in marks if m.name == Exchange.MARK and "method" in m.attrs)
         self.exchanges = sorted(found, key=lambda exchange: exchange.started_at)
         for each in self.exchanges:
-            if (span := self.spans.get(each.span_id or "")) is None or span.kind != "model":
-                each.span_id, each.parent_id = None, each.parent_id or each.span_id
+            span = self.spans.get(each.span_id or "")
+            if span is None or span.kind != "model":
+                each.parent_id = each.parent_id or each.span_id
+                each.span_id = None
 
     @functools.cached_property
     def calls(self) -> list[list[Exchange]]:
@@ -41,13 +43,13 @@ class Recorded:
         return any(each.variable not in (None, first_format.VARIABLE) for each in self.exchanges)
 
     def lineage(self, span_id: str | None) -> Iterator[Span]:
-        """The span, its parent, and so on up."""
+        """Yield the span, its parent, and so on up."""
         while span := self.spans.get(span_id or ""):
             yield span
             span_id = span.parent_id
 
     def what_is_missing(self) -> str | None:
-        """Why the traffic of a model call is not here, if some is not."""
+        """Say why the traffic of a model call is not here, if some is not."""
         kept = {each.span_id for each in self.exchanges}
         calls = [s for s in self.spans.values() if s.kind == "model" and s.status != "blocked"]
         if not calls:
@@ -59,7 +61,8 @@ class Recorded:
             return "parts of it were dropped while Spanloom's queue was full"
         if call.status in ("running", "lost"):
             return f"its call to {call.name} never ended"
-        if (reason := call.attrs.get("not_replayable")) == "anonymizer":
+        reason = call.attrs.get("not_replayable")
+        if reason == "anonymizer":
             return "the app has an anonymizer, which would not know the provider's format"
         if reason:
             return "the app has autolog(replayable=False)"
@@ -71,7 +74,8 @@ class Recorded:
                 "the app withheld its prompts and replies, with capture_content=False or the "
                 "Agents SDK's trace_include_sensitive_data"
             )
-        if original := root.get("replay_of") or root.get("forked_from"):
+        original = root.get("replay_of") or root.get("forked_from")
+        if original:
             return f"it is itself a replay that stopped early; name its original, {original!s:.8}"
         if "exit_status" in root:
             return f"its call to {call.name} was not captured, as with `record --no-proxy`"
@@ -81,6 +85,7 @@ class Recorded:
         )
 
     def check(self, name: str) -> None:
+        """Raise SettingError, with the cause, if there is nothing to replay."""
         if not self.exchanges:
             why = self.what_is_missing() if self.runs else "it holds no run"
             raise SettingError(f"{name} holds no model traffic, so it cannot be replayed: {why}")

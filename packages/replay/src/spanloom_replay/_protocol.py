@@ -1,5 +1,7 @@
-"""What a program's processes and their session say to each other."""
+"""What a program's processes and their session say to each other, and how a program is stopped."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -44,8 +46,17 @@ class Decision(Struct, frozen=True):
     url: str | None = None
     body: bytes | None = None
 
+    def change(self, exchange: Exchange) -> None:
+        """Make the changes to a request that is about to be sent."""
+        if self.body:
+            exchange.url = self.url or exchange.url
+            exchange.body = self.body
+            exchange.request = None
+
 
 class ToolCall(Struct, frozen=True):
+    """A call that a process is about to make, unless the session answers it."""
+
     source: str
     """`langchain`, `agents`, `pydantic-ai`, `mcp`, or `function` for one that the app traces."""
     name: str
@@ -57,6 +68,8 @@ class ToolCall(Struct, frozen=True):
 
 
 class ToolResult(Struct, frozen=True, kw_only=True):
+    """How a recorded tool call ended."""
+
     status: str
     output: Any = None
     """What the tool returned, as plain data."""
@@ -82,14 +95,17 @@ class ToolResult(Struct, frozen=True, kw_only=True):
 class SessionProtocol(Protocol):
     """A session, in this process or in the one that started it. Any method may diverge."""
 
-    def decide(self, exchange: Exchange, abilities: Abilities) -> Decision: ...
+    def decide(self, exchange: Exchange, abilities: Abilities) -> Decision:
+        """Say whether a request is answered or sent."""
 
-    def keep(self, exchange: Exchange) -> None: ...
+    def keep(self, exchange: Exchange) -> None:
+        """Take a request that was sent, with as much of its reply as has come."""
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
-        """None if the tool is to run."""
+        """Return the recorded result, or None if the tool is to run."""
 
-    def lets_run(self, name: str) -> bool: ...
+    def lets_run(self, name: str) -> bool:
+        """Whether the user lets this tool run."""
 
     def stop_at_tool(self, name: str, reason: str) -> None:
         """Stop, unless the tool may run."""
@@ -100,6 +116,24 @@ class SessionProtocol(Protocol):
         It `is_certain` to matter if it is a Python, or has called a model.
         """
 
-    def note(self, text: str) -> None: ...
+    def note(self, text: str) -> None:
+        """Tell the user this at the end, once."""
 
-    def stop(self, reason: str) -> None: ...
+    def stop(self, reason: str) -> None:
+        """Stop the replay."""
+
+
+class ReplayDiverged(BaseException):
+    """Stops a program that has left its recording.
+
+    It is no `Exception`, since clients retry those, and frameworks hand them to the model.
+    """
+
+
+@contextlib.contextmanager
+def stopping() -> Iterator[None]:
+    """Turn a session's `DivergenceError` into the `ReplayDiverged` that stops the program."""
+    try:
+        yield
+    except DivergenceError as error:
+        raise ReplayDiverged(str(error).partition("\n")[0].rstrip(":")) from None

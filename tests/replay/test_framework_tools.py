@@ -396,10 +396,12 @@ def test_middleware_that_runs_a_tool_by_itself_stops_the_replay(provider, replay
 
 
 def test_a_plain_function_that_failed_stops_the_replay_too(provider, replaying):
+    """No other test traces a function of this name, which would count for the whole process."""
+
     @spanloom.trace
     def loop():
         ask = {"model": "claude-sonnet-4-5", "max_tokens": 9}
-        ask["tools"] = [{"name": "refund", "input_schema": {"type": "object"}}]
+        ask["tools"] = [{"name": "repay", "input_schema": {"type": "object"}}]
         messages = [{"role": "user", "content": "Go"}]
         [used] = client.messages.create(**ask, messages=messages).content
         effect()
@@ -408,9 +410,9 @@ def test_a_plain_function_that_failed_stops_the_replay_too(provider, replaying):
         client.messages.create(**ask, messages=[*messages, {"role": "user", "content": [result]}])
 
     client = anthropic.Anthropic(base_url=provider.url, api_key="none")
-    asks(provider, call("refund"))
+    asks(provider, call("repay"))
     loop()
     assert effects() == ["ran"]
-    with replaying(stops="refund, which the program's own code"):
+    with replaying(stops="repay, which the program's own code"):
         loop()
     assert effects() == []

@@ -69,10 +69,10 @@ def replay(spanloom_command, provider):
 @pytest.fixture
 def replaying(provider):
     """Replay the store's last run in this process, as the pytest marker does."""
-    from spanloom_replay._playback.permissions import Permissions
+    from spanloom_replay._playback.gate import Permissions
     from spanloom_replay._playback.player import Player
     from spanloom_replay._process.interceptor import taking_part
-    from spanloom_replay._process.stopping import ReplayDiverged
+    from spanloom_replay._protocol import ReplayDiverged
     from spanloom_replay._session import Session
     from support.replays import last_recorded
 

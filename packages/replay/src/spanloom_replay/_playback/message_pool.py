@@ -12,6 +12,8 @@ _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class MessagePool:
+    """The messages of a replay's requests, each parsed and masked once."""
+
     def __init__(self) -> None:
         self._parsed: dict[bytes, Any] = {}
         self._stored: dict[int, Any] = {}

@@ -16,6 +16,8 @@ _COLUMNS = ("run", "~name", "result", ">calls", ">was", ">cost", ">was", "~where
 
 
 class Measures(Struct, frozen=True):
+    """The figures of one run."""
+
     id: str
     status: str
     calls: int
@@ -32,6 +34,8 @@ class Measures(Struct, frozen=True):
 
 
 class Row(Struct, frozen=True):
+    """How the replay of one run went."""
+
     id: str
     name: str
     result: str
@@ -53,7 +57,7 @@ def _sum(runs: list[Measures]) -> _Sum:
 
 
 def _totals(rows: list[Row]) -> tuple[_Sum, _Sum]:
-    """Of the replays, and of the originals that they stand against."""
+    """Add up the replays, and the originals that they stand against."""
     replays = [row.replay for row in rows if row.replay]
     return _sum(replays), _sum([row.original for row in rows if row.replay])
 
@@ -80,6 +84,7 @@ def _where(row: Row) -> str:
 
 
 def show(rows: list[Row], form: str) -> None:
+    """Print the rows as `text`, `markdown` or `json`."""
     if form == "json":
         now, was = _totals(rows)
         total = {"original": was, "replay": now}
@@ -91,7 +96,9 @@ def show(rows: list[Row], form: str) -> None:
 
 
 def _print(rows: list[Row]) -> None:
-    for row in (row for row in rows if row.result not in _PASSING):
+    for row in rows:
+        if row.result in _PASSING:
+            continue
         print_line(f"{row.id[:8]} {row.result}", "bold")
         print_line("".join(f"  {line}\n" for line in (row.detail or "").splitlines()))
     lines = [

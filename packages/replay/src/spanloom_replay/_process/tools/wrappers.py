@@ -7,13 +7,11 @@ replay they only pass each call on.
 import contextlib
 import functools
 import importlib
-import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from spanloom.adapter import intercept_tools
-from spanloom_replay._messages import Abilities, SessionProtocol
-from spanloom_replay._process.tools import calls, functions
+from spanloom_replay._process.tools import calls, functions, langchain
+from spanloom_replay._protocol import Abilities, SessionProtocol
 
 # For each module of a framework, ours. Its `WRAPPERS` has each module's attributes and wrappers.
 _MODULES = {
@@ -25,21 +23,14 @@ _MODULES = {
     "mcp": "mcp",
     "mcp.client.stdio": "mcp",
 }
-_LANGCHAIN_AGENTS = ("langchain_create_agent", "deepagents")
 
 
 @contextlib.contextmanager
 def answering(session: SessionProtocol) -> Iterator[None]:
+    """Have the session answer this process's tool calls, for the length of a block."""
     _wrap_on_import()
-    with intercept_tools(functions.Interceptor()) as names:
-        functions.names = names
-        calls.sessions.append(session)
-        try:
-            yield
-        finally:
-            calls.sessions.pop()
-            calls.intercepted.clear()
-            calls.deferred.clear()
+    with functions.intercepted(), calls.asking(session):
+        yield
 
 
 @functools.cache
@@ -55,9 +46,10 @@ def _wrap(module: str, imported: ModuleType) -> None:
     for path, wrap in ours.WRAPPERS[module].items():
         owner_name, _, name = path.rpartition(".")
         owner = getattr(imported, owner_name, None) if owner_name else imported
-        # Without its wrapper a tool is not among the abilities, so a reply that asks for it stops.
         original = getattr(owner, name, None)
-        if original is not None:
+        if original is None:
+            calls.warn_of_missing(module, path)
+        else:
             setattr(owner, name, functools.wraps(original)(wrap(original)))
 
 
@@ -68,14 +60,6 @@ def abilities() -> Abilities:
     return Abilities(
         tools=(*calls.intercepted, *functions.names),
         deferred_tools=tuple(calls.deferred),
-        has_langchain="langchain_core.tools.base" in sys.modules,
-        is_in_agent=_is_in_a_langchain_agent(),
+        has_langchain=langchain.is_loaded(),
+        is_in_agent=langchain.is_in_agent(),
     )
-
-
-def _is_in_a_langchain_agent() -> bool:
-    module = sys.modules.get("langchain_core.runnables.config")
-    config = module.var_child_runnable_config.get() if module else None
-    metadata = (config or {}).get("metadata") or {}
-    is_model_node = metadata.get("langgraph_node") == "model"
-    return is_model_node and metadata.get("ls_integration") in _LANGCHAIN_AGENTS
