@@ -91,7 +91,8 @@ def send_events(scope: Writer, request: Request, body: Body) -> dict[str, int | 
     answer names its `project`.
     """
     request.app.state.written_at = time.monotonic()
-    scope.add(events := events_in(request, body))
+    events = events_in(request, body)
+    scope.add(events)
     if scope.key:
         return {"stored": len(events), "project": scope.key.project}
     return {"stored": len(events)}

@@ -1,6 +1,5 @@
 """`POST /v1/traces`, as OTLP/HTTP specifies it. spanloom-otel reads and writes the messages."""
 
-import logging
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -11,11 +10,11 @@ from fastapi.routing import APIRoute
 from spanloom import StoreError
 from spanloom.adapter import extensions
 from spanloom_server._access import Writer
-from spanloom_server._bodies import Body, inflated, refusing
+from spanloom_server._bodies import Body, inflated, refusing, store_failure
 
-_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_JSON = "application/json"
+_PROTOBUF = "application/x-protobuf"
 _BODY = {"content": {_PROTOBUF: {"schema": {}}, _JSON: {"schema": {"type": "object"}}}}
-_logger = logging.getLogger("spanloom.server")
 
 
 def _media_type(request: Request) -> str:
@@ -23,6 +22,7 @@ def _media_type(request: Request) -> str:
 
 
 def _receiver(request: Request) -> Any:
+    """Return spanloom-otel's reader of OTLP, or None if that package is not installed."""
     state = request.app.state
     if not getattr(state, "receivers", None):
         state.receivers = extensions("otlp")
@@ -41,9 +41,9 @@ class _OtlpRoute(APIRoute):
             except HTTPException as error:
                 refusal = error
             except StoreError as error:
-                _logger.warning("spanloom: %s", error)
-                refusal = HTTPException(503, "the store is not available", {"Retry-After": "1"})
-            if not (receiver := _receiver(request)):
+                refusal = store_failure(error)
+            receiver = _receiver(request)
+            if not receiver:
                 raise refusal
             media_type = _PROTOBUF if _media_type(request) == _PROTOBUF else _JSON
             body = receiver.failure(refusal.detail, media_type)
@@ -58,9 +58,11 @@ router = APIRouter(route_class=_OtlpRoute)
 @router.post("/v1/traces", openapi_extra={"requestBody": _BODY}, response_class=Response)
 def send_traces(scope: Writer, request: Request, body: Body) -> Response:
     """Commit OpenTelemetry spans, plain or gzipped. Sending them again is harmless."""
-    if not (receiver := _receiver(request)):
+    receiver = _receiver(request)
+    if not receiver:
         raise HTTPException(501, "to receive OpenTelemetry, install spanloom-otel on the server")
-    if (media_type := _media_type(request)) not in (_PROTOBUF, _JSON):
+    media_type = _media_type(request)
+    if media_type not in (_PROTOBUF, _JSON):
         raise HTTPException(415, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
     request.app.state.written_at = time.monotonic()
     with refusing("the body is refused: "):
