@@ -106,8 +106,8 @@ def test_it_says_why_nothing_was_recorded(record, spanloom_command):
 
 
 def test_a_command_that_cannot_start_leaves_nothing_behind(spanloom_command, monkeypatch):
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setattr(tempfile, "tempdir", folder)
+    with tempfile.TemporaryDirectory() as folder, monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", folder)
         assert spanloom_command("record", "no-such-program").returncode == 2
         assert list(Path(folder).iterdir()) == []
 
