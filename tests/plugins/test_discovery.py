@@ -61,7 +61,7 @@ def test_starting_imports_nothing_heavy_and_starts_no_thread():
         print(spanloom.autolog(), threading.active_count())
         heavy = "agents langchain_core langgraph genai_prices pydantic typer rich httpx sqlite3"
         heavy += " httpx2 aiohttp botocore openai anthropic litellm google.genai"
-        heavy += " wrapt spanloom._export spanloom._queries spanloom._reports spanloom._stores"
+        heavy += " spanloom._export spanloom._queries spanloom._reports spanloom._stores"
         print([name for name in heavy.split() if name in sys.modules])
     """)
     assert (

@@ -97,7 +97,7 @@ IN_THE_APPS_PATH = {
         "_request.RequestHandler.run_id",
     },
     "spanloom_langgraph_cost": set(),
-    "spanloom_openai_agents": {"_budget.budgeted.<locals>.check"},
+    "spanloom_openai_agents": {"_budget.budgeted.<locals>.check", "_internals.FunctionSpanData.*"},
     "spanloom_pydantic_ai": {
         "_block.Block.*",
         "_calls.RecordedModel.request",

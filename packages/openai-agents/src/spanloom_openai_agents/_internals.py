@@ -13,6 +13,8 @@ from typing import Any
 from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, tracing
 from agents.tracing import SpanError, Trace
 
+from spanloom.adapter import guarded
+
 
 def _runner_frames() -> Iterator[FrameType]:
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
@@ -103,9 +105,14 @@ class FunctionSpanData(tracing.FunctionSpanData):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "mcp_data":
-            result = sys._getframe(1).f_locals.get("result")
-            if getattr(result, "is_error", None) or getattr(result, "isError", None):
-                _failed_mcp_calls.add(self)
+            _note_mcp_result(self, sys._getframe(1))
+
+
+@guarded
+def _note_mcp_result(data: FunctionSpanData, caller: FrameType) -> None:
+    result = caller.f_locals.get("result")
+    if getattr(result, "is_error", None) or getattr(result, "isError", None):
+        _failed_mcp_calls.add(data)
 
 
 _failed_mcp_calls: "weakref.WeakSet[object]" = weakref.WeakSet()
