@@ -165,3 +165,11 @@ def shared_uri(request):
     if request.param == "sqlite":
         return os.path.abspath("server.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def sockets(provider):
+    from support.provider.sockets import Sockets
+
+    with Sockets(provider) as sockets:
+        yield sockets

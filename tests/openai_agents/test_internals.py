@@ -13,7 +13,7 @@ from spanloom_openai_agents import _internals
 from support.apps import mcp_shop
 from support.apps.modes import MODES, run_agent
 from support.provider import Reply, call
-from support.provider.clients import agents_model
+from support.provider.clients import agents_model, plain_openai
 from support.runs import only_run, spans
 
 # This removes the SDK's exporter.
@@ -206,6 +206,27 @@ def test_watch_for_mcp_error():
     with agents.trace("job"), agents.function_span("work") as watched:
         assert isinstance(watched.span_data, agents.FunctionSpanData)
     assert type(watched.span_data) is agents.FunctionSpanData
+
+
+def test_is_streaming_to_transcribe(sockets, monkeypatch):
+    from agents import voice
+
+    found = []
+    ask = _internals.is_streaming_to_transcribe
+    monkeypatch.setattr(_internals, "is_streaming_to_transcribe", lambda: found.append(ask()))
+
+    async def listen():
+        client = plain_openai(sockets.provider, True, websocket_base_url=f"{sockets.url}/v1")
+        heard = voice.StreamedAudioInput()
+        await heard.add_audio(None)
+        model = voice.OpenAISTTModel("gpt-4o-transcribe", client)
+        session = await model.create_session(heard, voice.STTModelSettings(), True, True)
+        async for _ in session.transcribe_turns():
+            pass
+
+    with agents.trace("call"):
+        asyncio.run(listen())
+    assert (found, ask()) == ([True], False), changed("is_streaming_to_transcribe")
 
 
 def test_every_function_is_pinned():

@@ -24,6 +24,7 @@ class _WithParents:
 
     def __init__(self, interceptor: Interceptor) -> None:
         self._interceptor = interceptor
+        self.bypassed = getattr(interceptor, "bypassed", None)
 
     def covers(self, method: str, url: str, headers: Mapping[str, Any]) -> bool:
         return self._interceptor.covers(method, url, headers)

@@ -44,6 +44,15 @@ def first_agent_and_input() -> tuple[str | None, Any]:
     return None, None
 
 
+def is_streaming_to_transcribe() -> bool:
+    """Whether the caller is a voice pipeline's listener, whose spans are never current."""
+    module = "agents.voice.models.openai_stt"
+    if module not in sys.modules:
+        return False
+    frames = traceback.walk_stack(sys._getframe(1))
+    return any(frame.f_globals.get("__name__") == module for frame, _ in frames)
+
+
 def has_default_name(trace: Trace) -> bool:
     return trace.name == "Agent workflow"
 

@@ -44,6 +44,10 @@ _FOLDED = ("task", "turn")
 _NAMES = {"mcp_tools": "list MCP tools", "response": "model call"}
 
 
+def _is_streamed_transcription(data: Any) -> bool:
+    return data.type == "transcription" and "turn_detection" in (data.model_config or {})
+
+
 class Processor(TracingProcessor):
     def __init__(self) -> None:
         self.starts_runs = False
@@ -69,6 +73,9 @@ class Processor(TracingProcessor):
             # A voice pipeline has a switch of its own, and its spans hold what that allows.
             if step.type in _VOICE:
                 outgoing.shows_content = lambda: False
+            elif _internals.is_streaming_to_transcribe():
+                outgoing.shows_content = lambda: False
+                step.has_transcription_socket = True
         elif not self._allows_content():
             config = _internals.run_config()
             if config and not config.trace_include_sensitive_data:
@@ -121,6 +128,9 @@ class Processor(TracingProcessor):
         data = span.span_data
         invocation = parent.invocation_for(data.type)
         kind = _KINDS.get(data.type, "custom")
+        if parent.has_transcription_socket and _is_streamed_transcription(data):
+            # It is only a stretch of listening. The socket reports the calls, with their usage.
+            kind = "chain"
         if kind == "model":
             invocation.model_started()
         elif kind == "tool":

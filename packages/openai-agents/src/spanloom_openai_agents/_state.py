@@ -120,6 +120,7 @@ class Step:
         self.anchor: OpenSpan | None = span or (parent.anchor if parent else None)
         self.invocation = invocation
         self.attrs: dict[str, Any] = {}
+        self.has_transcription_socket = False
         self.handing_off: Invocation | None = None
         """Set between a handoff and the start of its target, which is this step's next child."""
         # What began in an `except` block sees that block's exception at its end, too.

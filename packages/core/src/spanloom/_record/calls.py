@@ -100,7 +100,7 @@ def begin(api: str, request: Request) -> Attempt | BudgetExceeded | None:
     if isinstance(outer, _SpanAttempt):
         outer.leave_to_gateway()
     parent = current_span()
-    outgoing = _outgoing(model_request, parent)
+    outgoing = outgoing_call(model_request, parent)
     earlier_attempts = _earlier_attempts(request.headers)
     found = _join(outgoing, model_request, request, is_retry=bool(earlier_attempts))
     if found is None:
@@ -120,7 +120,7 @@ def _extensions() -> list[Callable[[OutgoingCall], None]]:
     return list(map(guarded, extensions(ADAPTER)))
 
 
-def _outgoing(request: ModelRequest, parent: OpenSpan | None) -> OutgoingCall:
+def outgoing_call(request: ModelRequest, parent: OpenSpan | None) -> OutgoingCall:
     is_frameworks = parent is not None and parent._actor == "framework"
     outgoing = OutgoingCall(request, [parent] if parent and is_frameworks else [])
     for extend in _extensions():
@@ -144,7 +144,7 @@ def _join(
     outgoing: OutgoingCall, model_request: ModelRequest, request: Request, is_retry: bool
 ) -> Attempt | BudgetExceeded | None:
     """None if no span is free. Several threads may call under one span, and only one joins it."""
-    span = _span_to_join(outgoing.spans, model_request)
+    span = span_to_join(outgoing.spans, model_request)
     if span is None or _joining.setdefault(span, model_request) is not model_request:
         return None
     try:
@@ -165,7 +165,7 @@ def _join(
         del _joining[span]
 
 
-def _span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | None:
+def span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | None:
     free = [span for span in spans if isinstance(span, ModelSpan) and _is_free(span)]
     # A background response outlasts the span of the framework that asked for it.
     if not free or request.is_background:
@@ -180,6 +180,8 @@ def _span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | N
 
 def _is_free(span: ModelSpan) -> bool:
     call = span.call
+    if span.has_joined_reply:
+        return False
     return not span.ended and (call is None or call.latest.has_failed)
 
 

@@ -98,6 +98,19 @@ class ModelSpan(OpenSpan):
         self._read_reply = read
         self._note_sending()
 
+    @property
+    def has_joined_reply(self) -> bool:
+        return self._read_reply is not None
+
+    def leave_reply(self) -> None:
+        """Undo `join_reply`, for a call that gets a span of its own under this one."""
+        self._read_reply = None
+        self.share_admission()
+
+    def charge_only(self, some: "list[budgets.Budget]") -> None:
+        """Keep this call from its other budgets, which have counted it before."""
+        self._meter = budgets.Meter(tuple(some), None) if some else None
+
     def take_call(self, call: Call) -> None:
         """Make a call that is about to be sent this span's own."""
         self.call = call

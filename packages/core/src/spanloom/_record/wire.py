@@ -3,8 +3,12 @@
 Calls within traced work are always recorded. The `clients` adapter adds all the others.
 """
 
+from typing import TYPE_CHECKING
+
 from spanloom._calls.http import hooks
 from spanloom._calls.http.attempts import Attempt
+from spanloom._calls.providers import socket_routes
+from spanloom._calls.providers.batches import may_be_results
 from spanloom._calls.providers.routes import find_api
 from spanloom._plugins import adapters
 from spanloom._plugins.specs import Adapter, hookimpl
@@ -12,6 +16,9 @@ from spanloom._record.context import current_span
 from spanloom._safety.guard import guarded
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._settings import settings
+
+if TYPE_CHECKING:
+    from spanloom._calls.http.websockets import SocketWatcher
 
 ADAPTER = "clients"
 
@@ -26,7 +33,7 @@ def watch_calls() -> None:
     `autolog()` does this. An adapter that also works without it calls this as each run starts.
     """
     if hooks.watcher is None and not settings.is_disabled():
-        hooks.set_watcher(_watch)
+        hooks.set_watcher(_watch, _Listener())
 
 
 def stop_watching() -> None:
@@ -48,15 +55,47 @@ def is_recorded_here() -> bool:
 def _watch(route: hooks.Route, read: hooks.ReadRequest) -> Attempt | BudgetExceeded | None:
     """Take the first look at a request. Other traffic gets no further."""
     api = find_api(*route)
-    if (api is None and not in_background) or not is_recorded_here():
+    is_download = may_be_results(route[0], route[1])
+    if not (api or is_download or in_background) or not is_recorded_here():
         return None
     request = read()
     if request is None:
         return None
     # The write path loads with the first model call, and not while an HTTP library is imported.
+    if is_download:
+        from spanloom._record import batches
+
+        return batches.begin(request)
     from spanloom._record import calls
 
     return calls.begin(api, request) if api else calls.begin_poll(route[1], request)
+
+
+class _Listener:
+    """Takes the first look at a WebSocket or a gRPC call."""
+
+    @guarded
+    def watcher_for(self, url: str) -> "SocketWatcher | None":
+        conversation = socket_routes.conversation_at(url)
+        if conversation is None:
+            return None
+        from spanloom._record.sockets import SocketSpans
+
+        return SocketSpans(url, conversation)
+
+    def unread_socket(self, url: str) -> hooks.Finish | None:
+        if not (socket_routes.is_model_socket(url) and is_recorded_here()):
+            return None
+        from spanloom._record import unread_calls
+
+        return unread_calls.begin_socket(url)
+
+    def grpc_call(self, method: str, model: str | None) -> hooks.Finish | None:
+        if not is_recorded_here():
+            return None
+        from spanloom._record import unread_calls
+
+        return unread_calls.begin_grpc(method, model)
 
 
 def _demo() -> None:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from spanloom.adapter import find_api
+from spanloom.adapter import find_api, warn_once
 from spanloom.traffic import Exchange, intercept
 from spanloom_replay._link import RemoteSession
 from spanloom_replay._process import providers, subprocesses
@@ -110,6 +110,19 @@ class _Interceptor:
             decision = self._session.decide(exchange, wrappers.abilities())
         decision.change(exchange)
         return decision.reply
+
+    def bypassed(self, description: str) -> None:
+        if not self._terms.is_offline:
+            warn_once(
+                f"{description} goes straight to the provider: "
+                "it cannot be replayed, and --max-cost does not count it"
+            )
+            return
+        with stopping():
+            self._session.stop(
+                f"the program reaches a model through {description}, "
+                "which a recording cannot answer"
+            )
 
     def keep(self, exchange: Exchange) -> None:
         if exchange.id not in self._others:

@@ -8,7 +8,7 @@ import functools
 import importlib
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from spanloom._patches import unwrap_method, when_imported, wrap_method
 from spanloom._safety.guard import guarded
@@ -17,6 +17,7 @@ from spanloom._schema.errors import BudgetExceeded
 if TYPE_CHECKING:
     from spanloom._calls.http.attempts import Attempt, Request
     from spanloom._calls.http.interception import Interceptor
+    from spanloom._calls.http.websockets import SocketWatcher
 
 
 class Hook(NamedTuple):
@@ -30,15 +31,42 @@ _HTTPX = (
     Hook("Client", "send", "httpx.wrap_send"),
     Hook("AsyncClient", "send", "httpx.wrap_async_send"),
 )
+_GRPC = tuple(
+    Hook("Channel", kind, "grpc.wrap_channel_method")
+    for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+)
 HOOKS = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
-    "aiohttp": (Hook("ClientSession", "_request", "aiohttp.wrap_request"),),
+    "aiohttp": (
+        Hook("ClientSession", "_request", "aiohttp.wrap_request"),
+        Hook("ClientSession", "_ws_connect", "websockets.wrap_aiohttp"),
+    ),
     "botocore.httpsession": (Hook("URLLib3Session", "send", "urllib3.wrap_botocore_send"),),
     "requests.sessions": (Hook("Session", "send", "urllib3.wrap_session_send"),),
     "requests.adapters": (Hook("HTTPAdapter", "send", "urllib3.wrap_adapter_send"),),
     "urllib3.connectionpool": (Hook("HTTPConnectionPool", "urlopen", "urllib3.wrap_urlopen"),),
     "urllib.request": (Hook("AbstractHTTPHandler", "do_open", "urllib.wrap_open"),),
+    "websockets.asyncio.client": (
+        Hook("ClientConnection", "handshake", "websockets.wrap_async_handshake"),
+        Hook("ClientConnection", "send", "websockets.wrap_async_send"),
+        Hook("ClientConnection", "recv", "websockets.wrap_async_recv"),
+        Hook("ClientConnection", "process_event", "websockets.wrap_process_event"),
+        Hook("ClientConnection", "connection_lost", "websockets.wrap_ending"),
+    ),
+    "websockets.sync.client": (
+        Hook("ClientConnection", "handshake", "websockets.wrap_handshake"),
+        Hook("ClientConnection", "send", "websockets.wrap_send"),
+        Hook("ClientConnection", "recv", "websockets.wrap_recv"),
+        Hook("ClientConnection", "process_event", "websockets.wrap_process_event"),
+        Hook("ClientConnection", "close_socket", "websockets.wrap_ending"),
+    ),
+    "websockets.legacy.client": (
+        Hook("WebSocketClientProtocol", "handshake", "websockets.wrap_legacy_handshake"),
+    ),
+    "websocket._core": (Hook("WebSocket", "connect", "websockets.wrap_websocket_client"),),
+    "grpc._channel": _GRPC,
+    "grpc.aio._channel": _GRPC,
 }
 """The methods that send a request, by their module."""
 
@@ -47,14 +75,31 @@ Route = tuple[str, str, str]
 ReadRequest = Callable[[], "Request | None"]
 Watcher = Callable[[Route, ReadRequest], "Attempt | BudgetExceeded | None"]
 """Is asked about every request of the process. It reads only those whose route interests it."""
+Finish = Callable[[BaseException | None], object]
+"""Is called when a call has ended, with its exception if it has one."""
+
+
+class Listener(Protocol):
+    """Is asked about WebSockets and gRPC. It raises only a budget's refusal."""
+
+    def watcher_for(self, url: str) -> "SocketWatcher | None":
+        """None for a socket that it does not read."""
+
+    def unread_socket(self, url: str) -> Finish | None:
+        """Such a socket's call ends once it is open, or has failed to open."""
+
+    def grpc_call(self, method: str, model: str | None) -> Finish | None: ...
+
 
 watcher: Watcher | None = None
+listener: Listener | None = None
 interceptor: "Interceptor | None" = None
 _imported: dict[str, ModuleType] = {}
 
 
-def set_watcher(new: Watcher | None) -> None:
-    global watcher
+def set_watcher(new: Watcher | None, new_listener: Listener | None = None) -> None:
+    global watcher, listener
+    listener = new_listener
     watcher = new
     _update_hooks()
 

@@ -60,6 +60,13 @@ def covers(method: str, url: str, headers: Mapping[str, Any]) -> bool:
     return interceptor.covers(method, url, headers)
 
 
+def announce(description: str) -> None:
+    """Tell the interceptor's optional `bypassed` of a WebSocket or a gRPC call to a model."""
+    bypassed = getattr(hooks.interceptor, "bypassed", None)
+    if bypassed is not None:
+        bypassed(description)
+
+
 class Capture(Attempt):
     """A request that the interceptor covers. Without an `answer`, it stands around the sending."""
 

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 from genai_prices import types
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from spanloom._calls.prices import catalog, project_file
 from spanloom._calls.prices.names import is_self_hosted, spellings
@@ -32,7 +32,7 @@ class Rates(Struct, frozen=True):
     prices: types.ModelPrice
     unknown_tier: str | None = None
     factor: Decimal | None = Decimal(1)
-    """On the tokens, for a region. None if it is not known."""
+    """On the tokens, for a region or a batch. None if it is not known."""
     gap: str | None = None
     """What these rates leave out of every call."""
 
@@ -63,7 +63,8 @@ def find_rates(model: str, billing: Billing, at: datetime, in_code: Overrides) -
             for source, table in (IN_CODE, in_code), (project_file.FILE_NAME, in_file):
                 if each in table.prices:
                     known = entry[1].get_prices(at) if entry else types.ModelPrice()
-                    return Rates(each, source, _complete(table.prices[each], known))
+                    own = Rates(each, source, _complete(table.prices[each], known))
+                    return _for_a_batch(own, entry, at) if billing.service_tier == "batch" else own
     if entry is None:
         return None
     prices, unknown_tier = _in_tier(entry[1], billing.service_tier, _priced_at(entry, at))
@@ -76,6 +77,17 @@ def find_rates(model: str, billing: Billing, at: datetime, in_code: Overrides) -
     source = catalog.source() + (ASSUMED if is_assumed else "")
     factor = surcharge(entry[1].id, entry[0].id, billing)
     return Rates(entry[1].id, source, prices, unknown_tier, factor, gap)
+
+
+def _for_a_batch(own: Rates, entry: catalog.Entry | None, at: datetime) -> Rates:
+    """Give the user's rates the discount that the model's listed rates have in a batch."""
+    if entry is not None:
+        prices, unknown_tier = _in_tier(entry[1], "batch", at)
+        in_batch = base_rate(prices.input_mtok)
+        usual = base_rate(entry[1].get_prices(at).input_mtok)
+        if in_batch and usual and not unknown_tier:
+            return structs.replace(own, factor=in_batch / usual)
+    return structs.replace(own, unknown_tier="batch")
 
 
 def _priced_at(entry: catalog.Entry, at: datetime) -> datetime:

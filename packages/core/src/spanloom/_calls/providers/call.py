@@ -26,6 +26,8 @@ _MODULES = {
     **dict.fromkeys(("other", "job", "hosted-run", "service", "remote-graph"), "other_routes"),
     "unknown": "other_routes",
     "anthropic": "anthropic",
+    "realtime": "realtime",
+    "live": "openai_live",
     "gemini-interactions": "gemini_interactions",
 }
 _NOT_SETTINGS = ("model", "stream", "tools", "functions")
@@ -287,6 +289,8 @@ class ModelCall:
             return _PENDING
         if not self.is_whole:
             return _UNFINISHED
+        if reply.usage is None and self._operation == "job":
+            return reply.missing or self._reader.no_usage
         if reply.usage is None:
             return _IGNORED if self._reader.asks_for_usage(self.request) else self._reader.no_usage
         return reply.missing

@@ -38,7 +38,7 @@ _BY_MODALITY = {
 _MODALITIES = {"audio": "audio", "image": "image", "document": "image", "video": "video"}
 
 
-def _camel(value: Any) -> Fields:
+def camel_cased(value: Any) -> Fields:
     """The API takes both spellings of a key, and clients differ."""
     return {
         re.sub("_(.)", lambda found: found[1].upper(), key) if "_" in key else key: item
@@ -47,7 +47,7 @@ def _camel(value: Any) -> Fields:
 
 
 def _part(block: Fields) -> Any:
-    part = _camel(block)
+    part = camel_cased(block)
     if "text" in part:
         return reasoning_part(part["text"]) if part.get("thought") else text_part(part["text"])
     if call := fields(part.get("functionCall")):
@@ -58,7 +58,7 @@ def _part(block: Fields) -> Any:
         if list(fields(response)) in (["output"], ["content"], ["result"]):
             [response] = fields(response).values()
         return result_part(result.get("id"), response)
-    if media := _camel(part.get("inlineData") or part.get("fileData")):
+    if media := camel_cased(part.get("inlineData") or part.get("fileData")):
         mime_type = text(media.get("mimeType"))
         modality = _MODALITIES.get(str(mime_type).partition("/")[0], "file")
         return media_part(modality, media.get("data") or media.get("fileUri"), mime_type)
@@ -74,9 +74,11 @@ _MESSAGES = MessageFormat(_read_message)
 
 
 def _read_prompt(request: Fields) -> Any:
-    system = fields(_camel(request).get("systemInstruction"))
+    system = fields(camel_cased(request).get("systemInstruction"))
     said = split_results(
-        objects(request.get("contents")), "parts", lambda part: "functionResponse" in _camel(part)
+        objects(request.get("contents")),
+        "parts",
+        lambda part: "functionResponse" in camel_cased(part),
     )
     return _MESSAGES.wrap([*[system | {"role": "system"}] * bool(system), *said])
 
@@ -118,20 +120,20 @@ def _counted(told: Fields) -> Reply:
 def _is_grounded(candidates: list[Fields], request: Fields) -> bool:
     """Whether Google Search or Maps was used, or may have been in a stream that was left early."""
     for candidate in candidates:
-        grounding = _camel(candidate.get("groundingMetadata"))
+        grounding = camel_cased(candidate.get("groundingMetadata"))
         if grounding.get("webSearchQueries") or grounding.get("imageSearchQueries"):
             return True
         if any(chunk.get("maps") for chunk in objects(grounding.get("groundingChunks"))):
             return True
     if any(candidate.get("finishReason") for candidate in candidates):
         return False
-    offered = (name for tool in objects(request.get("tools")) for name in _camel(tool))
+    offered = (name for tool in objects(request.get("tools")) for name in camel_cased(tool))
     return any(name in _GROUNDING_TOOLS for name in offered)
 
 
 def _used_charged_tool(candidate: Fields) -> bool:
     """Whether it read a URL or a file, or ran code. What those return is billed as input."""
-    chunks = objects(_camel(candidate.get("groundingMetadata")).get("groundingChunks"))
+    chunks = objects(camel_cased(candidate.get("groundingMetadata")).get("groundingChunks"))
     parts = objects(fields(candidate.get("content")).get("parts"))
     return (
         bool(candidate.get("urlContextMetadata"))
@@ -161,7 +163,7 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
         reply.output = _MESSAGES.wrap(said)
     queries: dict[str, None] = {}
     others: Counter[str] = Counter()
-    for grounding in (_camel(each.get("groundingMetadata")) for each in candidates):
+    for grounding in (camel_cased(each.get("groundingMetadata")) for each in candidates):
         for key in "webSearchQueries", "imageSearchQueries":
             asked = grounding.get(key)
             queries |= dict.fromkeys(filter(text, asked if isinstance(asked, list) else ()))

@@ -81,7 +81,14 @@ def _is_graph_run(request: Fields) -> bool:
 
 def _read_job(body: Fields, request: Fields) -> Reply:
     answer = text(fields(body.get("output")).get("text"))
-    return Reply(id=text(body.get("id")), model=text(body.get("model")), output=answer)
+    reply = Reply(id=text(body.get("id")), model=text(body.get("model")), output=answer)
+    is_googles_batch = str(body.get("name")).startswith("batches/")
+    if is_googles_batch:
+        reply.id = body["name"]
+    if is_googles_batch or body.get("object") == "batch" or body.get("type") == "message_batch":
+        reply.tier = "batch"
+        reply.missing = "a batch does not say what it costs until its results are read"
+    return reply
 
 
 def _job_reader(is_call: Callable[[Fields], bool]) -> Reader:

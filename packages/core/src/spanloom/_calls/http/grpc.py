@@ -1,0 +1,96 @@
+"""Hooks in gRPC, for the methods of model providers. Their replies are not read.
+
+An interceptor must be given when a channel is made, before any of its methods is known, and then
+changes how every call on that channel runs. So these hooks stand where a stub asks its channel
+for a method, and hand all others on untouched.
+"""
+
+import weakref
+from typing import Any
+
+import wrapt
+
+from spanloom._calls.http import hooks, interception
+from spanloom._calls.http.hooks import Finish
+from spanloom._calls.providers.socket_routes import is_billed_grpc
+from spanloom._patches import Method
+from spanloom._safety.guard import guard, guarded
+
+
+class _BilledMethod(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """One of a stub's methods."""
+
+    def __init__(self, method: Any, name: str) -> None:
+        super().__init__(method)
+        self._self_name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self._self_name, self.__wrapped__, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__wrapped__, name)
+        if name in ("with_call", "future"):
+            return _BilledMethod(found, self._self_name)
+        return found
+
+
+def _call(name: str, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    request = args[0] if args else kwargs.get("request")
+    if hooks.interceptor:
+        interception.announce("a gRPC call")
+    listener = hooks.listener
+    finish = listener.grpc_call(name, _model_of(request)) if listener else None
+    if finish is None:
+        return method(*args, **kwargs)
+    try:
+        result = method(*args, **kwargs)
+    except BaseException as error:
+        finish(error)
+        raise
+    with guard("following a gRPC call"):
+        _follow(result, finish)
+    return result
+
+
+def _model_of(request: object) -> str | None:
+    for field in "model", "endpoint":
+        named = getattr(request, field, None)
+        if isinstance(named, str) and named:
+            return named.rpartition("models/")[2]
+    return None
+
+
+def _follow(result: Any, finish: Finish) -> None:
+    """Finish when the call does. A stream is cancelled when it is dropped, so none may be held."""
+    if hasattr(result, "__next__") and hasattr(result, "add_callback"):
+        stream = weakref.ref(result)
+        if not result.add_callback(lambda: _finish(stream(), finish)):
+            _finish(result, finish)
+    elif hasattr(result, "add_done_callback") and not hasattr(result, "__aiter__"):
+        result.add_done_callback(lambda call: _finish(call, finish))
+    else:
+        # A reply, or a stream of `grpc.aio`, whose only kind of callback would hold it.
+        finish(None)
+
+
+@guarded
+def _finish(call: Any, finish: Finish) -> None:
+    if call is None or call.cancelled():
+        finish(GeneratorExit())
+    elif hasattr(call, "exception"):
+        finish(call.exception())
+    else:
+        # A call of `grpc.aio` tells its error only to whoever awaits it.
+        finish(None)
+
+
+def wrap_channel_method(original: Method) -> Method:
+    """Wrap `unary_unary`, or one of its three siblings."""
+
+    def wrapper(self: Any, method: Any, *args: Any, **kwargs: Any) -> Any:
+        found = original(self, method, *args, **kwargs)
+        if isinstance(method, str) and is_billed_grpc(method):
+            return _BilledMethod(found, method)
+        return found
+
+    return wrapper
