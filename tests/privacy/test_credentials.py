@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spanloom
-from spanloom._privacy.credentials import mask_credentials
 from spanloom._values import limits
 from spanloom.adapter import mask, snapshot
 from support.provider.clients import chat_openai
@@ -182,15 +181,15 @@ def unmarked(text):
 def test_secrets_in_text(marked):
     pieces = marked.replace("»", "«").split("«")
     expected = "[masked]".join(pieces[::2])
-    assert mask_credentials(unmarked(marked)) == expected
-    assert mask_credentials(expected) == expected
+    assert mask(unmarked(marked)) == expected
+    assert mask(expected) == expected
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape[0][:16])
 def test_the_keys_of_providers(shape):
     for seed in range(200):
         key = made_up(*shape, seed)
-        assert mask_credentials(f"Incorrect key {key} given") == "Incorrect key [masked] given"
+        assert mask(f"Incorrect key {key} given") == "Incorrect key [masked] given"
 
 
 @given(
@@ -202,7 +201,7 @@ def test_the_keys_of_providers(shape):
 )
 def test_a_key_is_masked_wherever_it_stands(before, opening, key, after, as_json):
     text = f"{before}{opening}{key} {after}"
-    masked = mask_credentials(json.dumps(text) if as_json else text)
+    masked = mask(json.dumps(text) if as_json else text)
     assert key[-12:] not in masked
     assert not as_json or json.loads(masked)
 

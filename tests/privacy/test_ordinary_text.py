@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloom._privacy.credentials import mask_credentials
 from spanloom.adapter import mask
 
 WRITTEN = Path(__file__).with_name("ordinary.txt").read_text("utf-8")
@@ -19,7 +18,7 @@ HASH = "9fceb02d0ae598e95dc970b74767f193"
 
 
 def test_written_logs_prose_and_code():
-    assert mask_credentials(WRITTEN).splitlines() == WRITTEN.splitlines()
+    assert mask(WRITTEN).splitlines() == WRITTEN.splitlines()
     assert mask(WRITTEN.splitlines()) == WRITTEN.splitlines()
 
 
@@ -32,7 +31,7 @@ def test_the_standard_library():
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     code = [file.read_text("utf-8") for file in files]
     lines = sum(text.count("\n") for text in code)
-    masks = sum(mask_credentials(text).count("[masked]") for text in code)
+    masks = sum(mask(text).count("[masked]") for text in code)
     assert lines > 50_000
     assert masks < lines / 20_000
 
@@ -67,4 +66,4 @@ def test_ids_and_encrypted_reasoning():
 
 @given(st.lists(st.text(string.ascii_lowercase, max_size=12) | st.sampled_from(["token", "key"])))
 def test_words_are_never_masked(words):
-    assert mask_credentials(text := " ".join(words)) == text
+    assert mask(text := " ".join(words)) == text

@@ -93,7 +93,7 @@ def _find_secrets(text: str, own: Spellings) -> list[Place]:
         places += logins.find_in_addresses(text)
     if "/" in text and ("hook" in text or "/bot" in text):
         places += logins.find_in_paths(text)
-    # So end `PASSWORD` and `IDENTIFIED`.
+    # These are the ends of `PASSWORD` and `IDENTIFIED`, in either case.
     if (has_quote and ("word " in text or "fied " in text)) or ("D" in text and "D " in text):
         places += logins.find_in_sql(text)
 

@@ -27,7 +27,7 @@ _WEBHOOK = lazy_pattern(
 _TELEGRAM_BOT = lazy_pattern(r"/bot\d{1,20}(?::|%3A)(?P<token>[\w-]{20,}+)", re.ASCII)
 _SEGMENT = lazy_pattern(r"[\w-]{20,}+", re.ASCII)
 
-_PASSWORD_FLAGS = {
+_FLAGS_BY_PROGRAM = {
     "curl": ("-u", "--user", "-U", "--proxy-user"),
     "sshpass": ("-p",),
     "login": ("-p",),
@@ -36,9 +36,10 @@ _PASSWORD_FLAGS = {
     "redis-cli": ("-a",),
     "sqlcmd": ("-P",),
 }
+PASSWORD_FLAGS = tuple(flag for flags in _FLAGS_BY_PROGRAM.values() for flag in flags)
 _PROGRAMS = {
     program + ending: program
-    for program in _PASSWORD_FLAGS
+    for program in _FLAGS_BY_PROGRAM
     for ending in ("", "sh", "dump", "admin", ".exe")
 }
 _COMMAND = lazy_pattern(
@@ -133,7 +134,7 @@ def _is_words(segment: str) -> bool:
 def find_in_commands(text: str) -> list[Place]:
     """Find the passwords in command lines, and in the reprs of their arguments."""
     places: list[Place] = []
-    for program in _PASSWORD_FLAGS:
+    for program in _FLAGS_BY_PROGRAM:
         if program in text:
             places += _in_commands_of(program, text)
     return places
@@ -164,7 +165,7 @@ def find_in_arguments(words: list[str]) -> Iterator[tuple[int, Place]]:
     for number, word in enumerate(words):
         program = _PROGRAMS.get(word.rpartition("/")[2], program)
         flag = _FLAG.match(word) if program else None
-        if not flag or flag["flag"] not in _PASSWORD_FLAGS[program]:
+        if not flag or flag["flag"] not in _FLAGS_BY_PROGRAM[program]:
             continue
         if flag.end() < len(word):
             yield from _in_argument(program, words, number, flag.end())

@@ -8,7 +8,7 @@ from typing import Any
 
 from spanloom._privacy import secret_names
 from spanloom._privacy.credentials import NO_SECRETS, Spellings, mask_text, masked_at, own_spellings
-from spanloom._privacy.logins import find_in_arguments
+from spanloom._privacy.logins import PASSWORD_FLAGS, find_in_arguments
 from spanloom._privacy.secret_values import ValueTest, is_filled, is_random
 from spanloom._schema.markers import MASK
 from spanloom._schema.shared import Shared
@@ -50,13 +50,13 @@ class Masker:
 
     def _items(self, items: list[Any]) -> list[Any]:
         masked = self._done_before(items) if len(items) > _LONG_LIST else []
-        has_flag = False
+        flags = []
         for item in items[len(masked) :]:
             cls = type(item)
             if cls is str:
                 masked.append(self._memo.get(item) or self.text(item))
                 if "-" in item and item[0] == "-":
-                    has_flag = True
+                    flags.append(len(masked) - 1)
             elif cls is Shared:
                 masked.append(self._shared(item))
             else:
@@ -68,8 +68,8 @@ class Masker:
             self._mask_pairs(items, masked)
         if first is str and len(items) == 2 and items[0] not in self._plain_names:
             self._mask_second(items, masked)
-        if first is str and has_flag:
-            _mask_arguments(items, masked)
+        if first is str and flags:
+            _mask_arguments(items, masked, flags)
         return masked
 
     def _mask_second(self, items: list[Any], masked: list[Any]) -> None:
@@ -212,12 +212,10 @@ def _test_for_entry(fields: dict[str, Any]) -> ValueTest | None:
     return None
 
 
-def _mask_arguments(items: list[Any], masked: list[Any]) -> None:
-    """Mask the secrets among a command's arguments."""
-    for place, item in enumerate(items):
-        if type(item) is not str or not item.startswith("-"):
-            continue
-        flag, sign, value = item.partition("=")
+def _mask_arguments(items: list[Any], masked: list[Any], flags: list[int]) -> None:
+    """Mask the secrets among a command's arguments. `flags` has the places of its flags."""
+    for place in flags:
+        flag, sign, value = items[place].partition("=")
         test = secret_names.test_for_flag(flag)
         if test is None:
             continue
@@ -225,6 +223,8 @@ def _mask_arguments(items: list[Any], masked: list[Any]) -> None:
             masked[place] = masked[place].partition("=")[0] + sign + MASK
         elif not sign and _is_flags_value(items[place + 1 : place + 2], test):
             masked[place + 1] = MASK
+    if not any(items[place].startswith(PASSWORD_FLAGS) for place in flags):
+        return
     words = [item if type(item) is str else "" for item in masked]
     # From the end, so that a mask does not move the places that are still to come.
     for number, place_in_word in reversed(list(find_in_arguments(words))):

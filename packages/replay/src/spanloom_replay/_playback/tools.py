@@ -41,6 +41,7 @@ class ToolResults:
         self._permissions = permissions
         self._calls: dict[tuple[str, str | None], list[_Recorded]] = defaultdict(list)
         """By the tool's name and the span's actor, which is None where there is no span."""
+        self._by_arguments: dict[tuple[str, str | None, str], list[_Recorded]] = defaultdict(list)
         self._attempts: dict[str | None, list[_Recorded]] = defaultdict(list)
         self._within: dict[str, list[_Recorded]] = defaultdict(list)
         for span in history.spans:
@@ -52,10 +53,14 @@ class ToolResults:
             holder = player.later[0].span_id or player.later[0].parent_id
             self._around_fork = {span.id for span in history.recorded.lineage(holder)}
 
+    def _add(self, name: str, actor: str | None, call: _Recorded) -> None:
+        self._calls[name, actor].append(call)
+        self._by_arguments[name, actor, _as_key(call.arguments)].append(call)
+
     def _add_span(self, span: Span) -> None:
         began = span.started_at.timestamp()
         call = _Recorded(span.attrs.get(Attr.CALL_ID), _comparable(span.input), began, span)
-        self._calls[tool_name(span), span.actor].append(call)
+        self._add(tool_name(span), span.actor, call)
         self._attempts[call.id].append(call)
         for outer in self._history.recorded.lineage(span.parent_id):
             self._within[outer.id].append(call)
@@ -65,7 +70,7 @@ class ToolResults:
             for asked in calls:
                 if self._history.result_of(asked.id, exchange.started_at):
                     call = _Recorded(asked.id, _comparable(asked.arguments), exchange.started_at)
-                    self._calls[asked.name, None].append(call)
+                    self._add(asked.name, None, call)
 
     def answer(self, call: ToolCall) -> ToolResult | None:
         """Return the recorded result, or None if the tool is to run."""
@@ -86,26 +91,35 @@ class ToolResults:
         self._check_whole(call.name, result)
         return result
 
-    def _candidates(self, call: ToolCall) -> list[_Recorded]:
-        traced = self._calls[call.name, ACTORS.get(call.source)]
-        if not traced:
-            return self._calls[call.name, None]
-        if call.can_pause:
-            return traced
-        return [each for each in traced if each.span and _was_called(each.span)]
+    def _candidates(self, call: ToolCall, arguments: str | None = None) -> list[_Recorded]:
+        """Return the tool's recorded calls: all, or those whose arguments have this key."""
+        actor = ACTORS.get(call.source)
+        if not self._calls[call.name, actor]:
+            actor = None
+        if arguments is None:
+            found = self._calls[call.name, actor]
+        else:
+            found = self._by_arguments[call.name, actor, arguments]
+        if call.can_pause or actor is None:
+            return found
+        return [each for each in found if each.span and _was_called(each.span)]
 
     def _find(self, call: ToolCall) -> _Recorded:
         arguments = _comparable(call.arguments)
-        candidates = self._candidates(call)
-        same = [each for each in candidates if each.arguments == arguments]
-        # This process may know of secrets that the recording one did not.
-        same = same or [each for each in candidates if fits(arguments, masked(each.arguments))]
+        same = self._candidates(call, _as_key(arguments))
+        if not same:
+            # This process may know of secrets that the recording one did not.
+            same = [
+                each
+                for each in self._candidates(call)
+                if arguments == each.arguments or fits(arguments, masked(each.arguments))
+            ]
         found = _first(same, call)
         if found:
             return found
         if self._player.is_live:
             return self._find_again(call, same)
-        found = _first(candidates, call)
+        found = _first(self._candidates(call), call)
         if found is None:
             raise self._lacking(call)
         shown = diff(found.arguments, arguments)
@@ -202,6 +216,10 @@ def _first(candidates: list[_Recorded], call: ToolCall) -> _Recorded | None:
 def _comparable(arguments: Any) -> Any:
     """Drop the memory addresses of objects, such as a connection, which differ in each run."""
     return json.loads(_ADDRESS.sub("", json.dumps({} if arguments is None else arguments)))
+
+
+def _as_key(arguments: Any) -> str:
+    return json.dumps(arguments, sort_keys=True)
 
 
 def _has_inline_media(value: Any) -> bool:
