@@ -27,7 +27,9 @@ _NO_RUN = "0" * 32
 
 
 class RequestHandler(SpanloomCallbackHandler):
-    """Make one for each request, and pass it to every invocation that belongs to that request.
+    """Records all the LangChain invocations of one request as one run.
+
+    Make one for each request, and pass it to every invocation that belongs to that request.
 
     `sink` replaces the process-wide sinks; it may be shared, and is never closed. `tool_server`
     gives each tool's server. `phrases` replaces labels in the lanes.

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def budgeted(config: "RunConfig | None" = None) -> "RunConfig":
-    """A copy of `config` under which `spanloom.budget` can refuse calls. Pass it as `run_config`.
+    """Copy `config` so that `spanloom.budget` can refuse calls. Pass the copy as `run_config`.
 
     Agents that are used as tools inherit it, and an input filter of your own still runs.
     """

@@ -34,7 +34,7 @@ _MOST_LEVELS = 20
 
 
 def billed_once(spans: list[Span], elsewhere: Mapping[str, str] | None = None) -> list[Span]:
-    """The spans of one tree, whose root comes first, with one model span for each call.
+    """Give the spans of one tree, whose root comes first, with one model span for each call.
 
     A copy becomes a chain without figures. `elsewhere` has the ids of the spans for which
     `copies_among` has found a better one in another run, each with that run's id.

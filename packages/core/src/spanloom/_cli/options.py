@@ -14,6 +14,7 @@ RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
 _TIME_HELP = "The period's start: an age such as 12h or 7d, or a date or time such as 2026-01-31."
 
 RunArgument = Annotated[str, Argument(metavar="RUN", help=RUN_HELP)]
+"""The Typer annotation of an argument that names a run, for `read_runs`."""
 OptionalRun = Annotated[
     str | None, Argument(metavar="RUN", help=f"{RUN_HELP} By default, all that match.")
 ]
@@ -25,7 +26,9 @@ UriOption = Annotated[
         help="A path or URI. By default, SPANLOOM_TRACKING_URI or ./spanloom.db.",
     ),
 ]
+"""The Typer annotation of `--uri`, which names the store."""
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+"""The Typer annotation of `--json`."""
 CsvOption = Annotated[bool, Option("--csv", help="Print CSV.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would change; change nothing.")]
 Project = Annotated[

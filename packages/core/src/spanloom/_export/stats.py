@@ -20,7 +20,7 @@ class Stats(Struct, frozen=True):
 
 
 def stats() -> Stats:
-    """What this process has recorded, lost and failed at."""
+    """Count what this process has recorded, lost and failed at."""
     counted = {name: counts[name] for name in Stats.__struct_fields__}
     queued = sum(max(each.queue.bytes, 0) for each in all_exporters())
     return Stats(**counted | {"queued_bytes": queued})

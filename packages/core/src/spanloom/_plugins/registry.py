@@ -74,5 +74,5 @@ def collect_mapping(hook: str) -> dict[str, Any]:
 
 
 def extensions(adapter: str) -> list[Any]:
-    """What other plug-ins offer to the named adapter."""
+    """List what other plug-ins offer to the named adapter."""
     return collect("spanloom_extensions", adapter=adapter)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from spanloom._schema.sinks import TraceSink
 
 hookimpl = pluggy.HookimplMarker("spanloom")
+"""The decorator that marks a function as one of a plug-in's `Hooks`."""
 _hookspec = pluggy.HookspecMarker("spanloom")
 
 
@@ -41,7 +42,10 @@ class Adapter:
 
 
 class Hooks:
-    """Implement any of these as a function marked `@hookimpl`, in an entry point's module."""
+    """The hooks through which a plug-in adds to Spanloom.
+
+    Implement any of these as a function marked `@hookimpl`, in an entry point's module.
+    """
 
     @_hookspec
     def spanloom_adapters(self) -> Iterable[Adapter]:

@@ -120,13 +120,13 @@ def own_spellings() -> Spellings:
 
 
 def secrets_in(text: str) -> list[str]:
-    """This process's own secrets that `text` holds, for another process that will mask it."""
+    """Find this process's own secrets in `text`, for another process that will mask it."""
     environment.note()
     return [secret for secret in _own_secrets() if any(each in text for each in _spell(secret))]
 
 
 def add_secrets(secrets: Iterable[str]) -> None:
-    """Mask these from now on, wherever they appear. Short and ordinary values are ignored."""
+    """Mask these values from now on, wherever they appear. Short and ordinary ones are ignored."""
     _added.update(filter(_is_distinctive, secrets))
 
 

@@ -51,7 +51,7 @@ def _default_source() -> Store | str:
 
 @contextlib.contextmanager
 def opened(source: Source = None) -> Iterator[Store]:
-    """The store, once it holds what this process has recorded."""
+    """Open a store by its URI, once it holds what this process has recorded."""
     source = _default_source() if source is None else source
     target = source if isinstance(source, Store) else uris.normalize(source)
     pending.wait_for(target)
@@ -101,7 +101,7 @@ def find(store: Store, reference: str, *, awaited_too: bool = False) -> RunSumma
 
 
 def load(store: Store, summaries: Iterable[RunSummary], content: bool = True) -> Iterator[Run]:
-    """The whole runs, one at a time. Without content, they have no findings."""
+    """Read whole runs, one at a time. Without content, they have no findings."""
     for summary in summaries:
         # Another process may have deleted the run meanwhile.
         if events := store.events(summary.id, content=content):
@@ -119,7 +119,7 @@ def finding_kinds(store: Store, runs: Sequence[RunSummary]) -> dict[str, list[st
 
 
 def story_of(store: Store, run: RunSummary) -> list[RunSummary]:
-    """The run, the paused runs that led to it, and those that resumed it."""
+    """Find a run, the paused runs that led to it, and those that resumed it."""
     if isinstance(store, _Server) and run.status == "paused":
         story = store._story(run.id)
         if story:
@@ -162,7 +162,7 @@ def _count_pauses(store: Store, run: RunSummary) -> int:
 
 
 def get_run(run: uris.Location, *, uri: Source = None) -> Run:
-    """The run with this id or unique prefix, the "last" one, or the newest in this file."""
+    """Read the run with this id or unique prefix, the "last" one, or the newest in this file."""
     reference, source = locate(run, uri)
     with opened(source) as store:
         for found in load(store, [find(store, reference)]):

@@ -15,7 +15,7 @@ def score_event(
     span_id: str | None = None,
     project: str | None = None,
 ) -> Mark:
-    """The event that stores a score, checked and masked. Raises SettingError.
+    """Make the event that stores a score, checked and masked. Raises SettingError.
 
     With a `project`, it counts only if the run is in that one.
     """

@@ -63,7 +63,7 @@ def check_span_query(query: SpanQuery) -> SpanQuery:
 
 
 def next_page(query: Any, last: Any) -> Any:
-    """The `RunQuery` or `SpanQuery` for the page that follows the run or span `last`."""
+    """Make the `RunQuery` or `SpanQuery` for the page that follows the run or span `last`."""
     if isinstance(query, RunQuery):
         return after(query, last)
     return structs.replace(query, before=span_place(last, query.sort))
@@ -141,7 +141,7 @@ def search_runs(
     score: str | Iterable[str] | None = None,
     sort: str = "started",
 ) -> list[RunSummary]:
-    """Runs without their spans, from all projects by default. They match every filter given.
+    """Find the runs that match every filter given, from all projects by default, without spans.
 
     `score` is a filter such as "accuracy<0.5", or several. `sort` is started, cost, duration or
     tokens. The newest or largest comes first.
@@ -189,7 +189,7 @@ def search_spans(
     score: str | Iterable[str] | None = None,
     uri: Source = None,
 ) -> list[SpanSummary]:
-    """Spans across runs, without their content.
+    """Find spans across runs, without their content.
 
     `kind`, `name`, `status`, `model` and `sort` are the span's. The other filters choose the runs.
     """

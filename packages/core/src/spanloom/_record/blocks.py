@@ -22,7 +22,7 @@ from spanloom._values.snapshot import snapshot
 
 
 class Block:
-    """A span around a `with` or `async with` block."""
+    """A span around a `with` or `async with` block. Made by `start_run` and `span`."""
 
     _traceparent: object = None
 
@@ -50,6 +50,7 @@ class Block:
         self._add_to_end()
 
     def set_attrs(self, /, **attrs: Any) -> None:
+        """Add attributes to the span, as they are now. They count as content."""
         if self._span is None or self._span._scope.keeps_content:
             self._attrs.update({name: snapshot(value) for name, value in attrs.items()})
         self._add_to_end()

@@ -27,7 +27,10 @@ _lock = ForkLock()
 
 
 class Budget:
-    """Made by `budget`. Enter it again, anywhere, to put more work under the same limits."""
+    """Limits on model calls, and what has been spent under them. Made by `budget`.
+
+    Enter it again, anywhere, to put more work under the same limits.
+    """
 
     def __init__(self, usd: float | None, tokens: int | None, calls: int | None) -> None:
         self._max_usd, self._max_tokens, self._max_calls = usd, tokens, calls

@@ -12,7 +12,9 @@ switches: dict[Callable[[], bool], Callable[[], bool | None]] = {}
 
 
 def register_content_switch(allows_content: Callable[[], bool]) -> None:
-    """Asked as a framework's or a client's span starts, in that context.
+    """Make a framework's own privacy switch hold for every span that starts within its work.
+
+    It is asked as a framework's or a client's span starts, in that context.
 
     Unless it returns true, that span and all under it are recorded without content.
     """

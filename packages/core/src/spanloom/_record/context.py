@@ -60,13 +60,16 @@ pool_jobs: dict[int, Job] = {}
 
 
 def register_resolver(resolver: "Callable[[], OpenSpan | None]") -> None:
-    """`resolver` returns the span of its framework that is current in the caller's context."""
+    """Tell the core how to find a framework's current span, so that other spans nest under it.
+
+    `resolver` returns the span of its framework that is current in the caller's context.
+    """
     if resolver not in resolvers:
         resolvers.append(resolver)
 
 
 def current_span(declared: "OpenSpan | None" = None) -> "OpenSpan | None":
-    """The latest started of all frameworks' current spans, but none outside `declared`."""
+    """Give the latest started of all frameworks' current spans, but none outside `declared`."""
     best = declared
     for resolver in resolvers:
         try:

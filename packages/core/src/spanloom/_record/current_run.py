@@ -15,7 +15,7 @@ from spanloom._schema.events import LABELS, Mark
 
 @guarded
 def current_run_id() -> str | None:
-    """None outside any run, and in one that is not being recorded."""
+    """Give the current run's id. None outside any run, and in one that is not being recorded."""
     span = None if muted.get() else current_span()
     return span.run_id if span and span._scope.runs else None
 

@@ -13,7 +13,7 @@ from spanloom._values import environment
 
 
 def mask(value: Any, *, anonymize: bool = True) -> Any:
-    """JSON-safe data as it would be stored: anonymized, its credentials masked, long text cut.
+    """Give JSON-safe data as it would be stored: anonymized, credentials masked, long text cut.
 
     The anonymizers are those of the current span, or outside any span, the process's.
     """
@@ -32,7 +32,7 @@ def mask(value: Any, *, anonymize: bool = True) -> Any:
 
 
 def withheld_by(span: OpenSpan) -> Literal["switch", "anonymizer"] | None:
-    """What keeps a span's content from being stored as it is, if anything but masking does."""
+    """Say what keeps a span's content from being stored as it is, if anything but masking does."""
     if not span._scope.keeps_content:
         return "switch"
     return "anonymizer" if span._scope.policy.anonymizers else None

@@ -43,7 +43,10 @@ in_forked_child(unfinished.clear)
 
 
 class OpenSpan:
-    """Made by `open_span`. No method raises. One that is dropped unended ends as cancelled."""
+    """A span that has started, to mark and to end. Made by `open_span`.
+
+    No method raises. One that is dropped unended ends as cancelled.
+    """
 
     __slots__ = (
         *("__weakref__", "ended", "id", "kind", "name", "parent"),

@@ -11,7 +11,9 @@ from spanloom._settings import recorder_link, settings
 
 
 class RunOptions:
-    """`sinks` get the span as a run of its own, even when it is part of a larger one.
+    """Sinks or an anonymizer for one span and all below it.
+
+    `sinks` get the span as a run of its own, even when it is part of a larger one.
 
     `default_sinks` says when the process-wide sinks get it too. They always do if it is part of
     a run of theirs.

@@ -18,7 +18,7 @@ def register_outcome(outcome: Outcome) -> None:
 
 
 def status_of(error: BaseException) -> str:
-    """The status of a span that `error` ends."""
+    """Give the status of a span that `error` ends."""
     if isinstance(error, BudgetExceeded) or isinstance(error.__cause__, BudgetExceeded):
         return "blocked"
     for outcome in _outcomes:

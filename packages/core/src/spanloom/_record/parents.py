@@ -116,7 +116,10 @@ def _enter_runs(span: OpenSpan, options: RunOptions | None) -> bool:
 
 @guarded
 def admit_next_call() -> BudgetExceeded | None:
-    """Like `OpenSpan.admit`, for a model call whose span is about to open under the current one."""
+    """Ask the budgets about a model call whose span is about to open. Raise what it returns.
+
+    It is like `OpenSpan.admit`, for a span that will open under the current one.
+    """
     parent = current_span()
     meter = parent._meter if parent else budgets.meter_under(None)
     return meter.admit_next(is_traced=parent is not None) if meter else None

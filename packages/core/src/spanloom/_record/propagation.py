@@ -34,7 +34,7 @@ class Caller(NamedTuple):
 
 @guarded
 def traceparent() -> str | None:
-    """The W3C header value that lets another process continue this run under the current span.
+    """Make the W3C header value that lets another process continue this run under this span.
 
     None outside any run.
     """

@@ -38,6 +38,7 @@ PHRASES: Phrases = MappingProxyType(
         "run_lost": "Process died",
     }
 )
+"""The default words on the arrows of the viewer's Lanes. A run may replace them."""
 
 _BLANK = re.compile(r"\{(name|target)\}")
 

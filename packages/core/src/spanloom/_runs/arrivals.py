@@ -32,7 +32,7 @@ def in_project(events: Iterable[Event], project: str) -> list[Event]:
 
 
 def news_after_edit(stored: Sequence[Event], sent: Iterable[Event]) -> list[Event]:
-    """What to store of the events that are sent for an edited run, so that the edit holds.
+    """Choose what to store of the events that are sent for an edited run, so that the edit holds.
 
     An event that is stored already is left out. An end repeats its start's input, so it takes
     over what was scrubbed there.

@@ -23,7 +23,7 @@ _QUESTION_PREVIEW = 500
 
 
 def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
-    """`events` holds at least one event, and all are of one run."""
+    """Build the run that some events make. There must be at least one, and all of the same run."""
     latest: dict[str, Event] = {}
     for event in events:
         merge(latest, event)

@@ -13,7 +13,7 @@ from spanloom._schema.times import to_time
 
 
 def sightings_in(events: Iterable[Event]) -> Iterator[Sighting]:
-    """What a store must index of these events."""
+    """List the response ids in these events, which a store must index."""
     for event in events:
         if isinstance(event, SpanEnd) and event.span.kind == "model":
             sighting = sighting_of(event.span, event.run_id, event.project)
@@ -26,12 +26,12 @@ def is_copy_mark(event: Event) -> bool:
 
 
 def without_copy_marks(events: Iterable[Event]) -> list[Event]:
-    """The events that a store keeps."""
+    """Leave out the marks of `copy_marks`, which a store does not keep."""
     return [event for event in events if not is_copy_mark(event)]
 
 
 def copy_marks(sightings: Iterable[Sighting], run_id: str, project: str) -> list[Mark]:
-    """The marks for one run, given its sightings and the others of the same response ids."""
+    """Mark one run's calls that another run pays for, given the sightings of its response ids."""
     copies = copies_among(sightings).items()
     return [
         _mark(copy, billed, project)

@@ -91,7 +91,7 @@ def cost_row(
     times: Percentiles,
     total_usd: float | None,
 ) -> CostRow:
-    """A row from a database's sums, with its shares and means. `times` are p50 and p95."""
+    """Make a row from a database's sums, with its shares and means. `times` are p50 and p95."""
     usd, usage = (_rounded(usd), usage) if calls else (0.0, Usage())
     total_usd = _rounded(total_usd)
     tokens = usage.input_tokens + usage.output_tokens if usage else None

@@ -73,7 +73,10 @@ def day_of(moment: datetime, offsets: Offsets) -> str:
 
 
 def utc_offsets(zone: str, first: int, last: int) -> list[tuple[int, int]]:
-    """Between two seconds since 1970: from which second on the zone is how far ahead of UTC."""
+    """List a time zone's offsets from UTC, to group runs by day.
+
+    Between two seconds since 1970: from which second on the zone is how far ahead of UTC.
+    """
     offsets = offsets_of(zone)
     found = [(first, offsets(first))]
     for low in range(_within_rules(first), _within_rules(last) + 1, _SECONDS_A_DAY):

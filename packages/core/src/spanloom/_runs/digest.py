@@ -17,6 +17,8 @@ from spanloom._schema.run import RunSummary, Score
 
 
 class Digest(Struct, frozen=True):
+    """What a store indexes of one run: its summary, words, labels, sums, scores and spans."""
+
     summary: RunSummary
     words: list[str]
     labels: list[Label] = []
@@ -32,7 +34,10 @@ class Digest(Struct, frozen=True):
 
 
 def digest(events: Iterable[Event], *, findings: bool = False) -> Digest:
-    """With `findings`, the finding rules are applied, and their kinds are among the labels."""
+    """Work out what a store indexes of one run.
+
+    With `findings`, the finding rules are applied, and their kinds are among the labels.
+    """
     run = assemble(events)
     return Digest(
         summarize(run),

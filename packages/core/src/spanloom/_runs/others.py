@@ -29,7 +29,7 @@ def others_wanted(query: RunQuery) -> list[Others]:
 
 
 def label_filters(query: RunQuery) -> tuple[set[Label], list[Others]]:
-    """The labels that a matching run has, and the names of which it has some other value.
+    """List the labels that a matching run has, and the names of which it has some other value.
 
     With each name come the values that do not count, and whether the label `without` does.
     """

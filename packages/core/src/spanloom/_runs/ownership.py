@@ -34,7 +34,10 @@ def separate_projects(
     *,
     is_shared: bool = True,
 ) -> tuple[Sequence[Event], dict[str, str]]:
-    """One project's events as they are to be stored, and the new ids of runs that must move first.
+    """Keep apart the projects that send events under one run's id.
+
+    Returns one project's events as they are to be stored, and the new ids of runs that must move
+    first.
 
     `owners` gives the projects of those runs that hold more than scores, and `load` a run's events.
     What a project adds to another's trace becomes a run of its own, under an id made from both. A
@@ -74,7 +77,7 @@ def _is_new(events: Iterable[Event]) -> bool:
 
 
 def without_foreign_scores(events: Sequence[Event]) -> list[Event]:
-    """A run's events without the scores that other projects sent before it arrived."""
+    """Leave out of a run's events the scores that other projects sent before it arrived."""
     project = next((event.project for event in events if not is_score(event)), None)
     if project is None or all(event.project == project for event in events):
         return list(events)

@@ -11,7 +11,7 @@ from spanloom._schema.times import to_micros
 
 
 class ScoreSum(Struct, frozen=True):
-    """Of some scores whose runs started in one period. Several may share a name and value."""
+    """Sums some scores whose runs started in one period. Several may share a name and value."""
 
     name: str
     is_bool: bool

@@ -11,7 +11,10 @@ from spanloom._schema.span import Span, Usage
 
 
 class Totals(Struct, frozen=True):
-    """`usage` and `cost_usd` are None when there are calls and none of them has a figure."""
+    """The sums of some model calls.
+
+    `usage` and `cost_usd` are None when there are calls and none of them has a figure.
+    """
 
     calls: int
     usage: Usage | None

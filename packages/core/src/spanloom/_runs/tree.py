@@ -46,7 +46,7 @@ def parts_of(tree: Tree) -> dict[str, str]:
 
 
 def owners(tree: Tree, kind: Literal["node", "agent"]) -> dict[str, str | None]:
-    """For each span, the path of its innermost node, or the name of its innermost agent."""
+    """Give each span the path of its innermost node, or the name of its innermost agent."""
     known: dict[str | None, str | None] = {tree.root.parent_id: None}
     return {span.id: owner_of(span, kind, tree.by_id, known) for span, _ in tree.walk()}
 

@@ -77,7 +77,7 @@ def _distinct(folded: str) -> list[str]:
 
 
 def words_in(text: str) -> list[str]:
-    """The distinct words, as full-text search compares them."""
+    """List a text's distinct words, as full-text search compares them."""
     return _distinct(fold(text))
 
 

@@ -68,6 +68,7 @@ def report(action: str, error: BaseException) -> None:
 
 @contextlib.contextmanager
 def guard(action: str) -> Iterator[None]:
+    """Keep a block's exception out of the app, and report it as a failure of `action`."""
     try:
         yield
     except Exception as error:

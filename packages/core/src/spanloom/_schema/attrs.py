@@ -4,7 +4,7 @@ from typing import Final
 
 
 class Attr:
-    """docs/plugins.md says what each holds, and on which kind of span."""
+    """The keys of a span's `attrs` that Spanloom reads. docs/plugins.md says what each holds."""
 
     # Structure, for `attrs=`.
     ATTEMPT: Final = "attempt"

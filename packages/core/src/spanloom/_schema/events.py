@@ -84,7 +84,7 @@ class SpanEnd(_Event, kw_only=True, tag="span.end"):
 
 
 class Mark(_Event, kw_only=True, tag="mark"):
-    """A point in time."""
+    """Something that happened at one moment in a span, such as a retry."""
 
     id: SpanId
     span_id: SpanId | None = None
@@ -95,6 +95,7 @@ class Mark(_Event, kw_only=True, tag="mark"):
 
 
 Event = SpanStart | SpanEnd | Mark
+"""What is stored and sent: a span's start, a span's end, or a mark."""
 
 
 def merge(known: dict[str, Event], event: Event) -> None:
@@ -108,7 +109,7 @@ def merge(known: dict[str, Event], event: Event) -> None:
 
 
 def by_run(events: Iterable[Event]) -> dict[str, list[Event]]:
-    """The events of each run, without those that others outdate."""
+    """Group events by run, without those that others outdate."""
     runs: dict[str, dict[str, Event]] = {}
     for event in events:
         merge(runs.setdefault(event.run_id, {}), event)
@@ -120,4 +121,5 @@ def is_score(event: Event) -> bool:
 
 
 def time_of(event: Event) -> datetime:
+    """Give the time of a mark, or the time at which an event's span started."""
     return event.at if isinstance(event, Mark) else event.span.started_at

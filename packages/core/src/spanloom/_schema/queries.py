@@ -51,6 +51,8 @@ class SpanSummary(Struct, kw_only=True):
 
 
 class SpanPage(Struct, frozen=True):
+    """One page of spans from the HTTP API."""
+
     spans: list[SpanSummary]
     next: str | None
     """Pass this as `before` to get the next page."""
@@ -69,6 +71,8 @@ class CostQuery(Struct, frozen=True, kw_only=True):
 
 
 class CostRow(Struct, frozen=True):
+    """The calls, tokens and cost of one key, such as a model or a user."""
+
     key: str | None
     calls: int
     usage: Usage | None
@@ -88,6 +92,8 @@ class CostRow(Struct, frozen=True):
 
 
 class CostReport(Struct, frozen=True):
+    """The answer to a `CostQuery`: a row for each key, and their total."""
+
     rows: list[CostRow]
     total: CostRow
     """Of every matching run, without percentiles."""

@@ -63,6 +63,8 @@ class RunQuery(Struct, frozen=True, kw_only=True):
 
 
 class RunPage(Struct, frozen=True):
+    """One page of runs from the HTTP API."""
+
     runs: list[RunSummary]
     next: str | None
     """Pass this as `before` to get the next page."""

@@ -47,12 +47,12 @@ current = Settings()
 
 
 def env_flag(variable: str) -> bool:
-    """Whether an environment variable is set to something other than a no."""
+    """Tell whether an environment variable is set to something other than a no."""
     return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def is_disabled() -> bool:
-    """Whether the environment makes everything inert."""
+    """Tell whether `SPANLOOM_DISABLED` has turned Spanloom off."""
     return env_flag("SPANLOOM_DISABLED")
 
 
@@ -73,7 +73,7 @@ def chosen_tracking_uri() -> str | None:
 
 
 def get_tracking_uri() -> str:
-    """The URI of the store, with a path made absolute."""
+    """Give the URI of the store, with a path made absolute."""
     given = chosen_tracking_uri() or DEFAULT_STORE
     return current.stores.get(given) or current.stores.setdefault(given, uris.normalize(given))
 
@@ -92,7 +92,7 @@ def chosen_project() -> str | None:
 
 
 def get_project() -> str:
-    """The project that a run started now would be in."""
+    """Give the project that a run started now would be in."""
     if recorder_link.link:
         return recorder_link.link.project
     return chosen_project() or DEFAULT_PROJECT

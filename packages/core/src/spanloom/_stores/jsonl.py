@@ -88,7 +88,7 @@ def _copy_rights(source: Path, target: Path) -> None:
 
 
 class JsonlSink:
-    """Appends events to `path`. Reading loads the whole file."""
+    """Stores runs in the JSON Lines file `path`. Reading loads the whole file."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()

@@ -62,7 +62,7 @@ def _split(data: bytes, cls: type[T], trusted: bool) -> tuple[T, list[Event]]:
 
 
 def encode_snapshot(events: list[Event]) -> bytes:
-    """A run's events, for someone who will answer with a `Patch`."""
+    """Write a run's events for someone who will answer with a `Patch`."""
     fingerprinter = _Fingerprinter()
     fingerprints = {name_of(event): fingerprinter.of(event) for event in events}
     return _encode(fingerprints) + b"\n" + encode_batch(events)

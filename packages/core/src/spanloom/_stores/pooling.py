@@ -24,7 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def with_values(event: Event, change: Callable[[Any], Any]) -> Event:
-    """The event with `change`, such as packing, applied to each value that may be pooled."""
+    """Give the event with `change`, such as packing, applied to each value that may be pooled."""
     if isinstance(event, Mark):
         return structs.replace(event, attrs=change(event.attrs))
     span = event.span
@@ -44,7 +44,10 @@ def _is_plain_history(items: list[Any]) -> bool:
 
 
 class Packer:
-    """Collects in `new` the texts that it has not handed out before."""
+    """Replaces the messages and long strings in a value by references, so that each is kept once.
+
+    Collects in `new` the texts that it has not handed out before.
+    """
 
     def __init__(self) -> None:
         self.new: dict[str, bytes] = {}

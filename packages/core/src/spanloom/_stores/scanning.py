@@ -47,5 +47,5 @@ class Scanner:
 
 
 def queryable(store: Store) -> QueryStore | Scanner:
-    """Any store's `search`, `search_spans` and `costs`, with every filter."""
+    """Give any store a `search`, `search_spans` and `costs` that take every filter."""
     return store if isinstance(store, QueryStore) else Scanner(store)

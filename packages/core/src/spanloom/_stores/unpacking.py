@@ -25,7 +25,10 @@ class TooLargeError(ValueError):
 
 
 class Unpacker:
-    """Texts are built once and shared, so a value can stand for far more than it takes."""
+    """Puts the texts back into a value that a `Packer` has packed.
+
+    Texts are built once and shared, so a value can stand for far more than it takes.
+    """
 
     def __init__(self, fetch: Callable[[str], bytes | str | None]) -> None:
         self._fetch = fetch

@@ -24,7 +24,10 @@ def encode_batch(events: Iterable[Event]) -> bytes:
 
 
 def decode_batch(data: bytes, *, trusted: bool = False) -> list[Event]:
-    """Raises a StoreError that names the line. Unless `trusted`, the limits of a batch apply."""
+    """Read the events of a batch.
+
+    Raises a StoreError that names the line. Unless `trusted`, the limits of a batch apply.
+    """
     if not trusted:
         if max(data.count(b"\n"), data.count(b"\r")) > limits.MAX_BATCH_LINES:
             raise BatchTooLargeError(f"{_PLACE} has more than {limits.MAX_BATCH_LINES:,} lines")

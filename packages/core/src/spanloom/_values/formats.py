@@ -11,7 +11,7 @@ _MAX_FINGERPRINT = 16_000
 
 
 def fingerprint(value: object) -> bytes | None:
-    """Bytes that are equal only for equal plain data, or None for any other value."""
+    """Make bytes that are equal only for equal plain data, or None for any other value."""
     try:
         encoded = _encode(value)
     except Exception:

@@ -125,7 +125,7 @@ def in_place_of_bytes(value: bytes | bytearray | memoryview) -> Media | str:
 
 
 def media_part(modality: str, source: object, mime_type: str | None = None) -> dict[str, Any]:
-    """The message part for an image, a sound or a file. `source` is a URL, base64 or bytes."""
+    """Make the message part for an image, a sound or a file. `source` is a URL, base64 or bytes."""
     part: dict[str, Any] = {"type": "media", "modality": modality, "mime_type": mime_type}
     if isinstance(source, bytes):
         part["bytes"] = len(source)

@@ -203,6 +203,6 @@ _COPIERS: dict[type, Callable[[Snapshot, Any, int, Path], Any]] = {
 
 
 def snapshot(value: object) -> Any:
-    """A JSON-safe copy of `value`, for one that may change before it is recorded."""
+    """Make a JSON-safe copy of `value`, for one that may change before it is recorded."""
     environment.note()
     return Snapshot(MessageCache(), whole_text=True).take(value)

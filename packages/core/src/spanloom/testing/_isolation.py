@@ -51,7 +51,7 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
 
 @contextlib.contextmanager
 def capture() -> Iterator[MemorySink]:
-    """Like `isolated`, with all runs going to memory, where `get_run` finds them."""
+    """Give a block the default settings, and keep its runs in memory for `get_run`."""
     with isolated(), mock.patch.dict("os.environ", SPANLOOM_TRACKING_URI="", SPANLOOM_DISABLED=""):
         settings.configure(sinks=[sink := MemorySink(max_runs=None)])
         yield sink
@@ -59,7 +59,10 @@ def capture() -> Iterator[MemorySink]:
 
 @contextlib.contextmanager
 def fixed_clock_and_ids(start: datetime = datetime(2026, 1, 1, tzinfo=UTC)) -> Iterator[None]:
-    """Ids count up from 1, and the clock moves a millisecond whenever a span starts or ends."""
+    """Make times and ids the same on every run.
+
+    Ids count up from 1, and the clock moves a millisecond whenever a span starts or ends.
+    """
     ticks = [-1]
 
     def tick() -> float:

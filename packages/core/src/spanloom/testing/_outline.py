@@ -7,7 +7,7 @@ from spanloom._schema.span import Span
 
 
 def outline(run: Run, *, ordered: bool = True) -> str:
-    """A line for each span, such as `node fetch (step 2, attempt 1) [error]`.
+    """Give a run as indented text, a line a span: `node fetch (step 2, attempt 1) [error]`.
 
     With `ordered=False` siblings are sorted, for work that runs in parallel.
     """

@@ -18,7 +18,10 @@ from spanloom._stores.memory import MemorySink
 
 
 class Runs(Sequence[Run]):
-    """The runs so far, oldest first. Each property covers them all, in start order."""
+    """The runs of a test so far, oldest first. Made by `watch`.
+
+    Each property covers them all, in start order.
+    """
 
     def __init__(self, watcher: watchers.Watcher) -> None:
         self._watcher = watcher

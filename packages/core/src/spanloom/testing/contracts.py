@@ -90,6 +90,8 @@ def _minutes_until_tomorrow() -> int:
 
 
 class SinkContract:
+    """The tests that every sink must pass. Inherit them, and add a fixture named `sink`."""
+
     def test_it_takes_every_kind_of_event_and_changes_none(self, sink: TraceSink) -> None:
         _write(sink, events := sample_run())
         assert events == sample_run()
@@ -112,6 +114,8 @@ class SinkContract:
 
 
 class StoreContract(SinkContract):
+    """The tests that every store must pass."""
+
     def test_an_empty_store_finds_nothing(self, sink: Store) -> None:
         sink.delete([_id(1)])
         assert (_found(sink), sink.events(_id(1))) == ([], [])
@@ -239,6 +243,8 @@ class StoreContract(SinkContract):
 
 
 class ErasingStoreContract(StoreContract):
+    """The tests that a store must pass if it remembers what it has erased."""
+
     def test_what_comes_for_a_deleted_run_is_dropped(self, sink: ErasingStore) -> None:
         _write(sink, sample_run(1)[:2])
         sink.delete([_id(1)])

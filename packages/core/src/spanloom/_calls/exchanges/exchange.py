@@ -48,7 +48,10 @@ _FACTS = ("method", "status", "ending", "error", "started_at", "ended_at", "pare
 
 
 class Exchange(Struct, kw_only=True, eq=False):
-    """No header of the request is kept, so no credential is."""
+    """One request to a provider, with its reply.
+
+    No header of the request is kept, so no credential is.
+    """
 
     MARK: ClassVar[str] = "spanloom.exchange"
     """The name of the mark that holds one."""

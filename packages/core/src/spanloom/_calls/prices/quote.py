@@ -77,5 +77,5 @@ def how_to_price(model: str) -> str:
 
 
 def price(span: Span) -> Span:
-    """A model span with its cost, at the rates now in force."""
+    """Give a model span with its cost, at the rates now in force."""
     return priced(span, quote(span, overrides.registered))

@@ -12,7 +12,10 @@ _MAX_COUNT = 10**10
 
 
 def parse_json(text: bytes | str) -> Any:
-    """None if it is not JSON. It takes all that Python's own encoder writes, and never raises."""
+    """Parse a body as plain data, or give None if it is not JSON.
+
+    It takes all that Python's own encoder writes, and never raises.
+    """
     try:
         return _decode(text)
     except (ValueError, RecursionError, msgspec.DecodeError):

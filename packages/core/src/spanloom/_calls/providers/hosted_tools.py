@@ -43,7 +43,7 @@ def is_billed_search(item: Any) -> bool:
 def hosted_tool_units(
     items: Iterable[Any], web_searches: object = None
 ) -> tuple[dict[str, int], str | None]:
-    """`Billing.units` and `Billing.missing` for the output items of a reply.
+    """Work out `Billing.units` and `Billing.missing` from the output items of a reply.
 
     `web_searches` is the provider's own count, which wins where the reply has one.
     """

@@ -109,7 +109,7 @@ def _parts(content: Any) -> list[Any]:
 
 
 def read_message(message: Mapping[str, Any]) -> dict[str, Any]:
-    """`{role, parts}` for a message of OpenAI or Anthropic, or an item of the Responses API.
+    """Convert a message of OpenAI or Anthropic, or a Responses item, to `{role, parts}`.
 
     Its `content` is text, or a list of the blocks that either provider or LangChain uses.
     Or it has `parts`, as in OpenTelemetry's GenAI conventions.

@@ -18,7 +18,10 @@ def is_refusal(status: int) -> bool:
 
 
 def was_refused(error: BaseException | None) -> bool:
-    """Whether a client's exception, or its cause, carries an HTTP status that means no."""
+    """Tell whether a client's exception, or its cause, means that the provider billed nothing.
+
+    That is so if it carries an HTTP status that means no.
+    """
     for each in (error, error and error.__cause__):
         response = getattr(each, "response", None)
         from_boto = isinstance(response, dict) and response.get("ResponseMetadata", {})

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 
 def retry_after(headers: Mapping[str, str], longest: float) -> float:
-    """The seconds that a reply's `retry-after` header asks for, from 0 up to `longest`."""
+    """Read the seconds that a reply's `retry-after` header asks for, from 0 up to `longest`."""
     asked = headers.get("retry-after", "").strip()
     if asked.isdecimal():
         return min(float(asked), longest)

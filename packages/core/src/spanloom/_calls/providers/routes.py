@@ -83,7 +83,7 @@ _MODEL_IN_PATH = r"/deployments/([^/]+)/|/model/(.+)/[\w-]+$|/(?:models|tunedMod
 
 
 def find_api(method: str, path: str, host: str = "") -> str | None:
-    """The API that a request with this method and path would be a call to, for `ModelCall`.
+    """Find the API that a request with this method and path would be a call to, for `ModelCall`.
 
     At a provider's `host`, a route that is neither known nor free gives `unknown`.
     """

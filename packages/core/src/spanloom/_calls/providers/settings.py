@@ -24,7 +24,7 @@ def _grants_access(name: object) -> bool:
 
 
 def without_credentials(value: Any) -> Any:
-    """A copy in which headers and whatever else grants access are masked whole."""
+    """Copy a request's settings, with headers and whatever else grants access masked whole."""
     return _masked(value, ())
 
 

@@ -6,7 +6,9 @@ from spanloom._stores.sql.database import LISTED, PENDING
 def sql_tables(
     *, key: str, int64: str, text: str, ascii: str, blob: str, clustered: str = "", after: int = 0
 ) -> list[str]:
-    """The statements that make all but `words` and `api_keys`, given a database's types.
+    """Give the statements that make a `SqlStore`'s tables, all but `words` and `api_keys`.
+
+    They use the given types of a database.
 
     With `after`, only those that a store of that format lacks.
     """
