@@ -248,6 +248,11 @@ def test_secrets_in_data(value, masked):
     assert mask(masked) == masked
 
 
+def test_json_text_is_masked_as_its_data_would_be():
+    assert mask('{"password": 1234, "max_tokens": 5}') == f'{{"password": "{M}", "max_tokens": 5}}'
+    assert json.loads(mask(json.dumps({"cookies": {"sess": HEX}}))) == {"cookies": {"sess": M}}
+
+
 def test_a_key_is_in_no_part_of_the_store():
     def job(key):
         with spanloom.start_run(key, key, [key], input={key: key, "password": 123456}):

@@ -21,7 +21,7 @@ _LONG_LIST = 8
 # An entry such as `{"name": "x-api-key", "value": ...}` has these fields.
 _VALUE_FIELDS = ("value", "Value")
 _NAME_FIELDS = ("name", "Name", "key", "Key", "header")
-_FIELD_WITHOUT_TEXT = re.compile(r'"([\w.-]{3,60})": ?[\[{\d]')
+_FIELD_WITHOUT_TEXT = re.compile(r'"([\w.-]{3,60})": ?(?:([\[{])|\d)')
 # The id of a session is its secret.
 _PUBLIC_ID = re.compile(r"(?<!s)(?<!session)(?<!session_)id$", re.IGNORECASE)
 _result_of = operator.attrgetter("cleaned")
@@ -137,8 +137,8 @@ class Masker:
 
         A tool's arguments are stored in both forms.
         """
-        names = set(_FIELD_WITHOUT_TEXT.findall(text)) - self._plain_names
-        if not any(map(secret_names.test_for, names)):
+        fields = set(_FIELD_WITHOUT_TEXT.findall(text))
+        if not any(itertools.starmap(_may_be_secret, fields)):
             return text
         try:
             parsed = json.loads(text)
@@ -202,6 +202,12 @@ class Masker:
                 if test(item) if key in _VALUE_FIELDS else is_random(item):
                     masked[key] = MASK
         return masked
+
+
+def _may_be_secret(name: str, bracket: str) -> bool:
+    """Whether a field that opens with this bracket, or else is a number, could be masked."""
+    test = secret_names.test_for(name)
+    return test is not None if bracket else test is is_filled
 
 
 def _test_for_entry(fields: dict[str, Any]) -> ValueTest | None:
