@@ -214,3 +214,28 @@ def test_every_billed_route_counts_toward_the_limit(provider, spanloom_command):
     done = spanloom_command("record", "--max-cost", 0.01, *STRANGER, command(POST + program)[1])
     assert (len(provider.requests), "HTTP Error 402" in done.stderr) == (2, True)
     assert_billed(provider, only_run())
+
+
+AROUND_ANOTHER_PROGRAM = """
+    import subprocess, sys, spanloom
+    spanloom.register_price("gpt-4o", spanloom.ModelPrice(1, 2))
+    for model, states_usage in ("gpt-5", False), ("gpt-5", True), ("gpt-4o", True):
+        with spanloom.span("ask", kind="model") as call:
+            subprocess.run([sys.executable, "-S", "-c", sys.argv[1], model], check=True)
+            if states_usage:
+                call.set_usage(model=model, input_tokens=1000, output_tokens=100)
+"""
+
+
+def test_a_call_of_another_program_is_one_with_the_model_span_around_it(
+    provider, spanloom_command, replay
+):
+    other = command(POST + '\n    post("/responses", {"model": sys.argv[1], "input": "Hi"})')[-1]
+    spanloom_command("record", "--", *command(AROUND_ANOTHER_PROGRAM), other)
+    run = only_run()
+    billed = [(call.actor, call.cost_usd) for call in spans(run, "model")]
+    # Only the app knows its own rates.
+    assert billed == [("proxy", 0.00225), ("proxy", 0.00225), ("app", 0.0012)]
+    assert run.cost_complete
+    replay(run.id, "--tools", "live")
+    assert spanloom.get_run("last").cost_usd == 0

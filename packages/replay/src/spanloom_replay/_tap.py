@@ -13,7 +13,7 @@ from spanloom.traffic import Exchange
 from spanloom_replay._cost_limit import CostLimit
 from spanloom_replay._endpoints import Endpoints
 from spanloom_replay._recordings.calls import bare_span, span_of
-from spanloom_replay._recordings.joining import Joiner
+from spanloom_replay._recordings.placement import place
 from spanloom_replay._recordings.writing import marks_of, missing_spans
 from spanloom_replay._session import Session
 
@@ -25,9 +25,8 @@ class SessionTap:
 
     def __init__(self, session: Session, limit: CostLimit | None = None) -> None:
         self._session, self._limit = session, limit
-        self._joiner = Joiner(lambda: session.sent_in(None))
-        self._held: list[tuple[float, SpanEnd]] = []
-        self._open: dict[str, Span] = {}
+        self._calls: dict[str, Span] = {}
+        """The model spans so far, without their content."""
         self._known: set[str] = set()
         self._stop_at = math.inf
 
@@ -40,30 +39,18 @@ class SessionTap:
             raise
         env |= shared | proxied
 
-    def pass_on(self, events: list[Event], is_last: bool = False) -> list[Event]:
+    def pass_on(self, events: list[Event]) -> list[Event]:
         self._note_outcome()
-        passed: list[Event] = []
         for event in events:
-            if not isinstance(event, Mark):
-                self._known.add(event.span.id)
-                self._open.pop(event.span.id, None)
-                if event.span.kind == "model" and isinstance(event, SpanEnd):
-                    self._held.append((time.monotonic() + _PATIENCE_SECONDS, event))
-                    continue
-                if event.span.kind == "model":
-                    self._open[event.span.id] = event.span
-            passed.append(event)
-        held, self._held = self._held, []
-        for deadline, event in held:
-            if joined := self._join(event.span, is_last or time.monotonic() > deadline):
-                event.span = self._as_billed(joined)
-                passed.append(event)
-            else:
-                self._held.append((deadline, event))
-        return passed
-
-    def _join(self, span: Span, is_last_chance: bool) -> Span | None:
-        return span if self._session.sent_in(span.id) else self._joiner.join(span, is_last_chance)
+            if isinstance(event, Mark):
+                continue
+            span = event.span
+            self._known.add(span.id)
+            if span.kind == "model":
+                self._calls[span.id] = structs.replace(span, input=None, output=None)
+                if isinstance(event, SpanEnd):
+                    event.span = self._as_billed(span)
+        return events
 
     def _note_outcome(self) -> None:
         session, recording = self._session, self._recording
@@ -77,7 +64,9 @@ class SessionTap:
             recording.outcome = "blocked", Error("BudgetExceeded", session.blocked)
 
     def _as_billed(self, span: Span) -> Span:
-        if (session := self._session).player is None:
+        session = self._session
+        holds_calls = span.billing is not None and span.billing.on_wire is False
+        if session.player is None or holds_calls:
             return span
         own = session.sent_in(span.id) or [e for e in session.sent_in(None) if e.span_id == span.id]
         # A call may have been moved out of the model span that it was made in.
@@ -101,13 +90,15 @@ class SessionTap:
 
     def finish(self) -> list[Event]:
         self._endpoints.close()
-        recording, events = self._recording, self.pass_on([], is_last=True)
+        self._note_outcome()
+        recording = self._recording
+        events: list[Event] = []
         run_id, project, root_id = recording.run_id, get_project(), recording.root_id
         # Only now is it known whether the app ever asked for privacy.
         content, exchanges = not recording.is_private, self._session.exchanges()
-        for span in self._open.values():
-            self._join(span, is_last_chance=True)
-        spans = missing_spans(exchanges, self._known, root_id, content=content)
+        spans = list(missing_spans(exchanges, self._known, root_id, content=content))
+        unseen = [span for span in self._calls.values() if not self._session.sent_in(span.id)]
+        place([span for span in spans if span.actor == "proxy"], unseen)
         sockets = [
             _span_of_socket(e, root_id) for e in self._endpoints.proxy.websockets if e.status
         ]

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from spanloom._calls.prices.names import spellings
+from spanloom._calls.prices.overrides import IN_CODE
 from spanloom._schema.attrs import Attr
 from spanloom._schema.events import RECEIVED
 from spanloom._schema.span import MOST_TOKENS, Billing, Span, Usage
@@ -308,7 +309,11 @@ def is_another_call(outer: Span, inner: list[Span]) -> bool:
 
 
 def _knows_more(outer: Span, inner: list[Span]) -> bool:
-    """Whether `outer` has the tokens or the cost that none of the calls within it has."""
+    """Whether `outer` has the tokens, the cost or the rates that none of the calls within it has."""
+    # The app's own rates are unknown to the proxy and to a server.
+    has_own_rates = outer.price_source == IN_CODE and inner[0].price_source != IN_CODE
+    if has_own_rates and outer.usage == _sum_of(inner) and not any(map(_is_free, inner)):
+        return inner[0].actor in ("proxy", RECEIVED)
     if any(call.status != "ok" or call.cost_usd is not None for call in inner):
         return False
     if all(call.usage is None for call in inner):
@@ -321,7 +326,7 @@ def _rest_of(outer: Span, inner: list[Span]) -> Span | None:
 
     Whether its figures include those calls or come on top of them, at least this much was billed.
     """
-    are_free = [bool(call.billing and call.billing.free) for call in inner if call.status == "ok"]
+    are_free = [_is_free(call) for call in inner if call.status == "ok"]
     if (are_free and all(are_free)) or any(call.status == "running" for call in inner):
         return None
     billing = outer.billing or _NO_BILLING
@@ -369,6 +374,10 @@ def _is_own_call(span: Span) -> bool:
     if span.actor == RECEIVED or not (span.billing or span.usage):
         return False
     return (span.billing or _NO_BILLING).on_wire is not False
+
+
+def _is_free(span: Span) -> bool:
+    return bool(span.billing and span.billing.free)
 
 
 def _is_on_wire(span: Span) -> bool:

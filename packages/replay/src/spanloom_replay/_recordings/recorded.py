@@ -51,6 +51,10 @@ class Recorded:
     def what_is_missing(self) -> str | None:
         """Say why the traffic of a model call is not here, if some is not."""
         kept = {each.span_id for each in self.exchanges}
+        for each in filter(is_model_call, self.exchanges):
+            # A model span around a call may be billed in its place, or for what it states beyond.
+            around = self.lineage(each.span_id or each.parent_id)
+            kept |= {span.id for span in around if each.span_id is None or span.cost_note}
         calls = [s for s in self.spans.values() if s.kind == "model" and s.status != "blocked"]
         if not calls:
             return None if self.exchanges else "it made no model call"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from spanloom._calls.bill import STATES_MORE
 from spanloom._calls.providers import finish_reasons
 from spanloom._reports.formats import counted
 from spanloom._reports.previews import line
@@ -85,7 +86,9 @@ def unpriced(run: Run) -> Iterator[Finding]:
         if is_done and not is_fully_priced(span):
             groups[span.model or span.name, span.cost_note or "it has no price"].append(span)
     for (model, reason), calls in groups.items():
-        if calls[0].usage and calls[0].model:
+        if reason == STATES_MORE:
+            advice = "If that is a call of its own, give it a span beside the others."
+        elif calls[0].usage and calls[0].model:
             advice = (
                 "Give its rates with register_price or in pyproject.toml; `spanloom reprice` "
                 "applies the file's to stored runs."
