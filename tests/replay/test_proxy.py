@@ -221,7 +221,7 @@ AROUND_ANOTHER_PROGRAM = """
     spanloom.register_price("gpt-4o", spanloom.ModelPrice(1, 2))
     for model, states_usage in ("gpt-5", False), ("gpt-5", True), ("gpt-4o", True):
         with spanloom.span("ask", kind="model") as call:
-            subprocess.run([sys.executable, "-S", "-c", sys.argv[1], model], check=True)
+            subprocess.run([sys.executable, "-S", sys.argv[1], model], check=True)
             if states_usage:
                 call.set_usage(model=model, input_tokens=1000, output_tokens=100)
 """
@@ -230,7 +230,8 @@ AROUND_ANOTHER_PROGRAM = """
 def test_a_call_of_another_program_is_one_with_the_model_span_around_it(
     provider, spanloom_command, replay
 ):
-    other = command(POST + '\n    post("/responses", {"model": sys.argv[1], "input": "Hi"})')[-1]
+    posting = '\n    post("/responses", {"model": sys.argv[1], "input": "Hi"})'
+    other = command(POST + posting, "other.py")[-1]
     spanloom_command("record", "--", *command(AROUND_ANOTHER_PROGRAM), other)
     run = only_run()
     billed = [(call.actor, call.cost_usd) for call in spans(run, "model")]

@@ -68,8 +68,10 @@ class Sighting(NamedTuple):
     """Of two copies, the one with more is billed."""
 
 
-def sighting_of(call: Span, run_id: str = "", project: str = "") -> Sighting | None:
-    """None for a span that is no model call, or has no response id."""
+def sighting_of(
+    call: Span, run_id: str = "", project: str = "", parent: Span | None = None
+) -> Sighting | None:
+    """None for a span that is no model call, or has no response id. `parent` breaks ties."""
     reply = _reply_id(call)
     if call.kind != "model" or reply is None:
         return None
@@ -88,11 +90,11 @@ def sighting_of(call: Span, run_id: str = "", project: str = "") -> Sighting | N
         witness=0 if is_batch or call.actor == RECEIVED else witness,
         input_tokens=min(usage.input_tokens, MOST_TOKENS),
         output_tokens=min(usage.output_tokens, MOST_TOKENS),
-        trust=_trust_in(call, billing, usage),
+        trust=_trust_in(call, billing, usage, parent),
     )
 
 
-def _trust_in(call: Span, billing: Billing, usage: Usage) -> int:
+def _trust_in(call: Span, billing: Billing, usage: Usage, parent: Span | None) -> int:
     """Each reason outweighs all those after it."""
     is_ours = call.actor != RECEIVED
     reasons = (
@@ -103,6 +105,8 @@ def _trust_in(call: Span, billing: Billing, usage: Usage) -> int:
         is_ours or bool(usage.cache_read_tokens or usage.cache_write_tokens),
         is_ours or bool(usage.reasoning_tokens),
         is_ours or call.parent_id is not None,
+        # Its cost then counts for the agent or node that made the call.
+        is_ours or (parent is not None and parent.kind != "custom"),
     )
     return sum(reason << place for place, reason in enumerate(reversed(reasons)))
 
@@ -145,7 +149,7 @@ def copies_among(sightings: Iterable[Sighting]) -> dict[Sighting, Sighting]:
 
 
 def _rank(sighting: Sighting) -> tuple[int, int, int, str]:
-    """A batch is billed where it was first read. A gateway's own call starts after its caller's."""
+    """A batch is billed where it was first read. Otherwise the later is nearer to the provider."""
     start = -sighting.started_at if sighting.ended_at == _FOREVER else sighting.started_at
     return sighting.trust, start, -int(sighting.run_id or "0", 16), sighting.span_id
 
@@ -210,8 +214,9 @@ class _Bill:
 
     def _distinct(self, ids: list[str]) -> list[Span]:
         """Unbill the copies among these spans, by their response ids. Returns the calls left."""
-        sightings = filter(None, (sighting_of(self.spans[each]) for each in ids))
-        copies = copies_among(sightings)
+        calls = [self.spans[each] for each in ids]
+        sightings = (sighting_of(s, parent=self.spans.get(s.parent_id or "")) for s in calls)
+        copies = copies_among(filter(None, sightings))
         for copy in sorted(copies, key=_rank):
             self._fold([self.spans[copy.span_id]], self.spans[copies[copy].span_id])
         return [self.spans[each] for each in ids if self.spans[each].kind == "model"]
@@ -309,7 +314,7 @@ def is_another_call(outer: Span, inner: list[Span]) -> bool:
 
 
 def _knows_more(outer: Span, inner: list[Span]) -> bool:
-    """Whether `outer` has the tokens, the cost or the rates that none of the calls within it has."""
+    """Whether `outer` has the tokens, the cost or the rates that the calls within it all lack."""
     # The app's own rates are unknown to the proxy and to a server.
     has_own_rates = outer.price_source == IN_CODE and inner[0].price_source != IN_CODE
     if has_own_rates and outer.usage == _sum_of(inner) and not any(map(_is_free, inner)):

@@ -41,6 +41,7 @@ def _fit(span: Span, call: Span, placed: int) -> tuple[object, ...]:
     reply = call.attrs.get(Attr.RESPONSE_ID)
     return (
         reply is not None and reply == span.attrs.get(Attr.RESPONSE_ID),
+        span.started_at <= call.started_at,
         span.usage == call.usage,
         -placed,
         span.started_at,
