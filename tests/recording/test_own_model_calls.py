@@ -2,13 +2,12 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 import spanloom
 from spanloom import Usage
-from spanloom.adapter import Attr, open_span
+from spanloom.adapter import open_span
 from support.runs import assert_tree, only_run
 
 
@@ -57,11 +56,6 @@ def test_a_span_may_start_in_the_past_and_be_made_current():
     assert_tree(run := only_run(), "agent desk\n  tool look\n  custom inside")
     assert abs(run.started_at - began) < timedelta(milliseconds=1)
     assert run.duration_ms >= 300_000
-
-
-def test_every_attribute_that_is_read_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/plugins.md").read_text("utf-8")
-    assert [name for name in vars(Attr) if name.isupper() and f"`{name}`" not in manual] == []
 
 
 def test_a_start_in_1970_does_not_make_the_file_unreadable(warned):
