@@ -21,9 +21,9 @@ from spanloom_replay._process.interceptor import taking_part
 from spanloom_replay._protocol import ProcessSettings
 from spanloom_replay._proxy import server  # noqa: F401 (Or the proxy's thread would import it.)
 from spanloom_replay._recordings.calls import span_of
+from spanloom_replay._recordings.events import write_test
 from spanloom_replay._recordings.inputs import input_of
 from spanloom_replay._recordings.recorded import Recorded
-from spanloom_replay._recordings.writing import write_test
 from spanloom_replay._session import Session
 
 _AGAIN = "If the change is meant, run with --spanloom-record=all."

@@ -13,25 +13,26 @@ from spanloom.traffic import Exchange
 from spanloom_replay._cost_limit import CostLimit
 from spanloom_replay._endpoints import Endpoints
 from spanloom_replay._recordings.calls import bare_span, span_of
-from spanloom_replay._recordings.placement import place
-from spanloom_replay._recordings.writing import marks_of, missing_spans
+from spanloom_replay._recordings.events import marks_of, missing_spans, place
 from spanloom_replay._session import Session
 
 _PATIENCE_SECONDS = 2.0
 
 
 class SessionTap:
-    """What `limit` could not count is said at the end."""
+    """Leads a command to its session, and adds the session's traffic and bill to the run."""
 
     def __init__(self, session: Session, limit: CostLimit | None = None) -> None:
-        self._session, self._limit = session, limit
+        self._session = session
+        self._limit = limit
         self._calls: dict[str, Span] = {}
         """The model spans so far, without their content."""
         self._known: set[str] = set()
         self._stop_at = math.inf
 
     def start(self, recording: Recording, env: dict[str, str]) -> None:
-        self._recording, self._endpoints = recording, Endpoints(self._session)
+        self._recording = recording
+        self._endpoints = Endpoints(self._session)
         try:
             shared, proxied = self._endpoints.variables(env, self._session.terms)
         except SettingError:
@@ -53,7 +54,9 @@ class SessionTap:
         return events
 
     def _note_outcome(self) -> None:
-        session, recording = self._session, self._recording
+        """Tell the recording if the session has stopped or blocked the program."""
+        session = self._session
+        recording = self._recording
         if session.divergence:
             reason = session.divergence.partition("\n")[0].partition(":")[0]
             recording.outcome = "error", Error("ReplayDiverged", reason)
@@ -64,6 +67,7 @@ class SessionTap:
             recording.outcome = "blocked", Error("BudgetExceeded", session.blocked)
 
     def _as_billed(self, span: Span) -> Span:
+        """Return a model span with the bill that it has in a replay, or else as it is."""
         session = self._session
         holds_calls = span.billing is not None and span.billing.on_wire is False
         if session.player is None or holds_calls:
@@ -82,7 +86,8 @@ class SessionTap:
             span = price(billed)
         if session.change and span.id in session.changed:
             # The program asked for the old model, and a reply need not name the new one.
-            model, billing = session.change.model, span.billing or Billing()
+            model = session.change.model
+            billing = span.billing or Billing()
             served = span.model if span.model != span.name else model
             billing = structs.replace(billing, requested_model=None if served == model else model)
             return price(structs.replace(span, name=model, model=served, billing=billing))
@@ -91,21 +96,25 @@ class SessionTap:
     def finish(self) -> list[Event]:
         self._endpoints.close()
         self._note_outcome()
-        recording = self._recording
-        events: list[Event] = []
-        run_id, project, root_id = recording.run_id, get_project(), recording.root_id
+        run_id = self._recording.run_id
+        root_id = self._recording.root_id
+        project = get_project()
         # Only now is it known whether the app ever asked for privacy.
-        content, exchanges = not recording.is_private, self._session.exchanges()
+        content = not self._recording.is_private
+        exchanges = self._session.exchanges()
         spans = list(missing_spans(exchanges, self._known, root_id, content=content))
         unseen = [span for span in self._calls.values() if not self._session.sent_in(span.id)]
         place([span for span in spans if span.actor == "proxy"], unseen)
         sockets = [
             _span_of_socket(e, root_id) for e in self._endpoints.proxy.websockets if e.status
         ]
-        for span in (*map(self._as_billed, spans), *sockets):
-            events.append(SpanEnd(run_id=run_id, project=project, span=span))
-        for note in self._limit.notes() if self._limit else ():
-            print_note(note)
+        events: list[Event] = [
+            SpanEnd(run_id=run_id, project=project, span=span)
+            for span in (*map(self._as_billed, spans), *sockets)
+        ]
+        if self._limit:
+            for note in self._limit.notes():
+                print_note(note)
         if content:
             events += marks_of(exchanges, run_id, project, root_id)
         elif exchanges:
@@ -114,7 +123,8 @@ class SessionTap:
 
 
 def _span_of_socket(exchange: Exchange, root_id: str) -> Span:
-    """Its cost is unknown, and the run's total must say so."""
+    """Return the span of a WebSocket, whose unknown cost makes the run's total a lower bound."""
     span = bare_span(exchange, "WebSocket")
-    span.parent_id, span.billing = root_id, Billing(missing="a WebSocket's messages are not read")
+    span.parent_id = root_id
+    span.billing = Billing(missing="a WebSocket's messages are not read")
     return price(span)

@@ -15,7 +15,7 @@ from spanloom.traffic import Exchange
 
 
 def masked(value: Any) -> Any:
-    """Anonymized traffic would match no request, so an app with an anonymizer keeps none."""
+    """Return a value as a run would store it, but not anonymized, as that would match nothing."""
     return mask(snapshot(value), anonymize=False)
 
 
@@ -29,6 +29,7 @@ def is_model_call(exchange: Exchange) -> bool:
 
 
 def read_call(exchange: Exchange, others: Iterable[Exchange] = ()) -> ModelCall:
+    """Read an exchange's request and reply. A background response ends in one of `others`."""
     call = _request_of(exchange)
     if exchange.status:
         # The end of a reply that we did not keep is missing through no fault of the server.
@@ -36,7 +37,8 @@ def read_call(exchange: Exchange, others: Iterable[Exchange] = ()) -> ModelCall:
         call.read_reply(bytes(exchange.reply), exchange.status, exchange.headers, ended=ended)
     # A background response is billed once, as the poll that found it finished says.
     for poll in others:
-        if not (pending := call.pending_id):
+        pending = call.pending_id
+        if not pending:
             break
         is_about_it = re.search(rf"/{re.escape(pending)}(?:/cancel)?$", urlsplit(poll.url).path)
         if is_about_it and poll.status == 200 and poll.ending == "whole":
@@ -45,9 +47,10 @@ def read_call(exchange: Exchange, others: Iterable[Exchange] = ()) -> ModelCall:
 
 
 def settle(exchange: Exchange) -> Exchange:
-    """A client may let go of a stream at its last event, and the reply is whole all the same."""
+    """Note that a stream is whole if the client let go of it only at its last event."""
     if exchange.ending != "whole" and exchange.api and read_call(exchange).is_whole:
-        exchange.ending, exchange.error = "whole", None
+        exchange.ending = "whole"
+        exchange.error = None
     return exchange
 
 
@@ -62,6 +65,7 @@ def _outcome(exchange: Exchange, call: ModelCall) -> tuple[str, Error | None]:
 
 
 def bare_span(exchange: Exchange, name: str) -> Span:
+    """Return a model span that has only the exchange's times."""
     lasted = (exchange.ended_at or exchange.started_at) - exchange.started_at
     return Span(
         id=exchange.span_id or os.urandom(8).hex(),
@@ -75,15 +79,19 @@ def bare_span(exchange: Exchange, name: str) -> Span:
 
 
 def span_of(exchange: Exchange, others: Iterable[Exchange] = (), *, content: bool = True) -> Span:
-    """Masked and priced, but without a parent. `others` is all the traffic."""
+    """Return the call's span, masked and priced but without a parent. `others` is all traffic."""
     call = read_call(exchange, others)
-    opening, ending = call.opening(content=content), call.ending(content=content)
+    opening = call.opening(content=content)
+    ending = call.ending(content=content)
     span = bare_span(exchange, masked(call.model or opening["name"]))
-    span.status, error = _outcome(exchange, call)
-    span.error = error if content else error and Error(error.type)
-    span.input, span.output = masked(opening.get("input")), masked(ending.get("output"))
+    span.status, span.error = _outcome(exchange, call)
+    if span.error and not content:
+        span.error = Error(span.error.type)
+    span.input = masked(opening.get("input"))
+    span.output = masked(ending.get("output"))
     details = opening.get("details", {}) | ending.get("details", {})
     span.attrs = masked(details | opening["attrs"] | ending["attrs"])
-    span.model, span.usage = masked(call.model), ending["usage"]
+    span.model = masked(call.model)
+    span.usage = ending["usage"]
     span.billing = structs.replace(ending["billing"], on_wire=True)
     return price(span)
