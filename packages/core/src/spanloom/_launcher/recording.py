@@ -53,6 +53,7 @@ class Recording:
     """One command, and the run that its processes report into.
 
     If it is `unattended`, it gets no input, and its output goes to standard error.
+    Once it has started, `run_id` and `root_id` say where a tap's own events belong.
     """
 
     def __init__(

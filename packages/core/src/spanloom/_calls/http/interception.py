@@ -22,7 +22,11 @@ _open_captures: "dict[Capture, None]" = {}
 
 
 class Interceptor(Protocol):
-    """Sees the requests of the process, and may answer them. What it raises reaches the program."""
+    """Sees the requests of the process, and may answer them. What it raises reaches the program.
+
+    If it has a method `bypassed(description)`, that is called before a WebSocket or a gRPC call
+    reaches a model.
+    """
 
     def covers(self, method: str, url: str, headers: Mapping[str, Any]) -> bool:
         """Asked of every request of the process."""
