@@ -4,7 +4,6 @@ tests/openai_agents/test_internals.py fails, and names the function, when the SD
 """
 
 import sys
-import traceback
 import weakref
 from collections.abc import Iterator
 from types import FrameType
@@ -16,10 +15,17 @@ from agents.tracing import SpanError, Trace
 from spanloom.adapter import guarded
 
 
-def _runner_frames() -> Iterator[FrameType]:
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        if frame.f_globals.get("__name__", "").startswith("agents.run"):
+def _frames_in(package: str) -> Iterator[FrameType]:
+    """Yield the callers whose module's name begins so, the innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").startswith(package):
             yield frame
+        frame = frame.f_back
+
+
+def _runner_frames() -> Iterator[FrameType]:
+    return _frames_in("agents.run")
 
 
 def run_config() -> RunConfig | None:
@@ -47,10 +53,7 @@ def first_agent_and_input() -> tuple[str | None, Any]:
 def is_streaming_to_transcribe() -> bool:
     """Whether the caller is a voice pipeline's listener, whose spans are never current."""
     module = "agents.voice.models.openai_stt"
-    if module not in sys.modules:
-        return False
-    frames = traceback.walk_stack(sys._getframe(1))
-    return any(frame.f_globals.get("__name__") == module for frame, _ in frames)
+    return module in sys.modules and any(_frames_in(module))
 
 
 def has_default_name(trace: Trace) -> bool:

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from spanloom._calls import litellm
 from spanloom._calls.exchanges.exchange import Exchange, attrs_of, fill_from
+from spanloom._calls.exchanges.requests import is_ordinary
 from spanloom._calls.http import hooks
 from spanloom._calls.http.attempts import Attempt
 from spanloom._calls.providers import refusals
@@ -19,7 +20,7 @@ from spanloom._calls.request import ModelRequest
 from spanloom._schema.attrs import Attr
 from spanloom._schema.span import Billing, Error
 from spanloom._values.message_cache import MessageCache
-from spanloom._values.snapshot import snapshot
+from spanloom._values.snapshot import Snapshot, snapshot
 
 _MAY_BE_BILLED = "an earlier attempt got no answer, and may have been billed"
 _TOO_LONG = "the reply was too long to be read to its end"
@@ -44,7 +45,7 @@ class Call:
         self.is_intercepted = hooks.interceptor is not None
         self._started_at = attempt.started_at
         self._earlier: list[Attempt] = []
-        self._unstored = [Sent(attempt, request)]
+        self._sent = [Sent(attempt, request)]
         self._provider = litellm.current_provider()
         self._reading: tuple[Attempt, ModelCall] | None = None
 
@@ -54,7 +55,7 @@ class Call:
         failed.end()
         failed.take_error()
         self._earlier.append(failed)
-        self._unstored.append(Sent(attempt, request))
+        self._sent.append(Sent(attempt, request))
         self._provider = litellm.current_provider()
         self.request = request
         self.latest = attempt
@@ -62,7 +63,7 @@ class Call:
 
     def add_poll(self, attempt: Attempt) -> None:
         """Add a request that has fetched the result of a call that runs in the background."""
-        self._unstored.append(Sent(attempt, None))
+        self._sent.append(Sent(attempt, None))
         self.latest = attempt
 
     def close(self) -> None:
@@ -74,12 +75,9 @@ class Call:
     def seconds_so_far(self) -> float:
         return time.perf_counter() - self._started_at
 
-    def take_unstored(self) -> list[Sent]:
-        """Return the requests that a replay needs, each once."""
-        unstored = self._unstored
-        self._unstored = []
-        # A replay runs a gateway in this process again.
-        return [sent for sent in unstored if not sent.attempt.is_relayed]
+    def traffic(self) -> list[Sent]:
+        """Return the requests that a replay needs. It runs a gateway in this process again."""
+        return [sent for sent in self._sent if not sent.attempt.is_relayed]
 
     @property
     def size(self) -> int:
@@ -96,7 +94,7 @@ class Call:
         if self._reading is not None and self._reading[0] is attempt:
             return self._reading[1]
         has_ended = attempt.ended_at is not None
-        model_call = self.request.model_call(cache)
+        model_call = self.request.reply_reader(cache)
         if attempt.status:
             reply = attempt.reply()
             # A reply that we have cut may lack its last event through no fault of the server.
@@ -113,9 +111,7 @@ class Call:
         """Return the `input` and `details` of the call's span."""
         if not self.shows_content:
             return {}
-        has_ended = self.latest.ended_at is not None
-        model_call = self.read(cache) if has_ended else self.request.model_call(cache)
-        opening = model_call.opening()
+        opening = self.request.prompt_reader(cache).opening()
         return {"input": opening["input"], "details": opening["details"]}
 
     def ending(self, cache: MessageCache) -> Fields:
@@ -154,7 +150,7 @@ class Call:
         return False
 
     def _attrs(self, model_call: ModelCall) -> Fields:
-        attrs: Fields = model_call.opening(content=False)["attrs"]
+        attrs: Fields = {Attr.OPERATION: model_call.operation} if model_call.operation else {}
         if model_call.first_token_offset is not None:
             first_token_at = self.latest.reply().time_of(model_call.first_token_offset)
             if first_token_at is not None:
@@ -167,7 +163,7 @@ class Call:
         """Return the start of a reply that was too long to keep, and how much is missing."""
         reply = self.latest.reply()
         start = reply.start(self.latest.content_type)
-        model_call = self.request.model_call(cache)
+        model_call = self.request.reply_reader(cache)
         model_call.read_reply(start, self.latest.status)
         said = snapshot(model_call.ending()["output"])
         note = {"type": "text", "content": f"<cut: {reply.size - len(start)} more characters>"}
@@ -183,7 +179,7 @@ class Call:
             return "ok", None
         return None
 
-    def exchange_attrs(self, sent: Sent, cache: MessageCache) -> Fields:
+    def exchange_attrs(self, sent: Sent, copies: Snapshot) -> Fields:
         """Return the attrs of the mark that keeps one request and its reply for a replay."""
         attempt = sent.attempt
         exchange = Exchange(
@@ -193,10 +189,17 @@ class Call:
         )
         fill_from(attempt, exchange)
         if sent.request is not None:
-            exchange.request = sent.request.parsed(cache) or None
+            exchange.request = sent.request.split() or None
             exchange.body = sent.request.body if isinstance(sent.request.body, bytes) else b""
         # Some clients close a stream at its last event, before the end of the body.
-        if exchange.ending != "whole" and attempt is self.latest and self.read(cache).is_whole:
+        is_left = exchange.ending != "whole" and attempt is self.latest
+        if is_left and self.read(copies.cache).is_whole:
             exchange.ending = "whole"
             exchange.error = None
-        return attrs_of(exchange, media=False)
+        attrs = attrs_of(exchange, media=False)
+        # The reply is parsed afresh and holds no media, so only the limits could change it.
+        if "reply" not in attrs or not is_ordinary(exchange.reply):
+            return dict(copies.take(attrs))
+        copies.size += len(exchange.reply)
+        reply = attrs.pop("reply")
+        return dict(copies.take(attrs), reply=reply)

@@ -34,6 +34,9 @@ def add_batch(queue: SinkQueue, merges_before: float) -> bool:
                 read_call(record)
                 queue.bytes += record.size_change
                 weight += record.size_change
+                for exchange in record.exchanges:
+                    if mark := prepare.event_for(exchange, run):
+                        items.append(Item(mark, run, 0))
                 event = prepare.event_for(record, run)
                 if event and (policy := record.policy) and policy.keeps_media:
                     items += (Item(m, run, 0) for m in media_marks(event, run, queue))

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
@@ -95,31 +96,49 @@ def _clean(record: Record, cleaner: Cleaner) -> Span | Mark:
 
 
 def _clean_span(record: Record, span: Span, cleaner: Cleaner) -> Span:
-    attrs = cleaner.mask(span.attrs) if span.attrs else {}
-    if span.kind in _AGENT_KINDS:
-        name = cleaner.name(span.name) if attrs.get(Attr.MAIN) else cleaner.agent_name(span.name)
-        for key in _AGENT_ATTRS.intersection(attrs):
-            attrs[key] = _agent_names(span.attrs[key], cleaner)
+    mask = cleaner.masker().value
+    cleaned = structs.replace(span, attrs=mask(span.attrs) if span.attrs else {})
+    if span.kind in _NAMED_BY_CODE:
+        cleaned.name = mask(span.name)
+    elif span.kind in _AGENT_KINDS:
+        _clean_agent_names(span, cleaned, cleaner)
     else:
-        name = cleaner.mask(span.name) if span.kind in _NAMED_BY_CODE else cleaner.name(span.name)
+        cleaned.name = cleaner.name(span.name)
     if record.details:
-        attrs = cleaner.payload(record.details) | attrs
-
-    start = record.start or record
-    known = start.cleaned_input
-    if known is None or known[0] is not cleaner.policy or known[1] is not span.input:
-        known = start.cleaned_input = cleaner.policy, span.input, cleaner.payload(span.input)
+        cleaned.attrs = cleaner.payload(record.details) | cleaned.attrs
+    if span.input is not None:
+        cleaned.input = _clean_input(record.start or record, span.input, cleaner)
+    if span.output is not None:
+        cleaned.output = cleaner.payload(span.output)
     error = to_error(record.caught) if record.caught else span.error
-    return structs.replace(
-        span,
-        name=name,
-        input=known[2],
-        output=cleaner.payload(span.output),
-        attrs=attrs,
-        error=error and cleaner.error(error),
-        model=span.model and cleaner.mask(span.model),
-        billing=span.billing and Billing(**cleaner.mask(structs.asdict(span.billing))),
-    )
+    if error is not None:
+        cleaned.error = cleaner.error(error)
+    if span.model:
+        cleaned.model = mask(span.model)
+    if span.billing is not None:
+        cleaned.billing = _clean_billing(span.billing, mask)
+    return cleaned
+
+
+def _clean_input(start: Record, given: Any, cleaner: Cleaner) -> Any:
+    known = start.cleaned_input
+    if known is None or known[0] is not cleaner.policy or known[1] is not given:
+        known = start.cleaned_input = cleaner.policy, given, cleaner.payload(given)
+    return known[2]
+
+
+def _clean_billing(billing: Billing, mask: Callable[[Any], Any]) -> Billing:
+    stated = {name: value for name, value in structs.asdict(billing).items() if value}
+    return structs.replace(billing, **mask(stated))
+
+
+def _clean_agent_names(span: Span, cleaned: Span, cleaner: Cleaner) -> None:
+    if cleaned.attrs.get(Attr.MAIN):
+        cleaned.name = cleaner.name(span.name)
+    else:
+        cleaned.name = cleaner.agent_name(span.name)
+    for key in _AGENT_ATTRS.intersection(cleaned.attrs):
+        cleaned.attrs[key] = _agent_names(span.attrs[key], cleaner)
 
 
 def _agent_names(value: Any, cleaner: Cleaner) -> Any:

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanloom._calls.call import Call, Sent
+from spanloom._calls.call import Call
 from spanloom._calls.prices.overrides import Overrides
 from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._schema.events import Event, Mark, Thread
 from spanloom._schema.span import Span
 from spanloom._values.exceptions import Caught
-from spanloom._values.snapshot import Snapshot
+from spanloom._values.message_cache import MessageCache
 
 BARE_BYTES = 600
 """The room that a record takes without its content."""
@@ -52,16 +52,15 @@ class Unread(Struct, eq=False):
     """A call on the wire, whose bytes our thread is still to read into a record."""
 
     call: Call
-    copies: Snapshot
+    cache: MessageCache
     size: int = 0
     """The bytes that are counted in the record's size."""
-    sent: Sent | None = None
-    """Of a mark: the request that it keeps."""
     has_reply: bool = False
-    """Of a span's end: false if the request was never sent."""
+    """False for a span's start, and for the end of a call that was never sent."""
     is_own: bool = False
     """Whether the span is only this call, and no framework's."""
     is_only_call: bool = True
+    keeps_traffic: bool = False
 
 
 class Record(Struct, eq=False):
@@ -80,6 +79,8 @@ class Record(Struct, eq=False):
     """The prices that were registered when the span ended."""
     caught: Caught | None = None
     unread: Unread | None = None
+    exchanges: "tuple[Record, ...]" = ()
+    """Of a call's end, once it is read: the marks that keep its traffic for a replay."""
     size_change: int = 0
     """What reading its call has done to the room that it takes."""
     end_number: float = math.inf

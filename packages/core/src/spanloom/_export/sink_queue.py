@@ -122,7 +122,7 @@ def _with_only_the_bill(span: Span, unread: Unread) -> Span:
     if not unread.has_reply:
         return span
     with guard("reading a call"):
-        span = with_bill(span, unread, unread.call.ending(unread.copies.cache))
+        span = with_bill(span, unread, unread.call.ending(unread.cache))
     return structs.replace(span, output=DROPPED)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from spanloom._privacy.masker import masker_for
+from spanloom._privacy.masker import Masker, masker_for
 from spanloom._privacy.policy import Policy
 from spanloom._schema.events import Mark
 from spanloom._schema.markers import REDACTED
@@ -52,6 +52,9 @@ class Cleaner:
         self._anonymizers = policy.anonymizers
         self._on_failure = on_failure
 
+    def masker(self) -> Masker:
+        return masker_for(self.policy.mask_credentials)
+
     def mask(self, value: Any) -> Any:
         """Mask a value that no anonymizer is to see, such as a model's name."""
         return masker_for(self.policy.mask_credentials).value(value)
@@ -61,7 +64,7 @@ class Cleaner:
         if value is None:
             return None
         if not self._anonymizers:
-            return self.mask(value)
+            return masker_for(self.policy.mask_credentials).value(value)
         try:
             if _is_conversation(value):
                 return [self._message(message) for message in value]

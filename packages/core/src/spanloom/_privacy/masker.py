@@ -40,37 +40,36 @@ class Masker:
     def value(self, value: Any) -> Any:
         """Return a JSON-safe value with each text in it masked."""
         cls = type(value)
-        if cls is str:
-            return self._memo.get(value) or self.text(value)
+        if cls is Shared:
+            cleaned = value.cleaned
+            if cleaned is None or cleaned[0] is not self:
+                cleaned = value.cleaned = self, Shared(self._fields(value))
+            return cleaned[1]
         if cls is dict:
             return self._fields(value)
-        if cls is list:
-            return self._items(value)
-        return self._shared(value) if cls is Shared else value
+        if cls is str:
+            return self._memo.get(value) or self.text(value)
+        return self._items(value) if cls is list else value
 
     def _items(self, items: list[Any]) -> list[Any]:
-        masked = self._done_before(items) if len(items) > _LONG_LIST else []
-        flags = []
-        for item in items[len(masked) :]:
-            cls = type(item)
-            if cls is str:
-                masked.append(self._memo.get(item) or self.text(item))
-                if "-" in item and item[0] == "-":
-                    flags.append(len(masked) - 1)
-            elif cls is Shared:
-                masked.append(self._shared(item))
-            else:
-                masked.append(self.value(item))
-        if not (self._credentials and items):
-            return masked
+        if not items:
+            return []
         first = type(items[0])
-        if first is list:
+        masked = self._done_before(items) if first is Shared and len(items) > _LONG_LIST else []
+        masked += map(self.value, items[len(masked) :])
+        if first is list and self._credentials:
             self._mask_pairs(items, masked)
-        if first is str and len(items) == 2 and items[0] not in self._plain_names:
-            self._mask_second(items, masked)
-        if first is str and flags:
-            _mask_arguments(items, masked, flags)
+        elif first is str and self._credentials:
+            self._mask_words(items, masked)
         return masked
+
+    def _mask_words(self, items: list[Any], masked: list[Any]) -> None:
+        """Mask what the text before it gives away: in a name and its value, or in a command."""
+        if len(items) == 2 and items[0] not in self._plain_names:
+            self._mask_second(items, masked)
+        flags = [place for place, item in enumerate(items) if type(item) is str and item[:1] == "-"]
+        if flags:
+            _mask_arguments(items, masked, flags)
 
     def _mask_second(self, items: list[Any], masked: list[Any]) -> None:
         """Mask the second of two items, if they are a secret's name and its value."""
@@ -105,12 +104,6 @@ class Masker:
         done = list(itertools.takewhile(bool, map(_result_of, items)))
         maskers, results = zip(*done, strict=True) if done else ((), ())
         return list(results) if maskers.count(self) == len(done) else []
-
-    def _shared(self, message: Shared) -> Shared:
-        cleaned = message.cleaned
-        if cleaned is None or cleaned[0] is not self:
-            cleaned = message.cleaned = self, Shared(self._fields(message))
-        return cleaned[1]
 
     def text(self, text: str) -> str:
         """Return a text repaired, masked and cut."""
@@ -163,7 +156,7 @@ class Masker:
             elif cls is dict:
                 masked[key] = self._fields(item)
             elif cls is Shared:
-                masked[key] = self._shared(item)
+                masked[key] = self.value(item)
         return self._renamed(masked) if must_rename else masked
 
     def _test_for_field(self, key: str, fields: dict[str, Any]) -> ValueTest | None:

@@ -171,7 +171,7 @@ def span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | No
     if not free or request.is_background:
         return None
     # A chat model may embed its prompt, to look it up in a cache.
-    if request.outline._operation:
+    if request.outline.operation:
         free = [span for span in free if span.name == request.outline.model]
     retried = [span for span in free if span.call and span.call.request.body == request.body]
     unanswered = [span for span in free if span.call is None]
@@ -269,7 +269,6 @@ class _OwnCall:
             self.end()
             return
         self._pending_id = pending_id
-        self.span.store_traffic(self._call)
         in_background[pending_id] = self
         if len(in_background) > _MOST_IN_BACKGROUND:
             _end_background_calls(1)

@@ -1,6 +1,5 @@
 """A model call that is being recorded: it takes the wire's figures, and is charged to budgets."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from spanloom._calls.prices import quote
 from spanloom._calls.request import ModelRequest
 from spanloom._export import deferred
 from spanloom._export.calls import with_bill
-from spanloom._export.records import BARE_BYTES, Record, Unread, next_number
+from spanloom._export.records import Record, Unread
 from spanloom._export.routing import submit
 from spanloom._record import budgets, sources
 from spanloom._record.content_switches import under_switches
@@ -22,7 +21,6 @@ from spanloom._record.outcomes import status_of
 from spanloom._safety.guard import guarded
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
-from spanloom._schema.events import EXCHANGE, Mark
 from spanloom._schema.span import Billing, Span
 from spanloom._settings import settings
 
@@ -60,7 +58,7 @@ class ModelSpan(OpenSpan):
         self._operation = attrs.get(Attr.OPERATION) if attrs else None
         if call is not None:
             # It stays for the end, in case the call is refused before the start is read.
-            self._unread = Unread(call, self._scope.snapshot())
+            self._unread = Unread(call, self._scope.trace.messages)
         self._tell_outer([self._as_call({"status": "running"})] if self._meter else [])
         if self._meter or not self._scope.trace.muted:
             quote.load()
@@ -73,9 +71,10 @@ class ModelSpan(OpenSpan):
             span._inner[self.id] = calls
 
     def _submit(self, record: Record) -> None:
-        if self._unread is not None:
-            record.unread = structs.replace(self._unread, copies=self._scope.snapshot())
-            record.size += record.unread.size
+        unread = record.unread = self._unread
+        if unread is not None and unread.has_reply:
+            unread.size = unread.call.size
+            record.size += unread.size
         submit(record)
 
     @guarded
@@ -179,19 +178,22 @@ class ModelSpan(OpenSpan):
             self._give_own_span(call)
             return
         call.close()
-        why_not = self.store_traffic(call)
+        # An interceptor keeps the traffic itself.
+        keeps_traffic = self._scope.keeps_content and call.shows_content and not call.is_intercepted
+        why_not = self._why_not_replayable() if keeps_traffic else None
         if why_not is not None:
+            keeps_traffic = False
             ending["attrs"] = {**(ending.get("attrs") or {}), _NOT_REPLAYABLE: why_not}
         if call.latest.is_relayed:
             # The request was only passed on, to the call under this span.
             self.kind = "chain"
         self._unread = Unread(
             call,
-            self._scope.snapshot(),
-            call.size,
+            self._scope.trace.messages,
             has_reply=True,
             is_own=is_own,
             is_only_call=not self._inner,
+            keeps_traffic=keeps_traffic,
         )
 
     def _outlives_or_fails(self, call: Call, ending: dict[str, Any]) -> bool:
@@ -215,34 +217,11 @@ class ModelSpan(OpenSpan):
         span.take_call(call)
         call.latest.when_ended(lambda attempt: span.end_with(call))
 
-    def store_traffic(self, call: Call) -> str | None:
-        """Queue a call's traffic for a replay. Returns what forbids that, if anything."""
-        scope = self._scope
-        unstored = call.take_unstored()
-        # An interceptor keeps the traffic itself.
-        if not (scope.keeps_content and call.shows_content) or call.is_intercepted:
-            return None
+    def _why_not_replayable(self) -> str | None:
         # An anonymizer knows the shape of our messages, and might miss things in a provider's.
-        if scope.policy.anonymizers:
+        if self._scope.policy.anonymizers:
             return "anonymizer"
-        if not settings.current.is_replayable:
-            return "option"
-        for sent in unstored:
-            # Traffic is no part of the tree, and leaves a test's clock and ids alone.
-            mark = Mark(
-                run_id="",
-                project="",
-                id=os.urandom(8).hex(),
-                span_id=self.id,
-                name=EXCHANGE,
-                actor="client",
-                at=scope.trace.time_at(sources.peek_clock()),
-                attrs={},
-            )
-            record = Record(next_number(), Mark, mark, BARE_BYTES, scope.runs, scope.policy)
-            record.unread = Unread(call, scope.snapshot(), sent=sent)
-            submit(record)
-        return None
+        return None if settings.current.is_replayable else "option"
 
     @guarded
     def _take_reply(self, ending: dict[str, Any]) -> None:
@@ -270,15 +249,14 @@ class ModelSpan(OpenSpan):
 
     @guarded
     def _note_source(self, ending: dict[str, Any]) -> None:
-        """Say where the figures come from, if there are calls within this span."""
+        """Say where the figures come from, which the bill's rule needs if calls lie within."""
         billing = ending.get("billing")
-        is_unnamed = self._actor == "app" and billing is not None and not ending.get("model")
-        if is_unnamed:
+        if self._actor == "app" and billing is not None and not ending.get("model"):
             ending["model"] = self.name
+            billing = ending["billing"] = structs.replace(billing, is_unnamed=True)
         if self._inner:
             billing = billing or Billing()
-            on_wire = bool(billing.on_wire)
-            ending["billing"] = structs.replace(billing, on_wire=on_wire, is_unnamed=is_unnamed)
+            ending["billing"] = structs.replace(billing, on_wire=bool(billing.on_wire))
 
     @guarded
     def _charge(self, meter: budgets.Meter, ending: dict[str, Any]) -> None:
@@ -292,7 +270,7 @@ class ModelSpan(OpenSpan):
         unread = self._unread
         if unread is not None and unread.has_reply:
             # The next call must not pass a limit that this one has reached, so it is read now.
-            call = with_bill(call, unread, unread.call.ending(unread.copies.cache))
+            call = with_bill(call, unread, unread.call.ending(unread.cache))
         self._tell_outer(meter.charge(call, inner))
 
     def _as_call(self, ending: Mapping[str, Any]) -> Span:

@@ -1,7 +1,6 @@
 """A span that is being recorded."""
 
 import contextlib
-import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
@@ -25,6 +24,7 @@ from spanloom._record.result_types import with_types
 from spanloom._record.scope import Scope
 from spanloom._safety.forking import in_forked_child
 from spanloom._safety.guard import guarded, report
+from spanloom._safety.ids import random_id
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._schema.events import Mark, SpanEnd, SpanStart
 from spanloom._schema.span import Billing, Error, Span, Usage
@@ -111,8 +111,8 @@ class OpenSpan:
                 span.attrs = copies.take(attrs)
             if policy.capture_content:
                 span.input = copies.take(given)
-                details = self._as_stored(details)
-                start.details = copies.take(details) if details else None
+                if details:
+                    start.details = copies.take(self._as_stored(details))
             start.size += copies.size
             self._submit(start)
 
@@ -252,7 +252,7 @@ class OpenSpan:
                 at=scope.trace.time_at(
                     (sources.peek_clock if is_traffic else sources.steady_clock)()
                 ),
-                id=os.urandom(8).hex() if is_traffic else sources.new_span_id(),
+                id=random_id() if is_traffic else sources.new_span_id(),
                 span_id=self.id,
                 name=reserved_names.mark_name(as_name(name), actor),
                 actor=actor,

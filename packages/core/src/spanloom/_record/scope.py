@@ -63,6 +63,7 @@ class Scope(Struct, frozen=True, eq=False):
         return bool(self.runs) and self.policy.capture_content
 
     def snapshot(self) -> Snapshot:
+        """Return what copies one record's values."""
         # The values may hold a secret that has left the environment when they are masked.
         environment.note()
         return Snapshot(self.trace.messages, bool(self.policy.anonymizers))

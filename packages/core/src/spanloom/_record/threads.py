@@ -144,11 +144,11 @@ def _context_of_thread(thread: threading.Thread) -> Context | None:
     module = str(getattr(target, "__module__", ""))
     if module == "spanloom._export.pool":
         return None
+    if module in _POOLS:
+        # Python 3.14 can copy all variables into a new thread, so a pool's are cleared.
+        return Context() if getattr(sys.flags, "thread_inherit_context", False) else None
     context = capture()
-    if context is None:
-        return None
-    # Python 3.14 can copy all variables into a new thread, so a pool's are cleared.
-    return Context() if module in _POOLS else context.for_thread()
+    return None if context is None else context.for_thread()
 
 
 @guarded

@@ -15,15 +15,11 @@ _PART_TYPES = (
 class Shared(dict[str, Any]):
     """A message or tool schema that is never changed, so each stage works on it only once.
 
-    A conversation repeats its history in every call. The slots hold each stage's result.
+    A conversation repeats its history in every call. The attributes hold each stage's result.
     """
 
-    __slots__ = ("cleaned", "text_id")
-
-    def __init__(self, items: Any = ()) -> None:
-        super().__init__(items)
-        self.cleaned: tuple[object, Shared] | None = None
-        self.text_id: str | None = None
+    cleaned: "tuple[object, Shared] | None" = None
+    text_id: str | None = None
 
 
 def is_message(value: object) -> bool:

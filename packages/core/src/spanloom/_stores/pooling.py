@@ -5,6 +5,7 @@ an earlier one, so a conversation takes linear room. `{"$": {...}}` escapes the 
 """
 
 import hashlib
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,8 +18,8 @@ from spanloom._schema.shared import Shared, is_message
 
 _POOLED_STRING = 200
 _LONG_HISTORY = 8
+_HASHED_AT_ONCE = 2047
 _MAX_KNOWN = 200_000
-_CONTAINERS = frozenset({dict, list, Shared})
 _id_of = operator.attrgetter("text_id")
 _encode = msgspec.json.Encoder().encode
 
@@ -43,6 +44,14 @@ def _is_plain_history(items: list[Any]) -> bool:
     )
 
 
+def _hash_of(body: bytes) -> str:
+    """Hash a text in pieces for which Python keeps its lock. A busy app is slow to hand it back."""
+    digest = hashlib.sha256(body[:_HASHED_AT_ONCE])
+    for start in range(_HASHED_AT_ONCE, len(body), _HASHED_AT_ONCE):
+        digest.update(body[start : start + _HASHED_AT_ONCE])
+    return digest.hexdigest()[:32]
+
+
 class Packer:
     """Replaces the messages and long strings in a value by references, so that each is kept once.
 
@@ -62,52 +71,56 @@ class Packer:
         return new
 
     def pack(self, value: Any) -> Any:
-        cls = type(value)
-        if cls is dict:
-            return self._fields(value)
-        if cls is list:
-            if len(value) > 1 and type(value[0]) is Shared and set(map(type, value)) == {Shared}:
-                return {"$": self._conversation(value)}
-            if len(value) >= _LONG_HISTORY and _is_plain_history(value):
-                return {"$": self._conversation(list(map(Shared, value)))}
-            return [self.pack(item) for item in value] if value else value
-        if cls is Shared:
-            return {"$": value.text_id if value.text_id in self._known else self._shared(value)}
-        if cls is str and len(value) >= _POOLED_STRING:
-            # A tool's result comes again as a message, mostly in the same batch.
-            if (text_id := self._strings.get(value)) is None:
-                text_id = self._strings[value] = self._add(value)
-            return {"$": text_id}
-        return value
+        """Return a value with references in the place of its messages and long strings."""
+        packer = _PACKERS.get(type(value))
+        return value if packer is None else packer(self, value)
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        packed = fields
+        packed = fields.copy()
         for key, item in fields.items():
             cls = type(item)
-            if cls in _CONTAINERS or (cls is str and len(item) >= _POOLED_STRING):
-                if packed is fields:
-                    packed = dict(fields)
-                packed[key] = self.pack(item)
+            if cls is str:
+                if len(item) >= _POOLED_STRING:
+                    packed[key] = self._string(item)
+            elif cls in _PACKERS:
+                packed[key] = _PACKERS[cls](self, item)
         return {"$": packed} if "$" in packed else packed
+
+    def _items(self, items: list[Any]) -> Any:
+        if len(items) > 1 and type(items[0]) is Shared and set(map(type, items)) == {Shared}:
+            return {"$": self._conversation(items)}
+        if len(items) >= _LONG_HISTORY and _is_plain_history(items):
+            return {"$": self._conversation(list(map(Shared, items)))}
+        return list(map(self.pack, items))
+
+    def _message(self, message: Shared) -> dict[str, Any]:
+        return {"$": self._shared(message)}
+
+    def _string(self, text: str) -> Any:
+        if len(text) < _POOLED_STRING:
+            return text
+        # A tool's result comes again as a message, mostly in the same batch.
+        text_id = self._strings.get(text)
+        if text_id is None:
+            text_id = self._strings[text] = self._add(text)
+        return {"$": text_id}
 
     def _add(self, packed: Any) -> str:
         body = _encode(packed)
-        if (text_id := hashlib.sha256(body).hexdigest()[:32]) not in self._known:
+        text_id = _hash_of(body)
+        if text_id not in self._known:
             self._known.add(text_id)
             self.new[text_id] = body
         return text_id
 
     def _shared(self, message: Shared) -> str:
-        if message.text_id is None or message.text_id not in self._known:
-            message.text_id = self._add(self._fields(message))
-        return message.text_id
+        text_id = message.text_id
+        if text_id is None or text_id not in self._known:
+            text_id = message.text_id = self._add(self._fields(message))
+        return text_id
 
     def _conversation(self, messages: list[Shared]) -> str:
-        text_ids = tuple(map(_id_of, messages))
-        if not self._known.issuperset(text_ids):
-            text_ids = tuple(
-                m.text_id if m.text_id in self._known else self._shared(m) for m in messages
-            )
+        text_ids = self._ids_of(messages)
         length, earlier = self._longest_stored_prefix(text_ids)
         if earlier and length == len(text_ids):
             return earlier
@@ -115,6 +128,11 @@ class Packer:
         stored = self._add({"$": earlier, "+": rest} if earlier else rest)
         self._lists[len(text_ids), text_ids[-1]] = hash(text_ids), stored
         return stored
+
+    def _ids_of(self, messages: list[Shared]) -> tuple[str, ...]:
+        """Store the messages that are new. In a conversation, those are the last few."""
+        known = list(itertools.takewhile(self._known.__contains__, map(_id_of, messages)))
+        return (*known, *map(self._shared, messages[len(known) :]))
 
     def _longest_stored_prefix(self, text_ids: tuple[str, ...]) -> tuple[int, str | None]:
         tries = 3
@@ -125,3 +143,11 @@ class Packer:
                 if not (tries := tries - 1):
                     break
         return 0, None
+
+
+_PACKERS: dict[type, Callable[[Packer, Any], Any]] = {
+    dict: Packer._fields,
+    list: Packer._items,
+    Shared: Packer._message,
+    str: Packer._string,
+}

@@ -1,5 +1,6 @@
 """Copy any Python value as JSON-safe data, as it is now."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,21 +11,25 @@ from spanloom._safety.muting import muted
 from spanloom._schema.shared import Shared
 from spanloom._values import environment, limits
 from spanloom._values.formats import Formatted, MessageFormat, by_type, format_of
+from spanloom._values.limits import MAX_DEPTH, MAX_ITEMS, MAX_VALUE_TEXT
 from spanloom._values.media import SHORTEST, Media, in_place_of_text
 from spanloom._values.message_cache import LONG_CONVERSATION, MessageCache
 from spanloom._values.objects import simplify
 
 Path = tuple[int, ...]
-"""The ids of the values that hold this one."""
+"""The ids of the values that hold this one. Its length is the depth."""
 
-_BYTES_PER_ITEM = 60
+_BYTES_PER_ITEM = 80
+"""With a short text, which is not measured."""
 _BYTES_PER_REFERENCE = 16
 _KEPT_AS_IS = frozenset({type(None), bool, Shared})
-_INTEGERS = range(-(2**63), 2**63)
+_ONLY_TEXT = frozenset({str})
+_LARGEST_INTEGER = 2**63 - 1
+_SMALLEST_INTEGER = -(2**63)
 
 
 class Snapshot(Struct):
-    """Takes copies and adds up their rough `size` in bytes. It runs on the app's thread.
+    """Takes copies and adds up their rough `size` in bytes.
 
     With `whole_text`, long strings stay uncut, for an anonymizer to see.
     """
@@ -36,149 +41,181 @@ class Snapshot(Struct):
     text: int = 0
 
     def take(self, value: object) -> Any:
+        """Return a copy of `value` that is within the limits."""
         if value is None:
             return None
         self.items = self.text = 0
         try:
-            copy = _COPIERS.get(type(value), _other)(self, value, 0, ())
+            copy = _COPIERS.get(type(value), _other)(self, value, ())
         except Exception:
             copy = limits.UNREPRESENTABLE
         self.size += self.text + self.items * _BYTES_PER_ITEM
         return copy
 
 
-def _dict(taken: Snapshot, value: dict[Any, Any], depth: int, path: Path) -> Any:
-    if depth >= limits.MAX_DEPTH or id(value) in path:
-        return limits.CYCLE if depth < limits.MAX_DEPTH else limits.TOO_DEEP
-    copy: dict[str, Any] = {}
+def _dict(taken: Snapshot, value: dict[Any, Any], path: Path, owner: object = None) -> Any:
+    """Copy a dict. `owner` is the object that it stands for, if any."""
+    if id(value) in path or len(path) >= MAX_DEPTH:
+        return _why_not_entered(path)
     # Another thread may change the original while we walk it.
-    fields = value.copy()
-    for key, item in fields.items():
-        if taken.items >= limits.MAX_ITEMS or taken.text >= limits.MAX_VALUE_TEXT:
-            copy[limits.CUT_KEY] = limits.more_items(
-                len(value) - len(copy), value.get(limits.CUT_KEY)
-            )
-            break
-        taken.items += 1
-        if type(key) is not str:
-            key = _key(key, taken.items, value, copy)
-        taken.text += len(key)
+    copy = value.copy()
+    if not _ONLY_TEXT.issuperset(map(type, copy)):
+        copy = _with_text_keys(copy)
+    path += (id(value if owner is None else owner),)
+    taken.text += sum(map(len, copy))
+    taken.items += len(copy)
+    if taken.items > MAX_ITEMS:
+        copy = _first_fields(copy, len(copy) + MAX_ITEMS - taken.items)
+    for key, item in copy.items():
+        cls = type(item)
         # The usual items cost no call.
-        if (cls := type(item)) is str:
-            if len(item) >= SHORTEST:
-                item = _text(taken, item, depth, path, key, fields)
+        if cls is str:
+            if len(item) < SHORTEST:
+                continue
+        elif cls in _KEPT_AS_IS or (cls is int and 0 <= item <= _LARGEST_INTEGER):
+            continue
+        if taken.text >= MAX_VALUE_TEXT:
+            return _first_fields(copy, list(copy).index(key))
+        try:
+            if cls is str:
+                copy[key] = _text(taken, item, path, key, copy)
             else:
-                taken.text += len(item)
-        elif cls not in _KEPT_AS_IS and not (cls is int and item in _INTEGERS):
-            try:
-                item = _COPIERS.get(cls, _other)(taken, item, depth + 1, (*path, id(value)))
-            except Exception:
-                item = limits.UNREPRESENTABLE
-        copy[key] = item
+                copy[key] = _COPIERS.get(cls, _other)(taken, item, path)
+        except Exception:
+            copy[key] = limits.UNREPRESENTABLE
     return copy
 
 
-def _key(key: object, place: int, *others: dict[Any, Any]) -> str:
+def _why_not_entered(path: Path) -> str:
+    return limits.CYCLE if len(path) < MAX_DEPTH else limits.TOO_DEEP
+
+
+def _first_fields(fields: dict[str, Any], count: int) -> dict[str, Any]:
+    """Return the first `count` fields, and a note of how many are left out."""
+    kept = dict(itertools.islice(fields.items(), max(count, 0)))
+    if len(kept) < len(fields):
+        left_out = len(fields) - len(kept)
+        kept[limits.CUT_KEY] = limits.more_items(left_out, fields.get(limits.CUT_KEY))
+    return kept
+
+
+def _with_text_keys(fields: dict[Any, Any]) -> dict[str, Any]:
+    renamed: dict[str, Any] = {}
+    for place, (key, item) in enumerate(fields.items(), start=1):
+        name = key if type(key) is str else _key_as_text(key)
+        if name != key and (name in fields or name in renamed):
+            name = f"{name} #{place}"
+        renamed[name] = item
+    return renamed
+
+
+def _key_as_text(key: object) -> str:
     try:
         simple = key if isinstance(key, tuple) else simplify(key)
-        name = simple if type(simple) is str else repr(key)
+        return simple if type(simple) is str else repr(key)
     except Exception:
-        name = limits.UNREPRESENTABLE
-    return f"{name} #{place}" if name != key and any(name in keys for keys in others) else name
+        return limits.UNREPRESENTABLE
 
 
-def _list(taken: Snapshot, value: list[Any] | tuple[Any, ...], depth: int, path: Path) -> Any:
-    if depth >= limits.MAX_DEPTH or id(value) in path:
-        return limits.CYCLE if depth < limits.MAX_DEPTH else limits.TOO_DEEP
+def _list(taken: Snapshot, value: list[Any] | tuple[Any, ...], path: Path) -> Any:
     if not value:
         return []
-    depth, path = depth + 1, (*path, id(value))
-    if (first := by_type.get(type(value[0]))) and taken.items + len(value) < limits.MAX_ITEMS:
+    if id(value) in path or len(path) >= MAX_DEPTH:
+        return _why_not_entered(path)
+    path += (id(value),)
+    message_format = by_type.get(type(value[0]))
+    if message_format is not None and taken.items + len(value) < MAX_ITEMS:
         messages = list(value)
-        if len(messages) == 1 or set(map(by_type.get, set(map(type, messages)))) == {first}:
+        if len(messages) == 1 or len(set(map(by_type.get, map(type, messages)))) == 1:
             taken.items += len(messages)
-            return _messages(taken, first, messages, depth, path)
+            return _messages(taken, message_format, messages, path)
     copy: list[Any] = []
     for item in value:
-        if taken.items >= limits.MAX_ITEMS or taken.text >= limits.MAX_VALUE_TEXT:
+        if taken.items >= MAX_ITEMS or taken.text >= MAX_VALUE_TEXT:
             copy.append(limits.more_items(len(value) - len(copy), value[-1]))
             break
         taken.items += 1
         try:
-            copy.append(_COPIERS.get(type(item), _other)(taken, item, depth, path))
+            copy.append(_COPIERS.get(type(item), _other)(taken, item, path))
         except Exception:
             copy.append(limits.UNREPRESENTABLE)
     return copy
 
 
 def _text(
-    taken: Snapshot,
-    text: str,
-    depth: int,
-    path: Path,
-    key: str | None = None,
-    other_keys: Iterable[object] = (),
+    taken: Snapshot, text: str, path: Path, key: str | None = None, other_keys: Iterable[str] = ()
 ) -> Any:
-    if len(text) >= SHORTEST:
-        if found := in_place_of_text(text, key, other_keys):
-            return _media(taken, found) if isinstance(found, Media) else found
-        if len(text) > limits.MAX_TEXT:
-            if not taken.whole_text:
-                text = limits.cut(text, limits.MAX_TEXT + limits.MASKING_MARGIN)
-            taken.text += limits.MAX_TEXT
-            taken.size += len(text) - limits.MAX_TEXT
-            return text
-    taken.text += len(text)
+    if len(text) < SHORTEST:
+        return text
+    stand_in = in_place_of_text(text, key, other_keys)
+    if stand_in is not None:
+        return _media(taken, stand_in, path) if isinstance(stand_in, Media) else stand_in
+    if len(text) <= limits.MAX_TEXT:
+        taken.text += len(text)
+        return text
+    if not taken.whole_text:
+        text = limits.cut(text, limits.MAX_TEXT + limits.MASKING_MARGIN)
+    taken.text += limits.MAX_TEXT
+    taken.size += len(text) - limits.MAX_TEXT
     return text
 
 
-def _media(taken: Snapshot, media: Media, *where: object) -> Media:
+def _integer(taken: Snapshot, number: int, path: Path) -> int | str:
+    return number if _SMALLEST_INTEGER <= number <= _LARGEST_INTEGER else str(number)
+
+
+def _float(taken: Snapshot, number: float, path: Path) -> float | str:
+    return number if math.isfinite(number) else str(number)
+
+
+def _as_it_is(taken: Snapshot, value: object, path: Path) -> object:
+    return value
+
+
+def _media(taken: Snapshot, media: Media, path: Path) -> Media:
     taken.size += media.uncounted
     media.uncounted = 0
     return media
 
 
-def _formatted(taken: Snapshot, value: Formatted, depth: int, path: Path) -> Any:
+def _formatted(taken: Snapshot, value: Formatted, path: Path) -> Any:
     taken.size += _BYTES_PER_REFERENCE * len(value.items)
-    return _messages(taken, value.format, value.items, depth + 1, path)
+    return _messages(taken, value.format, value.items, (*path, id(value)))
 
 
-def _other(taken: Snapshot, value: Any, depth: int, path: Path) -> Any:
-    if message_format := by_type.get(cls := type(value)) or format_of(cls):
-        return _messages(taken, message_format, [value], depth, path)[0]
-    if depth >= limits.MAX_DEPTH or id(value) in path:
-        return limits.CYCLE if depth < limits.MAX_DEPTH else limits.TOO_DEEP
+def _other(taken: Snapshot, value: Any, path: Path) -> Any:
+    message_format = by_type.get(type(value)) or format_of(type(value))
+    if message_format is not None:
+        return _messages(taken, message_format, [value], path)[0]
+    if id(value) in path or len(path) >= MAX_DEPTH:
+        return _why_not_entered(path)
     token = muted.set(True)
     try:
         simple = simplify(value)
     finally:
         muted.reset(token)
-    return _COPIERS.get(type(simple), _other)(taken, simple, depth, (*path, id(value)))
+    if type(simple) is dict:
+        return _dict(taken, simple, path, value)
+    return _COPIERS.get(type(simple), _other)(taken, simple, (*path, id(value)))
 
 
 def _messages(
-    taken: Snapshot, message_format: MessageFormat, items: list[Any], depth: int, path: Path
+    taken: Snapshot, message_format: MessageFormat, items: list[Any], path: Path
 ) -> list[Any]:
-    """Each call repeats the conversation, so only what is new is looked at one by one."""
-    cache, found, earlier = taken.cache, [], None
+    """Copy a conversation. Each call repeats it, so only what is new is looked at one by one."""
+    cache = taken.cache
+    found: list[Any] = []
+    earlier = None
     if len(items) >= LONG_CONVERSATION:
         start, earlier = cache.take_conversation(message_format, items)
         if earlier:
-            found = _messages(taken, message_format, items[:start], depth, path)
+            found = _messages(taken, message_format, items[:start], path)
             found += earlier.messages[: len(items) - start]
     known = cache[message_format]
     for item in items[len(found) :]:
         try:
             key = message_format.key(item)
-            if (message := known.get(key)) is None:
-                # Each message has the limits to itself, so a long conversation is never cut.
-                own = Snapshot(cache, taken.whole_text)
-                copy = _dict(own, message_format.convert(item), depth, path)
-                message = Shared(copy) if type(copy) is dict else copy
-                taken.size += (size := own.size + own.text + own.items * _BYTES_PER_ITEM)
-                if key is not None and type(message) is Shared:
-                    cache.add(message_format, key, message, size)
-            found.append(message)
+            found.append(known.get(key) or _new_message(taken, message_format, item, key, path))
         except Exception:
             key = None
             found.append(limits.UNREPRESENTABLE)
@@ -189,20 +226,39 @@ def _messages(
     return found
 
 
-_COPIERS: dict[type, Callable[[Snapshot, Any, int, Path], Any]] = {
+def _new_message(
+    taken: Snapshot, message_format: MessageFormat, item: Any, key: Any, path: Path
+) -> Any:
+    message = message_format.convert(item)
+    if type(message) is Shared:
+        # The format has made it of JSON text, and vouches for it.
+        size = len(item)
+    else:
+        # Each message has the limits to itself, so a long conversation is never cut.
+        own = Snapshot(taken.cache, taken.whole_text)
+        copy = _dict(own, message, path)
+        message = Shared(copy) if type(copy) is dict else copy
+        size = own.size + own.text + own.items * _BYTES_PER_ITEM
+    taken.size += size
+    if key is not None and type(message) is Shared:
+        taken.cache.add(message_format, key, message, size)
+    return message
+
+
+_COPIERS: dict[type, Callable[[Snapshot, Any, Path], Any]] = {
     dict: _dict,
     list: _list,
     tuple: _list,
     str: _text,
-    int: lambda _, number, *where: number if number in _INTEGERS else str(number),
-    float: lambda _, number, *where: number if math.isfinite(number) else str(number),
+    int: _integer,
+    float: _float,
     Formatted: _formatted,
     Media: _media,
-    **dict.fromkeys(_KEPT_AS_IS, lambda _, value, *where: value),
+    **dict.fromkeys(_KEPT_AS_IS, _as_it_is),
 }
 
 
 def snapshot(value: object) -> Any:
-    """Make a JSON-safe copy of `value`, for one that may change before it is recorded."""
+    """Return a JSON-safe copy of `value`, for one that may change before it is recorded."""
     environment.note()
     return Snapshot(MessageCache(), whole_text=True).take(value)

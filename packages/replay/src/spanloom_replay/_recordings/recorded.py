@@ -21,7 +21,7 @@ class Recorded:
         self.spans = {span.id: span for run in self.runs for span in run.spans}
         marks = [e for run in grouped for e in run if isinstance(e, Mark)]
         # A queue that is full drops a mark's attrs.
-        found = (_read(m) for m in marks if m.name == Exchange.MARK and "method" in m.attrs)
+        found = (_read(m) for m in marks if m.name == Exchange.MARK and m.attrs)
         self.exchanges = sorted(found, key=lambda exchange: exchange.started_at)
         for each in self.exchanges:
             span = self.spans.get(each.span_id or "")

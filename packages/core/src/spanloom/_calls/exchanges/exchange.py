@@ -1,7 +1,6 @@
 """One request and its reply."""
 
 import functools
-import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from spanloom._calls.http.buffer import MOST_BYTES
 from spanloom._calls.providers.routes import find_api
 from spanloom._privacy.credentials import add_secrets
 from spanloom._privacy.masker import masker_for
+from spanloom._safety.ids import random_id
 from spanloom._values.snapshot import snapshot
 
 # These bear on the price, on a client's retries, or on where an upload goes on.
@@ -46,6 +46,14 @@ _MEDIA = re.compile(
 _MOST_EMBEDDING_BYTES = 200_000
 _FACTS = ("method", "status", "ending", "error", "started_at", "ended_at", "parent_id", "variable")
 
+_USUAL = {
+    "method": "POST",
+    "status": 200,
+    "ending": "whole",
+    "headers": {"content-type": "application/json"},
+}
+"""What a mark leaves out."""
+
 
 class Exchange(Struct, kw_only=True, eq=False):
     """One request to a provider, with its reply.
@@ -74,7 +82,7 @@ class Exchange(Struct, kw_only=True, eq=False):
     """Why a stored exchange lacks its reply."""
     started_at: float = field(default_factory=time.time)
     ended_at: float | None = None
-    id: str = field(default_factory=lambda: os.urandom(8).hex())
+    id: str = field(default_factory=random_id)
     span_id: str | None = None
     """The model span whose call this is."""
     parent_id: str | None = None
@@ -125,7 +133,7 @@ class Exchange(Struct, kw_only=True, eq=False):
         """Raises ValueError if they are damaged."""
         try:
             facts = {name: attrs[name] for name in (*_FACTS, "url", "headers") if name in attrs}
-            exchange = msgspec.convert(facts | {"withheld": attrs.get("withheld")}, cls)
+            exchange = msgspec.convert(_USUAL | facts | {"withheld": attrs.get("withheld")}, cls)
             urlsplit(exchange.url)
             exchange.request = requests.join(attrs["settings"], attrs["lists"])
             exchange.reply = b"" if exchange.withheld else replies.unpack(attrs["reply"])
@@ -152,10 +160,11 @@ def fill_from(attempt: Attempt, exchange: Exchange) -> None:
 
 
 def attrs_of(exchange: Exchange, *, media: bool) -> dict[str, Any]:
-    """Still to be copied and masked, as `OpenSpan.mark` does."""
-    attrs = {name: value for name in _FACTS if (value := getattr(exchange, name)) is not None}
-    attrs["url"] = exchange.address
+    """Return the attrs of an exchange's mark, which are still to be copied and masked."""
+    attrs = {name: getattr(exchange, name) for name in _FACTS}
     attrs["headers"] = {k: v for k, v in exchange.headers.items() if _KEPT_HEADERS.match(k)}
+    attrs = {name: value for name, value in attrs.items() if value != _USUAL.get(name)}
+    attrs["url"] = exchange.address
     attrs["settings"], attrs["lists"] = requests.split(exchange.read_body())
     reason = exchange.withheld or (None if media else _too_much(exchange))
     if reason:

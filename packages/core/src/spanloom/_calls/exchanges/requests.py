@@ -5,8 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from spanloom._calls.providers.data import parse_json
 from spanloom._calls.providers.settings import without_credentials
+from spanloom._schema.shared import Shared
+from spanloom._values import limits
 from spanloom._values.formats import MessageFormat
 from spanloom._values.snapshot import snapshot
 
@@ -17,6 +21,8 @@ _SHORTEST_MEDIA = 48
 _LONG = 1000
 _MEDIA = re.compile(r"data:[\w.+/;=-]{0,200};base64,|[A-Za-z0-9+/_-]{1000}")
 _BASE64 = re.compile(r"[\w+/=;,:.-]+")
+_MAY_BE_MEDIA = re.compile(rb'"[\w+/=;,:.\\-]{48}')
+_MOST_CONTAINERS = 50
 _BOUNDARY = re.compile(r'^multipart/.*boundary="?([^";]+)', re.I)
 _FIELD = re.compile(rb'; name="([^"]*)"')
 
@@ -69,22 +75,47 @@ def _is_media(text: str, key: str, other_keys: Iterable[str]) -> bool:
     return bool(snapshot(dict.fromkeys(other_keys) | {key: text})[key] != text)
 
 
+def is_ordinary(text: bytes) -> bool:
+    """Whether JSON is too small and too shallow for any limit on a value to cut it."""
+    return len(text) < limits.MAX_ITEMS and text.count(b"{") + text.count(b"[") < _MOST_CONTAINERS
+
+
+def _read_message(raw: msgspec.Raw) -> Any:
+    text = bytes(raw)
+    message = parse_json(text)
+    if not isinstance(message, dict):
+        return {"unreadable": message}
+    if is_ordinary(text) and not _MAY_BE_MEDIA.search(text):
+        return Shared(message)
+    return _without_media(message)
+
+
 _MESSAGES = MessageFormat(_without_media)
 _TOOLS = MessageFormat(without_credentials)
+_SENT_MESSAGES = MessageFormat(_read_message, key=bytes)
+_SENT_TOOLS = MessageFormat(lambda raw: without_credentials(parse_json(bytes(raw))), key=bytes)
 
 
 def split(request: Any) -> tuple[Any, dict[str, list[object]]]:
-    """The settings, and the lists that recur from call to call, each in parts for `snapshot`."""
+    """Return the settings, and the lists that recur from call to call, in parts for `snapshot`.
+
+    The items of such a list may still be JSON text.
+    """
     if not isinstance(request, dict):
         return _without_media(request), {}
-    settings, lists = {}, {}
+    settings = {}
+    lists = {}
     for key, value in request.items():
-        is_objects = type(value) is list and set(map(type, value)) == {dict}
-        if is_objects and key in _CONVERSATIONS:
+        kinds = set(map(type, value)) if type(value) is list else None
+        is_text = kinds == {msgspec.Raw}
+        if not (is_text or kinds == {dict}):
+            settings[key] = value
+        elif key == "tools":
+            lists[key] = [(_SENT_TOOLS if is_text else _TOOLS).wrap(value)]
+        elif key in _CONVERSATIONS:
+            messages = _SENT_MESSAGES if is_text else _MESSAGES
             parts = value[:-_CHANGING], value[-_CHANGING:]
-            lists[key] = [_MESSAGES.wrap(part) for part in parts if part]
-        elif is_objects and key == "tools":
-            lists[key] = [_TOOLS.wrap(value)]
+            lists[key] = [messages.wrap(part) for part in parts if part]
         else:
             settings[key] = value
     return _without_media(without_credentials(settings)), lists

@@ -61,6 +61,7 @@ class Attempt:
         self._inflate: Inflate | None = None
         self._inflated: tuple[int, ReplyBuffer] | None = None
         """The size of what was inflated, and the result."""
+        self._header_fields: dict[str, str] | None = None
         self._keeps_body = True
         self._last_chunk_at: float | None = None
         self._on_end: Callable[[Attempt], object] | None = None
@@ -81,6 +82,7 @@ class Attempt:
         """Note the head of the reply. `inflate` decodes the chunks of its body."""
         self.status = status
         self.headers = headers
+        self._header_fields = None
         self.content_type = headers.get("content-type", "")
         self._inflate = inflate
         self._keeps_body = not self.content_type.startswith(_MEDIA_TYPES)
@@ -130,14 +132,16 @@ class Attempt:
 
     def header_fields(self) -> dict[str, str]:
         """Return the reply's headers, with their names in lower case."""
-        return {name.lower(): value for name, value in self.headers.items()}
+        if self._header_fields is None:
+            self._header_fields = {name.lower(): value for name, value in self.headers.items()}
+        return self._header_fields
 
     def ms_since_end(self) -> float:
         return (time.perf_counter() - (self.ended_at or math.inf)) * 1000
 
     def wall_time(self, moment: float) -> float:
         """Convert one of this attempt's times to what `time.time()` gave then."""
-        return self._clock_offset + moment
+        return round(self._clock_offset + moment, 6)
 
     @property
     def size(self) -> int:

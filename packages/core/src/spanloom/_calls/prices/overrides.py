@@ -38,7 +38,7 @@ class ModelPrice(Struct, frozen=True, forbid_unknown_fields=True):
                 raise SettingError(f"{name} must be a number of dollars, 0 or more, not {rate!r}")
 
 
-class Overrides(Struct, frozen=True):
+class Overrides(Struct, frozen=True, eq=False):
     """Never changed, so a call is priced by the overrides in force when it ended."""
 
     prices: dict[str, ModelPrice] = {}

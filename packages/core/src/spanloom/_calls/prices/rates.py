@@ -1,8 +1,10 @@
 """Which rates apply to a model: the user's own, else the catalog's."""
 
+import functools
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from genai_prices import types
 from msgspec import Struct, structs
@@ -37,8 +39,35 @@ class Rates(Struct, frozen=True):
     """What these rates leave out of every call."""
 
 
+class _Where(NamedTuple):
+    """The fields of a `Billing` that decide the rates."""
+
+    provider: str | None
+    host: str | None
+    requested_model: str | None
+    service_tier: str | None
+    region: str | None
+
+
 def find_rates(model: str, billing: Billing, at: datetime, in_code: Overrides) -> Rates | None:
-    in_file = project_file.in_force()
+    """Return the rates of a model for one call, or None if it has none."""
+    where = _Where(
+        billing.provider,
+        billing.host,
+        billing.requested_model,
+        billing.service_tier,
+        billing.region,
+    )
+    # Rates change on the minute at the finest.
+    minute = at.replace(second=0, microsecond=0)
+    return _find_rates(model, where, minute, in_code, project_file.in_force())
+
+
+@functools.lru_cache(maxsize=256)
+def _find_rates(
+    model: str, served: _Where, at: datetime, in_code: Overrides, in_file: Overrides
+) -> Rates | None:
+    billing = Billing(**served._asdict())
     aliases = in_file.aliases | in_code.aliases if in_file.aliases else in_code.aliases
     name, where = _aliased(model, aliases), (billing.provider, billing.host)
     entry = catalog.find(name, *where)

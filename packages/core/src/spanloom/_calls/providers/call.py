@@ -91,10 +91,11 @@ class ModelCall:
         self._requested_model = named or text(self.request.get("model"))
         if named:
             self.request["model"] = named
-        self._operation = self._reader.operation
-        self._name = self._path[:200] if api == "unknown" else self._operation
+        self.operation = self._reader.operation
+        """Such as `embeddings`. None for a call that generates text."""
+        self._name = self._path[:200] if api == "unknown" else self.operation
         if api == "bedrock-invoke" and "embed" in (named or ""):
-            self._operation = "embeddings"
+            self.operation = "embeddings"
         self._start_reply()
 
     def _start_reply(self) -> None:
@@ -128,7 +129,7 @@ class ModelCall:
         opening: Fields = {
             "name": self._requested_model or self._name or "model call",
             "model": self._requested_model,
-            "attrs": {Attr.OPERATION: self._operation} if self._operation else {},
+            "attrs": {Attr.OPERATION: self.operation} if self.operation else {},
         }
         if content:
             left_out = self._reader.content + _NOT_SETTINGS
@@ -202,7 +203,7 @@ class ModelCall:
         if found.stated_usd is None and not self._is_stream:
             found.stated_usd = gateways.cost_in_headers(headers)
         # LiteLLM caches each text by itself, and counts the cached ones in the usage.
-        if self._operation == "embeddings" and found.usage and gateways.litellm_cost(headers) == 0:
+        if self.operation == "embeddings" and found.usage and gateways.litellm_cost(headers) == 0:
             found.units["tokens that the gateway may have had cached"] = found.usage.input_tokens
 
     def _parse(self, reply: bytes, ended: bool) -> Fields:
@@ -215,7 +216,7 @@ class ModelCall:
             # Without `alt=sse`, Gemini streams one JSON array.
             events = objects(whole)
         else:
-            self.is_whole = ended or isinstance(whole, dict) or self._operation == "speech"
+            self.is_whole = ended or isinstance(whole, dict) or self.operation == "speech"
             return fields(whole)
         self._is_stream = True
         body, is_whole = reader.join_stream(events)
@@ -289,7 +290,7 @@ class ModelCall:
             return _PENDING
         if not self.is_whole:
             return _UNFINISHED
-        if reply.usage is None and self._operation == "job":
+        if reply.usage is None and self.operation == "job":
             return reply.missing or self._reader.no_usage
         if reply.usage is None:
             return _IGNORED if self._reader.asks_for_usage(self.request) else self._reader.no_usage

@@ -21,7 +21,7 @@ _COST_BLOCKS = {"logfire_ai_gateway": "cost", "pydantic_ai_gateway": "cost_estim
 def is_cache_hit(headers: Mapping[str, str]) -> bool:
     """Whether a gateway sent an earlier reply again, with the usage that it had then."""
     for name in _CACHE_STATUS_HEADERS:
-        if headers.get(name, "").upper() in _HITS:
+        if name in headers and headers[name].upper() in _HITS:
             return True
     # LiteLLM names the key only when it has found the reply under it.
     return bool(headers.get("x-litellm-cache-key")) and not litellm_cost(headers)
@@ -63,7 +63,7 @@ def _fields_for_extras(body: Fields) -> Iterator[Fields]:
 
 def _cost_in_block(holder: Fields) -> float | None:
     for block, key in _COST_BLOCKS.items():
-        stated = _amount(fields(holder.get(block)).get(key))
+        stated = _amount(fields(holder[block]).get(key)) if block in holder else None
         if stated is not None:
             return stated
     return None

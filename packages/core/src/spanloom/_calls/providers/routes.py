@@ -1,5 +1,6 @@
 """Which API a request belongs to. Every request of the process passes here, so it is quick."""
 
+import functools
 import re
 from urllib.parse import unquote, urlsplit
 
@@ -87,8 +88,11 @@ def find_api(method: str, path: str, host: str = "") -> str | None:
 
     At a provider's `host`, a route that is neither known nor free gives `unknown`.
     """
-    if method != "POST":
-        return None
+    return _api_of_post(path, host) if method == "POST" else None
+
+
+@functools.lru_cache(maxsize=256)
+def _api_of_post(path: str, host: str) -> str | None:
     words = path.replace(":", "/").rsplit("/", 2)
     if not _WORDS.isdisjoint(words):
         for word in reversed(words):

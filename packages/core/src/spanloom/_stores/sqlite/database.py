@@ -42,7 +42,7 @@ class Database:
     @contextlib.contextmanager
     def writing(self, *, patient: bool = False, alone: bool = False) -> Iterator[Transaction]:
         is_erasing = patient and alone
-        if self.has_room() or not is_erasing:
+        if not is_erasing or self.has_room():
             with self._transaction(patient, alone) as db:
                 yield db
             return

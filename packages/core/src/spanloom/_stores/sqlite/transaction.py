@@ -3,6 +3,7 @@
 Python gives up its lock for each statement, and a busy app takes 5 ms or more to hand it back.
 """
 
+import bisect
 import functools
 import itertools
 import sqlite3
@@ -36,16 +37,19 @@ class Transaction:
         return self._db.execute(sql, values)
 
     def _pieces(self, items: Row, width: int, may_repeat: bool) -> Iterator[Row]:
-        """Each has one of the usual lengths, if need be by repeating its last item."""
+        """Cut items into pieces of the usual lengths, if need be by repeating the last item."""
         room = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width
-        counts, first = [count for count in _COUNTS if count < room], 0
-        while (left := min(len(items) - first, counts[-1])) > 0:
+        longest = _COUNTS[bisect.bisect_left(_COUNTS, room) - 1]
+        first = 0
+        while first < len(items):
+            left = min(len(items) - first, longest)
             if may_repeat:
-                count = next(count for count in counts if count >= left)
+                count = _COUNTS[bisect.bisect_left(_COUNTS, left)]
             else:
-                count = left = max(count for count in counts if count <= left)
+                count = left = _COUNTS[bisect.bisect_right(_COUNTS, left) - 1]
+            piece = list(items[first : first + left])
             first += left
-            yield [*items[first - left : first], *[items[first - 1]] * (count - left)]
+            yield piece + piece[-1:] * (count - left)
 
     def among(self, sql: str, listed: Row, values: Row = ()) -> list[Row]:
         found = []
