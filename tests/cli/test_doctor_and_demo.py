@@ -34,8 +34,8 @@ def test_doctor_on_a_healthy_set_up():
 
 
 def test_doctor_says_what_no_adapter_can_see():
-    remote, realtime = (line for line in cli("doctor").out.splitlines() if "Not seen" in line)
-    assert ("RemoteGraph" in remote, "RealtimeRunner" in realtime) == (True, True)
+    [remote] = (line for line in cli("doctor").out.splitlines() if "Not seen" in line)
+    assert "RemoteGraph" in remote
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Any
 from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, tracing
 from agents.tracing import SpanError, Trace
 
-from spanloom.adapter import guarded
+from spanloom import adapter
 
 
 def _frames_in(package: str) -> Iterator[FrameType]:
@@ -120,7 +120,7 @@ class FunctionSpanData(tracing.FunctionSpanData):
             _note_mcp_result(self, sys._getframe(1))
 
 
-@guarded
+@adapter.guarded
 def _note_mcp_result(data: FunctionSpanData, caller: FrameType) -> None:
     result = caller.f_locals.get("result")
     if getattr(result, "is_error", None) or getattr(result, "isError", None):

@@ -13,9 +13,11 @@ from spanloom._record.context import current_span
 from spanloom._record.model_span import ModelSpan
 from spanloom._record.open_span import Fields, OpenSpan
 from spanloom._record.options import RunOptions
+from spanloom._record.propagation import opentelemetry_caller
 from spanloom._record.scope import Scope, Trace, new_scope
 from spanloom._safety.guard import guarded, report, warn_once
 from spanloom._safety.muting import muted
+from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._values.objects import as_name
 
@@ -67,7 +69,15 @@ def open_call_span(call: Call, parent: OpenSpan | None) -> ModelSpan:
     opening = call.request.outline.opening(content=False)
     span = cast(ModelSpan, _new_span("model", opening["name"], parent, "client"))
     span._begin_call(opening["model"], opening["attrs"], call)
+    # If the app's own tracer reports this call too, the two copies then meet in one run.
+    caller = opentelemetry_caller() if span.parent is None else None
+    if caller is not None:
+        span._scope.trace.first_run_id = caller.run_id
+        opening["attrs"][Attr.REMOTE_PARENT] = True
     if _enter_runs(span, None):
+        if caller is not None:
+            for run in span._scope.runs:
+                run.parent_id = caller.span_id
         span._record_start(None, opening["attrs"], None, opening["model"])
     return span
 

@@ -5,6 +5,7 @@ A run is carried into another process in the `traceparent` header of W3C Trace C
 
 import os
 import re
+import sys
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -56,6 +57,19 @@ def caller_in(header: object) -> Caller | None:
             return Caller(found[2], found[3], bool(int(found[4], 16) & 1))
     warn_once("a traceparent is not a W3C header value, 00-TRACE-SPAN-FLAGS, so a new run begins")
     return None
+
+
+@guarded
+def opentelemetry_caller() -> Caller | None:
+    """Return the OpenTelemetry span that is current, if the app has one."""
+    get_current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if get_current_span is None:
+        return None
+    context = get_current_span().get_span_context()
+    if not context.is_valid:
+        return None
+    # Its sampling is the app's choice for another tracer, and must not decide on the bill.
+    return Caller(f"{context.trace_id:032x}", f"{context.span_id:016x}", is_sampled=False)
 
 
 @guarded

@@ -33,7 +33,6 @@ _ADAPTERS = {
 # What fires no callback in each framework, so that no adapter can report it.
 _NOT_SEEN = {
     "langgraph": "the work that a RemoteGraph does on its server; trace that server too",
-    "openai-agents": "realtime sessions (RealtimeRunner), and what they cost",
 }
 _PACKAGES = {"langgraph": "spanloom-langgraph-cost"}
 
