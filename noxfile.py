@@ -162,7 +162,7 @@ def benchmarks(session: nox.Session) -> None:
 @nox.session(default=False)
 def overhead(session: nox.Session) -> None:
     """Install the peers and compare. Name some, such as `-- Spanloom LangSmith`, or get all."""
-    install(session, "langchain", "pytest-socket", *PEERS)
+    install(session, "langchain", "langchain-openai", "pytest-socket", *PEERS)
     session.run("python", "-m", "benchmarks.overhead", *session.posargs, env=MEASURING)
 
 

@@ -30,9 +30,6 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # NumPy would start threads that spin.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-# The frameworks have millions of objects, which each full collection would walk again.
-gc.set_threshold(50_000)
-
 SLOW = {
     *("compatibility", "manual", "real_servers", "replay", "viewer"),
     *("test_ledger.py", "test_mixed.py", "test_outages.py", "test_processes.py"),
@@ -76,6 +73,7 @@ def is_slow(item):
 
 
 def pytest_collection_finish():
+    """Spare each full collection the millions of objects that importing the frameworks made."""
     gc.freeze()
 
 

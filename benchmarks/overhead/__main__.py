@@ -14,10 +14,12 @@ from benchmarks.overhead.subject import ALL, OURS, Subject, Workload
 from benchmarks.overhead.tracers import BASELINES, LANGCHAIN_ONLY, MEASURED, TRACERS
 
 WORKLOADS = {
-    "LangGraph invoke": Workload("invoke"),
-    "LangGraph ainvoke": Workload("ainvoke"),
-    "Agents SDK": Workload("sdk"),
-    "100 turns": Workload("invoke", turns=100, runs_a_round=1, rounds=7),
+    "LangGraph, `openai` client": Workload("invoke", has_client=True),
+    "Agents SDK, `openai` client": Workload("sdk", has_client=True),
+    "LangGraph, fake model": Workload("invoke"),
+    "LangGraph async, fake model": Workload("ainvoke"),
+    "Agents SDK, fake model": Workload("sdk"),
+    "LangGraph, 100 turns": Workload("invoke", turns=100, runs_a_round=1, rounds=7),
 }
 
 

@@ -1,16 +1,21 @@
 """A LangGraph agent whose model answers at once: a tool call on each turn but the last."""
 
 import asyncio
+import functools
 from typing import Any
 
+import httpx2
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_openai import ChatOpenAI
+from pydantic import SecretStr
 
 from benchmarks._common import prose
+from benchmarks.overhead import provider
 
 
 class InstantModel(BaseChatModel):
@@ -53,11 +58,20 @@ TOOL = StructuredTool.from_function(look_up, look_up_async)
 SCHEMA = convert_to_openai_tool(TOOL)
 
 
+def openai_model(turns: int) -> ChatOpenAI:
+    transport = provider.transport(functools.partial(provider.chat_completion, turns))
+    return ChatOpenAI(
+        model=provider.MODEL,
+        api_key=SecretStr("none"),
+        base_url=provider.BASE_URL,
+        http_client=httpx2.Client(transport=transport),
+    )
+
+
 class LangGraphAgent:
-    def __init__(self, turns: int, is_async: bool = False) -> None:
-        self._graph: Any = create_agent(
-            InstantModel(turns=turns), [TOOL], system_prompt=prose(2048)
-        )
+    def __init__(self, turns: int, is_async: bool = False, has_client: bool = False) -> None:
+        model = openai_model(turns) if has_client else InstantModel(turns=turns)
+        self._graph: Any = create_agent(model, [TOOL], system_prompt=prose(2048))
         self._is_async = is_async
         self.callbacks: list[Any] = []
         self._config = {"callbacks": self.callbacks, "recursion_limit": 2 * turns + 1}

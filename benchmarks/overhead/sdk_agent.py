@@ -1,14 +1,18 @@
 """An Agents SDK run whose model answers at once: a guardrail, a handoff, then tool calls."""
 
 import asyncio
+import functools
 import json
 from typing import Any
 
 import agents
+import httpx2
+import openai
 from agents.models.chatcmpl_converter import Converter
 from openai.types.chat import ChatCompletionMessage
 
 from benchmarks._common import prose
+from benchmarks.overhead import provider
 
 
 class InstantModel(agents.Model):
@@ -54,12 +58,20 @@ async def on_topic(context: Any, agent: Any, question: Any) -> agents.GuardrailF
     return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
 
 
+def openai_model(turns: int) -> agents.Model:
+    transport = provider.transport(functools.partial(provider.response, turns))
+    http_client = httpx2.AsyncClient(transport=transport)
+    client = openai.AsyncOpenAI(api_key="none", base_url=provider.BASE_URL, http_client=http_client)
+    return agents.OpenAIResponsesModel(provider.MODEL, client)
+
+
 class SdkAgent:
-    def __init__(self, turns: int) -> None:
+    def __init__(self, turns: int, has_client: bool) -> None:
         agents.set_trace_processors([])
         self._turns = turns
+        model = openai_model(turns) if has_client else InstantModel(turns)
         expert = agents.Agent[None](
-            "expert", instructions=prose(2048), model=InstantModel(turns), tools=[look_up]
+            "expert", instructions=prose(2048), model=model, tools=[look_up]
         )
         self._desk = expert.clone(name="desk", handoffs=[expert], input_guardrails=[on_topic])
 

@@ -17,6 +17,8 @@ from benchmarks.overhead.tracers import TRACERS
 
 class Workload(NamedTuple):
     way: str
+    has_client: bool = False
+    """Whether the model is the real `openai` client, and not a fake."""
     turns: int = 5
     runs_a_round: int = 20
     rounds: int = 15
@@ -43,11 +45,11 @@ def _load(workload: Workload, tracer: str, folder: Path, url: str) -> None:
     if workload.way == "sdk":
         from benchmarks.overhead.sdk_agent import SdkAgent
 
-        _loaded[:] = SdkAgent(workload.turns), TRACERS[tracer](None, url)
+        _loaded[:] = SdkAgent(workload.turns, workload.has_client), TRACERS[tracer](None, url)
     else:
         from benchmarks.overhead.langgraph_agent import LangGraphAgent
 
-        agent = LangGraphAgent(workload.turns, is_async=workload.way == "ainvoke")
+        agent = LangGraphAgent(workload.turns, workload.way == "ainvoke", workload.has_client)
         _loaded[:] = agent, TRACERS[tracer](agent.callbacks, url)
 
 
