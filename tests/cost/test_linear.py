@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from genai_prices import types
 
 from spanloom import Usage
-from spanloom._calls.prices import catalog, linear
+from spanloom._calls.prices import calculation, catalog
 
 
 def outcome(calculate, prices, usage):
@@ -27,8 +27,8 @@ def test_it_agrees_with_the_library_on_both_sides_of_each_tier():
         for sent in {pick(0, 50_000), *edges}:
             read, answered = pick(0, sent), pick(0, 5000)
             usage = Usage(sent, answered, read, pick(0, sent - read), pick(0, answered))
-            exact = outcome(linear.exact_cost, prices, usage)
-            assert outcome(linear.cost, prices, usage) == exact, (model.id, usage)
+            exact = outcome(calculation.exact_cost, prices, usage)
+            assert outcome(calculation.linear_cost, prices, usage) == exact, (model.id, usage)
             priced += bool(exact)
     assert tiered > 10
     assert priced > 500

@@ -147,7 +147,7 @@ def test_nothing_is_sent_before_retry_after(collector, monkeypatch, as_date):
     now, wall = 0, time.time()
     monkeypatch.setattr(_client, "time", SimpleNamespace(monotonic=lambda: now))
     monkeypatch.setattr(
-        "spanloom._calls.providers.retrying.time", SimpleNamespace(time=lambda: wall)
+        "spanloom._calls.providers.refusals.time", SimpleNamespace(time=lambda: wall)
     )
     after = email.utils.formatdate(wall + 120, usegmt=True) if as_date else "120"
     collector.answers.append(Response(status_code=429, headers={"Retry-After": after}))

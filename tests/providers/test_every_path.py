@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 import spanloom
-from spanloom._calls.providers.call import _MODULES
+from spanloom._calls.providers.routes import APIS
 from spanloom.adapter import ModelCall, price, snapshot
 from spanloom.stores import decode_batch, encode_batch
 from spanloom_replay._proxy.listener import Proxy
@@ -167,7 +167,7 @@ JUNK = st.recursive(
 @given(st.lists(st.dictionaries(KEYS, JUNK, max_size=6), min_size=2, max_size=4))
 def test_a_reply_of_any_shape_gives_a_span_that_can_be_stored(bodies):
     request, *events = (json.dumps(body).encode() for body in bodies)
-    for api in _MODULES:
+    for api in APIS:
         for reply in events[0], b"".join(b"data: %s\n\n" % event for event in events):
             (found := ModelCall(api, request)).read_reply(reply)
             ending = found.ending()

@@ -21,6 +21,6 @@ from spanloom.adapter import retry_after
 )
 def test_any_header_gives_a_wait_within_bounds(monkeypatch, header, seconds):
     monkeypatch.setattr(
-        "spanloom._calls.providers.retrying.time", SimpleNamespace(time=lambda: 100)
+        "spanloom._calls.providers.refusals.time", SimpleNamespace(time=lambda: 100)
     )
     assert retry_after({"retry-after": header}, 300) == seconds

@@ -12,7 +12,7 @@ import websocket
 from websockets.sync.client import connect
 
 import spanloom
-from spanloom._calls.providers.socket_routes import is_billed_grpc, is_model_socket
+from spanloom._calls.providers.routes import is_billed_grpc, is_model_socket
 from spanloom.adapter import open_span
 from support.runs import all_runs, only_run, span, stored_bytes
 

@@ -53,14 +53,12 @@ __all__ = [
 if TYPE_CHECKING:
     from spanloom._calls.bill import billed_once
     from spanloom._calls.prices.quote import price
-    from spanloom._calls.providers.call import ModelCall
     from spanloom._calls.providers.data import parse_json
-    from spanloom._calls.providers.hosted_tools import hosted_tool_units
-    from spanloom._calls.providers.messages import read_message
-    from spanloom._calls.providers.refusals import was_refused
-    from spanloom._calls.providers.retrying import retry_after
+    from spanloom._calls.providers.messages import read_message, without_credentials
+    from spanloom._calls.providers.model_call import ModelCall
+    from spanloom._calls.providers.openai_responses import hosted_tool_units
+    from spanloom._calls.providers.refusals import retry_after, was_refused
     from spanloom._calls.providers.routes import find_api
-    from spanloom._calls.providers.settings import without_credentials
     from spanloom._export.received import prepare_events
     from spanloom._plugins.registry import extensions
     from spanloom._privacy.credentials import add_secrets, secrets_in
@@ -92,14 +90,12 @@ else:
             "._calls.bill": "billed_once",
             "._calls.prices.quote": "price",
             "._privacy.credentials": "add_secrets secrets_in",
-            "._calls.providers.call": "ModelCall",
+            "._calls.providers.model_call": "ModelCall",
             "._calls.providers.data": "parse_json",
-            "._calls.providers.hosted_tools": "hosted_tool_units",
-            "._calls.providers.messages": "read_message",
-            "._calls.providers.refusals": "was_refused",
-            "._calls.providers.retrying": "retry_after",
+            "._calls.providers.openai_responses": "hosted_tool_units",
+            "._calls.providers.messages": "read_message without_credentials",
+            "._calls.providers.refusals": "retry_after was_refused",
             "._calls.providers.routes": "find_api",
-            "._calls.providers.settings": "without_credentials",
             "._record.app_tools": "intercept_tools",
             "._record.calls": "OutgoingCall",
             "._record.wire": "watch_calls",

@@ -14,8 +14,8 @@ from spanloom._calls.exchanges.requests import is_ordinary
 from spanloom._calls.http import hooks
 from spanloom._calls.http.attempts import Attempt
 from spanloom._calls.providers import refusals
-from spanloom._calls.providers.call import ModelCall
 from spanloom._calls.providers.data import Fields
+from spanloom._calls.providers.model_call import ModelCall
 from spanloom._calls.request import ModelRequest
 from spanloom._schema.attrs import Attr
 from spanloom._schema.span import Billing, Error

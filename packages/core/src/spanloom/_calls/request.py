@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from spanloom._calls.http.attempts import Request
-from spanloom._calls.providers.call import ModelCall
 from spanloom._calls.providers.data import Fields, fields, parse_json
+from spanloom._calls.providers.model_call import ModelCall
 from spanloom._values.formats import MessageFormat
 from spanloom._values.message_cache import MessageCache
 

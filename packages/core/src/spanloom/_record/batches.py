@@ -11,7 +11,7 @@ from msgspec import structs
 from spanloom._calls.http.attempts import Attempt, Request, sending
 from spanloom._calls.http.buffer import Inflate
 from spanloom._calls.providers.batches import Result, ResultsReader
-from spanloom._calls.providers.call import ModelCall
+from spanloom._calls.providers.model_call import ModelCall
 from spanloom._export.sink_queue import MAX_BYTES
 from spanloom._record.budgets import Budget
 from spanloom._record.model_span import ModelSpan

@@ -13,7 +13,7 @@ from spanloom._calls import litellm
 from spanloom._calls.call import Call
 from spanloom._calls.http.attempts import Attempt, Request, sending
 from spanloom._calls.http.buffer import Inflate
-from spanloom._calls.providers.retrying import retry_after
+from spanloom._calls.providers.refusals import retry_after
 from spanloom._calls.request import ModelRequest
 from spanloom._plugins.registry import extensions
 from spanloom._record.context import current, current_span

@@ -9,10 +9,10 @@ from typing import cast
 from msgspec import structs
 
 from spanloom._calls.http.attempts import Request
-from spanloom._calls.providers import socket_routes
-from spanloom._calls.providers.call import ModelCall
+from spanloom._calls.providers import routes
 from spanloom._calls.providers.conversation import MOST_OPEN, Conversation, Turn
 from spanloom._calls.providers.data import Fields, fields, parse_json
+from spanloom._calls.providers.model_call import ModelCall
 from spanloom._calls.request import ModelRequest
 from spanloom._record import budgets, calls, wire
 from spanloom._record.context import current_span
@@ -158,7 +158,7 @@ class SocketSpans:
             self._is_over = True
             if self._is_recognized:
                 self._conversation.close(is_clean)
-            elif self._strange_messages and socket_routes.is_model_socket(self._url):
+            elif self._strange_messages and routes.is_model_socket(self._url):
                 self.usage_missed(Turn("unknown", {}, self._opener))
             for _, tool in self._tools.values():
                 tool.end(status="cancelled")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from spanloom._calls.http import hooks
 from spanloom._calls.http.attempts import Attempt
-from spanloom._calls.providers import socket_routes
+from spanloom._calls.providers import routes
 from spanloom._calls.providers.batches import may_be_results
 from spanloom._calls.providers.routes import find_api
 from spanloom._plugins import adapters
@@ -76,7 +76,7 @@ class _Listener:
 
     @guarded
     def watcher_for(self, url: str) -> "SocketWatcher | None":
-        conversation = socket_routes.conversation_at(url)
+        conversation = routes.conversation_at(url)
         if conversation is None:
             return None
         from spanloom._record.sockets import SocketSpans
@@ -84,7 +84,7 @@ class _Listener:
         return SocketSpans(url, conversation)
 
     def unread_socket(self, url: str) -> hooks.Finish | None:
-        if not (socket_routes.is_model_socket(url) and is_recorded_here()):
+        if not (routes.is_model_socket(url) and is_recorded_here()):
             return None
         from spanloom._record import unread_calls
 

@@ -15,7 +15,7 @@ import msgspec
 
 from spanloom._calls.exchanges import framing
 from spanloom._calls.providers.data import parse_json
-from spanloom._calls.providers.settings import without_credentials
+from spanloom._calls.providers.messages import without_credentials
 from spanloom._privacy.masker import masker_for
 
 Fields = dict[str, Any]

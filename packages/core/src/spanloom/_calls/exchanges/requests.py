@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from spanloom._calls.providers.data import parse_json
-from spanloom._calls.providers.settings import without_credentials
+from spanloom._calls.providers.messages import without_credentials
 from spanloom._schema.shared import Shared
 from spanloom._values import limits
 from spanloom._values.formats import MessageFormat

@@ -12,7 +12,7 @@ import wrapt
 
 from spanloom._calls.http import hooks, interception
 from spanloom._calls.http.hooks import Finish
-from spanloom._calls.providers.socket_routes import is_billed_grpc
+from spanloom._calls.providers.routes import is_billed_grpc
 from spanloom._patches import Method
 from spanloom._safety.guard import guard, guarded
 

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from spanloom._calls.http import hooks, interception
 from spanloom._calls.providers.data import fields, parse_json
-from spanloom._calls.providers.socket_routes import conversation_at, is_model_socket
+from spanloom._calls.providers.routes import conversation_at, is_model_socket
 from spanloom._patches import Method
 from spanloom._safety.guard import guard, guarded
 

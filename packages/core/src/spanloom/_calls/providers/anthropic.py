@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-from spanloom._calls.providers.counts import Counts
 from spanloom._calls.providers.data import (
     Fields,
     append,
@@ -15,7 +14,7 @@ from spanloom._calls.providers.data import (
     text,
 )
 from spanloom._calls.providers.messages import MESSAGES, split_results
-from spanloom._calls.providers.reader import Reader, Reply
+from spanloom._calls.providers.reader import Counts, Reader, Reply
 from spanloom._schema.span import BillingPass, Usage
 
 # A refusal before any output is billed only in these categories.

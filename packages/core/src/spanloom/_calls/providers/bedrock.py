@@ -1,11 +1,13 @@
-"""Bedrock's Converse, and InvokeModel for the models that do not speak Anthropic's API."""
+"""Bedrock's Converse, and InvokeModel for the models that do not speak Anthropic's API.
 
+InvokeModel's bodies are the model maker's, so Bedrock puts its own fields in headers.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
-from spanloom._calls.providers import openai_chat
-from spanloom._calls.providers.bedrock_headers import METRICS, add_extras
-from spanloom._calls.providers.counts import Counts
-from spanloom._calls.providers.data import Fields, append, count, fields, objects, text
+from spanloom._calls.providers import openai
+from spanloom._calls.providers.data import Fields, append, count, fields, objects, parse_json, text
 from spanloom._calls.providers.messages import (
     call_part,
     message_of,
@@ -14,8 +16,8 @@ from spanloom._calls.providers.messages import (
     split_results,
     text_part,
 )
-from spanloom._calls.providers.openai_media import embedded_texts, vectors_note
-from spanloom._calls.providers.reader import Reader, Reply
+from spanloom._calls.providers.openai import embedded_texts, vectors_note
+from spanloom._calls.providers.reader import Counts, Reader, Reply
 from spanloom._schema.span import Usage
 from spanloom._values.formats import MessageFormat
 from spanloom._values.media import media_part
@@ -24,7 +26,15 @@ _MODALITIES = {"image": "image", "video": "video", "audio": "audio", "document":
 _PROMPTS = ("inputText", "texts", "prompt", "messages", "system")
 _OTHER_COUNTS = ("output", "cacheReadInput", "cacheWriteInput")
 _BEDROCKS = ("amazon-", "serviceTier", "performanceConfig")
-_CHAT = openai_chat.READERS["chat"]
+_CHAT = openai.READERS["chat"]
+
+_METRICS = "amazon-bedrock-invocationMetrics"
+_COUNT_HEADERS = {
+    "input-token-count": "inputTokenCount",
+    "output-token-count": "outputTokenCount",
+    "cache-read-input-token-count": "cacheReadInputTokenCount",
+    "cache-write-input-token-count": "cacheWriteInputTokenCount",
+}
 
 
 def _part(block: Fields) -> Any:
@@ -130,7 +140,7 @@ def _read_invoked(body: Fields, request: Fields) -> Reply:
     reply = read(body, request) if read else Reply()
     reply.finish_reason = reply.finish_reason or text(body.get("stop_reason"))
     if reply.usage is None:
-        metrics = fields(body.get(METRICS))
+        metrics = fields(body.get(_METRICS))
         sent = count(metrics.get("inputTokenCount") or body.get("inputTextTokenCount"))
         made, *cached = (count(metrics.get(f"{kind}TokenCount")) for kind in _OTHER_COUNTS)
         reply.usage = Usage(sent + sum(cached), made, *cached) if sent or any(cached) else None
@@ -152,7 +162,53 @@ def _join_invoked(events: list[Fields]) -> tuple[Fields, bool]:
         body, is_whole = _CHAT.join_stream(events)[0], False
     else:
         body, is_whole = {"chunks": events[:-1]}, False
-    return last | body, is_whole or METRICS in last
+    return last | body, is_whole or _METRICS in last
+
+
+def _header(headers: Mapping[str, Any], name: str) -> str | None:
+    value = headers.get(f"x-amzn-bedrock-{name}")
+    return text(value.decode(errors="replace") if isinstance(value, bytes) else value)
+
+
+def settings_in(headers: Mapping[str, Any]) -> Fields:
+    """Under the names that Converse has for them."""
+    found = {}
+    for name, setting, key in (
+        ("service-tier", "serviceTier", "type"),
+        ("performanceconfig-latency", "performanceConfig", "latency"),
+        ("guardrailidentifier", "guardrailConfig", "guardrailIdentifier"),
+    ):
+        if value := _header(headers, name):
+            found[setting] = {key: value[:200]}
+    return found
+
+
+def reply_fields_in(headers: Mapping[str, Any]) -> Fields:
+    """The counts are named as in the last event of a stream."""
+    counts = {
+        key: parse_json(_header(headers, name) or "0") for name, key in _COUNT_HEADERS.items()
+    }
+    return settings_in(headers) | {_METRICS: counts}
+
+
+def add_extras(reply: Reply, body: Fields, request: Fields) -> None:
+    """What decides the price besides the counts. The reply's word wins over the request's."""
+    latency = fields(body.get("performanceConfig") or request.get("performanceConfig"))
+    tier = text(fields(body.get("serviceTier") or request.get("serviceTier")).get("type"))
+    reply.provider = "aws"
+    reply.tier = tier or reply.tier
+    # Another tier may cost less, so it must not be hidden by this dearer one.
+    if latency.get("latency") == "optimized" and reply.tier in (
+        None,
+        "default",
+        "standard",
+        "priority",
+    ):
+        reply.tier = "latency-optimized"
+    # The price goes by Bedrock's id for the model, not by its maker's. A router names it.
+    reply.model = text(fields(fields(body.get("trace")).get("promptRouter")).get("invokedModelId"))
+    if request.get("guardrailConfig") or "amazon-bedrock-guardrailAction" in body:
+        reply.missing = "no rate is known for the call's Bedrock guardrail"
 
 
 READERS = {

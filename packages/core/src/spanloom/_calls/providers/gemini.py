@@ -1,13 +1,13 @@
-"""Gemini's generateContent and embeddings, as Vertex serves them too."""
+"""Gemini's generateContent, embeddings and Interactions, as Vertex serves them too."""
 
 import re
 from collections import Counter
 from typing import Any
 
 from spanloom._calls.providers import finish_reasons
-from spanloom._calls.providers.counts import Counts
 from spanloom._calls.providers.data import Fields, append, count, fields, objects, text
 from spanloom._calls.providers.messages import (
+    MESSAGES,
     call_part,
     message_of,
     reasoning_part,
@@ -15,14 +15,14 @@ from spanloom._calls.providers.messages import (
     split_results,
     text_part,
 )
-from spanloom._calls.providers.openai_media import embedded_texts, vectors_note
-from spanloom._calls.providers.reader import Reader, Reply
+from spanloom._calls.providers.openai import embedded_texts, vectors_note
+from spanloom._calls.providers.reader import Counts, Reader, Reply
 from spanloom._schema.span import Usage
 from spanloom._values.formats import MessageFormat
 from spanloom._values.media import media_part
 
 _ROLES = {"model": "assistant", "system": "system"}
-MIXED_TOOL_TOKENS = (
+_MIXED_TOOL_TOKENS = (
     "the reply does not say how many of its tools' tokens came from searches, which are free"
 )
 _TOOL_TOKENS = ("toolUsePromptTokenCount", "toolUsePromptTokensDetails")
@@ -36,6 +36,21 @@ _BY_MODALITY = {
 }
 # Pages of a document are billed as images.
 _MODALITIES = {"audio": "audio", "image": "image", "document": "image", "video": "video"}
+
+_INTERACTION_MODALITIES = {
+    "input_tokens_by_modality": "input_{}_tokens",
+    "tool_use_tokens_by_modality": "input_{}_tokens",
+    "cached_tokens_by_modality": "cache_{}_read_tokens",
+    "output_tokens_by_modality": "output_{}_tokens",
+}
+_INTERACTION_TOOL_TOKENS = ("total_tool_use_tokens", "tool_use_tokens_by_modality")
+_FREE_RETRIEVAL = ("google_search", "google_maps")
+_CHARGED_STEPS = (
+    *("url_context_call", "code_execution_call", "file_search_call", "retrieval_call"),
+    "mcp_server_tool_call",
+)
+_FAILURES = ("failed", "incomplete", "budget_exceeded")
+_STEP_ROLES = {"user_input": "user", "model_output": "assistant"}
 
 
 def camel_cased(value: Any) -> Fields:
@@ -83,19 +98,19 @@ def _read_prompt(request: Fields) -> Any:
     return _MESSAGES.wrap([*[system | {"role": "system"}] * bool(system), *said])
 
 
-def add_modalities(reply: Reply, unit: str, tokens: list[tuple[Any, Any]]) -> None:
+def _add_modalities(reply: Reply, unit: str, tokens: list[tuple[Any, Any]]) -> None:
     for name, number in tokens:
         if modality := _MODALITIES.get(str(name).lower()):
             key = unit.format(modality)
             reply.units[key] = reply.units.get(key, 0) + count(number)
 
 
-def tier_of(name: Any) -> str | None:
+def _tier_of(name: Any) -> str | None:
     tier = (text(name) or "unspecified").lower().removeprefix("on_demand_")
     return None if tier.endswith("unspecified") else tier.removeprefix("service_tier_")
 
 
-def add_searches(reply: Reply, model: str, queries: int) -> None:
+def _add_searches(reply: Reply, model: str, queries: int) -> None:
     """Before Gemini 3, the fee is for each grounded prompt, however many its queries."""
     is_older = re.search(r"gemini-[12]\b", model)
     reply.units["web_searches"] = min(queries, 1) if is_older else queries
@@ -111,9 +126,9 @@ def _counted(told: Fields) -> Reply:
         reply.usage = Usage(sent or max(total - made, 0), made, read, 0, reasoning)
     for key, unit in _BY_MODALITY.items():
         details = objects(told.get(key))
-        add_modalities(reply, unit, [(d.get("modality"), d.get("tokenCount")) for d in details])
+        _add_modalities(reply, unit, [(d.get("modality"), d.get("tokenCount")) for d in details])
     reply.units |= counts.unknown()
-    reply.tier = tier_of(told.get("serviceTier")) or tier_of(told.get("trafficType"))
+    reply.tier = _tier_of(told.get("serviceTier")) or _tier_of(told.get("trafficType"))
     return reply
 
 
@@ -148,7 +163,7 @@ def _read_usage(told: Fields, candidates: list[Fields], request: Fields) -> Repl
         return _counted(told)
     reply = _counted({key: value for key, value in told.items() if key not in _TOOL_TOKENS})
     if any(map(_used_charged_tool, candidates)):
-        reply.missing = MIXED_TOOL_TOKENS
+        reply.missing = _MIXED_TOOL_TOKENS
     return reply
 
 
@@ -172,7 +187,7 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
         )
         others["retrieval groundings"] += bool(grounding.get("retrievalQueries"))
     reply.searches = [{"tool": "web_search", "input": query} for query in queries]
-    add_searches(reply, reply.model or str(request.get("model")), len(queries))
+    _add_searches(reply, reply.model or str(request.get("model")), len(queries))
     reply.units |= others
     return reply
 
@@ -224,6 +239,79 @@ def _read_embeddings(body: Fields, request: Fields) -> Reply:
     return reply
 
 
+def _as_message(step: Fields, role: str) -> Fields:
+    if (kind := str(step.get("type"))) in _STEP_ROLES:
+        return {"role": _STEP_ROLES[kind], "content": step.get("content")}
+    if kind == "function_result":
+        return {"role": "tool", "tool_call_id": step.get("call_id"), "content": step.get("result")}
+    is_the_models = kind in ("thought", "function_call")
+    return (
+        step
+        if "role" in step
+        else {"role": "assistant" if is_the_models else role, "content": [step]}
+    )
+
+
+def _read_interaction_prompt(request: Fields) -> Any:
+    said, system = request.get("input"), request.get("system_instruction")
+    steps = [{"type": "text", "text": said}] if text(said) else objects(said) or objects([said])
+    messages = [_as_message(step, "user") for step in steps]
+    return MESSAGES.wrap([*[{"role": "system", "content": system}] * bool(system), *messages])
+
+
+def _charged_usage(body: Fields) -> tuple[Fields, str | None]:
+    """Return the usage without what Search and Maps retrieved, and what is then unknown."""
+    told = fields(body.get("usage"))
+    groundings = objects(told.get("grounding_tool_count"))
+    is_grounded = any(g.get("type") in _FREE_RETRIEVAL and g.get("count") for g in groundings)
+    if not is_grounded or not told.get("total_tool_use_tokens"):
+        return told, None
+    charged = {key: value for key, value in told.items() if key not in _INTERACTION_TOOL_TOKENS}
+    steps = objects(body.get("steps")) + objects(body.get("started_steps"))
+    is_mixed = any(step.get("type") in _CHARGED_STEPS for step in steps)
+    return charged, _MIXED_TOOL_TOKENS if is_mixed else None
+
+
+def _read_interaction(body: Fields, request: Fields) -> Reply:
+    told, missing = _charged_usage(body)
+    reply, counts = Reply(id=text(body.get("id")), model=text(body.get("model"))), Counts(told)
+    reply.provider, reply.tier = "google", _tier_of(body.get("service_tier"))
+    reply.missing = missing
+    if body.get("status") in _FAILURES:
+        reply.finish_reason = body["status"]
+    steps = [_as_message(step, "assistant") for step in objects(body.get("steps"))]
+    reply.output = (
+        MESSAGES.wrap(each for each in steps if each["role"] != "user") if steps else None
+    )
+    reply.is_pending = body.get("status") == "in_progress" and bool(request.get("background"))
+    sent = counts.take("total_input_tokens") + counts.take("total_tool_use_tokens")
+    reasoning, read = counts.take("total_thought_tokens"), counts.take("total_cached_tokens")
+    made = counts.take("total_output_tokens") + reasoning
+    reply.usage = Usage(sent, made, read, 0, reasoning) if sent or made else None
+    for key, unit in _INTERACTION_MODALITIES.items():
+        details = objects(told.get(key))
+        _add_modalities(reply, unit, [(d.get("modality"), d.get("tokens")) for d in details])
+    for tool in objects(told.get("grounding_tool_count")):
+        if tool.get("type") == "google_search":
+            _add_searches(reply, reply.model or "", count(tool.get("count")))
+        else:
+            reply.units[f"{str(tool.get('type'))[:40]} groundings"] = count(tool.get("count"))
+    counts.take("total_tokens", "initial_input_tokens")
+    reply.units |= counts.unknown()
+    return reply
+
+
+def _join_interaction(events: list[Fields]) -> tuple[Fields, bool]:
+    body: Fields = {}
+    said: Fields = {"type": "model_output"}
+    for event in events:
+        body |= fields(event.get("interaction"))
+        append(said, "content", fields(event.get("delta")).get("text"))
+    is_whole = any(event.get("event_type") == "interaction.completed" for event in events)
+    started = [event["step"] for event in events if "step" in event]
+    return body | {"steps": body.get("steps") or [said], "started_steps": started}, is_whole
+
+
 READERS = {
     "gemini": Reader(
         content=("contents", "systemInstruction", "system_instruction"),
@@ -237,5 +325,13 @@ READERS = {
         read_prompt=_read_embedded,
         read_reply=_read_embeddings,
         operation="embeddings",
+    ),
+    "gemini-interactions": Reader(
+        content=("input", "system_instruction"),
+        read_prompt=_read_interaction_prompt,
+        read_reply=_read_interaction,
+        join_stream=_join_interaction,
+        has_token=lambda event: event.get("delta"),
+        is_call=lambda request: "input" in request and ("model" in request or "agent" in request),
     ),
 }

@@ -1,11 +1,12 @@
-"""Messages as `{role, parts}`, from the typed blocks of OpenAI, Anthropic and LangChain."""
+"""What a request says, in the stored shape: its messages as `{role, parts}`, tools and settings."""
 
+import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from spanloom._calls.providers.data import Fields, fields, given, objects, parse_json
-from spanloom._calls.providers.genai_parts import read_genai_message
-from spanloom._calls.providers.settings import without_credentials
+from spanloom._schema.markers import MASK
 from spanloom._values.formats import MessageFormat
 from spanloom._values.media import media_part
 
@@ -19,6 +20,16 @@ _MEDIA_KEYS = ("image_url", "url", "file_url", "base64", "data", "file_data", "f
 _ASIDES = ("reasoning_content", "reasoning", "refusal", "audio", "images", "function_call")
 # These place a block in a stream, or mark it for the cache. They are not what was said.
 _NOT_CONTENT = ("index", "cache_control", "cachePoint")
+
+_ACCESS = re.compile(
+    r"headers$|^(?:extra|default)_query$|^auth(?:entication|orization|_?config|$)|secrets$"
+    r"|credentials?$|connection_?string$|api_?key$",
+    re.I,
+)
+# In a JSON schema such a name is only a field's.
+_SCHEMAS = frozenset({"properties", "$defs", "definitions"})
+_CONTAINERS = (dict, list, tuple, Mapping)
+_DEEPEST = 20
 
 
 def text_part(said: Any) -> Fields | None:
@@ -116,7 +127,7 @@ def read_message(message: Mapping[str, Any]) -> dict[str, Any]:
     """
     role, content = message.get("role"), message.get("content")
     if content is None and type(message.get("parts")) is list:
-        return read_genai_message(message)
+        return _read_genai_message(message)
     if role in ("tool", "function"):
         failed = bool(message.get("is_error"))
         return {"role": "tool", "parts": [_result(message.get("tool_call_id"), content, failed)]}
@@ -175,3 +186,60 @@ def split_results(
                 rest.append(block)
         if rest:
             yield message | {key: rest}
+
+
+def _read_genai_message(message: Mapping[str, Any]) -> Fields:
+    read = {k: v for k, v in message.items() if v is not None and k != "finish_reason"}
+    parts = read["parts"] = list(map(_genai_part, message["parts"]))
+    only_results = all(type(p) is dict and p.get("type") == "tool_call_response" for p in parts)
+    return read | {"role": "tool"} if parts and only_results else read
+
+
+def _genai_part(part: Any) -> Any:
+    match part:
+        case {"type": "text"}:
+            return part
+        case {"type": "blob" | "binary" | "uri" | "file"}:
+            source = part.get("uri") or part.get("content")
+            media = media_part(part.get("modality") or "file", source, part.get("mime_type"))
+            return media | {"file_id": part["file_id"]} if "file_id" in part else media
+        case {"type": "tool_call", "builtin": True, **rest}:
+            return _genai_part({"type": "tool_call"} | rest) | {"type": "server_tool_call"}
+        case {"type": "tool_call", "arguments": str(text)} if isinstance(
+            given := parse_json(text), dict
+        ):
+            return part | {"arguments": given}
+        case {"type": "tool_call_response", "result": result} if "response" not in part:
+            return {"type": "tool_call_response", "id": part.get("id"), "response": result}
+        case {"type": "server_tool_call", "server_tool_call": {"arguments": arguments}, **rest}:
+            return {"type": "server_tool_call", **rest, "arguments": arguments}
+        case {"type": "thinking"}:
+            return part | {"type": "reasoning"}
+    return part
+
+
+@functools.lru_cache(maxsize=1024)
+def _grants_access(name: object) -> bool:
+    return _ACCESS.search(str(name)) is not None
+
+
+def without_credentials(value: Any) -> Any:
+    """Copy a request's settings, with headers and whatever else grants access masked whole."""
+    return _masked(value, ())
+
+
+def _masked(value: Any, within: tuple[int, ...]) -> Any:
+    if not isinstance(value, _CONTAINERS):
+        return value
+    if id(value) in within or len(within) > _DEEPEST:
+        return MASK
+    within += (id(value),)
+    if isinstance(value, list | tuple):
+        return [_masked(item, within) for item in value]
+    kept = {}
+    for key, item in value.items():
+        if key in _SCHEMAS or item is None:
+            kept[key] = item
+        else:
+            kept[key] = MASK if _grants_access(key) else _masked(item, within)
+    return kept

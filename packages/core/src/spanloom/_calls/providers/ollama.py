@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from spanloom._calls.providers import openai_media, streams
+from spanloom._calls.providers import openai, streams
 from spanloom._calls.providers.data import Fields, append, count, fields, objects, text
 from spanloom._calls.providers.messages import MESSAGES
-from spanloom._calls.providers.openai_media import embedded_texts, vectors_note
+from spanloom._calls.providers.openai import embedded_texts, vectors_note
 from spanloom._calls.providers.reader import Reader, Reply
 from spanloom._schema.span import Usage
 
@@ -57,7 +57,7 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
 def _read_embeddings(body: Fields, request: Fields) -> Reply:
     # Open WebUI answers on the same path in OpenAI's format.
     if "data" in body:
-        return openai_media.READERS["embeddings"].read_reply(body, request)
+        return openai.READERS["embeddings"].read_reply(body, request)
     reply = _counted(body)
     vectors = [body["embedding"]] if "embedding" in body else body.get("embeddings")
     reply.output = vectors_note(vectors) if isinstance(vectors, list) else None

@@ -1,10 +1,14 @@
-"""OpenAI Responses, with compaction and background responses."""
+"""OpenAI's Responses API over HTTP and over a WebSocket, with the tools that OpenAI runs itself."""
 
+from collections import Counter, deque
+from collections.abc import Iterable
 from typing import Any
 
-from spanloom._calls.providers import openai_usage
+from msgspec import Struct, field
+
+from spanloom._calls.providers import openai
+from spanloom._calls.providers.conversation import MOST_OPEN, Conversation, Observer, Turn
 from spanloom._calls.providers.data import Fields, append, count, fields, given, objects, text
-from spanloom._calls.providers.hosted_tools import hosted_tool_units, is_billed_search
 from spanloom._calls.providers.messages import read_message
 from spanloom._calls.providers.reader import Reader, Reply
 from spanloom._schema.span import BillingPass, Usage
@@ -17,6 +21,18 @@ _STREAMED_TEXTS = {
     "response.refusal.delta": "content",
     "response.function_call_arguments.delta": "arguments",
 }
+
+_UNITS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+# The app runs these, or they cost only their tokens. Any other call may have a fee.
+_WITHOUT_FEE = frozenset(
+    {
+        *("function_call", "custom_tool_call", "computer_call", "apply_patch_call"),
+        *("local_shell_call", "mcp_call", "tool_search_call", "clock_call"),
+        *("video_metadata_call", "video_read_call"),
+        # LangChain's names for its own blocks.
+        *("tool_call", "invalid_tool_call", "server_tool_call"),
+    }
+)
 
 
 def _read_turn(items: list[Fields]) -> Fields:
@@ -54,7 +70,7 @@ def _read_prompt(request: Fields) -> Any:
 
 
 def _read_reply(body: Fields, request: Fields) -> Reply:
-    reply, items = openai_usage.read(body), objects(body.get("output"))
+    reply, items = openai.read_usage(body), objects(body.get("output"))
     reply.output = _as_messages(items) if items else None
     cut_short = text(fields(body.get("incomplete_details")).get("reason"))
     reply.finish_reason = "length" if cut_short == "max_output_tokens" else cut_short
@@ -93,7 +109,7 @@ def _add_hosted_tools(reply: Reply, body: Fields, items: list[Fields], tools: li
 def _add_image_pass(reply: Reply, told: Fields, tool: Fields) -> bool:
     """The image tool is another model, with tokens of its own."""
     image = Reply()
-    openai_usage.read_counts(image, told)
+    openai.read_counts(image, told)
     if image.usage is None or not (model := text(tool.get("model"))):
         return False
     units = {unit: n for unit, n in image.units.items() if n}
@@ -140,4 +156,156 @@ def _reader(operation: str | None) -> Reader:
     )
 
 
-READERS = {"responses": _reader(None), "compaction": _reader("compaction")}
+def _field(item: Any, name: str) -> Any:
+    return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
+
+
+def _may_have_a_fee(item: Any) -> bool:
+    kind = _field(item, "type")
+    if kind == "shell_call":
+        return _field(_field(item, "environment"), "type") not in (None, "local")
+    if kind == "shell_call_output":
+        # The app sends the output of its own shell with the next request.
+        return True
+    if kind == "web_search_call":
+        # Opening a page is free.
+        return _field(_field(item, "action"), "type") in (None, "search")
+    return isinstance(kind, str) and kind.endswith("_call") and kind not in _WITHOUT_FEE
+
+
+def is_billed_search(item: Any) -> bool:
+    """Whether an output item is a search that ran to its end."""
+    is_done = _field(item, "status") in (None, "completed")
+    return _may_have_a_fee(item) and _field(item, "type") in _UNITS and is_done
+
+
+def hosted_tool_units(
+    items: Iterable[Any], web_searches: object = None
+) -> tuple[dict[str, int], str | None]:
+    """Work out `Billing.units` and `Billing.missing` from the output items of a reply.
+
+    `web_searches` is the provider's own count, which wins where the reply has one.
+    """
+    units: Counter[str] = Counter()
+    unpriced = []
+    for item in filter(_may_have_a_fee, items):
+        kind = _field(item, "type")
+        if is_billed_search(item):
+            units[_UNITS[kind]] += 1
+        elif kind != "web_search_call" or type(web_searches) is not int:
+            unpriced.append(kind)
+    if type(web_searches) is int:
+        units["web_searches"] = web_searches
+    missing = f"the reply does not say what its {unpriced[0][:80]} cost" if unpriced else None
+    return dict(+units), missing
+
+
+def read_stream_event(turn: Turn, event: Fields) -> None:
+    """Add an event of a Responses stream to the turn's reply."""
+    kind = str(event.get("type"))
+    if kind.endswith(".delta"):
+        turn.note_token()
+    elif kind == "response.output_item.done":
+        turn.reply.setdefault("output", []).append(fields(event.get("item")))
+    elif response := fields(event.get("response")):
+        # Some servers send the items only one by one.
+        output = response.get("output") or turn.reply.get("output")
+        turn.reply = response | {"output": output if isinstance(output, list) else []}
+        turn.is_whole = kind in _LAST_EVENTS
+
+
+class _Lane(Struct):
+    waiting: deque[Turn] = field(default_factory=deque)
+    active: Turn | None = None
+
+
+class ResponsesSocket(Conversation):
+    def __init__(self, url: str, observer: Observer, opener: object) -> None:
+        super().__init__(url, observer, opener)
+        self._lanes: dict[str | None, _Lane] = {}
+        self._successors: dict[str | None, Turn] = {}
+        """What the server will start after each response that was steered."""
+
+    @staticmethod
+    def recognizes(event: Fields) -> bool:
+        return event.get("type") in ("response.create", "response.created")
+
+    def read_sent(self, event: Fields, sender: object) -> None:
+        if event.get("type") == "response.create":
+            request = {key: value for key, value in event.items() if key != "type"}
+            turn = Turn("responses", request, sender)
+            self.observer.turn_requested(turn)
+            self._lanes.setdefault(text(event.get("stream_id")), _Lane()).waiting.append(turn)
+        elif event.get("type") == "response.steer":
+            self.observer.input_offered(sender)
+            steered = text(event.get("previous_response_id"))
+            request = {"input": event.get("input"), "previous_response_id": steered}
+            self._successors[steered] = Turn("responses", request, sender)
+            if len(self._successors) > MOST_OPEN:
+                del self._successors[next(iter(self._successors))]
+        self.sender = sender
+
+    def read_received(self, event: Fields) -> None:
+        name = text(event.get("stream_id"))
+        lane = self._lanes.setdefault(name, _Lane())
+        if event.get("type") in ("error", "response.error"):
+            self._read_error(lane, event)
+        else:
+            self._read_progress(lane, event)
+        if lane.active is None and not lane.waiting:
+            del self._lanes[name]
+
+    def _read_progress(self, lane: _Lane, event: Fields) -> None:
+        response = fields(event.get("response"))
+        if event.get("type") == "response.created":
+            self._end_active(lane)
+        if response and lane.active is None:
+            lane.active = self._next_turn(lane, response)
+        if lane.active is not None:
+            read_stream_event(lane.active, event)
+            if lane.active.is_whole:
+                self._end_active(lane)
+
+    def _next_turn(self, lane: _Lane, response: Fields) -> Turn:
+        previous = text(response.get("previous_response_id"))
+        successor = self._successors.pop(previous, None)
+        if lane.waiting:
+            is_continued = lane.waiting[0].request.get("previous_response_id") == previous
+            if successor is None or is_continued:
+                return lane.waiting.popleft()
+        turn = successor or Turn("responses", {}, self.sender)
+        turn.request["model"] = response.get("model")
+        self.observer.turn_started(turn)
+        return turn
+
+    def _read_error(self, lane: _Lane, event: Fields) -> None:
+        error = event.get("error") or event
+        is_of_stream = event.get("sequence_number") is not None or not lane.waiting
+        if lane.active is not None and is_of_stream:
+            # `response.failed` may follow, with the usage.
+            lane.active.reply["error"] = error
+        elif lane.waiting:
+            turn = lane.waiting.popleft()
+            turn.reply = {"error": error}
+            turn.http_status = count(event.get("status")) or 200
+            self.observer.turn_ended(turn)
+
+    def _end_active(self, lane: _Lane) -> None:
+        if lane.active is not None:
+            self.observer.turn_ended(lane.active)
+            lane.active = None
+
+    def close(self, is_clean: bool) -> None:
+        for lane in self._lanes.values():
+            self._end_active(lane)
+            for turn in lane.waiting:
+                self.observer.turn_ended(turn)
+        if not is_clean:
+            for turn in self._successors.values():
+                self.observer.usage_missed(turn)
+
+
+READERS = {
+    "responses": _reader(None),
+    "compaction": _reader("compaction"),
+}

@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from spanloom._calls.providers import openai_usage
-from spanloom._calls.providers.counts import Counts
+from spanloom._calls.providers import openai
 from spanloom._calls.providers.data import Fields, count, fields, objects, text
-from spanloom._calls.providers.reader import Reader, Reply
+from spanloom._calls.providers.reader import Counts, Reader, Reply
 from spanloom._schema.span import Usage
 
 _CONTENT = (
@@ -28,7 +27,7 @@ def _read_reply(body: Fields, request: Fields) -> Reply:
     told = fields(body.get("usage") or body.get("meta"))
     billed = dict(fields(told.get("billed_units")) or told)
     searches = count(billed.pop("search_units", None))
-    reply = openai_usage.read(body | {"usage": billed})
+    reply = openai.read_usage(body | {"usage": billed})
     if searches:
         reply.usage, reply.units["rerank_searches"] = reply.usage or Usage(), searches
     _add_pages(reply, fields(body.get("usage_info")), request)

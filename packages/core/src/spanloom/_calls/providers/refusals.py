@@ -1,4 +1,8 @@
-"""Tell a request that the provider turned down, and so did not bill, from one of unknown fate."""
+"""Requests that a provider turned down: whether they were billed, and when to try again."""
+
+import email.utils
+import time
+from collections.abc import Mapping
 
 # After a timeout or a gateway's failure, the model may still have done the work.
 _UNKNOWN_FATE = frozenset({408, 499, 502, 504, 524})
@@ -49,3 +53,16 @@ def _was_not_sent(error: object) -> bool:
     wrapped = error.args[0] if isinstance(error, OSError) and error.args else error
     reason = getattr(error, "reason", None) or getattr(wrapped, "reason", None)
     return any(cls.__name__ in _NO_CONNECTION for cls in type(reason).__mro__)
+
+
+def retry_after(headers: Mapping[str, str], longest: float) -> float:
+    """Read the seconds that a reply's `retry-after` header asks for, from 0 up to `longest`."""
+    asked = headers.get("retry-after", "").strip()
+    if asked.isdecimal():
+        return min(float(asked), longest)
+    try:
+        moment = email.utils.parsedate_tz(asked)
+        seconds = email.utils.mktime_tz(moment) - time.time() if moment else 0
+    except (ValueError, OverflowError):
+        return 0
+    return min(max(seconds, 0), longest)

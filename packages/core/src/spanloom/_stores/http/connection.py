@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpcore  # noqa: F401 (httpx would load it with the first client, on our thread.)
 import httpx
 
-from spanloom._calls.providers.retrying import retry_after
+from spanloom._calls.providers.refusals import retry_after
 from spanloom._privacy.credentials import mask_credentials
 from spanloom._schema.errors import (
     BatchTooLargeError,

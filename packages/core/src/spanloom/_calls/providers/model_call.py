@@ -1,35 +1,17 @@
 """One call to a provider's API, as the fields of its span."""
 
 import functools
-import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from spanloom._calls.providers import bedrock_headers, free_routes, gateways, refusals, streams
+from spanloom._calls.providers import bedrock, gateways, refusals, routes, streams
 from spanloom._calls.providers.data import Fields, fields, objects, parse_json, text
-from spanloom._calls.providers.messages import TOOL_SCHEMAS
-from spanloom._calls.providers.reader import Reader, Reply
-from spanloom._calls.providers.routes import model_in
-from spanloom._calls.providers.settings import without_credentials
+from spanloom._calls.providers.messages import TOOL_SCHEMAS, without_credentials
+from spanloom._calls.providers.reader import Reply
 from spanloom._schema.attrs import Attr
-from spanloom._schema.errors import SettingError
 from spanloom._schema.span import Billing, Error, Usage
 
-_MODULES = {
-    **dict.fromkeys(("chat", "completions"), "openai_chat"),
-    **dict.fromkeys(("responses", "compaction"), "openai_responses"),
-    **dict.fromkeys(("embeddings", "images", "speech", "transcription"), "openai_media"),
-    **dict.fromkeys(("gemini", "gemini-embeddings"), "gemini"),
-    **dict.fromkeys(("bedrock", "bedrock-invoke"), "bedrock"),
-    **dict.fromkeys(("ollama", "ollama-embeddings"), "ollama"),
-    **dict.fromkeys(("other", "job", "hosted-run", "service", "remote-graph"), "other_routes"),
-    "unknown": "other_routes",
-    "anthropic": "anthropic",
-    "realtime": "realtime",
-    "live": "openai_live",
-    "gemini-interactions": "gemini_interactions",
-}
 _NOT_SETTINGS = ("model", "stream", "tools", "functions")
 _UNFINISHED = "the reply was not read to its end"
 _IGNORED = "the reply reported no usage, though the request asked for it"
@@ -37,27 +19,17 @@ _CUT = Error("IncompleteReply", "the server ended the stream before the reply wa
 _PENDING = "the background response was not fetched in this process after it finished"
 
 
-@functools.cache
-def _reader(api: str) -> Reader:
-    if api not in _MODULES:
-        raise SettingError(f"there is no API named {api!r}; choose from {', '.join(_MODULES)}")
-    reader: Reader = importlib.import_module(f"spanloom._calls.providers.{_MODULES[api]}").READERS[
-        api
-    ]
-    return reader
-
-
 @functools.lru_cache(maxsize=256)
 def _host_path_and_model(url: str) -> tuple[str | None, str, str | None]:
     try:
-        parts = urlsplit(url)
+        path = urlsplit(url).path
     except ValueError:
         return None, "", None
-    host = parts.netloc.rpartition("@")[2].lower().removesuffix(":443")
+    host = routes.host_of(url)
     # Hugging Face's router has the host that bills in its path.
     if host == "router.huggingface.co":
-        host += "/".join(parts.path.split("/")[:2])
-    return host or None, parts.path, model_in(parts.path)
+        host += "/".join(path.split("/")[:2])
+    return host, path, routes.model_in(path)
 
 
 class ModelCall:
@@ -84,10 +56,10 @@ class ModelCall:
         )
         self._is_invoked = api in ("anthropic", "bedrock-invoke") and "/invoke" in url
         if self._is_invoked:
-            self.request |= bedrock_headers.settings_in(headers or {})
+            self.request |= bedrock.settings_in(headers or {})
             # The id of a profile or a provisioned model does not say that it is Claude.
             api = "anthropic" if "anthropic_version" in self.request else api
-        self._reader = _reader(api)
+        self._reader = routes.reader_of(api)
         self._requested_model = named or text(self.request.get("model"))
         if named:
             self.request["model"] = named
@@ -112,7 +84,7 @@ class ModelCall:
     def is_model_call(self) -> bool:
         """False for other traffic on a path such as `/messages`."""
         # At a provider's own host, a request that we cannot make sense of is billed all the same.
-        return self._looks_like_a_call() or free_routes.may_be_billed(self._host or "", self._path)
+        return self._looks_like_a_call() or routes.may_be_billed(self._host or "", self._path)
 
     def _looks_like_a_call(self) -> bool:
         if self._reader.is_call:
@@ -173,10 +145,10 @@ class ModelCall:
             return
         self._has_reply = True
         if self._is_invoked and headers:
-            body = bedrock_headers.reply_fields_in(headers) | body
+            body = bedrock.reply_fields_in(headers) | body
         self._reply = found = self._reader.read_reply(body, self.request)
         if self._is_invoked:
-            bedrock_headers.add_extras(found, body, self.request)
+            bedrock.add_extras(found, body, self.request)
         if found.tier is None and _asks_for_flex(self.request):
             found.tier = "flex"
         self._read_gateway(found, body, headers or {})
