@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
@@ -112,22 +112,29 @@ def _evaluation(score: Attributes) -> Attributes:
     return {f"gen_ai.evaluation.{name}": each for name, each in told.items()}
 
 
-def encode_request(spans: Iterable[tuple[str, trace_pb2.Span]]) -> bytes:
-    """Each span comes with its project."""
+class Service(NamedTuple):
+    """What OpenTelemetry calls a resource."""
+
+    project: str
+    release: str | None
+
+
+def encode_request(spans: Iterable[tuple[Service, trace_pb2.Span]]) -> bytes:
+    """Encode a request, with a group of spans for each service."""
     request, scopes = ExportTraceServiceRequest(), {}
-    for project, span in spans:
-        if project not in scopes:
+    for service, span in spans:
+        if service not in scopes:
             group = request.resource_spans.add()
-            _put(group.resource.attributes, _resource(project))
-            scopes[project] = scope = group.scope_spans.add()
+            _put(group.resource.attributes, _resource(*service))
+            scopes[service] = scope = group.scope_spans.add()
             scope.scope.name, scope.scope.version = "spanloom", _VERSION
-        scopes[project].spans.append(span)
+        scopes[service].spans.append(span)
     return request.SerializeToString()
 
 
-def _resource(project: str) -> Attributes:
+def _resource(project: str, release: str | None) -> Attributes:
     """A score may have no project, and then takes that of its run."""
-    resource = {"service.name": project or "spanloom"}
+    resource = {"service.name": project or "spanloom", "service.version": release}
     resource |= dict.fromkeys(("openinference.project.name", PROJECT), project) if project else {}
     sdk = {"name": "spanloom", "language": "python", "version": _VERSION}
     resource |= {f"telemetry.sdk.{name}": value for name, value in sdk.items()}

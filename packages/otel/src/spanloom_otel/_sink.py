@@ -11,7 +11,7 @@ from spanloom.adapter import count_dropped, warn_once
 from spanloom_otel._client import Client, RefusedError
 from spanloom_otel._conventions import SCORE
 from spanloom_otel._copies import SentCalls
-from spanloom_otel._encoding import encode_mark, encode_request, encode_span
+from spanloom_otel._encoding import Service, encode_mark, encode_request, encode_span
 
 _MOST_REMEMBERED = 10_000
 _MOST_MARKS = 1000
@@ -23,8 +23,8 @@ _NOT_SENT = ("spanloom.exchange", "spanloom.heartbeat", "spanloom.media")
 
 _Billed = dict[tuple[str, str], Span]
 """By run and span: the span as it counts in a sum."""
-_Request = list[tuple[str, trace_pb2.Span]]
-"""Each span with its project."""
+_Request = list[tuple[Service, trace_pb2.Span]]
+"""Each span with the service that it comes from."""
 
 
 class OtlpSink:
@@ -32,6 +32,7 @@ class OtlpSink:
         self._client = Client(uri)
         self._calls = SentCalls()
         self._sessions: dict[str, str | None] = {}
+        self._releases: dict[str, str | None] = {}
         # In OpenTelemetry a mark travels with its span, so it waits for that one's end.
         # Those of a whole run wait for its root, under the run's id.
         self._marks: dict[str, dict[str, Mark]] = {}
@@ -47,6 +48,7 @@ class OtlpSink:
             if not isinstance(event, Mark):
                 if event.run:
                     self._sessions[event.run_id] = event.run.session_id
+                    self._releases[event.run_id] = event.run.release
                 if isinstance(event, SpanEnd):
                     billed[event.run_id, event.span.id] = self._calls.as_billed(
                         event.span, event.project
@@ -78,7 +80,7 @@ class OtlpSink:
         return mark.id in marks
 
     def _forget_the_oldest(self) -> None:
-        tables: list[dict[str, Any]] = [self._sessions, self._marks, self._gone]
+        tables: list[dict[str, Any]] = [self._sessions, self._releases, self._marks, self._gone]
         for table in tables:
             for key in _oldest_keys(table):
                 del table[key]
@@ -102,7 +104,7 @@ class OtlpSink:
             if (size := size + span.ByteSize()) > _REQUEST_BYTES and request:
                 self._send(request)
                 request, size = [], span.ByteSize()
-            request.append((event.project, span))
+            request.append((Service(event.project, self._releases.get(event.run_id)), span))
         if request:
             self._send(request)
 

@@ -31,6 +31,9 @@ def _read_filters(
     ] = None,
     session: Annotated[str | None, Option(metavar="ID", help="Only this session's runs.")] = None,
     user: Annotated[str | None, Option(metavar="ID", help="Only this user's runs.")] = None,
+    release: Annotated[
+        str | None, Option(metavar="NAME", help="Only the runs of this release of your app.")
+    ] = None,
     tag: Annotated[
         list[str] | None,
         Option("--tag", metavar="TAG", help="Only runs with this tag. May be repeated."),
@@ -71,6 +74,7 @@ def _read_filters(
         status=status,
         session_id=session,
         user_id=user,
+        release=release,
         tags=tuple(tag or ()),
         metadata=tuple(map(_metadata_pair, meta or ())),
         model=model,

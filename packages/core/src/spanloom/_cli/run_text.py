@@ -80,6 +80,8 @@ def _print_labels(run: Run) -> None:
         facts.append(f"user {run.user_id}")
     if run.session_id:
         facts.append(f"session {run.session_id}")
+    if run.release:
+        facts.append(f"release {run.release}")
     if run.resumes:
         facts.append(f"resumes {run.resumes[:8]}")
     if run.tags:

@@ -24,6 +24,7 @@ from spanloom._values.exceptions import to_error
 
 _NAMED_BY_CODE = frozenset({"tool", "node", "model"})
 _IDS = ("session_id", "user_id")
+_NAMES = (*_IDS, "release")
 CONTENT_LABELS = ("tags", "metadata")
 _AGENT_KINDS = frozenset({"agent", "handoff"})
 _AGENT_ATTRS = frozenset({Attr.FROM, Attr.TO, Attr.HANDOFFS})
@@ -166,7 +167,7 @@ def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[s
     """The app's thread sets a label after its anonymizers, so the caller reads it before them."""
     cleaner = _cleaner(run, functools.reduce(Policy.adding, run.anonymizers, policy))
     return {
-        name: cleaner.label(value) if name in _IDS and value else cleaner.payload(value)
+        name: cleaner.label(value) if name in _NAMES and value else cleaner.payload(value)
         for name, value in labels.items()
         if value is not None
     }
@@ -180,6 +181,7 @@ def _run_info(root: Record, run: LiveRun, policy: Policy) -> RunInfo:
     is_paused = isinstance(root.subject, Span) and root.subject.status == "paused"
     return RunInfo(
         **clean_labels(labels, run, policy),
+        release=run.release,
         process=describe(os.getpid()),
         threads=tuple(
             # The key is only ever compared, and may be personal.

@@ -34,6 +34,7 @@ class LiveRun(Struct, eq=False):
     user_id: str | None = None
     tags: Any = None
     metadata: dict[str, Any] | None = None
+    release: str | None = None
     label_bytes: int = 0
     labelled_by: tuple[str, ...] = ()
     """The spans that gave the labels above, which travel with the root."""

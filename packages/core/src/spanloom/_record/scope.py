@@ -83,7 +83,7 @@ class Scope(Struct, frozen=True, eq=False):
         if exporters := tuple([each for each in dict.fromkeys(wanted) if each not in served]):
             run_id = self.trace.first_run_id if is_top and not runs else sources.new_run_id()
             project = runs[0].project if runs else settings.get_project()
-            run = LiveRun(run_id, span_id, project, exporters)
+            run = LiveRun(run_id, span_id, project, exporters, release=settings.get_release())
             if runs:
                 run.anonymizers = runs[-1].anonymizers
                 run.session_id, run.user_id = runs[-1].session_id, runs[-1].user_id

@@ -63,6 +63,7 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
         tags=info.tags,
         user_id=info.user_id,
         metadata=info.metadata,
+        release=info.release,
         scores=scores_in(marks),
         question=question_of(tree),
         answer=turns[0].answer if (turns := exchanges(tree)) else answer_of(tree),

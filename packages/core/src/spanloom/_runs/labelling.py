@@ -34,12 +34,13 @@ def with_labels_added(info: RunInfo, other: RunInfo) -> RunInfo:
         user_id=other.user_id if info.user_id is None else info.user_id,
         tags=info.tags if other.tags is None else joined_tags(info.tags, other.tags),
         metadata=other.metadata | info.metadata,
+        release=info.release or other.release,
     )
 
 
 def _labelled(info: RunInfo, tree: Tree, updates: list[Mark]) -> RunInfo:
     for update in (mark.attrs for mark in updates):
-        ids = {name: update.get(name) for name in ("session_id", "user_id")}
+        ids = {name: update.get(name) for name in ("session_id", "user_id", "release")}
         info = structs.replace(info, **{n: v for n, v in ids.items() if isinstance(v, str)})
         if isinstance(metadata := update.get("metadata"), dict):
             info = structs.replace(info, metadata=info.metadata | metadata)

@@ -29,13 +29,13 @@ def _keys(labels: Iterable[tuple[str, Any]]) -> set[Label]:
 
 
 def labels_of(run: Run, *, findings: bool = False) -> set[Label]:
-    """Named session, user, tag, meta.KEY, model and tool, and those that are worked out.
+    """Named session, user, release, tag, meta.KEY, model and tool, and those that are worked out.
 
     `findings` applies the finding rules too, to a run that has its content.
     """
 
     def found() -> Iterator[tuple[str, Any]]:
-        yield from (("session", run.session_id), ("user", run.user_id))
+        yield from (("session", run.session_id), ("user", run.user_id), ("release", run.release))
         yield from (("tag", tag) for tag in tags_in(run.tags))
         yield from ((METADATA + key, value) for key, value in run.metadata.items())
         yield from {("model", span.model) for span in run.spans if span.kind == "model"}
@@ -55,6 +55,7 @@ def labels_wanted(query: RunQuery) -> set[Label]:
         [
             ("session", query.session_id),
             ("user", query.user_id),
+            ("release", query.release),
             ("model", query.model),
             ("tool", query.tool),
             *(("tag", tag) for tag in query.tags),

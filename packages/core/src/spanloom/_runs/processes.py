@@ -1,16 +1,17 @@
 """A run that several processes have recorded. Each one's part lives, and is labelled, by itself."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import structs
 
 from spanloom._runs.labelling import with_labels_added
 from spanloom._runs.tree import Tree, parts_of
+from spanloom._schema.attrs import Attr
 from spanloom._schema.events import HEARTBEAT, Event, Mark, RunInfo, time_of
 
 
-def info_of(events: Iterable[Event]) -> RunInfo:
+def info_of(events: Sequence[Event]) -> RunInfo:
     """The root's facts. The other parts add to its labels, the earliest first."""
     told = [
         (event.span.parent_id is not None, event.span.started_at, event.span.id, event.run)
@@ -20,7 +21,14 @@ def info_of(events: Iterable[Event]) -> RunInfo:
     info, *others = [each[3] for each in sorted(told, key=lambda each: each[:3])] or [RunInfo()]
     for other in others:
         info = structs.replace(with_labels_added(info, other), threads=info.threads + other.threads)
+    if others and others[0].release and any(map(_is_command, events)):
+        # `spanloom record` knows only the environment, and the program may have named its own.
+        info = structs.replace(info, release=others[0].release)
     return info
+
+
+def _is_command(event: Event) -> bool:
+    return not isinstance(event, Mark) and Attr.COMMAND in event.span.attrs
 
 
 def abandoned_spans(tree: Tree, events: Iterable[Event]) -> set[str]:

@@ -61,6 +61,7 @@ class RunInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
     threads: tuple[Thread, ...] = ()
     user_id: str | None = None
     metadata: dict[str, Any] = {}
+    release: str | None = None
 
 
 class _Event(Struct, kw_only=True, tag_field="type"):

@@ -66,6 +66,8 @@ class RunSummary(Struct, kw_only=True):
     metadata: dict[str, Any] = {}
     scores: list[Score] = []
     """Oldest first."""
+    release: str | None = None
+    """The version of the app that made the run."""
 
 
 class Run(RunSummary, kw_only=True):

@@ -60,6 +60,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     """What the last run on the previous page was sorted by, if not its start; -1 if unknown."""
     scores: tuple[ScoreFilter, ...] = ()
     """The run has a score that passes each. Of one name on one span, the latest counts."""
+    release: str | None = None
 
 
 class RunPage(Struct, frozen=True):

@@ -13,6 +13,7 @@ from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import SettingError
 from spanloom._settings import recorder_link, watchers
+from spanloom._settings.commit import current_commit
 
 if TYPE_CHECKING:
     from spanloom._schema.sinks import TraceSink
@@ -32,6 +33,7 @@ _UNSET: Final = _Unset.UNSET
 class Settings:
     tracking_uri: str | None = None
     project: str | None = None
+    release: str | None = None
     sinks: list[TraceSink | str] | None = None
     policy: Policy = Policy()
     sample_rate: float = 1.0
@@ -80,9 +82,13 @@ def get_tracking_uri() -> str:
 
 def set_project(name: str | None) -> None:
     """Put later runs in this project. None returns to the environment's, or "default"."""
+    current.project = _checked_name("a project's name", name)
+
+
+def _checked_name(what: str, name: str | None) -> str | None:
     if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
-        raise SettingError(f"a project's name must be one line of text, not {name!r}")
-    current.project = name and name.strip()
+        raise SettingError(f"{what} must be one line of text, not {name!r}")
+    return name and name.strip()
 
 
 def chosen_project() -> str | None:
@@ -96,6 +102,14 @@ def get_project() -> str:
     if recorder_link.link:
         return recorder_link.link.project
     return chosen_project() or DEFAULT_PROJECT
+
+
+def get_release() -> str | None:
+    """Give the release that a run started now would have."""
+    if current.release:
+        return current.release
+    named = os.environ.get("SPANLOOM_RELEASE", "").strip()
+    return named.encode(errors="replace").decode() or current_commit()
 
 
 def default_targets() -> list[TraceSink | str]:
@@ -153,10 +167,12 @@ def configure(
     mask_credentials: bool | _Unset = _UNSET,
     sample_rate: float | _Unset = _UNSET,
     capture_media: bool | _Unset = _UNSET,
+    release: str | _Unset | None = _UNSET,
 ) -> None:
     """Change the given settings for later runs. A wrong value raises, and changes nothing.
 
     `sinks` replaces the default store, unless a tracking URI is set. None brings it back.
+    `release` names the version of your app. None returns to the environment's, or the commit.
     """
     global current
     new = copy.copy(current)
@@ -179,6 +195,8 @@ def configure(
         if not isinstance(sample_rate, int | float) or not 0 <= sample_rate <= 1:
             raise SettingError(f"sample_rate must be a number from 0 to 1, not {sample_rate!r}")
         new.sample_rate = sample_rate
+    if release is not _UNSET:
+        new.release = _checked_name("a release", release)
     if new.policy.capture_media:
         from spanloom._values import media
 

@@ -1,4 +1,4 @@
-"""The session, user, tags and metadata that a span gives its run."""
+"""The session, user, release, tags and metadata that a span gives its run."""
 
 from typing import Any
 
@@ -23,8 +23,10 @@ def take_metadata(attributes: Attributes) -> dict[str, Any]:
 def take_labels(
     attributes: Attributes, metadata: dict[str, Any], resource: Attributes
 ) -> dict[str, Any]:
+    version = _first(resource, ("service.version",))
+    release = {"release": version} if version else {}
     if not metadata and _NAMES.isdisjoint(attributes) and _NAMES.isdisjoint(resource):
-        return {}
+        return release
     tags = parsed(take(attributes, "tag.tags"))
     labels = {
         "session_id": take_text(attributes, *_SESSION) or _first(resource, _SESSION),
@@ -35,7 +37,7 @@ def take_labels(
     # OpenLLMetry gives these as metadata, which is not kept when content is off.
     for name in "session_id", "user_id":
         labels[name] = labels[name] or _first(metadata, (name,))
-    return {name: value for name, value in labels.items() if value}
+    return {name: value for name, value in labels.items() if value} | release
 
 
 def _first(shared: Attributes, names: tuple[str, ...]) -> str | None:
