@@ -7,7 +7,6 @@ from msgspec import structs
 
 from spanloom._runs.labelling import with_labels_added
 from spanloom._runs.tree import Tree, parts_of
-from spanloom._schema.attrs import Attr
 from spanloom._schema.events import HEARTBEAT, Event, Mark, RunInfo, time_of
 
 
@@ -28,7 +27,7 @@ def info_of(events: Sequence[Event]) -> RunInfo:
 
 
 def _is_command(event: Event) -> bool:
-    return not isinstance(event, Mark) and Attr.COMMAND in event.span.attrs
+    return not isinstance(event, Mark) and "exit_status" in event.span.attrs
 
 
 def abandoned_spans(tree: Tree, events: Iterable[Event]) -> set[str]:
