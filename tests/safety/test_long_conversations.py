@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 import spanloom
-from spanloom._values.message_cache import LONG_CONVERSATION
+from spanloom._values.formats import LONG_CONVERSATION
 from spanloom.adapter import MessageFormat, open_span, read_message, snapshot
 
 DICTS = MessageFormat(read_message)

@@ -5,164 +5,59 @@ Call `spanloom.autolog()` to begin.
 PYTEST_DONT_REWRITE: pytest would otherwise warn when this is imported before it starts.
 """
 
-from typing import TYPE_CHECKING, Any
+import atexit as _atexit
+from typing import Any as _Any
 
-from spanloom import _lazy
-from spanloom._safety import exiting  # noqa: F401 (Its exit handler must come before the app's.)
+import lazy_loader as _lazy_loader
+
+from spanloom._pending import flush  # noqa: F401 (A signal handler may be the first to call it.)
+from spanloom._safety import process as _process
 from spanloom._schema import run_methods as _run_methods
-from spanloom._schema.errors import (
-    BudgetExceeded,
-    RunNotFoundError,
-    SettingError,
-    SpanloomError,
-    StoreBusyError,
-    StoreError,
-)
-from spanloom._settings.pending import flush
-from spanloom._values import environment  # noqa: F401 (The app may remove a secret from it.)
+from spanloom._values import environment as _environment
 
-__all__ = [
-    "PRICES_AS_OF",
-    "Billing",
-    "BillingPass",
-    "Block",
-    "Budget",
-    "BudgetExceeded",
-    "Error",
-    "Event",
-    "Finding",
-    "HttpSink",
-    "JsonlSink",
-    "Mark",
-    "MemorySink",
-    "ModelPrice",
-    "PatternAnonymizer",
-    "Run",
-    "RunNotFoundError",
-    "RunSummary",
-    "Score",
-    "SettingError",
-    "Span",
-    "SpanEnd",
-    "SpanStart",
-    "SpanSummary",
-    "SpanloomError",
-    "SqliteSink",
-    "Stats",
-    "Store",
-    "StoreBusyError",
-    "StoreError",
-    "TraceSink",
-    "Usage",
-    "autolog",
-    "budget",
-    "configure",
-    "current_run_id",
-    "flush",
-    "get_project",
-    "get_run",
-    "get_tracking_uri",
-    "log_event",
-    "register_alias",
-    "register_price",
-    "render_html",
-    "score",
-    "search_runs",
-    "search_spans",
-    "set_project",
-    "set_tracking_uri",
-    "span",
-    "start_run",
-    "stats",
-    "trace",
-    "traceparent",
-    "untraced",
-    "update_run",
-]
+# The names are in `__init__.pyi`.
+_load, _, _names = _lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["PRICES_AS_OF", *_names]
 
-if TYPE_CHECKING:
-    from spanloom._calls.prices.overrides import ModelPrice, register_alias, register_price
-    from spanloom._export.stats import Stats, stats
-    from spanloom._privacy.anonymizer import PatternAnonymizer
-    from spanloom._queries.lookup import get_run
-    from spanloom._queries.searching import search_runs, search_spans
-    from spanloom._record.autolog import autolog
-    from spanloom._record.blocks import Block, log_event, span, start_run, untraced
-    from spanloom._record.budgets import Budget, budget
-    from spanloom._record.current_run import current_run_id, update_run
-    from spanloom._record.decorator import trace
-    from spanloom._record.http_sink import HttpSink
-    from spanloom._record.propagation import traceparent
-    from spanloom._record.scoring import score
-    from spanloom._schema.events import Event, Mark, SpanEnd, SpanStart
-    from spanloom._schema.queries import SpanSummary
-    from spanloom._schema.run import Finding, Run, RunSummary, Score
-    from spanloom._schema.sinks import Store, TraceSink
-    from spanloom._schema.span import Billing, BillingPass, Error, Span, Usage
-    from spanloom._settings.settings import (
-        configure,
-        get_project,
-        get_tracking_uri,
-        set_project,
-        set_tracking_uri,
-    )
-    from spanloom._stores.jsonl import JsonlSink
-    from spanloom._stores.memory import MemorySink
-    from spanloom._stores.sqlite.sink import SqliteSink
-    from spanloom._viewer.page import render_html
+# The app may remove a secret from its environment before the first span.
+_environment.note()
 
-    PRICES_AS_OF: str
-    """The newest day on which the installed price data was checked, such as "2026-01-31"."""
-else:
-    _load = _lazy.loader(
-        globals(),
-        {
-            "._export.stats": "Stats stats",
-            "._calls.prices.overrides": "ModelPrice register_alias register_price",
-            "._privacy.anonymizer": "PatternAnonymizer",
-            "._queries.lookup": "get_run",
-            "._queries.searching": "search_runs search_spans",
-            "._record.autolog": "autolog",
-            "._record.blocks": "Block log_event span start_run untraced",
-            "._record.budgets": "Budget budget",
-            "._record.current_run": "current_run_id update_run",
-            "._record.decorator": "trace",
-            "._record.http_sink": "HttpSink",
-            "._record.propagation": "traceparent",
-            "._record.scoring": "score",
-            "._schema.events": "Event Mark SpanEnd SpanStart",
-            "._schema.queries": "SpanSummary",
-            "._schema.run": "Finding Run RunSummary Score",
-            "._schema.sinks": "Store TraceSink",
-            "._schema.span": "Billing BillingPass Error Span Usage",
-            "._settings.settings": (
-                "configure get_project get_tracking_uri set_project set_tracking_uri"
-            ),
-            "._stores.jsonl": "JsonlSink",
-            "._stores.memory": "MemorySink",
-            "._stores.sqlite.sink": "SqliteSink",
-            "._viewer.page": "render_html",
-        },
-    )
 
-    def __getattr__(name: str) -> Any:
-        if name != "PRICES_AS_OF":
-            return _load(name)
+def __getattr__(name: str) -> _Any:
+    if name == "PRICES_AS_OF":
         from spanloom._calls.prices import catalog
 
         return catalog.as_of()
+    if name not in _names:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _load(name)
 
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__} - {"PRICES_AS_OF"})
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_names})
 
 
-def _show_in_notebook(run: "Run") -> str:
+@_atexit.register
+def _at_exit() -> None:
+    """Finish what has been loaded. Registered now, it runs after the app's own exit handlers."""
+    _process.is_exiting = True
+    if _process.has_loaded("spanloom._plugins.adapters"):
+        from spanloom._plugins.adapters import warn_of_obstacles
+
+        warn_of_obstacles()
+    if _process.has_loaded("spanloom._record.unfinished"):
+        from spanloom._record.unfinished import finish
+
+        finish()
+
+
+def _show_in_notebook(run: _Any) -> str:
     from spanloom._viewer.page import notebook_frame
 
     return notebook_frame(run)
 
 
-def _with_findings(run: "Run") -> "Run":
+def _with_findings(run: _Any) -> _Any:
     from spanloom._queries.inspecting import with_findings
 
     return with_findings(run)

@@ -43,7 +43,9 @@ def _spanloom_max_cost(request: pytest.FixtureRequest) -> None:
 
 
 def _limit(item: pytest.Item) -> float | None:
-    if (marker := item.get_closest_marker(_MAX_COST)) is None:
+    """Return the dollars that the test's marker allows, if it has one."""
+    marker = item.get_closest_marker(_MAX_COST)
+    if marker is None:
         return None
     match [*marker.args, *marker.kwargs.values()]:
         case [int() | float() as usd] if 0 <= usd < math.inf and set(marker.kwargs) <= {"usd"}:
@@ -54,11 +56,16 @@ def _limit(item: pytest.Item) -> float | None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     yield
-    if (limit := _limit(item)) is not None and (excess := _excess(item.stash[_RUNS], limit)):
+    limit = _limit(item)
+    if limit is None:
+        return
+    excess = _excess(item.stash[_RUNS], limit)
+    if excess:
         pytest.fail(f"{_MAX_COST}: {excess}", pytrace=False)
 
 
 def _excess(runs: "Runs", limit: float) -> str | None:
+    """Say why the runs do not keep to the limit, or return None if they do."""
     from spanloom._reports.formats import money
 
     if not runs:
@@ -67,8 +74,9 @@ def _excess(runs: "Runs", limit: float) -> str | None:
         cost = runs.cost_usd
     except AssertionError as unknown:
         return str(unknown)
-    is_over = round(cost, 12) > limit
-    return f"the cost is {money(cost)}, over the limit of {money(limit)}" if is_over else None
+    if round(cost, 12) > limit:
+        return f"the cost is {money(cost)}, over the limit of {money(limit)}"
+    return None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -76,9 +84,10 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and _RUNS in item.stash and (runs := list(item.stash[_RUNS])):
+    if report.failed and _RUNS in item.stash:
         from spanloom._cli.run_text import print_run
 
+        runs = list(item.stash[_RUNS])
         for number, run in list(enumerate(runs, 1))[-_MOST_SHOWN:]:
             with contextlib.redirect_stdout(io.StringIO()) as tree:
                 print_run(run)

@@ -19,7 +19,7 @@ from spanloom._calls.providers.model_call import ModelCall
 from spanloom._calls.request import ModelRequest
 from spanloom._schema.attrs import Attr
 from spanloom._schema.span import Billing, Error
-from spanloom._values.message_cache import MessageCache
+from spanloom._values.formats import MessageCache
 from spanloom._values.snapshot import Snapshot, snapshot
 
 _MAY_BE_BILLED = "an earlier attempt got no answer, and may have been billed"

@@ -9,8 +9,7 @@ import msgspec
 from spanloom._calls.http.attempts import Request
 from spanloom._calls.providers.data import Fields, fields, parse_json
 from spanloom._calls.providers.model_call import ModelCall
-from spanloom._values.formats import MessageFormat
-from spanloom._values.message_cache import MessageCache
+from spanloom._values.formats import MessageCache, MessageFormat
 
 # These grow with a conversation, or recur in each of its calls.
 _LISTS = ("messages", "input", "contents", "tools")

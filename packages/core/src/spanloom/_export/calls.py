@@ -8,8 +8,8 @@ from msgspec import structs
 from spanloom._calls.call import Call
 from spanloom._calls.merge import merge_reply
 from spanloom._export.records import Record, Unread
+from spanloom._safety.forks import random_id
 from spanloom._safety.guard import guarded
-from spanloom._safety.ids import random_id
 from spanloom._schema.events import EXCHANGE, Mark
 from spanloom._schema.span import Span
 from spanloom._values.snapshot import Snapshot

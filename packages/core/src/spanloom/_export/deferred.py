@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from spanloom._export import pool
-from spanloom._safety.forking import ForkLock, in_forked_child
+from spanloom._safety.forks import ForkLock, in_forked_child
 from spanloom._safety.guard import report
 
 _MOST = 10_000

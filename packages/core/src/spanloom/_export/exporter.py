@@ -11,12 +11,12 @@ from spanloom._export.flush_request import Flush
 from spanloom._export.records import next_number
 from spanloom._export.sink_queue import SinkQueue
 from spanloom._privacy.credentials import mask_credentials
-from spanloom._safety.forking import ForkLock
+from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import count_dropped, counts, logger, warn_of_loss
 from spanloom._schema.errors import SpanloomError, StoreBusyError
 from spanloom._schema.events import HEARTBEAT, LOSS, Mark, SpanEnd
 from spanloom._schema.sinks import Spooling, TraceSink
-from spanloom._values.objects import as_name
+from spanloom._values.snapshot import as_name
 
 MAX_FAILING = 100
 _FIRST_PAUSE = 0.02

@@ -7,17 +7,16 @@ from collections.abc import Iterable
 from spanloom._export import deferred, pool, routing
 from spanloom._export.exporter import Exporter
 from spanloom._export.flush_request import Flush
-from spanloom._safety.forking import in_forked_child
+from spanloom._safety.forks import in_forked_child
 from spanloom._safety.guard import counts, guard
 from spanloom._schema.sinks import TraceSink
-from spanloom._settings import pending
 
 # A thread from before a monkey-patch may fail to wake us.
 _LOOK_SECONDS = 0.1
 dropped_at_last_flush = 0
 
 
-def _flush_all(timeout: float | None) -> bool:
+def flush_all(timeout: float | None) -> bool:
     global dropped_at_last_flush
     with guard("flush"):
         stored = wait_until_stored(math.inf if timeout is None else timeout)
@@ -60,7 +59,7 @@ def _wait_for(flush: Flush) -> bool:
             exporter.flushes.pop(flush, None)
 
 
-def _wait_for_target(target: TraceSink | str, timeout: float) -> None:
+def wait_for_target(target: TraceSink | str, timeout: float) -> None:
     wait_until_stored(timeout, filter(None, [routing.existing(target)]))
 
 
@@ -70,6 +69,4 @@ def _forget_drops() -> None:
     counts.clear()
 
 
-pending.flushers.append(_flush_all)
-pending.waiters.append(_wait_for_target)
 in_forked_child(_forget_drops)

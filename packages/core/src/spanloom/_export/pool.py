@@ -14,9 +14,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from spanloom._safety.forking import in_forked_child
-from spanloom._safety.guard import guard
-from spanloom._safety.muting import muted
+from spanloom._safety.forks import in_forked_child
+from spanloom._safety.guard import guard, muted
 
 INTERVAL = 0.16
 """Seconds between two batches. A kill loses about this much, and each wake costs the app."""

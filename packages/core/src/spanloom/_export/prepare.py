@@ -11,8 +11,8 @@ from msgspec import structs
 from spanloom._calls.prices.overrides import Overrides
 from spanloom._calls.prices.quote import how_to_price, priced, quote
 from spanloom._export.records import LiveRun, Record
-from spanloom._plugins.callables import Processor
 from spanloom._plugins.registry import collect
+from spanloom._plugins.specs import Processor
 from spanloom._privacy.cleaner import Cleaner, clean_score
 from spanloom._privacy.policy import Policy
 from spanloom._runs.liveness import describe

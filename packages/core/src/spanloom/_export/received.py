@@ -19,7 +19,7 @@ from spanloom._privacy.policy import Policy
 from spanloom._schema.attrs import Attr
 from spanloom._schema.events import LABELS, LOSS, SCORE, Event, Mark, RunInfo
 from spanloom._settings import settings
-from spanloom._values.message_cache import MessageCache
+from spanloom._values.formats import MessageCache
 from spanloom._values.snapshot import Snapshot
 
 _DETAILS = {Attr.METADATA, Attr.QUESTION, Attr.SEARCHES, Attr.SETTINGS, Attr.TOOLS}

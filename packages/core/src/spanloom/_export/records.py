@@ -12,7 +12,7 @@ from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._schema.events import Event, Mark, Thread
 from spanloom._schema.span import Span
 from spanloom._values.exceptions import Caught
-from spanloom._values.message_cache import MessageCache
+from spanloom._values.formats import MessageCache
 
 BARE_BYTES = 600
 """The room that a record takes without its content."""

@@ -2,21 +2,18 @@
 
 import functools
 import weakref
-from collections.abc import Callable
 
 from spanloom._export import monkey_patching, pool, prepare
 from spanloom._export.exporter import Exporter, failing
 from spanloom._export.records import Record
 from spanloom._plugins import uris
-from spanloom._safety.forking import ForkLock, alive, in_forked_child
+from spanloom._safety.forks import ForkLock, alive, in_forked_child
 from spanloom._safety.guard import counts
 from spanloom._schema.sinks import TraceSink
 
 # An exporter lives while a run, a setting or its own work holds it.
 _exporters: "weakref.WeakValueDictionary[object, Exporter]" = weakref.WeakValueDictionary()
 _lock = ForkLock()
-on_first_record: list[Callable[[], None]] = [monkey_patching.watch]
-_has_recorded = False
 
 
 def submit(record: Record) -> None:
@@ -32,19 +29,15 @@ def submit(record: Record) -> None:
 
 
 def schedule(exporter: Exporter, at_once: bool) -> None:
-    global _has_recorded
     if exporter not in pool.scheduled:
         exporter.due = 0.0 if at_once else pool.next_tick()
     elif at_once and exporter.due:
         exporter.due = 0.0
     elif not exporter.flushes:
         return
+    monkey_patching.watch()
     pool.scheduled[exporter] = None
     pool.wake_by(exporter.due, jobs=len(_exporters))
-    if not _has_recorded:
-        _has_recorded = True
-        for action in on_first_record:
-            action()
 
 
 def exporter_for(target: TraceSink | str) -> Exporter:
@@ -79,8 +72,6 @@ def all_exporters() -> list[Exporter]:
 
 
 def _leave_queues_to_parent() -> None:
-    global _has_recorded
-    _has_recorded = False
     failing.clear()
     for exporter in all_exporters():
         exporter.start_afresh()

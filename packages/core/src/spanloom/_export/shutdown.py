@@ -10,15 +10,14 @@ from spanloom._export.exporter import Exporter
 from spanloom._export.flushing import close_sinks, wait_until_stored
 from spanloom._export.uvicorn_stop import UvicornStop
 from spanloom._plugins.adapters import warn_of_obstacles
-from spanloom._safety import exiting
-from spanloom._safety.forking import in_forked_child
+from spanloom._safety import process
+from spanloom._safety.forks import in_forked_child
 from spanloom._safety.guard import counts, guard, warn_of_loss
 
 EXIT_SECONDS = 5.0
 LONGEST_EXIT_SECONDS = 45.0
 
-before_exit: list[Callable[[], None]] = []
-_exited = exiting.has_run
+_exited = process.is_exiting
 
 
 def run_started() -> None:
@@ -35,15 +34,15 @@ def run_ended() -> None:
         _uvicorn.can_store = wait_until_stored(EXIT_SECONDS)
 
 
-def _finish(**_: object) -> None:
+def finish(cancel_open_spans: Callable[[], None]) -> None:
+    """End what is still open, store what is left and close the sinks. It works only once."""
     global _exited
     if _exited:
         return
     with contextlib.suppress(KeyboardInterrupt), guard("finishing"):
         warn_of_obstacles()
         deferred.run_all()
-        for action in before_exit:
-            action()
+        cancel_open_spans()
         _exited = True
         _store_what_is_left()
         close_sinks(EXIT_SECONDS / 2)
@@ -95,19 +94,6 @@ def _spool_or_warn(exporter: Exporter) -> None:
         warn_of_loss(f"{count + dropped} events were not stored: {why}")
 
 
-def _finish_with_worker_pools() -> None:
-    """Their processes end without running `atexit`."""
-    if signals := sys.modules.get("celery.signals"):
-        signals.worker_process_shutdown.connect(_finish)
-    if util := sys.modules.get("multiprocessing.util"):
-        # A child forgets what it registered while it imported the app.
-        def register(_: object) -> None:
-            util.Finalize(None, _finish, exitpriority=-100)
-
-        register(None)
-        util.register_after_fork(_uvicorn, register)
-
-
 def _start_afresh() -> None:
     global _exited, _uvicorn
     _exited, _uvicorn = False, UvicornStop(_store_what_is_left)
@@ -115,5 +101,3 @@ def _start_afresh() -> None:
 
 _uvicorn = UvicornStop(_store_what_is_left)
 in_forked_child(_start_afresh)
-routing.on_first_record.append(_finish_with_worker_pools)
-exiting.actions.append(_finish)

@@ -14,6 +14,7 @@ from msgspec import structs
 
 from spanloom._launcher.process import running, with_sitecustomize
 from spanloom._launcher.signature import sign
+from spanloom._pending import flush
 from spanloom._plugins import adapters
 from spanloom._record.labels import label_runs
 from spanloom._record.parents import open_span
@@ -25,8 +26,7 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.events import HEARTBEAT, Event, Mark, SpanEnd
 from spanloom._schema.span import Error, Span
 from spanloom._settings import settings
-from spanloom._settings.pending import flush
-from spanloom._settings.recorder_link import PRIVATE, Link
+from spanloom._settings.watchers import PRIVATE, Link
 from spanloom._stores.relay import Relay
 
 _POLL_SECONDS = 0.05

@@ -7,7 +7,6 @@ from typing import Any
 from spanloom._patches import after_import
 from spanloom._plugins.registry import collect, failures, note_failure
 from spanloom._plugins.specs import Adapter
-from spanloom._safety import exiting
 from spanloom._safety.guard import guard, warn_once
 from spanloom._schema.errors import SettingError
 
@@ -20,22 +19,31 @@ _waiting: set[tuple[str, str]] = set()
 
 
 def installed() -> dict[str, Adapter]:
+    """Return the adapters of all plug-ins, by name."""
     return {each.name: each for each in collect("spanloom_adapters") if isinstance(each, Adapter)}
 
 
 def choose(names: Iterable[str] | None, options: Iterable[str] = ()) -> list[Adapter]:
-    """The named adapters and those that they require. A missing one is left out, with a warning."""
+    """Return the named adapters, or all, and those that they require.
+
+    A missing adapter, or an option that none has, gets a warning.
+    """
     known = installed()
     accepted = {option for adapter in known.values() for option in adapter.options}
     for option in set(options) - accepted:
         warn_once(f"autolog(): no installed adapter has the option {option}")
-    wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
-    chosen: dict[str, Adapter] = {}
+    if names is None:
+        names = known
+    elif isinstance(names, str):
+        names = [names]
+    wanted = list(names)
+    chosen: set[str] = set()
     for name in wanted:
         if not isinstance(name, str):
             raise SettingError(f"adapters must be a list of names, not of {type(name).__name__}")
-        if adapter := known.get(name.replace("_", "-")):
-            chosen[adapter.name] = adapter
+        adapter = known.get(name.replace("_", "-"))
+        if adapter is not None:
+            chosen.add(adapter.name)
             wanted += [each for each in adapter.requires if each not in wanted]
         elif name not in failures:
             warn_once(f"no adapter named {name} is installed; found: {', '.join(known) or 'none'}")
@@ -43,6 +51,7 @@ def choose(names: Iterable[str] | None, options: Iterable[str] = ()) -> list[Ada
 
 
 def enable(adapter: Adapter, options: dict[str, Any]) -> None:
+    """Attach an adapter now, or as soon as its framework is imported."""
     own = {name: value for name, value in options.items() if name in adapter.options}
     enabled[adapter.name] = enabled.get(adapter.name, {}) | own
     for module in modules_of(adapter):
@@ -85,11 +94,12 @@ def disable(adapter: Adapter) -> None:
 
 
 def obstacles() -> dict[str, str]:
-    """For each attached adapter that would record nothing, the reason."""
+    """Return the reason for each attached adapter that would record nothing."""
     found = {}
     for name, adapter in list(attached.items()):
         with guard(f"diagnosing {name}"):
-            if adapter.diagnose and (reason := adapter.diagnose()):
+            reason = adapter.diagnose and adapter.diagnose()
+            if reason:
                 found[name] = reason
     return found
 
@@ -97,6 +107,3 @@ def obstacles() -> dict[str, str]:
 def warn_of_obstacles() -> None:
     for reason in obstacles().values():
         warn_once(reason)
-
-
-exiting.actions.append(warn_of_obstacles)

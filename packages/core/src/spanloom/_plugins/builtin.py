@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from spanloom._plugins.specs import hookimpl
 
 if TYPE_CHECKING:
-    from spanloom._plugins.callables import FindingRule
+    from spanloom._plugins.specs import FindingRule
     from spanloom._schema.sinks import TraceSink
 
 

@@ -16,7 +16,7 @@ RETIRED_PACKAGE = "spanloom-clients"
 
 
 def _find() -> list[metadata.EntryPoint]:
-    """`metadata.entry_points` would parse those of every package, which takes twice as long."""
+    """Find our entry points. `metadata.entry_points` would parse every package's, and is slow."""
     found: dict[str, metadata.EntryPoint] = {}
     for package in metadata.distributions():
         is_plugin = "[spanloom]" in (package.read_text("entry_points.txt") or "")
@@ -54,11 +54,14 @@ def _manager() -> pluggy.PluginManager:
 
 
 def _call(hook: str, read: Callable[[Any], list[Any]], arguments: dict[str, Any]) -> list[Any]:
+    """Call each implementation of `hook`, and join the items that `read` finds in the results."""
     results = []
     # pluggy's own call would let one plug-in's exception stop the rest.
     for each in getattr(_manager().hook, hook).get_hookimpls():
         try:
-            results += read(each.function(*(arguments[name] for name in each.argnames)) or ())
+            wanted = [arguments[name] for name in each.argnames]
+            result = each.function(*wanted)
+            results += read(result or ())
         except Exception as error:
             note_failure(each.plugin_name, error)
     return results
@@ -70,6 +73,7 @@ def collect(hook: str, **arguments: Any) -> list[Any]:
 
 
 def collect_mapping(hook: str) -> dict[str, Any]:
+    """Join the mappings that the implementations of `hook` return. The last one wins."""
     return dict(_call(hook, lambda result: list(dict(result).items()), {}))
 
 

@@ -2,15 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pluggy
 
 if TYPE_CHECKING:
     import typer
 
-    from spanloom._plugins.callables import FindingRule, Processor
+    from spanloom._schema.events import Event
+    from spanloom._schema.run import Finding, Run
     from spanloom._schema.sinks import TraceSink
+
+
+Processor: TypeAlias = Callable[["Event"], "Event | None"]
+"""A function that changes a masked, priced event, or returns None to drop it."""
+FindingRule: TypeAlias = Callable[["Run"], Iterable["Finding"]]
+"""A function that gives the findings of a run."""
 
 hookimpl = pluggy.HookimplMarker("spanloom")
 """The decorator that marks a function as one of a plug-in's `Hooks`."""
@@ -58,12 +65,12 @@ class Hooks:
         raise NotImplementedError
 
     @_hookspec
-    def spanloom_processors(self) -> Iterable["Processor"]:
+    def spanloom_processors(self) -> Iterable[Processor]:
         """Functions that see each masked, priced event, and return it, another or None."""
         raise NotImplementedError
 
     @_hookspec
-    def spanloom_finding_rules(self) -> Iterable["FindingRule"]:
+    def spanloom_finding_rules(self) -> Iterable[FindingRule]:
         """Functions that are given each run that is read, and return what they find in it."""
         raise NotImplementedError
 

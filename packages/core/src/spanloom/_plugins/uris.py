@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from spanloom._plugins.registry import collect_mapping
-from spanloom._safety import greenlets
+from spanloom._safety import process
 from spanloom._safety.guard import logger
 from spanloom._schema.errors import SettingError
 
@@ -26,31 +26,38 @@ _unloadable: dict[str, str] = {}
 
 
 def normalize(location: Location) -> str:
-    """A URI whose meaning no longer depends on the working directory."""
-    text = os.fspath(location).strip() if isinstance(location, str | os.PathLike) else None
-    if not text:
+    """Make a URI whose meaning no longer depends on the working directory."""
+    is_location = isinstance(location, str | os.PathLike)
+    if not is_location or not os.fspath(location).strip():
         raise SettingError(f"a tracking URI must be a URI or a path, not {location!r}")
-    if found := _SCHEME.match(text):
-        scheme, rest = found[1].lower(), text[found.end() :]
-        if scheme not in _FILE_SCHEMES:
-            return f"{scheme}://{rest}"
-        if not rest.startswith("/") or rest in ("/", "/:memory:"):
-            raise SettingError(
-                f"{text} names no file; write {scheme}:///relative/path or {scheme}:////absolute/path"
-            )
-        text = rest[1:]
-    else:
+    text = os.fspath(location).strip()
+    found = _SCHEME.match(text)
+    if found is None:
         scheme = "jsonl" if text.lower().endswith(".jsonl") else "sqlite"
-    return f"{scheme}:///{os.path.abspath(os.path.expanduser(text))}"
+        return _file_uri(scheme, text)
+    scheme = found[1].lower()
+    rest = text[found.end() :]
+    if scheme not in _FILE_SCHEMES:
+        return f"{scheme}://{rest}"
+    if not rest.startswith("/") or rest in ("/", "/:memory:"):
+        raise SettingError(
+            f"{text} names no file; write {scheme}:///relative/path or {scheme}:////absolute/path"
+        )
+    return _file_uri(scheme, rest[1:])
+
+
+def _file_uri(scheme: str, path: str) -> str:
+    return f"{scheme}:///{os.path.abspath(os.path.expanduser(path))}"
 
 
 def file_of(uri: str) -> str | None:
+    """Return the path of a URI that names a file."""
     scheme, _, path = uri.partition(":///")
     return path if scheme in _FILE_SCHEMES else None
 
 
 def shown(uri: str) -> str:
-    """For messages: a plain path where there is one, and never a password."""
+    """Write a URI for a message: a plain path where there is one, and never a password."""
     if path := file_of(uri):
         return path
     from spanloom._privacy.credentials import mask_credentials
@@ -59,8 +66,10 @@ def shown(uri: str) -> str:
 
 
 def opener(uri: str) -> Callable[[str], TraceSink]:
+    """Return the function that opens a URI. Raises if no plug-in handles its scheme."""
     openers: dict[str, Callable[[str], TraceSink]] = collect_mapping("spanloom_sinks")
-    if (scheme := uri.partition("://")[0]) not in openers:
+    scheme = uri.partition("://")[0]
+    if scheme not in openers:
         known = ", ".join(f"{each}://" for each in sorted(openers))
         raise SettingError(
             f"no installed plug-in handles {scheme}://; use a path or one of {known}"
@@ -91,7 +100,7 @@ def load_sink(uri: str) -> None:
 def load_sink_ahead(uri: str) -> None:
     """`load_sink`, while the app sets up. Otherwise the first run does it."""
     # A driver that is imported before gevent's patch, such as psycopg, blocks every greenlet.
-    if not greenlets.may_be_patched_later():
+    if not process.may_be_patched_later():
         load_sink(uri)
 
 

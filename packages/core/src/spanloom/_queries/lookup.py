@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
+from spanloom import _pending
 from spanloom._plugins import uris
 from spanloom._queries.inspecting import with_findings
 from spanloom._reports.stories import stories
@@ -14,7 +15,7 @@ from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import RunQuery, Store
-from spanloom._settings import pending, settings, watchers
+from spanloom._settings import settings, watchers
 
 Source = Store | uris.Location | None
 
@@ -54,7 +55,7 @@ def opened(source: Source = None) -> Iterator[Store]:
     """Open a store by its URI, once it holds what this process has recorded."""
     source = _default_source() if source is None else source
     target = source if isinstance(source, Store) else uris.normalize(source)
-    pending.wait_for(target)
+    _pending.wait_for(target)
     if isinstance(target, Store):
         yield target
     else:
@@ -69,7 +70,7 @@ def is_file_reference(reference: uris.Location) -> bool:
 
 def existing(location: uris.Location) -> str:
     uri = uris.normalize(location)
-    pending.wait_for(uri)
+    _pending.wait_for(uri)
     if (path := uris.file_of(uri)) and not os.path.exists(path):
         raise RunNotFoundError(f"there is no file {path}")
     return uri

@@ -7,17 +7,15 @@ from typing import Any
 from spanloom._plugins import adapters as registry
 from spanloom._plugins import uris
 from spanloom._record import wire
-from spanloom._safety import greenlets
+from spanloom._safety import process
 from spanloom._safety.guard import guarded
-from spanloom._settings import pending, recorder_link, settings
+from spanloom._settings import settings, watchers
 
 _WRITE_PATH = (
     "spanloom._record.blocks",
     "spanloom._record.calls",
     "spanloom._calls.prices.calculation",
 )
-
-pending.before_flush.append(registry.warn_of_obstacles)
 
 
 def autolog(
@@ -57,9 +55,9 @@ def _load_ahead(targets: Iterable[object]) -> None:
     half made. A program that shows no sign of calling a model yet is spared the time.
     """
     # A recorder calls `autolog()` in the middle of an import, which ours might lead back to.
-    if recorder_link.link:
+    if watchers.recorder:
         return
-    is_ready = bool(registry.attached) or greenlets.is_patched()
+    is_ready = bool(registry.attached) or process.is_patched()
     if is_ready or settings.chosen_tracking_uri():
         for target in targets:
             if isinstance(target, str):

@@ -14,11 +14,9 @@ from spanloom._record.options import RunOptions
 from spanloom._record.parents import open_span
 from spanloom._record.propagation import continue_run, start_for_other_user
 from spanloom._record.stated_usage import stated_bill
-from spanloom._safety.guard import warn_once
-from spanloom._safety.muting import muted
-from spanloom._settings.recorder_link import keep_private
-from spanloom._values.objects import as_name
-from spanloom._values.snapshot import snapshot
+from spanloom._safety.guard import muted, warn_once
+from spanloom._settings.watchers import keep_private
+from spanloom._values.snapshot import as_name, snapshot
 
 
 class Block:

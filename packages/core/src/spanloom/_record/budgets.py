@@ -17,7 +17,7 @@ from spanloom._record.handoffs import budgets_in_force
 from spanloom._record.open_span import OpenSpan
 from spanloom._reports.formats import counted, money
 from spanloom._runs.totals import Totals, totals
-from spanloom._safety.forking import ForkLock
+from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import BudgetExceeded, SettingError
 from spanloom._schema.span import Span

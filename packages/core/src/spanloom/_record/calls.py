@@ -24,7 +24,7 @@ from spanloom._record.parents import open_call_span
 from spanloom._record.wire import ADAPTER, in_background
 from spanloom._safety.guard import guarded
 from spanloom._schema.errors import BudgetExceeded
-from spanloom._values.message_cache import MessageCache
+from spanloom._values.formats import MessageCache
 
 # Clients back off for up to 8 seconds, or for as long as the reply asks.
 _RETRY_SECONDS = 10.0

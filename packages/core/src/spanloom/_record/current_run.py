@@ -8,8 +8,7 @@ from spanloom._export.routing import submit
 from spanloom._record import labels, sources
 from spanloom._record.context import current_span
 from spanloom._runs.labelling import joined_tags
-from spanloom._safety.guard import guarded, warn_once
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import guarded, muted, warn_once
 from spanloom._schema.events import LABELS, Mark
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from spanloom._export.exporter import Exporter
 from spanloom._export.routing import exporter_for
 from spanloom._schema.sinks import TraceSink
-from spanloom._settings import recorder_link, settings, watchers
+from spanloom._settings import settings, watchers
 
 # An exporter lives only while something holds it, and these will be needed again.
 _latest: tuple[Exporter, ...] = ()
@@ -15,11 +15,11 @@ _latest: tuple[Exporter, ...] = ()
 @functools.cache
 def relay() -> Exporter | None:
     """Under `spanloom record`, this takes the store's place."""
-    if recorder_link.link is None:
+    if watchers.recorder is None:
         return None
     from spanloom._stores.relay import Relay
 
-    return _process_wide([Relay(recorder_link.link.folder)])[0]
+    return _process_wide([Relay(watchers.recorder.folder)])[0]
 
 
 def _process_wide(targets: Iterable[TraceSink | str]) -> tuple[Exporter, ...]:
@@ -51,6 +51,6 @@ def for_earlier_run() -> tuple[Exporter, ...]:
     watching = tuple(exporter_for(each.store) for each in watchers.active)
     if settings.only_watchers_record():
         return watching
-    store = [recorder_link.link.uri] if recorder_link.link else []
+    store = [watchers.recorder.uri] if watchers.recorder else []
     _latest = _process_wide([*store, *settings.default_targets()])
     return tuple(dict.fromkeys(_latest + watching))

@@ -17,8 +17,7 @@ from spanloom._record.context import (
 )
 from spanloom._record.open_span import OpenSpan
 from spanloom._record.scope import Trace
-from spanloom._safety.guard import guarded
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import guarded, muted
 
 
 class Context(Struct, frozen=True):

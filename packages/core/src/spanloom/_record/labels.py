@@ -4,7 +4,7 @@ from typing import Any
 
 from spanloom._record.scope import Scope
 from spanloom._safety.guard import guarded, warn_once
-from spanloom._values.objects import as_name
+from spanloom._values.snapshot import as_name
 
 
 def copied(

@@ -7,8 +7,7 @@ from spanloom._privacy.masker import masker_for
 from spanloom._record.context import current_span
 from spanloom._record.open_span import OpenSpan
 from spanloom._record.scope import policy_outside_runs
-from spanloom._safety.guard import counts, warn_once
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import counts, muted, warn_once
 from spanloom._values import environment
 
 

@@ -22,15 +22,14 @@ from spanloom._record.pauses import Pauses
 from spanloom._record.postponement import Postponement
 from spanloom._record.result_types import with_types
 from spanloom._record.scope import Scope
-from spanloom._safety.forking import in_forked_child
+from spanloom._safety.forks import in_forked_child, random_id
 from spanloom._safety.guard import guarded, report
-from spanloom._safety.ids import random_id
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._schema.events import Mark, SpanEnd, SpanStart
 from spanloom._schema.span import Billing, Error, Span, Usage
-from spanloom._settings import recorder_link
+from spanloom._settings import watchers
 from spanloom._values.exceptions import catch
-from spanloom._values.objects import as_name
+from spanloom._values.snapshot import as_name
 
 if TYPE_CHECKING:
     from spanloom._record.budgets import Meter
@@ -83,8 +82,8 @@ class OpenSpan:
     @property
     def run_id(self) -> str:
         runs = self._scope.runs
-        if recorder_link.link and runs and destinations.relay() in runs[0].exporters:
-            return recorder_link.link.run_id
+        if watchers.recorder and runs and destinations.relay() in runs[0].exporters:
+            return watchers.recorder.run_id
         return runs[0].id if runs else self._scope.trace.first_run_id
 
     @property

@@ -7,7 +7,7 @@ from spanloom._export.flushing import wait_until_stored
 from spanloom._export.routing import exporter_for
 from spanloom._plugins import adapters
 from spanloom._privacy.policy import Anonymizer
-from spanloom._settings import recorder_link, settings
+from spanloom._settings import settings, watchers
 
 
 class RunOptions:
@@ -28,7 +28,7 @@ class RunOptions:
     ) -> None:
         settings.check_anonymizer(anonymizer)
         if anonymizer is not None:
-            recorder_link.keep_private()
+            watchers.keep_private()
         self.anonymizer = anonymizer
         self._exporters = tuple(map(exporter_for, settings.check_sinks(sinks)))
         self._default_sinks = default_sinks

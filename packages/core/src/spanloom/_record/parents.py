@@ -15,11 +15,10 @@ from spanloom._record.open_span import Fields, OpenSpan
 from spanloom._record.options import RunOptions
 from spanloom._record.propagation import opentelemetry_caller
 from spanloom._record.scope import Scope, Trace, new_scope
-from spanloom._safety.guard import guarded, report, warn_once
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import guarded, muted, report, warn_once
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
-from spanloom._values.objects import as_name
+from spanloom._values.snapshot import as_name
 
 _DEFAULT_OPTIONS = RunOptions()
 # Stores refuse a duration of over 31 years.
@@ -136,4 +135,3 @@ def admit_next_call() -> BudgetExceeded | None:
 
 
 pool.timers.append(unfinished.beat)
-shutdown.before_exit.append(unfinished.cancel_at_exit)

@@ -16,10 +16,9 @@ from spanloom._record.context import current_span, current_worker, handoff
 from spanloom._record.open_span import OpenSpan, unfinished
 from spanloom._record.options import RunOptions
 from spanloom._record.scope import new_scope
-from spanloom._safety.guard import guarded, warn_once
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import guarded, muted, warn_once
 from spanloom._schema.attrs import Attr
-from spanloom._values.objects import as_name
+from spanloom._values.snapshot import as_name
 
 # A later version may add fields.
 _HEADER = re.compile(

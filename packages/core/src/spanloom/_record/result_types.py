@@ -16,7 +16,7 @@ import msgspec
 
 from spanloom._values import limits
 from spanloom._values.formats import Formatted, format_of
-from spanloom._values.objects import simplify
+from spanloom._values.snapshot import simplify
 
 Types = dict[str, str]
 """Relative to one value, whose own path is empty."""

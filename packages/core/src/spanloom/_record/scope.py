@@ -11,7 +11,7 @@ from spanloom._record.context import current_worker, outlived_span
 from spanloom._record.options import RunOptions
 from spanloom._settings import settings, watchers
 from spanloom._values import environment
-from spanloom._values.message_cache import MessageCache
+from spanloom._values.formats import MessageCache
 from spanloom._values.snapshot import Snapshot
 
 

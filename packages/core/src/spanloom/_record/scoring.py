@@ -1,12 +1,13 @@
 """`spanloom.score`"""
 
-from spanloom._export import shutdown  # noqa: F401 - it stores what is queued at exit
 from spanloom._export.records import BARE_BYTES, LiveRun, Record, next_number
 from spanloom._export.routing import submit
-from spanloom._record import destinations
+from spanloom._record import (
+    destinations,
+    unfinished,  # noqa: F401 (It stores what is queued at exit.)
+)
 from spanloom._record.context import current_span
-from spanloom._safety.guard import count_dropped, guarded, warn_once
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import count_dropped, guarded, muted, warn_once
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Mark
 from spanloom._schema.scores import ANY_PROJECT, score_mark

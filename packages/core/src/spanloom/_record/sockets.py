@@ -20,9 +20,8 @@ from spanloom._record.model_span import ModelSpan
 from spanloom._record.open_span import OpenSpan
 from spanloom._record.parents import open_span
 from spanloom._record.senders import Sender, admit_late
-from spanloom._safety.forking import in_forked_child
-from spanloom._safety.guard import guarded, report
-from spanloom._safety.muting import muted
+from spanloom._safety.forks import in_forked_child
+from spanloom._safety.guard import guarded, muted, report
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._schema.span import Error

@@ -2,12 +2,12 @@
 
 import time
 
-from spanloom._safety import ids
+from spanloom._safety import forks
 
 steady_clock = time.perf_counter
 peek_clock = time.perf_counter
 """For what is no start or end of a span, and so must not move a test's clock."""
-random_bits = ids.random_bits
+random_bits = forks.random_bits
 
 
 def wall_offset() -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom._safety.guard import warn_once
 from spanloom._schema.span import Billing, Usage
-from spanloom._values.objects import as_name
+from spanloom._values.snapshot import as_name
 
 _LARGEST = 10**12
 

@@ -3,9 +3,11 @@
 import math
 import threading
 from datetime import UTC, datetime
+from types import ModuleType
 
-from spanloom._export import routing
+from spanloom._export import routing, shutdown
 from spanloom._export.records import BARE_BYTES, Record, next_number
+from spanloom._patches import when_imported
 from spanloom._record.open_span import OpenSpan, unfinished
 from spanloom._schema.events import HEARTBEAT, HEARTBEAT_SECONDS, Mark
 
@@ -33,9 +35,33 @@ def beat(now: float) -> float:
     return _next_beat
 
 
-def cancel_at_exit() -> None:
+def _cancel_open_spans() -> None:
     """Work that is still open at exit was abandoned, unless a thread is still being waited for."""
     this = threading.current_thread()
     if all(each.daemon or each is this or not each.is_alive() for each in threading.enumerate()):
         for span in reversed(_open_spans()):
             span._cancel()
+
+
+def finish(**_: object) -> None:
+    """End the open spans and store everything, since the process is ending."""
+    shutdown.finish(_cancel_open_spans)
+
+
+def _finish_with_celery(signals: ModuleType) -> None:
+    signals.worker_process_shutdown.connect(finish)
+
+
+def _finish_with_multiprocessing(util: ModuleType) -> None:
+    def register(_: object = None) -> None:
+        util.Finalize(None, finish, exitpriority=-100)
+
+    if util.process.parent_process() is not None:
+        register()
+    # A child forgets what was registered before it began its work.
+    util.register_after_fork(finish, register)
+
+
+# The processes of these pools end without running `atexit`.
+when_imported("celery.signals", _finish_with_celery)
+when_imported("multiprocessing.util", _finish_with_multiprocessing)

@@ -1,6 +1,7 @@
-"""The one guard: it swallows a failure, counts it and warns once."""
+"""The one guard, which swallows a failure, counts it and warns once; and the mute switch."""
 
 import contextlib
+import contextvars
 import functools
 import logging
 from collections import Counter
@@ -23,6 +24,7 @@ observers: list[Callable[[str, BaseException], None]] = []
 
 
 def warn(message: str) -> None:
+    """Log a warning, with its control characters escaped. Never raises."""
     with contextlib.suppress(Exception):
         # A model's name or an error's text must not steer the terminal, or forge a log line.
         shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in message)
@@ -93,3 +95,10 @@ def reset() -> None:
     _warned.clear()
     _warned_of_loss.clear()
     counts.clear()
+
+
+muted = contextvars.ContextVar("spanloom_muted", default=False)
+"""True where nothing is recorded: under `untraced`, and while we call the app's code.
+
+A sink, an anonymizer or a `__repr__` may itself be traced.
+"""

@@ -12,8 +12,9 @@ from spanloom._plugins import uris
 from spanloom._privacy.policy import Anonymizer, Policy
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import SettingError
-from spanloom._settings import recorder_link, watchers
+from spanloom._settings import watchers
 from spanloom._settings.commit import current_commit
+from spanloom._values import media
 
 if TYPE_CHECKING:
     from spanloom._schema.sinks import TraceSink
@@ -31,6 +32,8 @@ _UNSET: Final = _Unset.UNSET
 
 
 class Settings:
+    """What the app has chosen. `configure` replaces the whole object."""
+
     tracking_uri: str | None = None
     project: str | None = None
     release: str | None = None
@@ -69,15 +72,19 @@ def set_tracking_uri(uri: uris.Location | None) -> None:
 
 
 def chosen_tracking_uri() -> str | None:
-    if recorder_link.link:
-        return recorder_link.link.uri
+    """Return the URI that a recorder, the app or the environment names, if any does."""
+    if watchers.recorder:
+        return watchers.recorder.uri
     return current.tracking_uri or os.environ.get("SPANLOOM_TRACKING_URI", "").strip() or None
 
 
 def get_tracking_uri() -> str:
     """Give the URI of the store, with a path made absolute."""
     given = chosen_tracking_uri() or DEFAULT_STORE
-    return current.stores.get(given) or current.stores.setdefault(given, uris.normalize(given))
+    stores = current.stores
+    if given not in stores:
+        stores.setdefault(given, uris.normalize(given))
+    return stores[given]
 
 
 def set_project(name: str | None) -> None:
@@ -92,15 +99,17 @@ def _checked_name(what: str, name: str | None) -> str | None:
 
 
 def chosen_project() -> str | None:
+    """Return the project that the app or the environment names, if either does."""
     if current.project:
         return current.project
-    return os.environ.get("SPANLOOM_PROJECT", "").strip().encode(errors="replace").decode() or None
+    name = os.environ.get("SPANLOOM_PROJECT", "").strip()
+    return name.encode(errors="replace").decode() or None
 
 
 def get_project() -> str:
     """Give the project that a run started now would be in."""
-    if recorder_link.link:
-        return recorder_link.link.project
+    if watchers.recorder:
+        return watchers.recorder.project
     return chosen_project() or DEFAULT_PROJECT
 
 
@@ -113,8 +122,9 @@ def get_release() -> str | None:
 
 
 def default_targets() -> list[TraceSink | str]:
+    """List the sinks and URIs that get a run which starts now."""
     sinks = current.sinks
-    if recorder_link.link:
+    if watchers.recorder:
         return [each for each in sinks or () if each != get_tracking_uri()]
     if sinks is not None and not chosen_tracking_uri():
         return sinks
@@ -127,6 +137,7 @@ def default_targets() -> list[TraceSink | str]:
 
 
 def only_watchers_record() -> bool:
+    """Tell whether a watching test keeps runs from the default sinks."""
     if not watchers.active:
         return False
     is_chosen = current.sinks is not None or chosen_tracking_uri()
@@ -134,7 +145,7 @@ def only_watchers_record() -> bool:
 
 
 def check_sinks(sinks: Iterable[Target]) -> list[TraceSink | str]:
-    """The sinks, with each path or URI in its lasting form."""
+    """Return the sinks, with each path or URI in its lasting form. Raises for a wrong one."""
     from spanloom._schema.sinks import TraceSink
 
     if isinstance(sinks, str) or not isinstance(sinks, Iterable):
@@ -142,7 +153,8 @@ def check_sinks(sinks: Iterable[Target]) -> list[TraceSink | str]:
     checked: list[TraceSink | str] = []
     for sink in sinks:
         if isinstance(sink, str | os.PathLike):
-            checked.append(uri := uris.normalize(sink))
+            uri = uris.normalize(sink)
+            checked.append(uri)
             uris.opener(uri)
             uris.load_sink_ahead(uri)
         elif isinstance(sink, TraceSink) and not isinstance(sink, type):
@@ -197,14 +209,9 @@ def configure(
         new.sample_rate = sample_rate
     if release is not _UNSET:
         new.release = _checked_name("a release", release)
-    if new.policy.capture_media:
-        from spanloom._values import media
-
-        media.is_wanted = lambda: current.policy.keeps_media
-        if new.policy.anonymizers:
-            warn_once(
-                "capture_media keeps nothing under an anonymizer, which cannot see into media"
-            )
+    if new.policy.capture_media and new.policy.anonymizers:
+        warn_once("capture_media keeps nothing under an anonymizer, which cannot see into media")
     if new.policy.withholds or new.sample_rate < 1:
-        recorder_link.keep_private()
+        watchers.keep_private()
     current = new
+    media.is_kept = new.policy.keeps_media

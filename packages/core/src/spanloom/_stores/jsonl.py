@@ -17,7 +17,7 @@ import portalocker
 from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.copies import without_copy_marks
 from spanloom._runs.erasures import HeldErasures, RunKey, by_run_key
-from spanloom._safety.forking import ForkLock
+from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import warn, warn_once
 from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._schema.events import Event

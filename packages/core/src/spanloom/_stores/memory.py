@@ -19,7 +19,7 @@ from spanloom._runs.matching import first_runs, matching
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
 from spanloom._runs.processes import info_of
 from spanloom._runs.sums import Aggregates
-from spanloom._safety.forking import ForkLock
+from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark, SpanEnd, is_score, merge, time_of
 from spanloom._schema.run import RunSummary

@@ -24,7 +24,8 @@ def note() -> None:
     current = dict(variables)
     for raw_name, raw_value in current.items():
         if latest.get(raw_name) != raw_value:
-            name, value = _decoded(raw_name), _decoded(raw_value)
+            name = _decoded(raw_name)
+            value = _decoded(raw_value)
             earlier = [each for each in history.get(name, ()) if each != value]
             history[name] = (*earlier, value)[-_VALUES_A_NAME:]
     latest = current
@@ -32,6 +33,3 @@ def note() -> None:
 
 def _decoded(text: object) -> str:
     return os.fsdecode(text) if isinstance(text, bytes) else str(text)
-
-
-note()

@@ -33,6 +33,7 @@ class Caught(Struct):
 
 
 def catch(error: BaseException, seen: set[int] | None = None) -> Caught:
+    """Copy an exception, with its causes and members. `seen` holds the ids of those copied."""
     seen = set() if seen is None else seen
     seen.add(id(error))
 

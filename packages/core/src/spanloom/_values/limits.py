@@ -23,9 +23,14 @@ _EARLIER_ITEMS = re.compile(r"<cut: (\d{1,18}) more items>")
 
 
 def more_items(count: int, last: object = None) -> str:
-    """`last` is the last of the items that are left out, which may mark an earlier cut."""
-    if type(last) is str and (earlier := _EARLIER_ITEMS.fullmatch(last)):
-        count += int(earlier[1]) - 1
+    """Write the marker for `count` items that are left out.
+
+    `last` is the last of them, which may be the marker of an earlier cut.
+    """
+    if type(last) is str:
+        earlier = _EARLIER_ITEMS.fullmatch(last)
+        if earlier:
+            count += int(earlier[1]) - 1
     return f"<cut: {count} more items>"
 
 

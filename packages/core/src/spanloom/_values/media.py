@@ -3,7 +3,7 @@
 import binascii
 import re
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from spanloom._values import limits
@@ -44,8 +44,8 @@ class Media(dict[str, Any]):
     """Its size, until a queue has counted it."""
 
 
-is_wanted: Callable[[], bool] = bool
-"""Whether the bytes are kept. `configure` replaces it."""
+is_kept = False
+"""Whether the bytes are kept. `configure` sets it."""
 alive: "weakref.WeakValueDictionary[object, Media]" = weakref.WeakValueDictionary()
 """One image passes through many spans, and is decoded and hashed once."""
 
@@ -55,36 +55,65 @@ def _decoded_size(encoded: str, start: int = 0) -> int:
 
 
 def _decoded(encoded: str) -> bytes | None:
-    plain = "".join(encoded.split()).replace("-", "+").replace("_", "/").rstrip("=")
+    """Decode base64 of either alphabet, wrapped or not. None if it is no base64."""
+    plain = "".join(encoded.split()).rstrip("=")
+    plain = plain.replace("-", "+").replace("_", "/")
+    padding = "=" * (-len(plain) % 4)
     try:
-        return binascii.a2b_base64(plain + "=" * (-len(plain) % 4), strict_mode=True)
+        return binascii.a2b_base64(plain + padding, strict_mode=True)
     except ValueError:
         return None
 
 
 def _type_of(content: bytes) -> str | None:
-    return next((name for start, name in _SIGNATURES.items() if re.match(start, content)), None)
+    """Return the MIME type that the first bytes show."""
+    for signature, mime_type in _SIGNATURES.items():
+        if re.match(signature, content):
+            return mime_type
+    return None
 
 
 def _kept(source: str | bytes, modality: object, mime_type: object) -> Media | None:
-    """None if media is not kept, or this is too large or no base64."""
-    if not is_wanted() or len(source) > 2 * limits.MAX_MEDIA_BYTES:
+    """Make a part that keeps the bytes. None if none are kept, or these are too large or broken."""
+    if not is_kept or len(source) > 2 * limits.MAX_MEDIA_BYTES:
         return None
-    if (media := alive.get(key := (source, str(modality), str(mime_type)))) is not None:
+    key = (source, str(modality), str(mime_type))
+    media = alive.get(key)
+    if media is not None:
         return media
-    content = source if isinstance(source, bytes) else _decoded(source[source.find(",") + 1 :])
+    content = _content_of(source)
     if not content or len(content) > limits.MAX_MEDIA_BYTES:
         return None
     import hashlib
 
-    is_stated = isinstance(mime_type, str) and _MIME_TYPE.fullmatch(mime_type)
-    mime_type = _type_of(content) or (mime_type if is_stated else None)
-    kinds = modality, str(mime_type).partition("/")[0]
-    modality = next((each for each in kinds if each in ("image", "audio", "video")), "file")
-    alive[key] = media = Media(type="media", modality=modality, mime_type=mime_type)
-    media.update(bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
-    media.content, media.uncounted = content, len(content) + len(source)
+    if not (isinstance(mime_type, str) and _MIME_TYPE.fullmatch(mime_type)):
+        mime_type = None
+    mime_type = _type_of(content) or mime_type
+    media = Media(
+        type="media",
+        modality=_modality(modality, mime_type),
+        mime_type=mime_type,
+        bytes=len(content),
+        sha256=hashlib.sha256(content).hexdigest(),
+    )
+    media.content = content
+    media.uncounted = len(content) + len(source)
+    alive[key] = media
     return media
+
+
+def _content_of(source: str | bytes) -> bytes | None:
+    if isinstance(source, bytes):
+        return source
+    # A data URI's base64 follows its comma.
+    return _decoded(source[source.find(",") + 1 :])
+
+
+def _modality(stated: object, mime_type: object) -> object:
+    for each in stated, str(mime_type).partition("/")[0]:
+        if each in ("image", "audio", "video"):
+            return each
+    return "file"
 
 
 def in_place_of_text(
@@ -119,9 +148,12 @@ def in_place_of_text(
 
 
 def in_place_of_bytes(value: bytes | bytearray | memoryview) -> Media | str:
-    is_media = is_wanted() and type(value) is bytes and _type_of(value)
-    media = _kept(bytes(value), None, None) if is_media else None
-    return media or f"<binary, {memoryview(value).nbytes} bytes>"
+    """Return a part for bytes that are media to keep, and otherwise a note of their size."""
+    if is_kept and type(value) is bytes and _type_of(value):
+        media = _kept(value, None, None)
+        if media is not None:
+            return media
+    return f"<binary, {memoryview(value).nbytes} bytes>"
 
 
 def media_part(modality: str, source: object, mime_type: str | None = None) -> dict[str, Any]:

@@ -1,20 +1,35 @@
 """Copy any Python value as JSON-safe data, as it is now."""
 
+import dataclasses
+import datetime
+import decimal
+import enum
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+import operator
+import os
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from spanloom._safety.muting import muted
+from spanloom._safety.guard import muted
 from spanloom._schema.shared import Shared
 from spanloom._values import environment, limits
-from spanloom._values.formats import Formatted, MessageFormat, by_type, format_of
+from spanloom._values.formats import (
+    LONG_CONVERSATION,
+    Formatted,
+    MessageCache,
+    MessageFormat,
+    by_type,
+    format_of,
+)
 from spanloom._values.limits import MAX_DEPTH, MAX_ITEMS, MAX_VALUE_TEXT
-from spanloom._values.media import SHORTEST, Media, in_place_of_text
-from spanloom._values.message_cache import LONG_CONVERSATION, MessageCache
-from spanloom._values.objects import simplify
+from spanloom._values.media import SHORTEST, Media, in_place_of_bytes, in_place_of_text
 
 Path = tuple[int, ...]
 """The ids of the values that hold this one. Its length is the depth."""
@@ -118,6 +133,7 @@ def _key_as_text(key: object) -> str:
 
 
 def _list(taken: Snapshot, value: list[Any] | tuple[Any, ...], path: Path) -> Any:
+    """Copy a list or a tuple. One of nothing but messages is copied as a conversation."""
     if not value:
         return []
     if id(value) in path or len(path) >= MAX_DEPTH:
@@ -145,6 +161,7 @@ def _list(taken: Snapshot, value: list[Any] | tuple[Any, ...], path: Path) -> An
 def _text(
     taken: Snapshot, text: str, path: Path, key: str | None = None, other_keys: Iterable[str] = ()
 ) -> Any:
+    """Return a text within the limits, or what stands in for it if it is inline media."""
     if len(text) < SHORTEST:
         return text
     stand_in = in_place_of_text(text, key, other_keys)
@@ -184,6 +201,7 @@ def _formatted(taken: Snapshot, value: Formatted, path: Path) -> Any:
 
 
 def _other(taken: Snapshot, value: Any, path: Path) -> Any:
+    """Copy a value of a class that has no copier: as a message, or through `simplify`."""
     message_format = by_type.get(type(value)) or format_of(type(value))
     if message_format is not None:
         return _messages(taken, message_format, [value], path)[0]
@@ -229,6 +247,7 @@ def _messages(
 def _new_message(
     taken: Snapshot, message_format: MessageFormat, item: Any, key: Any, path: Path
 ) -> Any:
+    """Convert and copy a message that is not in the cache, and add it there."""
     message = message_format.convert(item)
     if type(message) is Shared:
         # The format has made it of JSON text, and vouches for it.
@@ -262,3 +281,67 @@ def snapshot(value: object) -> Any:
     """Return a JSON-safe copy of `value`, for one that may change before it is recorded."""
     environment.note()
     return Snapshot(MessageCache(), whole_text=True).take(value)
+
+
+def simplify(value: Any) -> object:
+    """A built-in value that stands for `value`. Iterators are never consumed.
+
+    Fields that their class hides from `repr` stay hidden: that is how secrets are declared.
+    """
+    return _simplifier(type(value))(value)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=512)
+def _simplifier(cls: Any) -> Callable[[Any], object]:
+    """Choose the function that takes a class's instances one step towards plain data."""
+    if issubclass(cls, enum.Enum):
+        return operator.attrgetter("value")
+    for base, to_base in (str, str.__str__), (int, int.__int__), (float, float.__float__):
+        if issubclass(cls, base):
+            return to_base
+    if hasattr(cls, "__pydantic_fields__") and hasattr(cls, "__pydantic_extra__"):
+        return _model_fields
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls) if field.repr]
+        return functools.partial(_dataclass_fields, names)
+    if issubclass(cls, msgspec.Struct):
+        return msgspec.structs.asdict
+    if issubclass(cls, Mapping):
+        return dict
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return operator.methodcaller("_asdict")
+    if issubclass(cls, list | tuple | set | frozenset | deque):
+        return list
+    if issubclass(cls, bytes | bytearray | memoryview):
+        return in_place_of_bytes
+    if issubclass(cls, datetime.date | datetime.time):
+        return operator.methodcaller("isoformat")
+    if issubclass(cls, uuid.UUID | decimal.Decimal | os.PathLike | datetime.timedelta):
+        return str
+    return repr
+
+
+def _model_fields(model: Any) -> dict[str, Any]:
+    fields = type(model).__pydantic_fields__
+    shown = {k: v for k, v in vars(model).items() if k in fields and fields[k].repr}
+    return shown | (model.__pydantic_extra__ or {})
+
+
+def _dataclass_fields(names: list[str], value: object) -> dict[str, object]:
+    fields = {}
+    for name in names:
+        try:
+            fields[name] = getattr(value, name)
+        except Exception:
+            fields[name] = limits.UNREPRESENTABLE
+    return fields
+
+
+def as_name(name: object) -> str:
+    """Return any value as plain text. Never raises."""
+    if type(name) is str:
+        return name
+    try:
+        return str.__str__(name if isinstance(name, str) else str(name))
+    except Exception:
+        return type(name).__name__

@@ -14,6 +14,7 @@ from spanloom._record import sources
 from spanloom._safety import guard
 from spanloom._settings import settings
 from spanloom._stores.memory import MemorySink
+from spanloom._values import media
 
 _FLUSH_SECONDS = 30.0
 
@@ -30,6 +31,7 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
     project_file.in_force.cache_clear()
     with (
         mock.patch.object(settings, "current", settings.Settings()),
+        mock.patch.object(media, "is_kept", False),
         mock.patch.object(overrides, "registered", overrides.Overrides()),
         mock.patch.object(flushing, "dropped_at_last_flush", 0),
         mock.patch.object(guard, "observers", [lambda *failure: swallowed.append(failure)]),
@@ -53,7 +55,8 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
 def capture() -> Iterator[MemorySink]:
     """Give a block the default settings, and keep its runs in memory for `get_run`."""
     with isolated(), mock.patch.dict("os.environ", SPANLOOM_TRACKING_URI="", SPANLOOM_DISABLED=""):
-        settings.configure(sinks=[sink := MemorySink(max_runs=None)])
+        sink = MemorySink(max_runs=None)
+        settings.configure(sinks=[sink])
         yield sink
 
 

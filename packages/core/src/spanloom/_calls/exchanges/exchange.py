@@ -16,7 +16,7 @@ from spanloom._calls.http.buffer import MOST_BYTES
 from spanloom._calls.providers.routes import find_api
 from spanloom._privacy.credentials import add_secrets
 from spanloom._privacy.masker import masker_for
-from spanloom._safety.ids import random_id
+from spanloom._safety.forks import random_id
 from spanloom._values.snapshot import snapshot
 
 # These bear on the price, on a client's retries, or on where an upload goes on.

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from spanloom._safety.forking import ForkLock
+from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._stores.files import naming_the_file
 from spanloom._stores.sql.database import NoRoomError

@@ -14,7 +14,7 @@ import weakref
 from pathlib import Path
 from typing import NamedTuple
 
-from spanloom._safety.forking import alive, in_forked_child
+from spanloom._safety.forks import alive, in_forked_child
 
 if sys.platform != "win32":
     import fcntl

@@ -1,13 +1,15 @@
-"""Locks that a forked child can still use."""
+"""Locks and random ids that a forked child can still use."""
 
 import importlib
 import os
+import random
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from spanloom._safety import process
 from spanloom._safety.guard import guard
 
 T = TypeVar("T")
@@ -23,8 +25,9 @@ _forking = _Forking()
 
 
 def alive(registry: "weakref.WeakValueDictionary[Any, T]") -> list[T]:
-    """The values. Iterating over them would fail if another thread added one."""
-    return [each for reference in registry.valuerefs() if (each := reference()) is not None]
+    """List a registry's values. Iterating over them would fail if another thread added one."""
+    values = [reference() for reference in registry.valuerefs()]
+    return [each for each in values if each is not None]
 
 
 class ForkLock:
@@ -40,11 +43,18 @@ class ForkLock:
         _locks[id(self)] = self
 
     def _renew(self) -> None:
-        self._depth, self._made_under = 0, threading.get_ident
+        """Start again as a free lock."""
+        self._depth = 0
+        self._made_under = threading.get_ident
         self._lock = threading.RLock()
 
     def acquire(self, timeout: float) -> bool:
-        while (lock := self._lock).acquire(timeout=timeout):
+        """Take the lock, or return false after `timeout` seconds. -1 waits for ever."""
+        while True:
+            lock = self._lock
+            if not lock.acquire(timeout=timeout):
+                return False
+            # Another thread may have replaced the lock meanwhile.
             if lock is self._lock:
                 # After gevent's monkey-patch, a native lock would let every greenlet in.
                 if self._depth or self._made_under is threading.get_ident:
@@ -52,7 +62,6 @@ class ForkLock:
                     return True
                 self._renew()
             lock.release()
-        return False
 
     def __enter__(self) -> None:
         self.acquire(-1)
@@ -68,8 +77,8 @@ class ForkLock:
 def _acquire_all() -> None:
     with guard("preparing for a fork"):
         # An app's thread may be loading our code, for which a child would wait for ever.
-        for name, module in sys.modules.copy().items():
-            if name.startswith("spanloom") and getattr(module.__spec__, "_initializing", False):
+        for name in sys.modules.copy():
+            if name.startswith("spanloom") and not process.has_loaded(name):
                 importlib.import_module(name)
         for lock in alive(_locks):
             _hold(lock)
@@ -103,3 +112,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_acquire_all, after_in_parent=_release_all, after_in_child=_renew_all
     )
+
+
+# The app may seed the shared generator, and must see the same numbers with us on. `os.urandom`
+# would give up Python's lock, which a busy app is slow to hand back.
+_generator = random.Random()
+in_forked_child(_generator.seed)
+
+random_bits = _generator.getrandbits
+
+
+def random_id() -> str:
+    """Return 16 hexadecimal digits."""
+    return f"{random_bits(64):016x}"

@@ -1,6 +1,15 @@
-"""Whether this process runs on gevent."""
+"""The state of this process: what it has loaded, and whether it runs on gevent or is exiting."""
 
 import sys
+
+is_exiting = False
+"""Whether our exit handler has begun. Nobody waits for what is recorded after it."""
+
+
+def has_loaded(name: str) -> bool:
+    """Tell whether a module has been imported to its end."""
+    module = sys.modules.get(name)
+    return module is not None and not getattr(module.__spec__, "_initializing", False)
 
 
 def is_patched() -> bool:

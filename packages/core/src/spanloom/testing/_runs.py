@@ -1,4 +1,4 @@
-"""The runs that a piece of code makes, for plain asserts."""
+"""The runs that a piece of code makes, and their trees as text, for plain asserts."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from typing import overload
 
 from spanloom._plugins import adapters
 from spanloom._queries.lookup import load, opened
+from spanloom._reports.notes import span_notes
 from spanloom._runs.hosted_tools import PROVIDER
 from spanloom._runs.totals import is_fully_priced, lost_something, totals
 from spanloom._runs.tree import Tree, owners
@@ -53,7 +54,8 @@ class Runs(Sequence[Run]):
     def cost_usd(self) -> float:
         """Raises AssertionError if a call is unpriced, since no limit could be trusted then."""
         __tracebackhide__ = True
-        for call in (calls := self._spans("model")):
+        calls = self._spans("model")
+        for call in calls:
             if not is_fully_priced(call):
                 raise AssertionError(f"the cost is not known: {call.cost_note or 'a call is open'}")
         if any(map(lost_something, self)):
@@ -104,8 +106,9 @@ def watch(*, exclusive: bool = False) -> Iterator[Runs]:
     store = MemorySink(max_runs=None)
     watcher = watchers.Watcher(store, exclusive)
     added = [each for each in adapters.choose(None) if each.name not in adapters.enabled]
-    for adapter in () if settings.is_disabled() else added:
-        adapters.enable(adapter, {})
+    if not settings.is_disabled():
+        for adapter in added:
+            adapters.enable(adapter, {})
     watchers.active.append(watcher)
     try:
         yield Runs(watcher)
@@ -115,3 +118,25 @@ def watch(*, exclusive: bool = False) -> Iterator[Runs]:
             # The app may have called `autolog()` meanwhile, and expects it to last.
             if adapter.name not in adapters.asked_for:
                 adapters.disable(adapter)
+
+
+def outline(run: Run, *, ordered: bool = True) -> str:
+    """Give a run as indented text, a line a span: `node fetch (step 2, attempt 1) [error]`.
+
+    With `ordered=False` siblings are sorted, for work that runs in parallel.
+    """
+    tree = Tree(run.spans)
+
+    def lines(span: Span, indent: str) -> str:
+        notes = ", ".join(span_notes(span))
+        line = f"{indent}{span.kind} {span.name}"
+        if notes:
+            line += f" ({notes})"
+        if span.status != "ok":
+            line += f" [{span.status}]"
+        below = [lines(child, indent + "  ") for child in tree.children(span)]
+        if not ordered:
+            below.sort()
+        return "\n".join([line, *below])
+
+    return lines(tree.root, "")

@@ -1,0 +1,78 @@
+# The public names. lazy_loader reads this file, and imports each name on its first use.
+
+from ._calls.bill import billed_once
+from ._calls.prices.quote import price
+from ._calls.providers.data import parse_json
+from ._calls.providers.messages import read_message, without_credentials
+from ._calls.providers.model_call import ModelCall
+from ._calls.providers.openai_responses import hosted_tool_units
+from ._calls.providers.refusals import retry_after, was_refused
+from ._calls.providers.routes import find_api
+from ._export.received import prepare_events
+from ._plugins.registry import extensions
+from ._privacy.credentials import add_secrets, secrets_in
+from ._record.app_tools import intercept_tools
+from ._record.calls import OutgoingCall
+from ._record.content_switches import register_content_switch
+from ._record.context import current_span, register_resolver
+from ._record.masking import mask, withheld_by
+from ._record.open_span import OpenSpan
+from ._record.options import RunOptions
+from ._record.outcomes import register_outcome, status_of
+from ._record.parents import (
+    admit_next_call,
+    open_span,
+)
+from ._record.wire import watch_calls
+from ._reports.phrases import PHRASES
+from ._safety.guard import count_dropped, guard, guarded, warn_once
+from ._schema.attrs import Attr
+from ._settings.settings import env_flag, is_disabled
+from ._settings.watchers import keep_private
+from ._values.formats import MessageFormat, fingerprint
+from ._values.media import media_part
+from ._values.snapshot import snapshot
+
+__all__ = [
+    "PHRASES",
+    "Attr",
+    "MessageFormat",
+    "ModelCall",
+    "OpenSpan",
+    "OutgoingCall",
+    "RunOptions",
+    "add_secrets",
+    "admit_next_call",
+    "billed_once",
+    "count_dropped",
+    "current_span",
+    "env_flag",
+    "extensions",
+    "find_api",
+    "fingerprint",
+    "guard",
+    "guarded",
+    "hosted_tool_units",
+    "intercept_tools",
+    "is_disabled",
+    "keep_private",
+    "mask",
+    "media_part",
+    "open_span",
+    "parse_json",
+    "prepare_events",
+    "price",
+    "read_message",
+    "register_content_switch",
+    "register_outcome",
+    "register_resolver",
+    "retry_after",
+    "secrets_in",
+    "snapshot",
+    "status_of",
+    "warn_once",
+    "was_refused",
+    "watch_calls",
+    "withheld_by",
+    "without_credentials",
+]
