@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 from msgspec import structs
 
 import spanloom
-from spanloom._schema.events import Thread
+from spanloom._schema.events import ResumePoint
 from spanloom.stores import SqlStore, open_store, story_of
 from spanloom_server import create_app
 from support.cli import cli, cli_json
@@ -26,11 +26,11 @@ def fill(uri):
     """A run that pauses twice, among others that pause and resume too."""
     put(
         uri,
-        on_threads(1, Thread("ours", paused=True)),
-        on_threads(20, Thread("ours", resumed=True, paused=True)),
-        on_threads(40, Thread("ours", resumed=True)),
-        *(on_threads(n, Thread(str(n), paused=True)) for n in range(2, 10)),
-        *(on_threads(n + 20, Thread(str(n), resumed=True)) for n in range(2, 10)),
+        on_threads(1, ResumePoint("ours", paused=True)),
+        on_threads(20, ResumePoint("ours", resumed=True, paused=True)),
+        on_threads(40, ResumePoint("ours", resumed=True)),
+        *(on_threads(n, ResumePoint(str(n), paused=True)) for n in range(2, 10)),
+        *(on_threads(n + 20, ResumePoint(str(n), resumed=True)) for n in range(2, 10)),
     )
 
 
@@ -82,7 +82,7 @@ def test_the_server_reads_only_the_story(shared_uri, read):
 
 @pytest.mark.parametrize("uri", ["runs.db", "runs.jsonl"])
 def test_each_line_of_work_that_paused_brings_its_resume(uri):
-    one, other = Thread("one", paused=True), Thread("other", paused=True)
+    one, other = ResumePoint("one", paused=True), ResumePoint("other", paused=True)
     put(uri, on_threads(1, one, other))
     for number, thread in (2, one), (3, other):
         put(uri, on_threads(number, structs.replace(thread, paused=False, resumed=True)))

@@ -22,7 +22,7 @@ from across.test_copies import (  # noqa: F401
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
 from safety.test_imports import NOTHING, OWN_SPANS
-from spanloom._schema.events import RunInfo, Thread
+from spanloom._schema.events import ResumePoint, RunInfo
 from spanloom.stores import (
     CostQuery,
     RunQuery,
@@ -376,7 +376,7 @@ def test_a_run_and_the_one_that_resumed_it_name_each_other(store):
     threads = [(False, True), (True, True), (False, False), (True, False)]
     for number, (resumed, paused) in enumerate(threads, 1):
         events = sample_run(number)
-        events[-1].run = RunInfo(threads=[Thread(key="t", resumed=resumed, paused=paused)])
+        events[-1].run = RunInfo(threads=[ResumePoint(key="t", resumed=resumed, paused=paused)])
         store.emit(events)
     ids = [f"{number:032x}" for number in range(1, 5)]
     assert store.resumers(ids) == {ids[0]: ids[1]}

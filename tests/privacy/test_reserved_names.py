@@ -5,12 +5,11 @@ from langchain_core.callbacks import dispatch_custom_event
 from langchain_core.runnables import RunnableLambda
 
 import spanloom
-from spanloom._schema import events
 from spanloom.adapter import current_span
+from spanloom.records import TypedRecord
 from support.runs import only_run
 
-CONSTANTS = [value for name, value in vars(events).items() if name.isupper()]
-RESERVED = [value for value in CONSTANTS if str(value).startswith("spanloom.")]
+RESERVED = [kind.MARK for kind in TypedRecord.__subclasses__()]
 GIVEN = {"user_id": "bob", "name": "good", "value": 1, "events": 3, "calls": 1, "password": "abc"}
 
 WAYS = {

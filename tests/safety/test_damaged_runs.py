@@ -6,7 +6,8 @@ import pytest
 from msgspec import structs
 
 import spanloom
-from spanloom._schema.events import LOSS, Process
+from spanloom._schema.events import Process
+from spanloom.records import LossRecord
 from spanloom.reports import money
 from spanloom.stores import open_store
 from support.cli import cli
@@ -25,7 +26,12 @@ def damaged(events, damage):
     if damage == "process":
         start.run = structs.replace(start.run, process=Process("far", 1, 0))
         return events[:-1]
-    mark = {"id": "1" * 16, "name": LOSS, "at": end.span.started_at, "attrs": {damage: 1}}
+    mark = {
+        "id": "1" * 16,
+        "name": LossRecord.MARK,
+        "at": end.span.started_at,
+        "attrs": {damage: 1},
+    }
     return [*events, spanloom.Mark(run_id=end.run_id, project=end.project, **mark)]
 
 

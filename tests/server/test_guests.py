@@ -10,7 +10,8 @@ from msgspec import structs
 
 import spanloom
 from spanloom import Mark, Span, SpanEnd, SpanStart
-from spanloom._schema.events import HEARTBEAT, LABELS, MEDIA, REPEAT, RunInfo
+from spanloom._schema.events import RunInfo
+from spanloom.records import HeartbeatRecord, LabelsRecord, MediaRecord, RepeatRecord
 from spanloom.stores import encode_batch, open_store, score_event
 from spanloom.testing._samples import EPOCH, sample_run
 from spanloom_server import create_app
@@ -41,7 +42,7 @@ def finished_run():
     events[-1].span.attrs = {"metadata": {"user_id": "ann", "plan": "pro"}, "remote_parent": True}
     events[-1].run = RunInfo(session_id="s1", tags={"tier": "gold"})
     score = structs.replace(score_event(RUN_ID, "thumb", True, project="shop"), id="5" * 16)
-    picture = mark(DIGEST[:16], MEDIA, BEGAN, sha256=DIGEST, base64="YSBwaWN0dXJl")
+    picture = mark(DIGEST[:16], MediaRecord.MARK, BEGAN, sha256=DIGEST, base64="YSBwaWN0dXJl")
     return [*events, structs.replace(score, at=BEGAN), picture]
 
 
@@ -66,16 +67,18 @@ def guest(request):
 
 REPLACEMENTS = {
     "a mark": mark("3" * 16, "retry", forged=True),
-    "a mark, by a heartbeat": mark("3" * 16, HEARTBEAT),
+    "a mark, by a heartbeat": mark("3" * 16, HeartbeatRecord.MARK),
     "a score": structs.replace(score_event(RUN_ID, "thumb", False), id="5" * 16, at=LATER),
     "a span": end(CALL),
-    "the user": mark("6" * 16, LABELS, user_id="bob"),
-    "the user, by metadata": mark("6" * 16, LABELS, metadata={"langfuse_user_id": "bob"}),
-    "the session": mark("6" * 16, LABELS, session_id="other"),
-    "a tag": mark("6" * 16, LABELS, tags={"tier": "tin"}),
-    "metadata": mark("6" * 16, LABELS, metadata={"plan": "free"}),
-    "a picture": mark("6" * 16, MEDIA, sha256=DIGEST, base64="b3RoZXI="),
-    "a call's bill": mark("6" * 16, REPEAT, span_id=CALL),
+    "the user": mark("6" * 16, LabelsRecord.MARK, user_id="bob"),
+    "the user, by metadata": mark(
+        "6" * 16, LabelsRecord.MARK, metadata={"langfuse_user_id": "bob"}
+    ),
+    "the session": mark("6" * 16, LabelsRecord.MARK, session_id="other"),
+    "a tag": mark("6" * 16, LabelsRecord.MARK, tags={"tier": "tin"}),
+    "metadata": mark("6" * 16, LabelsRecord.MARK, metadata={"plan": "free"}),
+    "a picture": mark("6" * 16, MediaRecord.MARK, sha256=DIGEST, base64="b3RoZXI="),
+    "a call's bill": mark("6" * 16, RepeatRecord.MARK, span_id=CALL),
 }
 
 
@@ -110,7 +113,7 @@ def test_what_comes_late_or_twice_is_stored_as_the_owners_would_be(guest):
         SpanStart(run_id=RUN_ID, project="shop", span=end("7" * 16, status="running").span),
         end("7" * 16, output="a late end"),
         end("8" * 16, run=RunInfo(metadata={"worker": 2}), attrs={"remote_parent": True}),
-        mark("9" * 16, LABELS, metadata={"ticket": 7}),
+        mark("9" * 16, LabelsRecord.MARK, metadata={"ticket": 7}),
         score_event(RUN_ID, "thumb", False),
     ]
     put("owners.db", copy.deepcopy(events))
@@ -121,11 +124,15 @@ def test_what_comes_late_or_twice_is_stored_as_the_owners_would_be(guest):
 
 
 def test_a_running_run_is_labelled_anew_and_keeps_its_heartbeat(guest):
-    guest.send(sample_run(1)[0], mark(ROOT, HEARTBEAT, BEGAN), mark("6" * 16, LABELS, user_id="a"))
-    guest.send(mark(ROOT, HEARTBEAT), mark("7" * 16, LABELS, user_id="b"))
+    guest.send(
+        sample_run(1)[0],
+        mark(ROOT, HeartbeatRecord.MARK, BEGAN),
+        mark("6" * 16, LabelsRecord.MARK, user_id="a"),
+    )
+    guest.send(mark(ROOT, HeartbeatRecord.MARK), mark("7" * 16, LabelsRecord.MARK, user_id="b"))
     with open_store(guest.uri) as store:
         marks = [event for event in store.events(RUN_ID) if isinstance(event, Mark)]
-    assert [each.at for each in marks if each.name == HEARTBEAT] == [LATER]
+    assert [each.at for each in marks if each.name == HeartbeatRecord.MARK] == [LATER]
     assert guest.run().user_id == "b"
 
 
@@ -213,7 +220,7 @@ def test_naming_an_erased_user_deletes_no_run(guest, events, warned):
     with open_store(guest.uri) as store:
         store.delete_user("gone", None)
     before = guest.run()
-    guest.send(mark("6" * 16, LABELS, user_id="gone"))
+    guest.send(mark("6" * 16, LabelsRecord.MARK, user_id="gone"))
     guest.send(end("8" * 16, run=RunInfo(user_id="gone"), attrs={"remote_parent": True}))
     assert (guest.run().user_id, guest.run().spans[0]) == (None, before.spans[0])
 
@@ -222,7 +229,7 @@ def test_the_owners_running_run_keeps_its_labels(guest, warned):
     start = sample_run(1)[0]
     start.run = RunInfo(user_id="ann", session_id="s1")
     put(guest.uri, [start])
-    guest.send(mark("6" * 16, LABELS, session_id="other"))
+    guest.send(mark("6" * 16, LabelsRecord.MARK, session_id="other"))
     guest.send(end(ROOT, None, run=RunInfo(user_id="bob")))
     assert (guest.run().user_id, guest.run().session_id) == ("ann", "s1")
     assert "labels that came without the token were left out" in warned()[0]
@@ -232,5 +239,5 @@ def test_a_guests_run_goes_when_it_turns_out_to_be_an_erased_users(guest):
     guest.send(sample_run(1)[0])
     with open_store(guest.uri) as store:
         store.delete_user("gone", None)
-    guest.send(mark("6" * 16, LABELS, user_id="gone"))
+    guest.send(mark("6" * 16, LabelsRecord.MARK, user_id="gone"))
     assert spanloom.search_runs(uri=guest.uri) == []

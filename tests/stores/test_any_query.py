@@ -16,8 +16,9 @@ import spanloom
 from spanloom import Error, Mark, Span, SpanEnd, SpanStart, Usage
 from spanloom._runs import liveness
 from spanloom._runs.costs import percentiles
-from spanloom._schema.events import LABELS, LOSS, SCORE, RunInfo
+from spanloom._schema.events import RunInfo
 from spanloom._stores.sql import indexing
+from spanloom.records import LabelsRecord, LossRecord, ScoreRecord
 from spanloom.reports import Tree, owners
 from spanloom.stores import (
     CostQuery,
@@ -80,7 +81,9 @@ def some_run(chance, number):
         run = None if span.parent_id else info
         events += [SpanStart(span=span, run=run, **ids)] * (is_cut or chance.random() < 0.7)
         events += [SpanEnd(span=ended, run=run, **ids)] * (not is_cut and chance.random() < 0.92)
-    marks = [(LABELS, labels)] * is_marked + [(LOSS, {"events": 1})] * (chance.random() < 0.1)
+    marks = [(LabelsRecord.MARK, labels)] * is_marked + [(LossRecord.MARK, {"events": 1})] * (
+        chance.random() < 0.1
+    )
     for place, (name, attrs) in enumerate([*marks, ("note", {})]):
         events.append(Mark(id=f"{place:016x}", name=name, at=began, attrs=attrs, **ids))
     return events + some_scores(chance, ids["run_id"], [ids["project"], ""], began)
@@ -94,7 +97,7 @@ def some_scores(chance, run_id, projects, began):
             project=chance.choice(projects),
             id=f"{0x100 + place:016x}",
             span_id=chance.choice([None, None, "0" * 15 + "1"]),
-            name=SCORE,
+            name=ScoreRecord.MARK,
             at=began + timedelta(days=chance.choice([-1, 1, 36_500])),
             attrs={"name": chance.choice(SCORES), "value": chance.choice(VALUES)},
         )

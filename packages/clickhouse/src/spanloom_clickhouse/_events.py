@@ -10,6 +10,7 @@ from uuid import UUID
 import msgspec
 
 from spanloom import Event, Mark, SpanEnd
+from spanloom.records import ScoreRecord
 from spanloom.stores import (
     Packer,
     Unpacker,
@@ -32,13 +33,9 @@ def micros(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
 
 
-def is_score(event: Event) -> bool:
-    return isinstance(event, Mark) and event.name == "spanloom.score"
-
-
 def row_id(event: Event) -> str:
     if isinstance(event, Mark):
-        return f"{'s' if is_score(event) else 'm'}{event.id}"
+        return f"{'s' if ScoreRecord.matches(event) else 'm'}{event.id}"
     return event.span.id
 
 
@@ -110,7 +107,9 @@ def load(db: Database, run_ids: Sequence[str]) -> dict[str, list[Event]]:
     owners: dict[str, str] = {}
     decoded = (_decode(body) for _, _, body in rows)
     packed = (
-        e for e in decoded if is_score(e) or owners.setdefault(e.run_id, e.project) == e.project
+        e
+        for e in decoded
+        if ScoreRecord.matches(e) or owners.setdefault(e.run_id, e.project) == e.project
     )
     runs = {
         run_id: without_foreign_scores(

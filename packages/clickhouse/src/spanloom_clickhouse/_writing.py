@@ -15,6 +15,7 @@ from operator import attrgetter
 from msgspec import structs
 
 from spanloom import Event, StoreBusyError, StoreError
+from spanloom.records import ScoreRecord
 from spanloom.stores import news_after_edit, separate_projects
 from spanloom_clickhouse import _erasing, _events
 from spanloom_clickhouse._database import THESE, Database, in_pieces
@@ -57,7 +58,9 @@ def _separated(db: Database, events: Sequence[Event]) -> tuple[list[Event], set[
         stored, wanted = _events.heads(db, run_ids), set(run_ids)
         edited.update(run_id for run_id, head in stored.items() if head.is_edited)
         old = {run_id: head.project for run_id, head in stored.items() if head.has_arrived}
-        new = {e.run_id: e.project for e in kept if e.run_id in wanted and not _events.is_score(e)}
+        new = {
+            e.run_id: e.project for e in kept if e.run_id in wanted and not ScoreRecord.matches(e)
+        }
         return old | new
 
     edited: set[str] = set()

@@ -10,6 +10,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from spanloom import Mark, Span, SpanEnd
 from spanloom.adapter import Attr
+from spanloom.records import ScoreRecord
 from spanloom_otel._attributes import Attributes, attributes_of, flat, name_of, text
 from spanloom_otel._client import pairs_in
 from spanloom_otel._conventions import (
@@ -17,7 +18,6 @@ from spanloom_otel._conventions import (
     MARKED_SPAN,
     OWN_MARK,
     PROJECT,
-    SCORE,
     OwnMark,
     derived_id,
     to_nanoseconds,
@@ -87,27 +87,29 @@ def encode_mark(mark: Mark, linked_id: str | None) -> trace_pb2.Span:
         trace_id=bytes.fromhex(own_id + mark.id),
         span_id=bytes.fromhex(own_id),
         flags=_SAMPLED | _KNOWS_PARENT,
-        name="gen_ai.evaluation.result" if mark.name == SCORE else mark.name,
+        name="gen_ai.evaluation.result" if ScoreRecord.matches(mark) else mark.name,
         kind=trace_pb2.Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=at,
         end_time_unix_nano=at,
     )
     _put(encoded.attributes, {MARKED_RUN: mark.run_id, MARKED_SPAN: mark.span_id})
-    if mark.name == SCORE:
-        _put(encoded.attributes, _evaluation(mark.attrs))
+    score = ScoreRecord.read(mark)
+    if score is not None:
+        _put(encoded.attributes, _evaluation(score))
     if linked_id:
         encoded.links.add(trace_id=bytes.fromhex(mark.run_id), span_id=bytes.fromhex(linked_id))
     _add_mark(encoded, mark)
     return encoded
 
 
-def _evaluation(score: Attributes) -> Attributes:
-    is_number = isinstance(value := score.get("value"), int | float)
+def _evaluation(score: ScoreRecord) -> Attributes:
+    """Return a score in the GenAI conventions. A bool is both a number and a label."""
+    value = score.value
     told = {
-        "name": text(score.get("name")),
-        "score.value": float(score["value"]) if is_number else None,
-        "score.label": None if type(value) in (int, float) else text(value),
-        "explanation": text(score.get("comment")),
+        "name": text(score.name),
+        "score.value": None if isinstance(value, str) else float(value),
+        "score.label": text(value) if isinstance(value, bool | str) else None,
+        "explanation": text(score.comment),
     }
     return {f"gen_ai.evaluation.{name}": each for name, each in told.items()}
 

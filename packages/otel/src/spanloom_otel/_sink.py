@@ -8,8 +8,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from spanloom import Event, Mark, Span, SpanEnd
 from spanloom.adapter import count_dropped, warn_once
+from spanloom.records import ExchangeRecord, HeartbeatRecord, MediaRecord, ScoreRecord, record_type
 from spanloom_otel._client import Client, RefusedError
-from spanloom_otel._conventions import SCORE
 from spanloom_otel._copies import SentCalls
 from spanloom_otel._encoding import Service, encode_mark, encode_request, encode_span
 
@@ -19,7 +19,7 @@ _REQUEST_BYTES = 4_000_000
 _TOO_LARGE = 413
 # Only a store can replay an exchange, which repeats its model span, or has use for a heartbeat.
 # Media is too large for an attribute.
-_NOT_SENT = ("spanloom.exchange", "spanloom.heartbeat", "spanloom.media")
+_NOT_SENT = (ExchangeRecord, HeartbeatRecord, MediaRecord)
 
 _Billed = dict[tuple[str, str], Span]
 """By run and span: the span as it counts in a sum."""
@@ -55,7 +55,7 @@ class OtlpSink:
                     )
                 else:
                     self._calls.note_start(event.span)
-            elif event.name not in _NOT_SENT and not self._hold(event):
+            elif record_type(event) not in _NOT_SENT and not self._hold(event):
                 alone.append(event)
         ended = [event for event in events if isinstance(event, SpanEnd)]
         # Marks that have waited longest for their span go without it, to make room.
@@ -72,7 +72,7 @@ class OtlpSink:
 
     def _hold(self, mark: Mark) -> bool:
         """False if no span will carry it. A score's may have ended in any process, long ago."""
-        if mark.name == SCORE or (key := mark.span_id or mark.run_id) in self._gone:
+        if ScoreRecord.matches(mark) or (key := mark.span_id or mark.run_id) in self._gone:
             return False
         marks = self._marks.setdefault(key, {})
         if len(marks) < _MOST_MARKS:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from spanloom import Error
+from spanloom.adapter import Attr
 from spanloom.traffic import Exchange
 
 
@@ -84,7 +85,7 @@ class ToolResult(Struct, frozen=True, kw_only=True):
     @property
     def types(self) -> dict[str, str]:
         """The classes that the plain data stands for, by their path."""
-        types = self.attrs.get("python_types")
+        types = self.attrs.get(Attr.PYTHON_TYPES)
         return types if isinstance(types, dict) else {}
 
     @property

@@ -11,15 +11,10 @@ from msgspec import structs
 
 from spanloom import Event, Mark, Run, Span, SpanEnd, SpanStart, Store
 from spanloom.adapter import Attr, warn_once
+from spanloom.records import HeartbeatRecord, LabelsRecord, MediaRecord, RepeatRecord, ScoreRecord
 from spanloom.stores import assemble, by_run, separate_projects
 from spanloom_server._scope import Scope
 
-# The reserved names of marks, as the format has them.
-_HEARTBEAT = "spanloom.heartbeat"
-_LABELS = "spanloom.labels"
-_MEDIA = "spanloom.media"
-_REPEAT = "spanloom.repeat"
-_SCORE = "spanloom.score"
 _GUEST = "guest"
 """The actor of a guest's scores, and an attribute of a guest's root for as long as that is open."""
 
@@ -74,17 +69,13 @@ class _Batch:
             run_id: event.project
             for run_id in run_ids
             for event in self._events(run_id)
-            if not _is_named(event, _SCORE)
+            if not ScoreRecord.matches(event)
         }
-
-
-def _is_named(event: Event, name: str) -> bool:
-    return isinstance(event, Mark) and event.name == name
 
 
 def _as_a_guests(event: Event) -> Event:
     """Note who sent a score or began a run, since a guest may revise only what a guest sent."""
-    if isinstance(event, Mark) and event.name == _SCORE:
+    if ScoreRecord.matches(event):
         # One from the future would outrank the owner's later scores.
         return structs.replace(event, actor=_GUEST, at=min(event.at, datetime.now(UTC)))
     if isinstance(event, SpanStart) and event.span.parent_id is None:
@@ -114,7 +105,7 @@ def _additions(sent: list[Event], stored: list[Event]) -> list[Event]:
         "labels that came without the token were left out, "
         "since they would change those of a run that is yours or has ended"
     )
-    return [run.unlabelled(event) for event in added if not _is_named(event, _LABELS)]
+    return [run.unlabelled(event) for event in added if not LabelsRecord.matches(event)]
 
 
 class _StoredRun:
@@ -127,9 +118,9 @@ class _StoredRun:
         roots = [event for event in self._spans.values() if event.span.parent_id is None]
         self._root = min(roots, key=lambda event: event.span.started_at, default=None)
         self._owners_scores = {
-            _subject(mark)
-            for mark in self._marks.values()
-            if mark.name == _SCORE and mark.actor != _GUEST
+            (score.name, mark.span_id)
+            for mark, score in ScoreRecord.read_all(self._marks.values())
+            if mark.actor != _GUEST
         }
 
     @property
@@ -142,19 +133,21 @@ class _StoredRun:
     def takes_mark(self, mark: Mark) -> bool:
         """Whether the mark is new. Only a heartbeat takes the place of an earlier one."""
         if mark.id in self._marks:
-            return mark.name == self._marks[mark.id].name == _HEARTBEAT
-        if mark.name == _SCORE and _subject(mark) in self._owners_scores:
+            return HeartbeatRecord.matches(mark) and HeartbeatRecord.matches(self._marks[mark.id])
+        score = ScoreRecord.read(mark)
+        if score is not None and (score.name, mark.span_id) in self._owners_scores:
             # Filters and means go by the latest score of each name.
             warn_once(
                 "a score that came without the token was left out, "
                 "since it would take the place of one of yours"
             )
             return False
-        if mark.name == _MEDIA:
+        if MediaRecord.matches(mark):
             # Under another id, it would stand in for the stored bytes with that hash.
-            return mark.id == str(mark.attrs.get("sha256"))[:16]
+            media = MediaRecord.read(mark)
+            return media is not None and mark.id == media.mark_id
         # Only a store may say that another run pays for a call.
-        return mark.name != _REPEAT
+        return not RepeatRecord.matches(mark)
 
     def takes_span(self, event: SpanStart | SpanEnd) -> bool:
         """Whether the span is new, or this is the end of one that is still open."""
@@ -189,10 +182,6 @@ class _StoredRun:
             if Attr.METADATA in start.span.attrs:
                 attrs[Attr.METADATA] = start.span.attrs[Attr.METADATA]
         return structs.replace(event, span=structs.replace(event.span, attrs=attrs), run=info)
-
-
-def _subject(score: Mark) -> tuple[str, str | None]:
-    return str(score.attrs.get("name")), score.span_id
 
 
 def _is_relabelled(before: Run, after: Run) -> bool:

@@ -10,7 +10,8 @@ from spanloom._calls.merge import merge_reply
 from spanloom._export.records import Record, Unread
 from spanloom._safety.forks import random_id
 from spanloom._safety.guard import guarded
-from spanloom._schema.events import EXCHANGE, Mark
+from spanloom._schema.events import Mark
+from spanloom._schema.records import ExchangeRecord
 from spanloom._schema.span import Span
 from spanloom._values.snapshot import Snapshot
 
@@ -61,7 +62,7 @@ def _add_exchanges(end: Record, call: Call, copies: Snapshot) -> None:
             project="",
             id=random_id(),
             span_id=span.id,
-            name=EXCHANGE,
+            name=ExchangeRecord.MARK,
             actor="client",
             at=span.started_at + timedelta(milliseconds=span.duration_ms or 0),
             attrs=call.exchange_attrs(sent, copies),

@@ -14,7 +14,8 @@ from spanloom._privacy.credentials import mask_credentials
 from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import count_dropped, counts, logger, warn_of_loss
 from spanloom._schema.errors import SpanloomError, StoreBusyError
-from spanloom._schema.events import HEARTBEAT, LOSS, Mark, SpanEnd
+from spanloom._schema.events import SpanEnd
+from spanloom._schema.records import HeartbeatRecord, LossRecord, record_type
 from spanloom._schema.sinks import Spooling, TraceSink
 from spanloom._values.snapshot import as_name
 
@@ -139,7 +140,7 @@ class Exporter:
                 queue.bytes -= batch.size
                 event, run = batch.items[0].event, batch.items[0].run
                 # These two hold nothing of the app's, and the loss of one would make another.
-                if not (isinstance(event, Mark) and event.name in (HEARTBEAT, LOSS)):
+                if record_type(event) not in (HeartbeatRecord, LossRecord):
                     is_call = isinstance(event, SpanEnd) and event.span.kind == "model"
                     queue.losses.add(run, "events", is_call)
             self._failed(error)

@@ -8,7 +8,8 @@ from msgspec import Struct, field
 
 from spanloom._export.records import LiveRun
 from spanloom._safety.guard import counts
-from spanloom._schema.events import LOSS, Mark
+from spanloom._schema.events import Mark
+from spanloom._schema.records import LossRecord
 
 
 class _Tally(Struct):
@@ -66,11 +67,6 @@ class Losses:
         if not (new := tally.lost.copy() - tally.marked):
             return None
         tally.marked += new
-        return Mark(
-            run_id=run.id,
-            project=run.project,
-            id=os.urandom(8).hex(),
-            name=LOSS,
-            at=datetime.now(UTC),
-            attrs=dict(new),
+        return LossRecord(**new).to_mark(
+            run_id=run.id, project=run.project, id=os.urandom(8).hex(), at=datetime.now(UTC)
         )

@@ -6,7 +6,8 @@ from typing import Any
 
 from spanloom._export.prepare import processed
 from spanloom._export.records import LiveRun
-from spanloom._schema.events import EXCHANGE, MEDIA, Event, Mark, time_of
+from spanloom._schema.events import Event, Mark, time_of
+from spanloom._schema.records import ExchangeRecord, MediaRecord
 from spanloom._values.media import Media, alive
 
 
@@ -16,13 +17,9 @@ def media_marks(event: Event, run: LiveRun, sink: object) -> Iterator[Event]:
         if (sink, digest := media["sha256"]) not in run.sent_media:
             run.sent_media |= {(sink, digest)}
             data = binascii.b2a_base64(media.content, newline=False).decode()
-            mark = Mark(
-                run_id=event.run_id,
-                project=event.project,
-                id=digest[:16],
-                name=MEDIA,
-                at=time_of(event),
-                attrs={"sha256": digest, "base64": data},
+            record = MediaRecord(sha256=digest, base64=data)
+            mark = record.to_mark(
+                run_id=event.run_id, project=event.project, id=record.mark_id, at=time_of(event)
             )
             if kept := processed(mark):
                 yield kept
@@ -31,7 +28,7 @@ def media_marks(event: Event, run: LiveRun, sink: object) -> Iterator[Event]:
 def _media_in(event: Event) -> Iterator[Media]:
     pending: list[Any]
     if isinstance(event, Mark):
-        pending = [] if event.name == EXCHANGE else [event.attrs]
+        pending = [] if ExchangeRecord.matches(event) else [event.attrs]
     else:
         pending = [event.span.input, event.span.output, event.span.attrs]
     while pending:

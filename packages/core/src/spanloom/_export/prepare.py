@@ -18,7 +18,8 @@ from spanloom._privacy.policy import Policy
 from spanloom._runs.liveness import describe
 from spanloom._safety.guard import counts, guard, warn, warn_once
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import LABELS, SCORE, Event, Mark, RunInfo, SpanEnd, SpanStart, Thread
+from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd, SpanStart
+from spanloom._schema.records import LabelsRecord, ScoreRecord, record_type
 from spanloom._schema.span import Billing, Span
 from spanloom._values.exceptions import to_error
 
@@ -81,11 +82,13 @@ def _anonymizer_failed(run: LiveRun, how: str) -> None:
 def _clean(record: Record, cleaner: Cleaner) -> Span | Mark:
     subject = record.subject
     if isinstance(subject, Mark):
-        if subject.name == SCORE:
+        kind = record_type(subject)
+        if kind is ScoreRecord:
             return clean_score(subject, cleaner)
-        if subject.name == LABELS:
-            labels = clean_labels(subject.attrs, record.runs[0], cleaner.policy)
-            return structs.replace(subject, attrs=labels)
+        if kind is LabelsRecord:
+            given = structs.asdict(LabelsRecord.from_attrs(subject.attrs))
+            labels = clean_labels(given, record.runs[0], cleaner.policy)
+            return LabelsRecord(**labels).put_in(subject)
         attrs = cleaner.payload(subject.attrs) if subject.attrs else None
         return structs.replace(subject, name=cleaner.name(subject.name), attrs=attrs or {})
     span = _clean_span(record, subject, cleaner)
@@ -185,7 +188,7 @@ def _run_info(root: Record, run: LiveRun, policy: Policy) -> RunInfo:
         process=describe(os.getpid()),
         threads=tuple(
             # The key is only ever compared, and may be personal.
-            Thread(_hash(each.key), each.resumed, each.paused and is_paused)
+            ResumePoint(_hash(each.key), each.resumed, each.paused and is_paused)
             for each in list(run.threads.values())
         ),
     )

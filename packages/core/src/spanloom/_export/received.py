@@ -1,14 +1,12 @@
 """Give events from another tracer the treatment that recorded ones get."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec import structs
 
 from spanloom._calls.prices import overrides
 from spanloom._export.media import media_marks
 from spanloom._export.prepare import (
-    CONTENT_LABELS,
     clean_labels,
     event_for,
     labels_on,
@@ -17,12 +15,20 @@ from spanloom._export.prepare import (
 from spanloom._export.records import LiveRun, Record
 from spanloom._privacy.policy import Policy
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import LABELS, LOSS, SCORE, Event, Mark, RunInfo
+from spanloom._schema.events import Event, Mark, RunInfo
+from spanloom._schema.records import LabelsRecord, LossRecord, ScoreRecord, record_type
 from spanloom._settings import settings
 from spanloom._values.formats import MessageCache
 from spanloom._values.snapshot import Snapshot
 
-_DETAILS = {Attr.METADATA, Attr.QUESTION, Attr.SEARCHES, Attr.SETTINGS, Attr.TOOLS}
+_DETAILS = {
+    Attr.METADATA,
+    Attr.PYTHON_TYPES,
+    Attr.QUESTION,
+    Attr.SEARCHES,
+    Attr.SETTINGS,
+    Attr.TOOLS,
+}
 _STRUCTURAL = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
 
 
@@ -44,8 +50,8 @@ def prepare_events(events: Iterable[Event]) -> list[Event]:
 def _prepare(event: Event, copies: Snapshot, policy: Policy) -> Event | None:
     run, keeps = LiveRun(event.run_id, "", event.project, ()), policy.capture_content
     if isinstance(event, Mark):
-        attrs = copies.take(event.attrs if keeps else _without_content(event))
-        mark = structs.replace(event, attrs=attrs)
+        mark = event if keeps else _without_content(event)
+        mark = structs.replace(mark, attrs=copies.take(mark.attrs))
         return event_for(Record(0, Mark, mark, 0, (run,), policy), run)
     told = event.span
     structure, details = {}, told.attrs
@@ -68,11 +74,14 @@ def _prepare(event: Event, copies: Snapshot, policy: Policy) -> Event | None:
     return done
 
 
-def _without_content(mark: Mark) -> dict[str, Any]:
-    if mark.name == LABELS:
-        return {name: value for name, value in mark.attrs.items() if name not in CONTENT_LABELS}
+def _without_content(mark: Mark) -> Mark:
+    labels = LabelsRecord.read(mark)
+    if labels is not None:
+        return structs.replace(labels, tags=None, metadata=None).put_in(mark)
     # A score loses its comment when it is masked.
-    return mark.attrs if mark.name in (SCORE, LOSS) else {}
+    if record_type(mark) in (ScoreRecord, LossRecord):
+        return mark
+    return structs.replace(mark, attrs={})
 
 
 def _clean_info(info: RunInfo, run: LiveRun, copies: Snapshot, policy: Policy) -> RunInfo:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from spanloom._calls.call import Call
 from spanloom._calls.prices.overrides import Overrides
 from spanloom._privacy.policy import Anonymizer, Policy
-from spanloom._schema.events import Event, Mark, Thread
+from spanloom._schema.events import Event, Mark, ResumePoint
 from spanloom._schema.span import Span
 from spanloom._values.exceptions import Caught
 from spanloom._values.formats import MessageCache
@@ -40,7 +40,7 @@ class LiveRun(Struct, eq=False):
     """The spans that gave the labels above, which travel with the root."""
     anonymizers: tuple[Anonymizer, ...] = ()
     """Those of these spans."""
-    threads: dict[str, Thread] = {}
+    threads: dict[str, ResumePoint] = {}
     records: int = 0
     losses: dict[object, Any] = {}
     """What each queue has dropped of this run."""

@@ -13,8 +13,9 @@ from spanloom._export.calls import with_bill
 from spanloom._export.losses import Losses
 from spanloom._export.records import BARE_BYTES, LiveRun, Record, Unread
 from spanloom._safety.guard import guard
-from spanloom._schema.events import HEARTBEAT, SCORE, Mark, SpanEnd
+from spanloom._schema.events import Mark, SpanEnd
 from spanloom._schema.markers import DROPPED
+from spanloom._schema.records import HeartbeatRecord, ScoreRecord
 from spanloom._schema.span import Error, Span
 
 MAX_BYTES = 64_000_000
@@ -43,9 +44,9 @@ class SinkQueue:
 
     def _shed(self, record: Record, run: LiveRun) -> Record | None:
         subject, is_end = record.subject, record.type is SpanEnd
-        if isinstance(subject, Mark) and subject.name == HEARTBEAT and record.policy is None:
+        if HeartbeatRecord.matches(subject) and record.policy is None:
             return None
-        if isinstance(subject, Mark) and subject.name == SCORE:
+        if ScoreRecord.matches(subject):
             # Without its content it would be no score, so it is kept whole or not at all.
             if self.bytes + record.size < MAX_BYTES * 1.3:
                 return record

@@ -23,7 +23,8 @@ from spanloom._reports.formats import harmless, money
 from spanloom._runs.causes import COMMAND_FAILED
 from spanloom._runs.totals import totals
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import HEARTBEAT, Event, Mark, SpanEnd
+from spanloom._schema.events import Event, Mark, SpanEnd
+from spanloom._schema.records import HeartbeatRecord
 from spanloom._schema.span import Error, Span
 from spanloom._settings import settings
 from spanloom._settings.watchers import PRIVATE, Link
@@ -130,7 +131,11 @@ class Recording:
             while status is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     status = child.wait(_POLL_SECONDS)
-                events = [self._adopt(event) for event in relay.take() if not _is_beat(event)]
+                events = [
+                    self._adopt(event)
+                    for event in relay.take()
+                    if not HeartbeatRecord.matches(event)
+                ]
                 self._store(tap.pass_on(events) if tap else events)
                 if self.must_stop:
                     polls_since_stop += 1
@@ -200,10 +205,6 @@ def _name_of(command: list[str]) -> str:
     words = [Path(word).name for word in command[:2]]
     is_script = words[-1].endswith((".py", ".js", ".ts", ".sh"))
     return " ".join(words) if is_script else words[0]
-
-
-def _is_beat(event: Event) -> bool:
-    return isinstance(event, Mark) and event.name == HEARTBEAT
 
 
 def _outcome_of(status: int) -> tuple[str, Error | None]:

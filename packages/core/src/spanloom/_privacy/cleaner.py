@@ -11,6 +11,7 @@ from spanloom._privacy.masker import Masker, masker_for
 from spanloom._privacy.policy import Policy
 from spanloom._schema.events import Mark
 from spanloom._schema.markers import REDACTED
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.shared import Shared
 from spanloom._schema.span import Error
 from spanloom._values import environment, limits
@@ -140,13 +141,18 @@ class Cleaner:
 def clean_score(mark: Mark, cleaner: Cleaner) -> Mark:
     """Clean a score. Its comment is content, while its name and a label are always kept."""
     environment.note()
-    attrs = dict(mark.attrs)
-    if not cleaner.policy.capture_content:
-        attrs["comment"] = None
-    for key, value in attrs.items():
-        if type(value) is str:
-            attrs[key] = cleaner.label(value)
-    return structs.replace(mark, attrs=attrs)
+    score = ScoreRecord.read(mark)
+    if score is None:
+        # Readers pass over a damaged score, so nothing of it needs to be kept.
+        return structs.replace(mark, attrs={})
+    name = cleaner.label(score.name)
+    value = score.value
+    if isinstance(value, str):
+        value = cleaner.label(value)
+    comment = None
+    if score.comment is not None and cleaner.policy.capture_content:
+        comment = cleaner.label(score.comment)
+    return ScoreRecord(name, value, comment).put_in(mark)
 
 
 def _shorten(name: str) -> str:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from spanloom._runs.assemble import assemble
 from spanloom._runs.editing import Mapper, TextEditor, like
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import Event, Mark, is_score
+from spanloom._schema.events import Event, Mark
 from spanloom._schema.markers import SCRUBBED
 from spanloom._schema.queries import QueryStore
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import ErasingStore, RunQuery, Store
@@ -109,7 +110,7 @@ def _rewrite(store: Store, scrubber: _Scrubber, run_ids: list[str]) -> None:
 
 def _is_unfinished(events: list[Event]) -> bool:
     """A lost run counts too: the rest of it may wait in a spool."""
-    if all(map(is_score, events)):
+    if all(map(ScoreRecord.matches, events)):
         return False
     return any(span.status in ("running", "lost") for span in assemble(events).spans)
 
@@ -129,7 +130,9 @@ def prune(store: Store, runs: list[RunSummary]) -> None:
     # The run that some scores wait for may arrive just now, and must then stay.
     awaited = [run.id for run in runs if run.status == AWAITED]
     if awaited:
-        store.rewrite(awaited, lambda events: [] if all(map(is_score, events)) else events)
+        store.rewrite(
+            awaited, lambda events: [] if all(map(ScoreRecord.matches, events)) else events
+        )
     store.delete([run.id for run in runs if run.status != AWAITED])
 
 
@@ -143,3 +146,7 @@ def to_prune(
     runs = store.search(RunQuery(project=project))[keep or 0 :]
     runs += store.search(RunQuery(project=project, status=AWAITED, until=datetime.now(UTC) - _WAIT))
     return [r for r in runs if r.status != "running" and (before is None or r.started_at < before)]
+
+
+def _unless_only_scores(events: list[Event]) -> list[Event]:
+    return [] if all(map(ScoreRecord.matches, events)) else events

@@ -9,7 +9,8 @@ from spanloom._record import labels, sources
 from spanloom._record.context import current_span
 from spanloom._runs.labelling import joined_tags
 from spanloom._safety.guard import guarded, muted, warn_once
-from spanloom._schema.events import LABELS, Mark
+from spanloom._schema.events import Mark
+from spanloom._schema.records import LabelsRecord
 
 
 @guarded
@@ -47,5 +48,5 @@ def update_run(
                 setattr(run, name, joined_tags(run.tags, value) if name == "tags" else value)
     # The root's start has left already, and a process that is killed sends no end.
     at, mark_id = scope.trace.time_at(sources.steady_clock()), sources.new_span_id()
-    mark = Mark(run_id="", project="", id=mark_id, name=LABELS, at=at, attrs=given)
+    mark = LabelsRecord(**given).to_mark(run_id="", project="", id=mark_id, at=at)
     submit(Record(next_number(), Mark, mark, BARE_BYTES + size, scope.runs, scope.policy))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from spanloom._export.records import LiveRun
-from spanloom._schema.events import Thread
+from spanloom._schema.events import ResumePoint
 
 
 class Pauses:
@@ -19,11 +19,13 @@ class Pauses:
         self.thread = key
         for run in runs:
             first = run.threads.get(key)
-            run.threads[key] = Thread(key, first.resumed if first else resumed)
+            run.threads[key] = ResumePoint(key, first.resumed if first else resumed)
 
     def pause(self, key: str, runs: Iterable[LiveRun]) -> None:
         for run in runs:
-            run.threads[key] = Thread(key, key in run.threads and run.threads[key].resumed, True)
+            run.threads[key] = ResumePoint(
+                key, key in run.threads and run.threads[key].resumed, True
+            )
 
     def pass_on(self, old: LiveRun, new: LiveRun) -> None:
         new.threads = {key: each for key, each in old.threads.items() if key == self.thread}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import EXCHANGE
+from spanloom._schema.records import ExchangeRecord, is_reserved_name
 
 _PREFIX = "app."
 # These change how a whole run is read. Other keys of ours only describe the span that has them.
@@ -15,8 +15,8 @@ _OPERATIONS = ("embeddings", "compaction", "image_generation", "speech", "transc
 
 def mark_name(name: str, actor: str) -> str:
     """Of our own marks, only a client's traffic comes this way."""
-    is_traffic = name == EXCHANGE and actor == "client"
-    return _PREFIX + name if name.startswith("spanloom.") and not is_traffic else name
+    is_traffic = name == ExchangeRecord.MARK and actor == "client"
+    return _PREFIX + name if is_reserved_name(name) and not is_traffic else name
 
 
 def app_attrs(attrs: Mapping[str, Any], kind: str) -> Mapping[str, Any]:

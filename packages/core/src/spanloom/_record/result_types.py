@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from spanloom._schema.attrs import Attr
 from spanloom._values import limits
 from spanloom._values.formats import Formatted, format_of
 from spanloom._values.snapshot import simplify
@@ -21,7 +22,6 @@ from spanloom._values.snapshot import simplify
 Types = dict[str, str]
 """Relative to one value, whose own path is empty."""
 
-TYPES = "python_types"
 ERROR_FIELDS = "error_fields"
 
 _ALWAYS_PLAIN = frozenset({str, bool, type(None), Formatted})
@@ -70,7 +70,7 @@ def with_types(
     """
     details = dict(details or {})
     # A generator's items were described one by one, before they were copied.
-    types: Types = dict(details.pop(TYPES, {}))
+    types: Types = dict(details.pop(Attr.PYTHON_TYPES, {}))
     for name, value in details.items():
         types |= under(name, types_in(value))
     types |= under("result", types_in(output))
@@ -84,7 +84,7 @@ def with_types(
     elif always:
         types.setdefault("result", name_of(type(output)))
     if types:
-        details[TYPES] = types
+        details[Attr.PYTHON_TYPES] = types
     return details
 
 

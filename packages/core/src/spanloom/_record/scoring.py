@@ -45,5 +45,5 @@ def score(
         runs = (LiveRun(mark.run_id, "", project, destinations.for_earlier_run()),)
         policy = settings.current.policy
     environment.note()
-    size = BARE_BYTES + len(mark.attrs["comment"] or "")
+    size = BARE_BYTES + len(comment or "")
     submit(Record(next_number(), Mark, mark, size, runs, policy))

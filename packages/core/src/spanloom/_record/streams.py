@@ -10,6 +10,7 @@ from typing import Any
 from spanloom._record import generators, responses, result_types
 from spanloom._record.context import current as app_span
 from spanloom._record.open_span import OpenSpan
+from spanloom._schema.attrs import Attr
 from spanloom._values import limits
 
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], OpenSpan]
@@ -71,7 +72,7 @@ class Steps:
         details: dict[str, Any] = {}
         if self._stream_type:
             types = {"": self._stream_type} | result_types.of_items(self._item_types)
-            details[result_types.TYPES] = result_types.under("result", types)
+            details[Attr.PYTHON_TYPES] = result_types.under("result", types)
             if returned is not None:
                 details["returned"] = returned
         self.span.end(output=self.yielded, error=error, details=details)

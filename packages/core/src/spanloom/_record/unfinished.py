@@ -9,7 +9,8 @@ from spanloom._export import routing, shutdown
 from spanloom._export.records import BARE_BYTES, Record, next_number
 from spanloom._patches import when_imported
 from spanloom._record.open_span import OpenSpan, unfinished
-from spanloom._schema.events import HEARTBEAT, HEARTBEAT_SECONDS, Mark
+from spanloom._schema.events import Mark
+from spanloom._schema.records import HEARTBEAT_SECONDS, HeartbeatRecord
 
 _next_beat = math.inf
 
@@ -28,7 +29,9 @@ def beat(now: float) -> float:
         _next_beat = now + HEARTBEAT_SECONDS
         for run in {run for span in _open_spans() for run in span._scope.runs}:
             at = datetime.now(UTC)
-            mark = Mark(run_id=run.id, project=run.project, id=run.root_id, name=HEARTBEAT, at=at)
+            mark = HeartbeatRecord().to_mark(
+                run_id=run.id, project=run.project, id=run.root_id, at=at
+            )
             for exporter in run.exporters:
                 exporter.queue.put(Record(next_number(), Mark, mark, BARE_BYTES, (run,), None), run)
                 routing.schedule(exporter, at_once=False)

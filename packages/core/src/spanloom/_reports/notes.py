@@ -13,13 +13,10 @@ from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run, Score
 from spanloom._schema.span import Span
 
-_FOR_REPLAY = "python_types"
-"""The attribute in which a tool's span notes the classes of its result."""
-
 
 def attrs_to_show(span: Span) -> dict[str, Any]:
     """Return a span's attributes without what is noted only so that it can be replayed."""
-    return {name: value for name, value in span.attrs.items() if name != _FOR_REPLAY}
+    return {name: value for name, value in span.attrs.items() if name != Attr.PYTHON_TYPES}
 
 
 def span_notes(span: Span) -> list[str]:

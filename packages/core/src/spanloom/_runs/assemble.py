@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from spanloom._calls.bill import BILLED_IN, billed_once
+from spanloom._calls.bill import billed_once
 from spanloom._runs.causes import count_errors, find_cause
 from spanloom._runs.dialogue import answer_of, question_of
 from spanloom._runs.exchanges import exchanges
@@ -15,7 +15,14 @@ from spanloom._runs.repair import one_tree, settle_open_spans
 from spanloom._runs.scores import scores_in
 from spanloom._runs.totals import lost_something, totals
 from spanloom._runs.tree import Tree
-from spanloom._schema.events import LOSS, MEDIA, REPEAT, Event, Mark, is_score, merge, time_of
+from spanloom._schema.events import Event, Mark, merge, time_of
+from spanloom._schema.records import (
+    LossRecord,
+    MediaRecord,
+    RepeatRecord,
+    ScoreRecord,
+    is_reserved_name,
+)
 from spanloom._schema.run import Losses, Run, RunSummary
 from spanloom._schema.scores import AWAITED
 
@@ -30,8 +37,8 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
     events = without_foreign_scores(list(latest.values()))
     marks = sorted((e for e in events if isinstance(e, Mark)), key=lambda m: (m.at, m.id))
     # A score says nothing of when its run began, or of whether it lives.
-    is_awaited = all(map(is_score, events))
-    events = events if is_awaited else [event for event in events if not is_score(event)]
+    is_awaited = all(map(ScoreRecord.matches, events))
+    events = events if is_awaited else [event for event in events if not ScoreRecord.matches(event)]
     info = info_of(events)
     spans = one_tree([e.span for e in events if not isinstance(e, Mark)], min(map(time_of, events)))
     if any(span.status == "running" for span in spans):
@@ -59,7 +66,7 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
         error=(cause.error or root.error) if cause else None,
         cause_span_id=cause.id if cause else None,
         error_count=count_errors(tree),
-        losses=Losses(_count_lost(marks, "events"), _count_lost(marks, "contents")),
+        losses=_losses_in(marks),
         tags=info.tags,
         user_id=info.user_id,
         metadata=info.metadata,
@@ -68,7 +75,7 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
         question=question_of(tree),
         answer=turns[0].answer if (turns := exchanges(tree)) else answer_of(tree),
         spans=spans,
-        marks=[mark for mark in marks if not mark.name.startswith("spanloom.")],
+        marks=[mark for mark in marks if not is_reserved_name(mark.name)],
         media=_media_in(marks),
     )
     run.cost_complete &= not lost_something(run)
@@ -76,21 +83,20 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
 
 
 def _billed_elsewhere(marks: list[Mark]) -> dict[str, str]:
-    return {
-        mark.span_id: str(mark.attrs.get(BILLED_IN, ""))
-        for mark in marks
-        if mark.name == REPEAT and mark.span_id
-    }
+    repeats = RepeatRecord.read_all(marks)
+    return {mark.span_id: repeat.billed_in for mark, repeat in repeats if mark.span_id}
 
 
 def _media_in(marks: list[Mark]) -> dict[str, str]:
-    found = (map(mark.attrs.get, ("sha256", "base64")) for mark in marks if mark.name == MEDIA)
-    return {name: data for name, data in found if isinstance(name, str) and isinstance(data, str)}
+    return {media.sha256: media.base64 for _, media in MediaRecord.read_all(marks)}
 
 
-def _count_lost(marks: list[Mark], what: str) -> int:
-    counts = (mark.attrs.get(what) for mark in marks if mark.name == LOSS)
-    return sum(count for count in counts if isinstance(count, int))
+def _losses_in(marks: list[Mark]) -> Losses:
+    losses = [loss for _, loss in LossRecord.read_all(marks)]
+    return Losses(
+        events=sum(loss.events for loss in losses),
+        contents=sum(loss.contents for loss in losses),
+    )
 
 
 def summarize(run: Run) -> RunSummary:

@@ -7,8 +7,9 @@ they follow the runs that arrive and go. No project's runs bear on another's.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from spanloom._calls.bill import BILLED_IN, Sighting, copies_among, sighting_of
-from spanloom._schema.events import REPEAT, Event, Mark, SpanEnd
+from spanloom._calls.bill import Sighting, copies_among, sighting_of
+from spanloom._schema.events import Event, Mark, SpanEnd
+from spanloom._schema.records import RepeatRecord
 from spanloom._schema.times import to_time
 
 
@@ -21,13 +22,9 @@ def sightings_in(events: Iterable[Event]) -> Iterator[Sighting]:
                 yield sighting
 
 
-def is_copy_mark(event: Event) -> bool:
-    return isinstance(event, Mark) and event.name == REPEAT
-
-
 def without_copy_marks(events: Iterable[Event]) -> list[Event]:
     """Leave out the marks of `copy_marks`, which a store does not keep."""
-    return [event for event in events if not is_copy_mark(event)]
+    return [event for event in events if not RepeatRecord.matches(event)]
 
 
 def copy_marks(sightings: Iterable[Sighting], run_id: str, project: str) -> list[Mark]:
@@ -41,15 +38,13 @@ def copy_marks(sightings: Iterable[Sighting], run_id: str, project: str) -> list
 
 
 def _mark(copy: Sighting, billed: Sighting, project: str) -> Mark:
-    return Mark(
+    return RepeatRecord(billed_in=billed.run_id).to_mark(
         run_id=copy.run_id,
         project=project,
         id=copy.span_id,
         span_id=copy.span_id,
-        name=REPEAT,
         actor="store",
         at=to_time(copy.started_at),
-        attrs={BILLED_IN: billed.run_id},
     )
 
 

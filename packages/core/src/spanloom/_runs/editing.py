@@ -6,17 +6,13 @@ from typing import Any
 
 from msgspec import structs
 
-from spanloom._schema.events import EXCHANGE, HEARTBEAT, LABELS, LOSS, MEDIA, SCORE, Event, Mark
+from spanloom._schema.events import Event, Mark
+from spanloom._schema.records import edit_record, record_type
 from spanloom._schema.shared import Shared, is_message
 from spanloom._schema.span import Error
 
 # The words of the message shape itself are not the user's text.
 _SHAPE_KEYS = frozenset({"role", "type"})
-_EXCHANGE_FACTS = ("method", "status", "ending", "started_at", "ended_at", "parent_id")
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float)
 
 
 class Mapper:
@@ -72,15 +68,8 @@ class TextEditor:
     def event(self, event: Event) -> Event:
         event = structs.replace(event, project=self._edit(event.project))
         if isinstance(event, Mark):
-            if event.name in (HEARTBEAT, LOSS, MEDIA):
-                return event
-            if event.name == SCORE:
-                said = {k: self._value(v) for k, v in event.attrs.items() if not _is_number(v)}
-                return structs.replace(event, attrs=event.attrs | said)
-            if event.name in (LABELS, EXCHANGE):
-                kept = _EXCHANGE_FACTS if event.name == EXCHANGE else ()
-                attrs = {k: v if k in kept else self._value(v) for k, v in event.attrs.items()}
-                return structs.replace(event, attrs=attrs)
+            if record_type(event) is not None:
+                return edit_record(event, self._value)
             return structs.replace(
                 event, name=self._edit(event.name), attrs=self._value(event.attrs)
             )

@@ -17,7 +17,8 @@ from spanloom._runs.ownership import own_id
 from spanloom._runs.processes import info_of
 from spanloom._runs.repair import one_tree
 from spanloom._runs.tree import Tree
-from spanloom._schema.events import Event, Mark, by_run, is_score, time_of
+from spanloom._schema.events import Event, Mark, by_run, time_of
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import ANY_PROJECT
 from spanloom._schema.sinks import RunQuery
@@ -114,7 +115,7 @@ class Erasures(abc.ABC):
         facts = {}
         for project, run_id in suspects:
             events = [*stored.get(run_id, ()), *sent[project, run_id]]
-            events = [e for e in events if e.project == project and not is_score(e)]
+            events = [e for e in events if e.project == project and not ScoreRecord.matches(e)]
             if any(users_named(events)):
                 user, began = _user_and_start(by_run(events)[run_id])
                 if user is not None:

@@ -8,7 +8,8 @@ from msgspec import structs
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import LABELS, RECEIVED, Event, Mark, RunInfo
+from spanloom._schema.events import RECEIVED, Event, Mark, RunInfo
+from spanloom._schema.records import LabelsRecord
 
 # The keys that Langfuse and LangSmith have taught people.
 _SESSION_KEYS = ("langfuse_session_id", "session_id", "thread_id", "conversation_id")
@@ -18,7 +19,7 @@ _TAGS_KEY = "langfuse_tags"
 
 def labelled(info: RunInfo, tree: Tree, marks: Iterable[Mark]) -> RunInfo:
     """Add the `update_run` calls among `marks`, in order, and what the frameworks were told."""
-    updates = [mark for mark in marks if mark.name == LABELS]
+    updates = list(filter(LabelsRecord.matches, marks))
     received = [mark for mark in updates if mark.actor == RECEIVED]
     if not received or tree.root.actor == RECEIVED:
         return _labelled(info, tree, updates)
@@ -39,13 +40,17 @@ def with_labels_added(info: RunInfo, other: RunInfo) -> RunInfo:
 
 
 def _labelled(info: RunInfo, tree: Tree, updates: list[Mark]) -> RunInfo:
-    for update in (mark.attrs for mark in updates):
-        ids = {name: update.get(name) for name in ("session_id", "user_id", "release")}
-        info = structs.replace(info, **{n: v for n, v in ids.items() if isinstance(v, str)})
-        if isinstance(metadata := update.get("metadata"), dict):
-            info = structs.replace(info, metadata=info.metadata | metadata)
-        if (tags := update.get("tags")) is not None:
-            info = structs.replace(info, tags=joined_tags(info.tags, tags))
+    for _, update in LabelsRecord.read_all(updates):
+        if update.session_id is not None:
+            info = structs.replace(info, session_id=update.session_id)
+        if update.user_id is not None:
+            info = structs.replace(info, user_id=update.user_id)
+        if update.metadata is not None:
+            info = structs.replace(info, metadata=info.metadata | update.metadata)
+        if update.tags is not None:
+            info = structs.replace(info, tags=joined_tags(info.tags, update.tags))
+        if update.release is not None:
+            info = structs.replace(info, release=update.release)
     if not (metadata := _given_to_frameworks(tree) | info.metadata):
         return info
     tags = metadata.get(_TAGS_KEY)
@@ -83,7 +88,8 @@ def users_named(events: Iterable[Event]) -> Iterator[str]:
     for event in events:
         places: list[Any]
         if isinstance(event, Mark):
-            places = [event.attrs, event.attrs.get("metadata")] if event.name == LABELS else []
+            update = LabelsRecord.read(event) or LabelsRecord()
+            places = [{"user_id": update.user_id}, update.metadata]
         else:
             places = [event.span.attrs.get(Attr.METADATA)]
             if event.run:

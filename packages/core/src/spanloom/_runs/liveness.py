@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from spanloom._schema.events import HEARTBEAT_SECONDS, Process
+from spanloom._schema.events import Process
+from spanloom._schema.records import HEARTBEAT_SECONDS
 
 _SILENCE = timedelta(seconds=4 * HEARTBEAT_SECONDS)
 

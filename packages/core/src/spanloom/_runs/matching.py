@@ -11,8 +11,9 @@ from spanloom._runs.others import has_others, others_wanted
 from spanloom._runs.scores import passes
 from spanloom._runs.traits import wants_findings
 from spanloom._runs.words import Search, fold, readings
-from spanloom._schema.events import EXCHANGE, Event, Mark
+from spanloom._schema.events import Event
 from spanloom._schema.queries import SpanQuery, SpanSummary
+from spanloom._schema.records import ExchangeRecord
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import RunQuery
@@ -121,9 +122,9 @@ def mentions(events: Iterable[Event], text: str) -> bool:
 
     editor, items = TextEditor(look), Mapper(look_at_said)
     for event in events:
-        if isinstance(event, Mark) and event.name == EXCHANGE:
+        if ExchangeRecord.matches(event):
             look(event.project)
-            look_at_said([event.attrs.get(part) for part in ("settings", "lists", "reply")])
+            look_at_said(ExchangeRecord.bodies_in(event))
         else:
             editor.event(event)
         if found:

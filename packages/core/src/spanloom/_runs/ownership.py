@@ -11,7 +11,8 @@ from datetime import UTC, datetime, timedelta
 from msgspec import structs
 
 from spanloom._safety.guard import warn_once
-from spanloom._schema.events import Event, Mark, by_run, is_score, time_of
+from spanloom._schema.events import Event, Mark, by_run, time_of
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.scores import ANY_PROJECT
 
 # Past this, a run without a root is no longer just ahead of its caller, and its id is its own.
@@ -55,10 +56,10 @@ def separate_projects(
         owner, part_id = foreign[run_id], own_id(project, run_id)
         if is_shared and parts.get(part_id, project) != project:
             raise ValueError(f"the run {run_id} belongs to another project")
-        if all(map(is_score, sent)) and project == ANY_PROJECT:
+        if all(map(ScoreRecord.matches, sent)) and project == ANY_PROJECT:
             kept += (structs.replace(event, project=owner) for event in sent)
             continue
-        if all(map(is_score, sent)) and part_id not in parts:
+        if all(map(ScoreRecord.matches, sent)) and part_id not in parts:
             if is_shared:
                 warn_once(f"a score from the project {project} is left out: its run is another's")
             continue
@@ -78,11 +79,11 @@ def _is_new(events: Iterable[Event]) -> bool:
 
 def without_foreign_scores(events: Sequence[Event]) -> list[Event]:
     """Leave out of a run's events the scores that other projects sent before it arrived."""
-    project = next((event.project for event in events if not is_score(event)), None)
+    project = next((event.project for event in events if not ScoreRecord.matches(event)), None)
     if project is None or all(event.project == project for event in events):
         return list(events)
     return [
-        structs.replace(event, project=project) if is_score(event) else event
+        structs.replace(event, project=project) if ScoreRecord.matches(event) else event
         for event in events
-        if not is_score(event) or event.project in (project, ANY_PROJECT)
+        if not ScoreRecord.matches(event) or event.project in (project, ANY_PROJECT)
     ]

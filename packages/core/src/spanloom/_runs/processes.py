@@ -7,7 +7,8 @@ from msgspec import structs
 
 from spanloom._runs.labelling import with_labels_added
 from spanloom._runs.tree import Tree, parts_of
-from spanloom._schema.events import HEARTBEAT, Event, Mark, RunInfo, time_of
+from spanloom._schema.events import Event, Mark, RunInfo, time_of
+from spanloom._schema.records import HeartbeatRecord
 
 
 def info_of(events: Sequence[Event]) -> RunInfo:
@@ -40,7 +41,7 @@ def abandoned_spans(tree: Tree, events: Iterable[Event]) -> set[str]:
     seen: dict[str, datetime] = {}
     for event in events:
         if isinstance(event, Mark):
-            span_id, lasted = event.id if event.name == HEARTBEAT else event.span_id, 0.0
+            span_id, lasted = event.id if HeartbeatRecord.matches(event) else event.span_id, 0.0
         else:
             span_id, lasted = event.span.id, event.span.duration_ms or 0
         part = parts.get(span_id or "", tree.root.id)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from spanloom._runs.labels import as_key
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import SCORE, Mark
+from spanloom._schema.events import Mark
+from spanloom._schema.records import ScoreRecord, ScoreValue, is_score_number
 from spanloom._schema.run import RunSummary, Score
-from spanloom._schema.scores import ScoreValue, is_in_range
 from spanloom._schema.sinks import ScoreFilter
 
 COMPARISONS = {
@@ -23,22 +23,18 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}(\.[0-9]*)?|(\.[0-9]+))(e[+-]?[0-9]+)?
 
 
 def scores_in(marks: Iterable[Mark]) -> list[Score]:
-    """A mark from outside may hold anything. One that is no score is passed over."""
-    found = []
-    for mark in (mark for mark in marks if mark.name == SCORE):
-        name, value, comment = map(mark.attrs.get, ("name", "value", "comment"))
-        is_number = isinstance(value, int | float) and is_in_range(value)
-        if isinstance(name, str) and (is_number or isinstance(value, str)):
-            comment = comment if isinstance(comment, str) else None
-            found.append(Score(name, value, comment, mark.span_id, mark.at))  # type: ignore[arg-type]
-    return found
+    """Return the scores that these marks hold. Damaged ones are passed over."""
+    return [
+        Score(score.name, score.value, score.comment, mark.span_id, mark.at)
+        for mark, score in ScoreRecord.read_all(marks)
+    ]
 
 
 def typed_value(text: str) -> ScoreValue:
     """What someone means by this text: true, false, a number, or else a label."""
     if (text := text.strip()).lower() in ("true", "false"):
         return text.lower() == "true"
-    if (number := _NUMBER.fullmatch(text)) and is_in_range(float(text)):
+    if (number := _NUMBER.fullmatch(text)) and is_score_number(float(text)):
         return float(text) if any(number.groups()) else int(text)
     return text
 

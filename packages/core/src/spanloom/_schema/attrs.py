@@ -53,6 +53,8 @@ class Attr:
     # The user's data, for `details=`.
     METADATA: Final = "metadata"
     """A detail of an outermost span: what the app told the framework. It gives the labels."""
+    PYTHON_TYPES: Final = "python_types"
+    """A detail of a tool: the classes in its result, by path, for a replay."""
     QUESTION: Final = "question"
     """A detail of a paused span: what it asks."""
     SEARCHES: Final = "searches"

@@ -13,28 +13,6 @@ SCHEMA_VERSION = 1
 RECEIVED = "otel"
 """The actor of the spans that another tracer recorded."""
 
-REPEAT = "spanloom.repeat"
-"""The name of a mark that a store adds, on reading, to a call which another run pays for."""
-
-HEARTBEAT = "spanloom.heartbeat"
-"""The name of the mark that shows a run to be alive. Its id repeats; the latest one counts."""
-HEARTBEAT_SECONDS = 15.0
-
-EXCHANGE = "spanloom.exchange"
-"""The name of the mark that holds a request to a provider and its reply, for a replay."""
-
-LOSS = "spanloom.loss"
-"""The name of the mark that counts a run's dropped `events`, `contents` and model `calls`."""
-
-LABELS = "spanloom.labels"
-"""The name of a mark that adds a `session_id`, `user_id`, `tags` or `metadata` to its run."""
-
-MEDIA = "spanloom.media"
-"""The name of a mark that holds the `base64` of the run's media parts with its `sha256`."""
-
-SCORE = "spanloom.score"
-"""The name of a mark that holds a score's `name`, `value` and `comment`."""
-
 
 class Process(Struct, frozen=True):
     """The process that records a run. `host` is a hash that names no machine."""
@@ -44,8 +22,8 @@ class Process(Struct, frozen=True):
     created: float
 
 
-class Thread(Struct, frozen=True):
-    """A run's part in a line of work that can pause and resume."""
+class ResumePoint(Struct, frozen=True):
+    """A run's part in a line of work that can pause and resume, such as a LangGraph thread."""
 
     key: str
     resumed: bool = False
@@ -58,7 +36,7 @@ class RunInfo(Struct, frozen=True, omit_defaults=True, kw_only=True):
     session_id: str | None = None
     tags: Any = None
     process: Process | None = None
-    threads: tuple[Thread, ...] = ()
+    threads: tuple[ResumePoint, ...] = ()
     user_id: str | None = None
     metadata: dict[str, Any] = {}
     release: str | None = None
@@ -115,10 +93,6 @@ def by_run(events: Iterable[Event]) -> dict[str, list[Event]]:
     for event in events:
         merge(runs.setdefault(event.run_id, {}), event)
     return {run_id: list(latest.values()) for run_id, latest in runs.items()}
-
-
-def is_score(event: Event) -> bool:
-    return isinstance(event, Mark) and event.name == SCORE
 
 
 def time_of(event: Event) -> datetime:

@@ -1,14 +1,12 @@
 """What someone thought of a run. A score is stored as a mark, and may arrive before its run."""
 
-import math
 import os
 import re
 from datetime import UTC, datetime
 
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import SCORE, Mark
-
-ScoreValue = bool | int | float | str
+from spanloom._schema.events import Mark
+from spanloom._schema.records import LARGEST_SCORE, ScoreRecord, ScoreValue, is_score_number
 
 AWAITED = "awaited"
 """The status of a run of which only scores have arrived. Only a query for this status finds it."""
@@ -16,7 +14,6 @@ ANY_PROJECT = ""
 """The project of a score whose sender has chosen none. It takes that of its run."""
 
 LONGEST_LABEL = 100
-LARGEST_NUMBER = 1e15
 
 
 def score_mark(
@@ -30,14 +27,14 @@ def score_mark(
     if not isinstance(comment, str | None):
         raise SettingError(f"a score's comment must be text, not {type(comment).__name__}")
     comment = comment and comment.encode(errors="replace").decode()
-    return Mark(
-        run_id=_id(run_id, "run", 32),
+    run_id = _id(run_id, "run", 32)
+    score = ScoreRecord(name.strip(), _plain(value), comment or None)
+    return score.to_mark(
+        run_id=run_id,
         project=project,
         id=os.urandom(8).hex(),
         span_id=None if span_id is None else _id(span_id, "span", 16),
-        name=SCORE,
         at=datetime.now(UTC),
-        attrs={"name": name.strip(), "value": _plain(value), "comment": comment or None},
     )
 
 
@@ -70,10 +67,6 @@ def _plain(value: object) -> ScoreValue:
             f"a score's value must be a bool, a number or a label, not {type(value).__name__}"
         )
     number = value if isinstance(value, int) else float(value)  # type: ignore[arg-type]
-    if not is_in_range(number):
-        raise SettingError(f"a score's number must be finite, and within ±{LARGEST_NUMBER:.0e}")
+    if not is_score_number(number):
+        raise SettingError(f"a score's number must be finite, and within ±{LARGEST_SCORE:.0e}")
     return int(number) if isinstance(number, int) and not isinstance(number, bool) else number
-
-
-def is_in_range(number: float) -> bool:
-    return abs(number) <= LARGEST_NUMBER and math.isfinite(number)

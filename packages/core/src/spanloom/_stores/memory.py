@@ -21,7 +21,8 @@ from spanloom._runs.processes import info_of
 from spanloom._runs.sums import Aggregates
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import Event, Mark, SpanEnd, is_score, merge, time_of
+from spanloom._schema.events import Event, Mark, SpanEnd, merge, time_of
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunQuery
 
@@ -86,7 +87,7 @@ class MemorySink:
     def _add(self, event: Event) -> None:
         merge(known := self._runs.setdefault(event.run_id, {}), event)
         self._replies.add([event])
-        if event.run_id not in self._projects and not is_score(event):
+        if event.run_id not in self._projects and not ScoreRecord.matches(event):
             self._projects[event.run_id] = event.project
             so_far = without_foreign_scores(list(known.values()))
             known.clear()
@@ -197,7 +198,9 @@ class MemorySink:
 
 def _start_order(events: list[Event]) -> tuple[datetime, str]:
     roots = [e for e in events if not isinstance(e, Mark) and e.span.parent_id is None]
-    own: Sequence[Event] = roots or [event for event in events if not is_score(event)] or events
+    own: Sequence[Event] = (
+        roots or [event for event in events if not ScoreRecord.matches(event)] or events
+    )
     return min(map(time_of, own)), events[0].run_id
 
 

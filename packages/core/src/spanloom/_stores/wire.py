@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterable
 
 from spanloom._schema.errors import BatchTooLargeError, StoreError
-from spanloom._schema.events import Event, by_run, is_score, time_of
+from spanloom._schema.events import Event, by_run, time_of
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.scores import ANY_PROJECT
 from spanloom._stores import jsonl_format, limits
 from spanloom._stores.pooling import Packer
@@ -47,6 +48,6 @@ def _fault(event: Event) -> str | None:
     if not 2000 <= time_of(event).year < 2200:
         return "its time is not between the years 2000 and 2200"
     is_named = 0 < len(event.project) <= 200 and event.project.isprintable()
-    if not is_named and not (event.project == ANY_PROJECT and is_score(event)):
+    if not is_named and not (event.project == ANY_PROJECT and ScoreRecord.matches(event)):
         return "a project's name must be one line of at most 200 characters"
     return None

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
-from spanloom._schema.events import Event, Mark, RunInfo, SpanEnd, SpanStart, Thread
+from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd, SpanStart
 from spanloom._schema.shared import Shared
 from spanloom._schema.span import Billing, Error, Span, Usage
 
@@ -29,7 +29,7 @@ def sample_run(
     project: str = "shop",
     status: str = "ok",
     question: str = "Where is my parcel?",
-    thread: Thread | None = None,
+    thread: ResumePoint | None = None,
 ) -> list[Event]:
     """A run that began `number` minutes after `EPOCH`, with a model call, a tool and a mark."""
     at = EPOCH + timedelta(minutes=number)

@@ -14,7 +14,8 @@ from msgspec import structs
 
 from spanloom._runs.assemble import assemble, summarize
 from spanloom._runs.editing import TextEditor
-from spanloom._schema.events import LABELS, Event, Mark, RunInfo, SpanEnd, Thread
+from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd
+from spanloom._schema.records import LabelsRecord
 from spanloom._schema.run import Run
 from spanloom._schema.scores import ANY_PROJECT, score_mark
 from spanloom._schema.sinks import ErasingStore, RunQuery, Store, TraceSink
@@ -77,7 +78,7 @@ def _run_of(user_id: str, number: int, project: str = "shop") -> list[Event]:
 def _label(number: int, **labels: Any) -> Mark:
     """As `update_run` sends it, long after the run began."""
     ids: dict[str, Any] = {"run_id": _id(number), "project": "shop", "id": "4" * 16}
-    return Mark(name=LABELS, at=datetime.now(UTC) + timedelta(minutes=1), attrs=labels, **ids)
+    return LabelsRecord(**labels).to_mark(at=datetime.now(UTC) + timedelta(minutes=1), **ids)
 
 
 def _score(number: int, project: str = ANY_PROJECT) -> Mark:
@@ -195,7 +196,7 @@ class StoreContract(SinkContract):
         assert sums("node", until=EPOCH + timedelta(minutes=2)) == {(None, None): (0, *one[1:])}
 
     def test_a_resume_names_the_pause_before_it_in_its_project(self, sink: Store) -> None:
-        pausing, resuming = Thread("key", paused=True), Thread("key", resumed=True)
+        pausing, resuming = ResumePoint("key", paused=True), ResumePoint("key", resumed=True)
         _write(
             sink,
             sample_run(4, thread=resuming),

@@ -10,13 +10,13 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 import spanloom
 from spanloom import Event, Mark, Span, SpanEnd
 from spanloom.adapter import Attr, prepare_events
+from spanloom.records import LabelsRecord, ScoreRecord, is_reserved_name
 from spanloom_otel._conventions import (
     ACTOR,
     MARKED_RUN,
     OWN_MARK,
     OWN_SPAN,
     PROJECT,
-    SCORE,
     derived_id,
     to_time,
 )
@@ -27,7 +27,6 @@ _TRACE_ID = re.compile(r"(?!0+$)[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"(?!0+$)[0-9a-f]{16}")
 # The years 2000 and 2200.
 _FIRST, _LAST = 946_684_800 * 10**9, 7_258_118_400 * 10**9
-_LABELS = "spanloom.labels"
 _UNNAMED = ""
 
 
@@ -70,7 +69,7 @@ class Batch:
         unnamed = self._events.get(_UNNAMED, [])
         rooted = {e.run_id for e in unnamed if isinstance(e, SpanEnd) and not e.span.parent_id}
         for event in unnamed:
-            if isinstance(event, Mark) and event.name == SCORE:
+            if ScoreRecord.matches(event):
                 # It waits for its run, in whichever project that will be.
                 owner: str | None = _UNNAMED
             elif (owner := owners.get(event.run_id)) is None:
@@ -110,7 +109,7 @@ class Batch:
             key = named, told.trace_id, repr(labels)
             if key not in self._labels or self._labels[key].at < to_time(told.end):
                 self._labels[key] = _mark(
-                    told, project, _LABELS, OtlpEvent(_LABELS, told.end, labels)
+                    told, project, LabelsRecord.MARK, OtlpEvent(LabelsRecord.MARK, told.end, labels)
                 )
         events: list[Event] = [
             SpanEnd(run_id=told.trace_id, project=project, span=s) for s in parts
@@ -136,7 +135,7 @@ def _mark(told: OtlpSpan, project: str, key: object, event: OtlpEvent) -> Mark:
 
 def _ordinary(mark: Mark) -> Mark:
     """Rename a sender's event that is named like ours, unless Spanloom itself has sent it."""
-    if mark.name.startswith("spanloom.") and OWN_MARK not in mark.attrs:
+    if is_reserved_name(mark.name) and OWN_MARK not in mark.attrs:
         mark.name = f"otel.{mark.name}"
     return mark
 

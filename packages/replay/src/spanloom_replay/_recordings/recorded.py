@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from spanloom import Event, Mark, Run, SettingError, Span
+from spanloom.records import ExchangeRecord
 from spanloom.stores import assemble, by_run
 from spanloom.traffic import Exchange
 from spanloom_replay._recordings import first_format
@@ -19,9 +20,9 @@ class Recorded:
         grouped = list(by_run(events).values())
         self.runs: list[Run] = sorted(map(assemble, grouped), key=lambda run: run.started_at)
         self.spans = {span.id: span for run in self.runs for span in run.spans}
-        marks = [e for run in grouped for e in run if isinstance(e, Mark)]
+        marks = [event for run in grouped for event in run if ExchangeRecord.matches(event)]
         # A queue that is full drops a mark's attrs.
-        found = (_read(m) for m in marks if m.name == Exchange.MARK and m.attrs)
+        found = (_read(mark) for mark in marks if mark.attrs)
         self.exchanges = sorted(found, key=lambda exchange: exchange.started_at)
         for each in self.exchanges:
             span = self.spans.get(each.span_id or "")

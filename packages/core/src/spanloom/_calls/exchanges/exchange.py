@@ -17,6 +17,7 @@ from spanloom._calls.providers.routes import find_api
 from spanloom._privacy.credentials import add_secrets
 from spanloom._privacy.masker import masker_for
 from spanloom._safety.forks import random_id
+from spanloom._schema.records import ExchangeRecord
 from spanloom._values.snapshot import snapshot
 
 # These bear on the price, on a client's retries, or on where an upload goes on.
@@ -44,15 +45,7 @@ _MEDIA = re.compile(
     rb'|T2dnUw)[A-Za-z0-9+/]{16,}={0,2}"'
 )
 _MOST_EMBEDDING_BYTES = 200_000
-_FACTS = ("method", "status", "ending", "error", "started_at", "ended_at", "parent_id", "variable")
-
-_USUAL = {
-    "method": "POST",
-    "status": 200,
-    "ending": "whole",
-    "headers": {"content-type": "application/json"},
-}
-"""What a mark leaves out."""
+_JSON_HEADERS = {"content-type": "application/json"}
 
 
 class Exchange(Struct, kw_only=True, eq=False):
@@ -61,7 +54,7 @@ class Exchange(Struct, kw_only=True, eq=False):
     No header of the request is kept, so no credential is.
     """
 
-    MARK: ClassVar[str] = "spanloom.exchange"
+    MARK: ClassVar[str] = ExchangeRecord.MARK
     """The name of the mark that holds one."""
 
     method: str
@@ -130,13 +123,26 @@ class Exchange(Struct, kw_only=True, eq=False):
 
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any]) -> Self:
-        """Raises ValueError if they are damaged."""
+        """Read an exchange from the attrs of its mark. Raises ValueError if they are damaged."""
+        record = ExchangeRecord.from_attrs(attrs)
+        exchange = cls(
+            method=record.method,
+            url=record.url,
+            status=record.status,
+            headers=dict(_JSON_HEADERS) if record.headers is None else record.headers,
+            ending=record.ending,
+            error=record.error,
+            withheld=record.withheld,
+            started_at=time.time() if record.started_at is None else record.started_at,
+            ended_at=record.ended_at,
+            parent_id=record.parent_id,
+            variable=record.variable,
+        )
         try:
-            facts = {name: attrs[name] for name in (*_FACTS, "url", "headers") if name in attrs}
-            exchange = msgspec.convert(_USUAL | facts | {"withheld": attrs.get("withheld")}, cls)
-            urlsplit(exchange.url)
-            exchange.request = requests.join(attrs["settings"], attrs["lists"])
-            exchange.reply = b"" if exchange.withheld else replies.unpack(attrs["reply"])
+            urlsplit(record.url)
+            exchange.request = requests.join(record.settings, record.lists)
+            if not record.withheld:
+                exchange.reply = replies.unpack(record.reply)
         except (AttributeError, LookupError, TypeError, msgspec.ValidationError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
         return exchange
@@ -161,17 +167,34 @@ def fill_from(attempt: Attempt, exchange: Exchange) -> None:
 
 def attrs_of(exchange: Exchange, *, media: bool) -> dict[str, Any]:
     """Return the attrs of an exchange's mark, which are still to be copied and masked."""
-    attrs = {name: getattr(exchange, name) for name in _FACTS}
-    attrs["headers"] = {k: v for k, v in exchange.headers.items() if _KEPT_HEADERS.match(k)}
-    attrs = {name: value for name, value in attrs.items() if value != _USUAL.get(name)}
-    attrs["url"] = exchange.address
-    attrs["settings"], attrs["lists"] = requests.split(exchange.read_body())
-    reason = exchange.withheld or (None if media else _too_much(exchange))
-    if reason:
-        return attrs | {"withheld": reason}
-    packed = replies.pack(exchange.reply, exchange.headers.get("content-type", ""))
-    is_left_out = "binary" in packed and not media
-    return attrs | ({"withheld": "is binary"} if is_left_out else {"reply": packed})
+    headers = {k: v for k, v in exchange.headers.items() if _KEPT_HEADERS.match(k)}
+    settings, lists = requests.split(exchange.read_body())
+    withheld = exchange.withheld or None
+    if not (withheld or media):
+        withheld = _too_much(exchange)
+    reply = None
+    if not withheld:
+        reply = replies.pack(exchange.reply, exchange.headers.get("content-type", ""))
+        if "binary" in reply and not media:
+            withheld = "is binary"
+            reply = None
+    record = ExchangeRecord(
+        url=exchange.address,
+        settings=settings,
+        lists=lists,
+        method=exchange.method,
+        status=exchange.status,
+        ending=exchange.ending,
+        error=exchange.error,
+        started_at=exchange.started_at,
+        ended_at=exchange.ended_at,
+        parent_id=exchange.parent_id,
+        variable=exchange.variable,
+        headers=None if headers == _JSON_HEADERS else headers,
+        withheld=withheld,
+        reply=reply,
+    )
+    return record.to_attrs()
 
 
 def _too_much(exchange: Exchange) -> str | None:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from spanloom import _progress
 from spanloom._calls.bill import may_hold_copies
 from spanloom._runs.assemble import assemble
-from spanloom._runs.copies import is_copy_mark
 from spanloom._runs.labels import finding_labels
 from spanloom._runs.traits import wants_findings
 from spanloom._runs.words import run_words
 from spanloom._safety.guard import guard, logger, report, warn
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, SpanEnd
+from spanloom._schema.records import RepeatRecord
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql import replies, writing
@@ -166,7 +166,7 @@ def _due() -> str:
 def _may_read_otherwise(events: list[Event]) -> bool:
     """Whether release 0.2 may have billed this run otherwise than today's rule does."""
     spans = [event.span for event in events if isinstance(event, SpanEnd)]
-    return may_hold_copies(spans) or any(map(is_copy_mark, events))
+    return may_hold_copies(spans) or any(map(RepeatRecord.matches, events))
 
 
 def _is_settled(run: Run) -> bool:

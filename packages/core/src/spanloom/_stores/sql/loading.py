@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from spanloom._runs.copies import copy_marks, is_copy_mark, without_copy_marks
+from spanloom._runs.copies import copy_marks, without_copy_marks
 from spanloom._runs.words import may_hold
 from spanloom._schema.events import (
-    MEDIA,
-    SCORE,
     Event,
     Mark,
     RunInfo,
@@ -21,6 +19,7 @@ from spanloom._schema.events import (
     by_run,
     time_of,
 )
+from spanloom._schema.records import MediaRecord, RepeatRecord, ScoreRecord
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import AWAITED, OLD, Row, SqlTransaction, as_str
@@ -126,7 +125,7 @@ def load(
             if run.indexed == OLD:
                 events = by_run([*db.old_events(run.key), *events]).get(run.id, [])
             # Release 0.2 stored such marks. They count until the index of replies has their run.
-            has_marks = has_replies and any(map(is_copy_mark, events))
+            has_marks = has_replies and any(map(RepeatRecord.matches, events))
             if has_marks and run.key > replies.last_unscanned(db):
                 events = without_copy_marks(events)
             events += copy_marks(contested.get(run.key, ()), run.id, as_str(run.project))
@@ -165,13 +164,13 @@ def _events(run: Stored, rows: list[Row], texts: _Texts, content: bool) -> list[
     for _, name, rank, body in rows:
         if name[0] == "m":
             mark = _decode_mark(body)
-            attrs: Any = unpack(mark.attrs) if content or mark.name != MEDIA else {}
+            attrs: Any = unpack(mark.attrs) if content or mark.name != MediaRecord.MARK else {}
             fields = msgspec.structs.asdict(mark) | {"attrs": attrs}
             events.append(Mark(run_id=run.id, project=project, id=name[1:], **fields))
         elif name[0] == "s":
             fields = msgspec.structs.asdict(_decode_score(body))
             fields |= {} if run.indexed == AWAITED else {"project": project}
-            events.append(Mark(run_id=run.id, id=name[1:], name=SCORE, **fields))
+            events.append(Mark(run_id=run.id, id=name[1:], name=ScoreRecord.MARK, **fields))
         elif name[0] != "t":
             spans.append((_decode_span(body), name, rank))
     # The question is the input of the root, or of its first child.

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from spanloom._runs.copies import without_copy_marks
-from spanloom._schema.events import SCORE, Event, Mark, SpanEnd, by_run
+from spanloom._schema.events import Event, Mark, SpanEnd, by_run
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.times import in_utc, to_micros
 from spanloom._stores.pooling import Packer
 from spanloom._stores.sql.database import Row
@@ -102,7 +103,7 @@ def _row(event: Event, packer: Packer) -> Row:
     """An end outranks a start, and a later mark an earlier. `loading` reads the body."""
     pack = packer.pack
     if isinstance(event, Mark):
-        if event.name == SCORE:
+        if ScoreRecord.matches(event):
             # Not pooled: texts belong to a project, and a score may come before that is known.
             score = event.project, event.span_id, event.actor, in_utc(event.at), event.attrs
             return f"s{event.id}", to_micros(event.at), _encode(score)

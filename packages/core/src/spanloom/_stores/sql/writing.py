@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.erasures import RunKey
-from spanloom._schema.events import Event, Mark, SpanEnd, is_score, time_of
+from spanloom._schema.events import Event, Mark, SpanEnd, time_of
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.times import to_micros
 from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import (
@@ -174,7 +175,9 @@ def _put_runs(db: SqlTransaction, project: str, runs: dict[str, Packed]) -> dict
     now, heads = time.time_ns() // 1000, []
     for _, run_id, events, *_ in runs.values():
         roots = [e for e in events if not isinstance(e, Mark) and e.span.parent_id is None]
-        own: Sequence[Event] = roots or [event for event in events if not is_score(event)]
+        own: Sequence[Event] = roots or [
+            event for event in events if not ScoreRecord.matches(event)
+        ]
         root = 0 if not roots else ENDED if SpanEnd in map(type, roots) else STARTED
         root, indexed = (root, PENDING) if own else (ONLY_SCORES, AWAITED)
         began = to_micros(min(map(time_of, own or events)))
