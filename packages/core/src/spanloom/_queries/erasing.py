@@ -146,7 +146,3 @@ def to_prune(
     runs = store.search(RunQuery(project=project))[keep or 0 :]
     runs += store.search(RunQuery(project=project, status=AWAITED, until=datetime.now(UTC) - _WAIT))
     return [r for r in runs if r.status != "running" and (before is None or r.started_at < before)]
-
-
-def _unless_only_scores(events: list[Event]) -> list[Event]:
-    return [] if all(map(ScoreRecord.matches, events)) else events
