@@ -15,6 +15,7 @@ from spanloom.stores import (
     Packer,
     Unpacker,
     by_run,
+    rank_of,
     time_of,
     with_values,
     without_copy_marks,
@@ -73,7 +74,7 @@ def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
         for event in latest:
             at = micros(time_of(event))
             # An end outranks a start, and a later mark an earlier.
-            rank = at if isinstance(event, Mark) else int(isinstance(event, SpanEnd))
+            rank = at if isinstance(event, Mark) else rank_of(event)
             body = _encode(with_values(event, packer.pack))
             rows.append((*whose, row_id(event), rank, at, body))
         for name, body in packer.take_new().items():

@@ -20,6 +20,7 @@ from ._record.open_span import OpenSpan
 from ._record.options import RunOptions
 from ._record.outcomes import register_outcome, status_of
 from ._record.parents import (
+    TraceIds,
     admit_next_call,
     open_span,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "OpenSpan",
     "OutgoingCall",
     "RunOptions",
+    "TraceIds",
     "add_secrets",
     "admit_next_call",
     "billed_once",

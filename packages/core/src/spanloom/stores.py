@@ -21,7 +21,7 @@ from spanloom._runs.scores import score_filter
 from spanloom._runs.tallies import Grouping, Tallied, Tally
 from spanloom._runs.words import words_in
 from spanloom._schema.errors import BatchTooLargeError
-from spanloom._schema.events import by_run, time_of
+from spanloom._schema.events import by_run, rank_of, time_of
 from spanloom._schema.queries import (
     CostQuery,
     CostReport,
@@ -82,6 +82,7 @@ __all__ = [
     "next_page",
     "open_store",
     "queryable",
+    "rank_of",
     "runs_to_erase",
     "score_event",
     "score_filter",

@@ -44,7 +44,8 @@ in_forked_child(unfinished.clear)
 class OpenSpan:
     """A span that has started, to mark and to end. Made by `open_span`.
 
-    No method raises. One that is dropped unended ends as cancelled.
+    No method raises. One that is dropped unended ends as cancelled. `kind` may be set until the
+    end, for a span that shows only late what it is.
     """
 
     __slots__ = (
@@ -137,6 +138,18 @@ class OpenSpan:
             if old.runs and self._pauses:
                 self._pauses.pass_on(old.runs[-1], begun[0])
             submit(structs.replace(start, number=next_number(), runs=begun, events=None))
+
+    @guarded
+    def label(
+        self,
+        *,
+        session_id: object = None,
+        user_id: object = None,
+        tags: Any = None,
+        metadata: Fields = None,
+    ) -> None:
+        """Give the run those of these labels that it lacks, as `open_span` would have."""
+        labels.label_runs(self._scope, self.id, session_id, tags, user_id, metadata)
 
     @guarded
     def join_thread(self, key: str, *, resumed: bool = False) -> None:
@@ -316,11 +329,12 @@ class OpenSpan:
             )
             if name is not None:
                 span.name = name if type(name) is str else as_name(name)
-            if self.kind == "model":
+            span.kind = self.kind
+            if span.kind == "model":
                 span.name = model if model and span.name == UNNAMED else span.name
                 span.model, span.usage, span.billing = model or span.model, usage, billing
-            elif span.kind == "model":
-                span.kind, span.model = self.kind, None
+            else:
+                span.model = None
             policy, prices = scope.policy, overrides.registered
             end = Record(0, SpanEnd, span, 0, scope.runs, policy, start.details, start, prices)
             if scope.runs:

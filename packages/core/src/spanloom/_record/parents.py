@@ -2,7 +2,7 @@
 
 import time
 from datetime import datetime
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from spanloom._calls.call import Call
 from spanloom._export import pool, shutdown
@@ -25,6 +25,17 @@ _DEFAULT_OPTIONS = RunOptions()
 _FURTHEST_START_SECONDS = 9e8
 
 
+class TraceIds(NamedTuple):
+    """Where another tracer has put a span, as W3C ids in hex.
+
+    The span takes `span_id`. If it starts a run, that is the trace, under the remote `parent_id`.
+    """
+
+    trace_id: str
+    parent_id: str | None = None
+    span_id: str | None = None
+
+
 def open_span(
     kind: str,
     name: str,
@@ -41,20 +52,24 @@ def open_span(
     started_at: datetime | float | None = None,
     user_id: object = None,
     metadata: Fields = None,
+    ids: TraceIds | None = None,
 ) -> OpenSpan:
     """Start a span. Never raises. `parent` is the one that the framework declares, if any.
 
     `attrs` holds structure, such as a step number, and is always kept. `details` holds the
     user's data: it is anonymized, and dropped with the other content. `started_at` is for a span
-    that is reported after it began: a datetime, or what `time.time()` gave.
+    that is reported after it began: a datetime, or what `time.time()` gave. `ids` is for a
+    span that another tracer records too, so that a store takes the two for one.
     """
     span = _new_span(kind, name, parent, actor)
     try:
+        if ids is not None:
+            attrs = _take_ids(span, ids, attrs)
         if type(span) is ModelSpan:
             span._begin_call(model, attrs)
         if started_at is not None:
             _backdate(span, started_at)
-        if _enter_runs(span, options):
+        if _enter_runs(span, options, ids):
             if session_id is not None or tags is not None or user_id is not None or metadata:
                 labels.label_runs(span._scope, span.id, session_id, tags, user_id, metadata)
             span._record_start(input, attrs, details, model)
@@ -70,13 +85,11 @@ def open_call_span(call: Call, parent: OpenSpan | None) -> ModelSpan:
     span._begin_call(opening["model"], opening["attrs"], call)
     # If the app's own tracer reports this call too, the two copies then meet in one run.
     caller = opentelemetry_caller() if span.parent is None else None
+    ids = None
     if caller is not None:
-        span._scope.trace.first_run_id = caller.run_id
-        opening["attrs"][Attr.REMOTE_PARENT] = True
-    if _enter_runs(span, None):
-        if caller is not None:
-            for run in span._scope.runs:
-                run.parent_id = caller.span_id
+        ids = TraceIds(caller.run_id, caller.span_id)
+        opening["attrs"] = _take_ids(span, ids, opening["attrs"])
+    if _enter_runs(span, None, ids):
         span._record_start(None, opening["attrs"], None, opening["model"])
     return span
 
@@ -102,6 +115,16 @@ def _new_span(kind: str, name: str, declared: OpenSpan | None, actor: str) -> Op
         return cls(kind, name, None, actor, Scope(Trace(muted=True), Policy()), None)
 
 
+def _take_ids(span: OpenSpan, ids: TraceIds, attrs: Fields) -> Fields:
+    """Give a span its place in another tracer's trace, and return the attributes to start with."""
+    span.id = ids.span_id or span.id
+    if span.parent is None:
+        span._scope.trace.first_run_id = ids.trace_id
+        if ids.parent_id is not None:
+            return {**(attrs or {}), Attr.REMOTE_PARENT: True}
+    return attrs
+
+
 def _backdate(span: OpenSpan, started_at: datetime | float) -> None:
     moment = started_at.timestamp() if isinstance(started_at, datetime) else started_at
     if abs(moment - time.time()) < _FURTHEST_START_SECONDS:
@@ -110,7 +133,7 @@ def _backdate(span: OpenSpan, started_at: datetime | float) -> None:
         warn_once("a span's started_at is decades from now, so it starts now instead")
 
 
-def _enter_runs(span: OpenSpan, options: RunOptions | None) -> bool:
+def _enter_runs(span: OpenSpan, options: RunOptions | None, ids: TraceIds | None) -> bool:
     """Give a span the runs that it belongs to. Returns false if it is not to be recorded."""
     scope = span._scope
     if scope.trace.muted:
@@ -120,6 +143,9 @@ def _enter_runs(span: OpenSpan, options: RunOptions | None) -> bool:
         shutdown.run_started()
     if options is not None or is_top:
         span._scope = scope.with_options(options or _DEFAULT_OPTIONS, span.id, is_top)
+        if ids is not None and is_top:
+            for run in span._scope.runs:
+                run.parent_id = ids.parent_id
     return True
 
 

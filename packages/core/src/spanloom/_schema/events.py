@@ -77,13 +77,24 @@ Event = SpanStart | SpanEnd | Mark
 """What is stored and sent: a span's start, a span's end, or a mark."""
 
 
+def rank_of(event: SpanStart | SpanEnd) -> int:
+    """Rank the events of one span. An end is odd, and outranks its start.
+
+    Both outrank another tracer's copy of the span, which has neither the wire's bill nor our run.
+    """
+    rank = int(isinstance(event, SpanEnd))
+    return rank - 2 if event.span.actor == RECEIVED else rank
+
+
 def merge(known: dict[str, Event], event: Event) -> None:
-    """Add an event to those of its run, by id. An end beats a start; a later mark, an earlier."""
+    """Add an event to those of its run, by id. The higher rank wins, and the later mark."""
     key = f"mark {event.id}" if isinstance(event, Mark) else event.span.id
     old = known.get(key)
-    if isinstance(event, Mark) and isinstance(old, Mark):
-        known[key] = event if event.at > old.at else old
-    elif old is None or (isinstance(event, SpanEnd) and isinstance(old, SpanStart)):
+    if old is None:
+        known[key] = event
+    elif isinstance(event, Mark) or isinstance(old, Mark):
+        known[key] = event if time_of(event) > time_of(old) else old
+    elif rank_of(event) > rank_of(old):
         known[key] = event
 
 

@@ -204,6 +204,6 @@ def _events(run: Stored, rows: list[Row], texts: _Texts, content: bool) -> list[
             price_source=s.price_source,
             cost_note=s.cost_note,
         )
-        cls = SpanEnd if rank else SpanStart
+        cls = SpanEnd if rank % 2 else SpanStart
         events.append(cls(run_id=run.id, project=project, span=span, run=s.run))
     return events

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from spanloom._runs.copies import without_copy_marks
-from spanloom._schema.events import Event, Mark, SpanEnd, by_run
+from spanloom._schema.events import Event, Mark, by_run, rank_of
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.times import in_utc, to_micros
 from spanloom._stores.pooling import Packer
@@ -117,4 +117,4 @@ def _row(event: Event, packer: Packer) -> Row:
     rest = event.run, s.error, s.model, usage, s.billing, s.cost_usd, s.price_source, s.cost_note
     if rest != _NO_REST:
         body += rest
-    return s.id, int(type(event) is SpanEnd), _encode(body)
+    return s.id, rank_of(event), _encode(body)
