@@ -98,7 +98,7 @@ def test_a_refusal_names_its_cause(server, body, media_type, headers, status, ca
 
 
 def test_limits_hold_before_anything_is_built(server, monkeypatch):
-    monkeypatch.setattr("spanloom_otel._receiving.limits.MAX_MESSAGES", 1000)
+    monkeypatch.setattr("spanloom_otel._otlp.limits.MAX_MESSAGES", 1000)
     for media_type, piece, times, cause in (
         (PROTOBUF, b"\n\x00", 1001, "1,000 spans, attributes and values"),
         (JSON, b"[", 2_000_001, "2,000,000 lists and objects"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import spanloom
 from spanloom.adapter import open_span
 from spanloom.stores import assemble, decode_batch, digest, encode_batch
-from spanloom_otel._receiving.receiver import Receiver
+from spanloom_otel._otlp.receiver import Receiver
 from support.cli import cli
 from support.otel import NOON, TRACE, chat, client_of, otlp_span, pairs, request, usage
 from support.runs import all_runs, assert_tree, only_run, span, spans, stored_bytes

@@ -9,7 +9,7 @@ import pytest
 
 import spanloom
 from spanloom._stores import limits
-from spanloom_otel._receiving import limits as otlp_limits
+from spanloom_otel._otlp import limits as otlp_limits
 from support.cli import cli
 from support.otel import otlp_span, request
 from support.runs import only_run

@@ -21,6 +21,6 @@ def spanloom_sinks() -> dict[str, Callable[[str], "spanloom.TraceSink"]]:
 def spanloom_extensions(adapter: str) -> list[object]:
     if adapter != "otlp":
         return []
-    from spanloom_otel._receiving.receiver import Receiver
+    from spanloom_otel._otlp.receiver import Receiver
 
     return [Receiver()]

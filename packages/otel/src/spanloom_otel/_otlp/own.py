@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from spanloom import Mark, Span, SpanEnd
+from spanloom.adapter import MessageFormat
 from spanloom_otel._conventions import (
     JSON,
     MARKED_RUN,
@@ -14,14 +15,16 @@ from spanloom_otel._conventions import (
     OWN_SPAN,
     OwnMark,
     OwnSpan,
+    is_conversation,
     to_time,
 )
-from spanloom_otel._receiving import messages
-from spanloom_otel._receiving.model import Attributes, OtlpSpan, take_under
-from spanloom_otel._receiving.values import parsed
+from spanloom_otel._spans.messages import MESSAGES
+from spanloom_otel._spans.model import Attributes, OtelSpan, parsed, take_under
+
+_UNCHANGED = MessageFormat(dict)
 
 
-def events_of(bare: Span, told: OtlpSpan, project: str) -> tuple[SpanEnd, list[Mark]]:
+def events_of(bare: Span, told: OtelSpan, project: str) -> tuple[SpanEnd, list[Mark]]:
     """Raises a ValueError if what it says is no valid event."""
     attributes = told.attributes
     own = msgspec.json.decode(str(attributes[OWN_SPAN]), type=OwnSpan)
@@ -41,13 +44,13 @@ def events_of(bare: Span, told: OtlpSpan, project: str) -> tuple[SpanEnd, list[M
     return end, _marks(told, head, bare.id)
 
 
-def carried_marks(told: OtlpSpan, project: str) -> list[Mark]:
+def carried_marks(told: OtelSpan, project: str) -> list[Mark]:
     """Of a span that was sent only for their sake. Raises a ValueError if they are not valid."""
     head = {"run_id": told.attributes.get(MARKED_RUN), "project": project}
     return _marks(told, head, told.attributes.get(MARKED_SPAN))
 
 
-def _marks(told: OtlpSpan, head: dict[str, Any], span_id: Any) -> list[Mark]:
+def _marks(told: OtelSpan, head: dict[str, Any], span_id: Any) -> list[Mark]:
     marks = []
     for event in told.events:
         if OWN_MARK in event.attributes:
@@ -61,11 +64,20 @@ def _marks(told: OtlpSpan, head: dict[str, Any], span_id: Any) -> list[Mark]:
 
 def _value(attributes: Attributes, side: str) -> Any:
     if (said := attributes.get(f"gen_ai.{side}.messages")) is not None:
-        return messages.as_sent(parsed(said), is_conventional=True)
+        return _with_messages(parsed(said), MESSAGES)
     value = attributes.get(f"{side}.value")
     if attributes.get(f"{side}.mime_type") != JSON:
         return value
-    return messages.as_sent(parsed(value, is_json=True), is_conventional=False)
+    return _with_messages(parsed(value, is_json=True), _UNCHANGED)
+
+
+def _with_messages(value: Any, message_format: MessageFormat) -> Any:
+    """Mark the conversations in a value, so that each of their messages is stored once."""
+    if is_conversation(value):
+        return message_format.wrap(value)
+    if type(value) is dict:
+        return {k: _UNCHANGED.wrap(v) if is_conversation(v) else v for k, v in value.items()}
+    return value
 
 
 def _decoded(flat: Attributes, encoded: list[str]) -> Attributes:

@@ -5,8 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from opentelemetry.proto.trace.v1 import trace_pb2
-
 import spanloom
 from spanloom import Event, Mark, Span, SpanEnd
 from spanloom.adapter import Attr, prepare_events
@@ -20,8 +18,9 @@ from spanloom_otel._conventions import (
     derived_id,
     to_time,
 )
-from spanloom_otel._receiving import own, spans, usage
-from spanloom_otel._receiving.model import OtlpEvent, OtlpSpan
+from spanloom_otel._otlp import own
+from spanloom_otel._spans.model import OtelEvent, OtelSpan
+from spanloom_otel._spans.reader import Reading, SpanReader
 
 _TRACE_ID = re.compile(r"(?!0+$)[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"(?!0+$)[0-9a-f]{16}")
@@ -33,7 +32,8 @@ _UNNAMED = ""
 class Batch:
     """With `project`, as a key gives it, whatever project the spans name is ignored."""
 
-    def __init__(self, told: Iterable[OtlpSpan], project: str | None) -> None:
+    def __init__(self, told: Iterable[OtelSpan], project: str | None, reader: SpanReader) -> None:
+        self._reader = reader
         self._project = project
         self._default = spanloom.get_project()
         self._faults: Counter[str] = Counter()
@@ -79,14 +79,14 @@ class Batch:
             placed.setdefault(event.project, []).append(event)
         return [each for each in placed.values() if each]
 
-    def _project_named_by(self, span: OtlpSpan) -> str:
+    def _project_named_by(self, span: OtelSpan) -> str:
         name = self._project or span.resource.get(PROJECT)
         name = name or span.resource.get("openinference.project.name") or _UNNAMED
         if not (isinstance(name, str) and len(name) <= 200 and name.isprintable()):
             raise ValueError("a project's name that is not one line of at most 200 characters")
         return name.strip()
 
-    def _events_of(self, told: OtlpSpan, named: str) -> list[Event]:
+    def _events_of(self, told: OtelSpan, named: str) -> list[Event]:
         span, project = _bare(told), named or self._default
         if MARKED_RUN in told.attributes and all(_FIRST <= e.time < _LAST for e in told.events):
             with contextlib.suppress(ValueError, RecursionError):
@@ -100,16 +100,17 @@ class Batch:
             except (ValueError, OverflowError, RecursionError):
                 # A collector may have cut or redacted it. The conventions still tell most.
                 del told.attributes[OWN_SPAN]
-        labels, moments = spans.fill(span, told)
-        parts = [span, *usage.move_totals_to_a_call(span)]
-        if span.parent_id and _has_remote_parent(told):
+        reading = self._reader.read(told)
+        labels, moments = reading.labels, reading.events
+        parts = _filled(span, reading)
+        if span.parent_id and told.has_remote_parent:
             span.attrs[Attr.REMOTE_PARENT] = True
         if labels:
             # The latest mark counts, and the outermost span is the last to end.
             key = named, told.trace_id, repr(labels)
             if key not in self._labels or self._labels[key].at < to_time(told.end):
                 self._labels[key] = _mark(
-                    told, project, LabelsRecord.MARK, OtlpEvent(LabelsRecord.MARK, told.end, labels)
+                    told, project, LabelsRecord.MARK, OtelEvent(LabelsRecord.MARK, told.end, labels)
                 )
         events: list[Event] = [
             SpanEnd(run_id=told.trace_id, project=project, span=s) for s in parts
@@ -120,7 +121,7 @@ class Batch:
         return events
 
 
-def _mark(told: OtlpSpan, project: str, key: object, event: OtlpEvent) -> Mark:
+def _mark(told: OtelSpan, project: str, key: object, event: OtelEvent) -> Mark:
     return Mark(
         run_id=told.trace_id,
         project=project,
@@ -140,7 +141,7 @@ def _ordinary(mark: Mark) -> Mark:
     return mark
 
 
-def _bare(told: OtlpSpan) -> Span:
+def _bare(told: OtelSpan) -> Span:
     if not _TRACE_ID.fullmatch(told.trace_id):
         raise ValueError("a trace id that is not 16 bytes, in hex for JSON, or is all zeros")
     parent_id = told.parent_id if told.parent_id.strip("0") else None
@@ -160,7 +161,36 @@ def _bare(told: OtlpSpan) -> Span:
     )
 
 
-def _has_remote_parent(told: OtlpSpan) -> bool:
-    if told.flags & trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK:
-        return bool(told.flags & trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
-    return told.kind in (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
+def _filled(span: Span, reading: Reading) -> list[Span]:
+    """Fill a span in. A step's totals go to a call within it, since only calls carry usage."""
+    span.kind = reading.kind
+    span.name = reading.name
+    span.status = reading.status
+    span.error = reading.error
+    span.input = reading.input
+    span.output = reading.output
+    span.attrs = reading.attrs | reading.details
+    if span.kind == "model":
+        span.model = reading.model
+        span.usage = reading.usage
+        span.billing = reading.billing
+        return [span]
+    usage = reading.usage
+    if not (usage and (usage.input_tokens or usage.output_tokens)):
+        return [span]
+    # The bill's rule drops this one once the true calls are there.
+    totals = Span(
+        id=derived_id(span.id, "totals"),
+        parent_id=span.id,
+        kind="model",
+        name=reading.model or "model calls",
+        status="ok",
+        actor=ACTOR,
+        started_at=span.started_at,
+        duration_ms=span.duration_ms,
+        attrs={Attr.INFERRED: True},
+        model=reading.model,
+        usage=usage,
+        billing=reading.billing,
+    )
+    return [span, totals]

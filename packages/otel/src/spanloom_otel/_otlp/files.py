@@ -8,8 +8,8 @@ from typing import Any, TextIO
 
 from spanloom import StoreError
 from spanloom.adapter import warn_once
-from spanloom_otel._receiving import from_json, limits
-from spanloom_otel._receiving.model import OtlpSpan
+from spanloom_otel._otlp import limits, requests
+from spanloom_otel._spans.model import OtelSpan
 
 _CONTENT = re.compile(r"[^\s\ufeff]")
 _LONG_LINE = re.compile(r"^.{1000,}", re.MULTILINE)
@@ -17,7 +17,7 @@ _CHARACTERS_AT_ONCE = 1_000_000
 _decode = json.JSONDecoder().raw_decode
 
 
-def read(path: Path) -> Iterator[OtlpSpan]:
+def read(path: Path) -> Iterator[OtelSpan]:
     spans = 0
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -31,10 +31,10 @@ def read(path: Path) -> Iterator[OtlpSpan]:
         raise StoreError(f"{path} holds no spans under resourceSpans, scopeSpans and spans")
 
 
-def _spans_in(parsed: Any, place: str) -> Iterator[OtlpSpan]:
+def _spans_in(parsed: Any, place: str) -> Iterator[OtelSpan]:
     try:
         for request in parsed if isinstance(parsed, list) else [parsed]:
-            yield from from_json.read_parsed(request)
+            yield from requests.read_parsed(request)
     except StoreError as error:
         raise StoreError(f"{place}: {error}") from None
 

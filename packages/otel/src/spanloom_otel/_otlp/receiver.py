@@ -8,18 +8,23 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanloom_otel._conventions import JSON
-from spanloom_otel._receiving import files, from_json, from_protobuf
-from spanloom_otel._receiving.batch import Batch
+from spanloom_otel._otlp import files, requests
+from spanloom_otel._otlp.batch import Batch
+from spanloom_otel._spans.reader import SpanReader
 
 
 class Receiver:
+    def __init__(self) -> None:
+        self._reader = SpanReader()
+
     def read_request(self, body: bytes, media_type: str, project: str | None) -> Batch:
         """Raises a StoreError whose message speaks of the body as "it"."""
-        spans = (from_json if media_type == JSON else from_protobuf).read(body)
-        return Batch(spans, project)
+        read = requests.read_json if media_type == JSON else requests.read_protobuf
+        spans = read(body)
+        return Batch(spans, project, self._reader)
 
     def read_file(self, path: Path) -> Batch:
-        return Batch(files.read(path), None)
+        return Batch(files.read(path), None, self._reader)
 
     def success(self, batch: Batch, media_type: str) -> bytes:
         response = ExportTraceServiceResponse()

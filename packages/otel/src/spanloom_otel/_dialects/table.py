@@ -1,0 +1,52 @@
+"""The table of dialects: those of plug-ins, then ours."""
+
+from spanloom.adapter import extensions, warn_once
+from spanloom_otel._dialects import frameworks, instrumentations
+from spanloom_otel._spans.model import MISSING, Dialect, OtelSpan
+
+_BUILT_IN = (
+    instrumentations.OPENINFERENCE,
+    instrumentations.OPENLLMETRY,
+    frameworks.PYDANTIC_AI,
+)
+_MOST_SHAPES = 1000
+_LONGEST_SHAPE = 4000
+
+
+class DialectTable:
+    """Finds the dialects that a span is written in. It may be in several, or in none."""
+
+    def __init__(self) -> None:
+        added = [each for each in extensions("opentelemetry") if isinstance(each, Dialect)]
+        self._dialects = [*added, *_BUILT_IN]
+        self._by_shape: dict[tuple[str, str, str], list[Dialect]] = {}
+
+    def translate(self, span: OtelSpan) -> None:
+        """Rewrite a span in the GenAI conventions. A dialect that fails costs no span."""
+        for dialect in self._dialects_of(span):
+            try:
+                dialect.translate(span)
+            except Exception as error:
+                # The error's own text may quote the span's content.
+                cause = f"a dialect failed to read the span: {type(error).__name__}"
+                warn_once(f"{cause}, in {dialect.translate!r}", key=id(dialect))
+                span.attributes[MISSING] = cause
+
+    def _dialects_of(self, span: OtelSpan) -> list[Dialect]:
+        names = "\n" + "\n".join(span.attributes)
+        shape = (span.scope, span.name, names)
+        found = self._by_shape.get(shape)
+        if found is None:
+            found = [each for each in self._dialects if _matches(each, span, names)]
+            if len(self._by_shape) >= _MOST_SHAPES:
+                self._by_shape.clear()
+            if sum(map(len, shape)) <= _LONGEST_SHAPE:
+                self._by_shape[shape] = found
+        return found
+
+
+def _matches(dialect: Dialect, span: OtelSpan, names: str) -> bool:
+    """Tell whether a span is in a dialect. `names` has each attribute's after a line break."""
+    if span.scope.startswith(dialect.scopes) or span.name.startswith(dialect.names):
+        return True
+    return any(f"\n{start}" in names for start in dialect.attributes)

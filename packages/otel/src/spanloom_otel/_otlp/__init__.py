@@ -1,0 +1,1 @@
+"""OTLP requests and files, as events."""

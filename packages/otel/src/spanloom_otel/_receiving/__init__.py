@@ -1,1 +1,0 @@
-"""From OTLP requests and files to events."""

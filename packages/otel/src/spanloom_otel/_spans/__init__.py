@@ -1,0 +1,1 @@
+"""What one OpenTelemetry span says, whether it came over OTLP or from this process."""

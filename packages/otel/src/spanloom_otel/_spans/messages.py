@@ -1,0 +1,132 @@
+"""A span's messages: in the GenAI conventions, or as OpenAI, Anthropic or LangChain write them."""
+
+from typing import Any
+
+from spanloom.adapter import MessageFormat, read_message
+from spanloom_otel._spans.model import (
+    INPUT_MESSAGES,
+    OUTPUT_MESSAGES,
+    Attributes,
+    OtelEvent,
+    fields,
+    objects,
+    parsed,
+    take,
+)
+
+Message = dict[str, Any]
+
+MESSAGE_EVENTS = {
+    f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")
+}
+CHOICE_EVENT = "gen_ai.choice"
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "model": "assistant"}
+_LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "AIMessageChunk")
+_STATE_DEPTH = 3
+
+
+def converted(message: Message) -> Message:
+    """Convert one message of any of the known shapes to `{role, parts}`."""
+    if type(message.get("parts")) is list:
+        return read_message(message)
+    if "role" not in message:
+        message = _from_langchain(message) or message
+    role = str(message.get("role") or "assistant")
+    return read_message(message | {"role": _ROLES.get(role, role)})
+
+
+MESSAGES = MessageFormat(converted)
+
+
+def _from_langchain(message: Message) -> Message | None:
+    """Convert what `dumpd` or `message_to_dict` wrote to OpenAI's shape. None for anything else."""
+    inner = fields(message.get("kwargs") or message.get("data") or message)
+    role = inner.get("type")
+    if role not in _LANGCHAIN_TYPES:
+        return None
+    calls = []
+    for call in objects(inner.get("tool_calls")):
+        function = {"name": call.get("name"), "arguments": call.get("args")}
+        calls.append({"id": call.get("id"), "function": function})
+    return inner | {"role": role, "tool_calls": calls}
+
+
+def is_message(value: Any) -> bool:
+    """Tell whether a value is one message, in any of the known shapes."""
+    if type(value) is not dict:
+        return False
+    if "role" in value:
+        return "parts" in value or "content" in value or "tool_calls" in value
+    return _from_langchain(value) is not None
+
+
+def with_messages(value: Any, depth: int = 0) -> Any:
+    """Convert the messages within a step's input or output.
+
+    A graph's state repeats the conversation, which is then stored once and shown as one.
+    """
+    if type(value) is list and value and all(map(is_message, value)):
+        return MESSAGES.wrap(value)
+    if depth < _STATE_DEPTH and type(value) is dict:
+        if "role" not in value and is_message(value):
+            return converted(value)
+        return {key: with_messages(item, depth + 1) for key, item in value.items()}
+    if depth == 0 and type(value) is list:
+        return [with_messages(item, depth + 1) for item in value]
+    return value
+
+
+def take_prompt(attributes: Attributes, events: list[OtelEvent]) -> Any:
+    """Take the messages that a model was given, with its instructions first."""
+    prompt = parsed(take(attributes, INPUT_MESSAGES, "gen_ai.prompt"))
+    if not prompt:
+        prompt = [
+            _from_event(event.attributes, MESSAGE_EVENTS[event.name])
+            for event in events
+            if event.name in MESSAGE_EVENTS
+        ]
+    if type(prompt) is not list:
+        return prompt
+    instructions = parsed(take(attributes, "gen_ai.system_instructions"))
+    if instructions:
+        if type(instructions) is not list:
+            instructions = [{"type": "text", "content": instructions}]
+        prompt = [{"role": "system", "parts": instructions}, *prompt]
+    return _as_messages(prompt)
+
+
+def take_reply(attributes: Attributes, events: list[OtelEvent]) -> tuple[Any, Any]:
+    """Take the messages that a model answered with, and the finish reason if they have one."""
+    reply = parsed(take(attributes, OUTPUT_MESSAGES, "gen_ai.completion"))
+    if not reply:
+        choices = [event for event in events if event.name == CHOICE_EVENT]
+        reply = [_from_event(choice.attributes, "assistant") for choice in choices]
+    if type(reply) is not list or not reply:
+        return reply or None, None
+    return _as_messages(reply), fields(reply[-1]).get("finish_reason")
+
+
+def _as_messages(listed: list[Any]) -> Any:
+    if set(map(type, listed)) == {dict}:
+        return MESSAGES.wrap(listed)
+    return listed or None
+
+
+def _from_event(event: Attributes, role: str) -> Message:
+    """Read the message in a span event, which is where the older conventions put it."""
+    body = fields(parsed(event.get("gen_ai.event.content"))) or event
+    message = {"role": role, "tool_call_id": body.get("id")}
+    for name in "tool_calls", "finish_reason":
+        if name in body:
+            message[name] = parsed(body[name])
+    said = parsed(body.get("message", body.get("content")))
+    if is_message(said) or "content" in fields(said):
+        return message | said  # type: ignore[no-any-return]
+    if type(said) is list:
+        said = list(map(_with_type, said))
+    return message | {"content": said}
+
+
+def _with_type(block: Any) -> Any:
+    return {"type": "text"} | block if "text" in fields(block) else block
