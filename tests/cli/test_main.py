@@ -45,7 +45,7 @@ def test_help_lists_every_command_within_80_columns():
 
 def test_help_names_the_package_of_a_command_that_is_missing(monkeypatch):
     monkeypatch.setattr(main, "collect", lambda hook, app: [])
-    assert "  ui       Needs the package spanloom-server." in cli("--help").out
+    assert "  ui         Needs the package spanloom-server." in cli("--help").out
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -147,6 +147,16 @@ def otel():
     assert b"a step" in b"".join(requests)
 
 
+def reconcile():
+    with spanloom.span("gpt-5", kind="model") as call:
+        call.set_usage(input_tokens=1000, output_tokens=100)
+    day = spanloom.get_run("last").started_at.timestamp() // 86_400 * 86_400
+    Path("costs.csv").write_text(
+        f"start_time,end_time,amount_value,line_item\n{day},{day + 86_400},0.00225,gpt-5\n"
+    )
+    assert command_json("reconcile", "costs.csv")["recorded_usd"] == 0.00225
+
+
 if __name__ == "__main__":
     name = sys.argv[1].replace("-", "_")
     module = "spanloom" if name == "core" else f"spanloom_{name}"

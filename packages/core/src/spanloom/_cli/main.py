@@ -21,7 +21,7 @@ _USAGE_ERROR = 2
 _INTERRUPTED = 130
 # These give the terminal to another program, or keep it for good.
 _WITHOUT_PROGRESS = ("record", "replay", "ui")
-_SUMMARY_WIDTH = 68
+_SUMMARY_WIDTH = 66
 _HELP = """Usage: spanloom [OPTIONS] COMMAND [ARGS]...
 
   What your AI agent did, what it cost, and why it failed.
@@ -158,4 +158,4 @@ def _print_help() -> None:
 def _print_group(title: str, summaries: dict[str, str]) -> None:
     print(f"\n{title}:")
     for name, summary in summaries.items():
-        print(f"  {name:<7}  {summary}")
+        print(f"  {name:<9}  {summary}")

@@ -75,6 +75,9 @@ GROUPS: dict[str, dict[str, BuiltIn | FromPackage]] = {
         "reprice": BuiltIn(
             "prices:reprice", "Price stored calls again, at the rates now in force."
         ),
+        "reconcile": FromPackage(
+            "spanloom-reconcile", "Check a provider's bill against the recorded calls."
+        ),
     },
     "Stores": {
         "export": BuiltIn("transfer:export", "Copy runs, whole, to a file or another store."),

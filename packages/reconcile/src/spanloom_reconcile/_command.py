@@ -1,0 +1,181 @@
+"""`spanloom reconcile`"""
+
+import json
+import re
+from collections import defaultdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from spanloom import SettingError, cli
+from spanloom.reports import money
+from spanloom.stores import open_store
+from spanloom_reconcile import _admin_api, _causes, _reports
+from spanloom_reconcile._calls import RecordedCalls
+from spanloom_reconcile._causes import Comparison, Row, rounded, total
+from spanloom_reconcile._charges import Report
+from spanloom_reconcile._ledger import Ledger
+
+_ADVICE = {
+    _causes.UNSEEN: "Something that is not traced, or is sampled, uses this account.",
+    _causes.UNBILLED: "These calls may be on another account's bill, or not yet on this one.",
+    _causes.UNPRICED: "Their spans' cost_note says what is missing.",
+    _causes.RATE: "The bill has the same tokens at another price.",
+    _causes.NO_CALL: "These charges are for tools, storage or the like.",
+    _causes.UNKNOWN: "To tell why, give both the cost and the usage report, grouped by model.",
+}
+
+
+def reconcile(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Cost and usage reports: CSV exports or API pages."),
+    ] = None,
+    provider: Annotated[
+        Literal["openai", "anthropic"] | None,
+        typer.Option(help="Fetch its reports, with OPENAI_ADMIN_KEY or ANTHROPIC_ADMIN_KEY."),
+    ] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="The month to fetch.")
+    ] = None,
+    tolerance: Annotated[
+        str, typer.Option(metavar="PERCENT", help="By how much a row may differ.")
+    ] = "1%",
+    host: Annotated[
+        list[str] | None,
+        typer.Option("--host", metavar="HOST", help="A gateway whose calls are on this bill."),
+    ] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this project's runs.")
+    ] = None,
+    uri: cli.UriOption = None,
+    as_json: cli.JsonOption = False,
+) -> None:
+    """Check a provider's bill against the recorded calls."""
+    share = _share(tolerance)
+    hosts = list(host or ())
+    if provider and month and not files:
+        reports = _admin_api.fetch(provider, month)
+        # Where the bill comes from, its calls went.
+        hosts.append(_admin_api.address_of(provider).netloc.decode())
+    elif files and not month:
+        reports = _read(files, provider)
+    else:
+        raise SettingError("give a provider's reports as files, or else --provider and --month")
+
+    rows: list[Row] = []
+    rates: dict[str, dict[str, float] | None] = {}
+    notes = []
+    with open_store(uri) as store:
+        for name in sorted({report.provider for report in reports}):
+            ledger = Ledger([report for report in reports if report.provider == name])
+            calls = RecordedCalls(name, hosts)
+            ledger.add_recorded(calls.charges(store, project, ledger.leading))
+            comparison = Comparison(ledger, share)
+            rows += comparison.rows()
+            rates |= comparison.matching_rates()
+            notes += _notes(ledger, calls)
+
+    passed = not any(row.cause for row in rows)
+    billed = rounded(total([row.billed_usd for row in rows]))
+    recorded = rounded(sum(row.recorded_usd or 0 for row in rows))
+    if as_json:
+        result = {"passed": passed, "billed_usd": billed, "recorded_usd": recorded, "rows": rows}
+        cli.print_json(result | {"pyproject": _price_lines(rates) or None, "notes": notes})
+    else:
+        _print_rows(rows, billed, recorded)
+        _print_causes(rows, rates, tolerance)
+        cli.print_line("\n".join(["", *notes]), "dim")
+    if not passed:
+        raise typer.Exit(1)
+
+
+def _share(tolerance: str) -> float:
+    given = re.fullmatch(r"(\d+(?:\.\d+)?) ?%|0", tolerance.strip())
+    if not given:
+        raise SettingError(f"--tolerance {tolerance}: give a percentage with its sign, such as 1%")
+    return float(given[1] or 0) / 100
+
+
+def _read(files: list[Path], provider: str | None) -> list[Report]:
+    reports = list(map(_reports.read_file, files))
+    for report in reports:
+        if provider not in (None, report.provider):
+            raise SettingError(f"{report.source} is a report of {report.provider}, not {provider}")
+    _reports.refuse_overlaps(reports)
+    return reports
+
+
+def _notes(ledger: Ledger, calls: RecordedCalls) -> list[str]:
+    """Say what was compared, and what was not."""
+    periods: list[list[Report]] = []
+    for report in sorted(ledger.leading, key=lambda report: report.start):
+        if periods and report.start <= max(each.end for each in periods[-1]):
+            periods[-1].append(report)
+        else:
+            periods.append([report])
+    notes = []
+    for period in periods:
+        last = max(report.end for report in period) - timedelta(seconds=1)
+        notes.append(
+            f"Compared: {ledger.provider}, {period[0].start.date()} to {last.date()}, UTC."
+        )
+    if not ledger.has_dollars:
+        notes.append("No report has dollars, so only tokens were compared. Add the cost report.")
+    for reason, count in calls.left_out.most_common():
+        notes.append(f"Left out: calls that {reason} ({count:,}).")
+    return notes
+
+
+def _signed(usd: float | None) -> str:
+    if usd is None:
+        return "an unknown amount"
+    return ("-" if usd < 0 else "+") + money(abs(usd))
+
+
+def _print_rows(rows: list[Row], billed: float | None, recorded: float | None) -> None:
+    lines = []
+    for row in rows:
+        recorded_cell = money(row.recorded_usd, _causes.UNPRICED not in row.causes)
+        cells = [row.model or "all", money(row.billed_usd), recorded_cell, row.cause or ""]
+        lines.append([str(row.day), *cells])
+    is_complete = not any(_causes.UNPRICED in row.causes for row in rows)
+    lines.append(["total", "", money(billed), money(recorded, is_complete), ""])
+    cli.print_table(["day", "~model", ">billed", ">recorded", "cause"], lines)
+
+
+def _print_causes(
+    rows: list[Row], rates: dict[str, dict[str, float] | None], tolerance: str
+) -> None:
+    by_cause: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        for cause in row.causes:
+            by_cause[cause].append(row)
+    if not by_cause:
+        cli.print_line(f"\nThe bill matches the recorded calls, within {tolerance}.", "green")
+    for cause, found in by_cause.items():
+        amount = _signed(total([row.causes[cause] for row in found]))
+        models = ", ".join(dict.fromkeys(row.model or "all models" for row in found))
+        cli.print_line(f"\n{cause.capitalize()}: {amount}, for {models}.", "bold")
+        cli.print_line(f"  {_ADVICE[cause]}")
+    lines = _price_lines(rates)
+    if lines:
+        cli.print_line(
+            "\nTo match the bill, put this in pyproject.toml and run `spanloom reprice`:"
+        )
+        cli.print_line(f"\n{lines}")
+    for model, found_rates in rates.items():
+        if found_rates is None:
+            cli.print_line(f"\nThese reports give no one rate for {model} that fits every day.")
+
+
+def _price_lines(rates: dict[str, dict[str, float] | None]) -> str:
+    tables = []
+    for model, of_model in rates.items():
+        if of_model is not None:
+            lines = [f"[tool.spanloom.prices.{json.dumps(model, ensure_ascii=False)}]"]
+            lines += [f"{kind}_per_1m = {rate:.5g}" for kind, rate in of_model.items()]
+            tables.append("\n".join(lines))
+    return "\n\n".join(tables)
