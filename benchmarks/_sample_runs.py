@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks._common import prose
 from spanloom import Error, Event, Span, SpanEnd, Usage
 from spanloom._schema.events import RunInfo
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 
 SPANS_A_RUN = 19
 RUNS = 1_000_000 // SPANS_A_RUN + 1

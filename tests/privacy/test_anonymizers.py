@@ -6,7 +6,7 @@ import pytest
 
 import spanloom
 from spanloom import PatternAnonymizer
-from spanloom._schema.markers import MASK
+from spanloom._schema.values import MASK
 from spanloom._values import limits
 from spanloom.adapter import mask
 from spanloom_langchain import SpanloomCallbackHandler

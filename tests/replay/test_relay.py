@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from spanloom import Span, SpanEnd, StoreError
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 from spanloom._stores import relay
 from spanloom._stores.relay import Relay
 

@@ -10,7 +10,7 @@ import pytest
 from msgspec import structs
 
 import spanloom
-from spanloom._runs.editing import TextEditor
+from spanloom._runs.edits import TextEditor
 from spanloom._schema.scores import score_mark
 from spanloom._stores.pooling import Packer
 from spanloom.stores import ErasingStore, RunQuery, assemble, open_store

@@ -9,11 +9,11 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from spanloom._queries.inspecting import with_findings
 from spanloom._queries.tallying import score_sums, tally
+from spanloom._runs.labels import with_findings
 from spanloom._runs.score_sums import score_sums_of
 from spanloom._runs.tallies import Grouping, TallyQuery
-from spanloom._schema.times import to_micros
+from spanloom._schema.events import to_micros
 from spanloom.reports import Tree, owners
 from spanloom.stores import RunQuery, assemble, by_run, open_store, queryable
 from stores.test_any_query import BEGIN, chosen, some_filters, some_run

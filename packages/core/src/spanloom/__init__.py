@@ -12,7 +12,6 @@ import lazy_loader as _lazy_loader
 
 from spanloom._pending import flush  # noqa: F401 (A signal handler may be the first to call it.)
 from spanloom._safety import process as _process
-from spanloom._schema import run_methods as _run_methods
 from spanloom._values import environment as _environment
 
 # The names are in `__init__.pyi`.
@@ -49,19 +48,3 @@ def _at_exit() -> None:
         from spanloom._record.unfinished import finish
 
         finish()
-
-
-def _show_in_notebook(run: _Any) -> str:
-    from spanloom._viewer.page import notebook_frame
-
-    return notebook_frame(run)
-
-
-def _with_findings(run: _Any) -> _Any:
-    from spanloom._queries.inspecting import with_findings
-
-    return with_findings(run)
-
-
-_run_methods.to_html = _show_in_notebook
-_run_methods.with_findings = _with_findings

@@ -7,14 +7,14 @@ from spanloom._queries.lookup import story_of
 from spanloom._queries.scoring import score_event
 from spanloom._queries.searching import next_page
 from spanloom._queries.tallying import OverviewStore
-from spanloom._runs.arrivals import news_after_edit
-from spanloom._runs.assemble import assemble
+from spanloom._runs.assembly import assemble
 from spanloom._runs.copies import copy_marks, sightings_in, without_copy_marks
 from spanloom._runs.costs import cost_row
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.digest import Digest, digest
+from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import ErasedRun, Erasures, runs_to_erase
-from spanloom._runs.others import label_filters
+from spanloom._runs.labels import label_filters
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
 from spanloom._runs.score_sums import ScoreSum
 from spanloom._runs.scores import score_filter

@@ -17,9 +17,8 @@ from msgspec import structs
 from spanloom._calls.prices.names import spellings
 from spanloom._calls.prices.overrides import IN_CODE
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import RECEIVED
+from spanloom._schema.events import RECEIVED, to_micros
 from spanloom._schema.span import MOST_TOKENS, Billing, Span, Usage
-from spanloom._schema.times import to_micros
 
 BILLED_IN = "billed_in"
 """The attribute of a copy that names the run which pays for its call."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spanloom._cli.terminal import one_line, print_note
 from spanloom._queries import lookup
 from spanloom._reports.stories import ABSENT
-from spanloom._runs.processes import info_of
+from spanloom._runs.run_info import info_of
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store

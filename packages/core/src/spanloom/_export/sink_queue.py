@@ -14,9 +14,9 @@ from spanloom._export.losses import Losses
 from spanloom._export.records import BARE_BYTES, LiveRun, Record, Unread
 from spanloom._safety.guard import guard
 from spanloom._schema.events import Mark, SpanEnd
-from spanloom._schema.markers import DROPPED
 from spanloom._schema.records import HeartbeatRecord, ScoreRecord
 from spanloom._schema.span import Error, Span
+from spanloom._schema.values import DROPPED
 
 MAX_BYTES = 64_000_000
 _SMALL_ATTR = 200

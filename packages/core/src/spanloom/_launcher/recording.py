@@ -20,7 +20,7 @@ from spanloom._record.labels import label_runs
 from spanloom._record.parents import open_span
 from spanloom._record.relayed import relay_into
 from spanloom._reports.formats import harmless, money
-from spanloom._runs.causes import COMMAND_FAILED
+from spanloom._runs.outcomes import COMMAND_FAILED
 from spanloom._runs.totals import totals
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark, SpanEnd

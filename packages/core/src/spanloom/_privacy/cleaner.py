@@ -10,10 +10,9 @@ from msgspec import structs
 from spanloom._privacy.masker import Masker, masker_for
 from spanloom._privacy.policy import Policy
 from spanloom._schema.events import Mark
-from spanloom._schema.markers import REDACTED
 from spanloom._schema.records import ScoreRecord
-from spanloom._schema.shared import Shared
 from spanloom._schema.span import Error
+from spanloom._schema.values import REDACTED, Shared
 from spanloom._values import environment, limits
 from spanloom._values.snapshot import snapshot
 

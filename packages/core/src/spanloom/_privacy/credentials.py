@@ -13,7 +13,7 @@ from spanloom._privacy import key_shapes, logins, named_values, secret_names
 from spanloom._privacy.scan import Place, long_words, offsets_of
 from spanloom._privacy.secret_values import is_filled, is_location, is_random, is_unusual
 from spanloom._safety.guard import logger
-from spanloom._schema.markers import MASK
+from spanloom._schema.values import MASK
 from spanloom._values import environment
 
 _MOST_PASSES = 4

@@ -10,8 +10,7 @@ from spanloom._privacy import secret_names
 from spanloom._privacy.credentials import NO_SECRETS, Spellings, mask_text, masked_at, own_spellings
 from spanloom._privacy.logins import PASSWORD_FLAGS, find_in_arguments
 from spanloom._privacy.secret_values import ValueTest, is_filled, is_random
-from spanloom._schema.markers import MASK
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import MASK, Shared
 from spanloom._values import limits
 
 _MEMO_LONGEST = 20_000

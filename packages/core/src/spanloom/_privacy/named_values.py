@@ -14,7 +14,7 @@ from spanloom._privacy.secret_values import (
     is_random,
     is_random_and_no_hash,
 )
-from spanloom._schema.markers import MASK
+from spanloom._schema.values import MASK
 
 # Each name that is worth a look holds one of these.
 _HINTS = ("key", "token", "secret", "pass", "pw", "auth", "cookie", "cred")

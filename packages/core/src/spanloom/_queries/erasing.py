@@ -5,16 +5,16 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from spanloom._runs.assemble import assemble
-from spanloom._runs.editing import Mapper, TextEditor, like
+from spanloom._runs.assembly import assemble
+from spanloom._runs.edits import Mapper, TextEditor, like
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark
-from spanloom._schema.markers import SCRUBBED
 from spanloom._schema.queries import QueryStore
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import ErasingStore, RunQuery, Store
+from spanloom._schema.values import SCRUBBED
 from spanloom._stores.scanning import queryable
 
 _LOGPROBS = ("logprobs", "logprobsResult")

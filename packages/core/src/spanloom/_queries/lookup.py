@@ -7,10 +7,10 @@ from typing import Protocol, runtime_checkable
 
 from spanloom import _pending
 from spanloom._plugins import uris
-from spanloom._queries.inspecting import with_findings
 from spanloom._reports.stories import stories
-from spanloom._runs.assemble import assemble
-from spanloom._runs.processes import info_of
+from spanloom._runs.assembly import assemble
+from spanloom._runs.labels import with_findings
+from spanloom._runs.run_info import info_of
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.scores import AWAITED

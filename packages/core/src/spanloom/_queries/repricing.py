@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from spanloom import _progress
 from spanloom._calls.prices import overrides
 from spanloom._calls.prices.quote import priced, quote
-from spanloom._runs.assemble import assemble
+from spanloom._runs.assembly import assemble
 from spanloom._runs.totals import Totals, totals
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import SettingError

@@ -10,8 +10,8 @@ from msgspec import structs
 
 from spanloom._queries.lookup import Source, opened
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.labelling import tags_in
-from spanloom._runs.ordering import after, span_place
+from spanloom._runs.order import after, span_place
+from spanloom._runs.run_info import tags_in
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import SORTS, QueryStore, SpanQuery, SpanSummary

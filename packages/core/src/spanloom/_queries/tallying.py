@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from spanloom._queries.searching import each_found
-from spanloom._runs.assemble import assemble
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.assembly import assemble
+from spanloom._runs.order import unpaged
 from spanloom._runs.score_sums import ScoreSum, score_sums_of
 from spanloom._runs.tallies import Grouping, Ranked, Tallied, Tallies, TallyQuery, ranked
 from spanloom._schema.queries import QueryStore

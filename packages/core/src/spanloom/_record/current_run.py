@@ -7,7 +7,7 @@ from spanloom._export.records import BARE_BYTES, Record, next_number
 from spanloom._export.routing import submit
 from spanloom._record import labels, sources
 from spanloom._record.context import current_span
-from spanloom._runs.labelling import joined_tags
+from spanloom._runs.run_info import joined_tags
 from spanloom._safety.guard import guarded, muted, warn_once
 from spanloom._schema.events import Mark
 from spanloom._schema.records import LabelsRecord

@@ -10,7 +10,7 @@ from spanloom._reports.formats import duration
 from spanloom._reports.pauses import Pause, Pauses, Resume, pauses
 from spanloom._reports.previews import error_text
 from spanloom._reports.stories import Story, end_of
-from spanloom._runs.exchanges import exchanges
+from spanloom._runs.dialogue import turns_of
 from spanloom._runs.tree import Tree
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._schema.run import Run
@@ -106,7 +106,7 @@ def account(story: Story) -> list[Line]:
     for _, block in blocks:
         lines += block
     last = story[-1]
-    if last.answer and not exchanges(Tree(last.spans)):
+    if last.answer and not turns_of(Tree(last.spans)):
         lines.append(Line("Answer", last.answer, status="ok"))
     return lines
 
@@ -122,7 +122,7 @@ def _cause_blocks(story: Story) -> Iterator[_Block]:
 def _turn_blocks(story: Story) -> Iterator[_Block]:
     """Give the questions and answers of runs that hold several, but for the story's first."""
     for run in story:
-        turns = exchanges(Tree(run.spans))
+        turns = turns_of(Tree(run.spans))
         for turn, following in itertools.zip_longest(turns, turns[1:]):
             if run is not story[0] or turn is not turns[0]:
                 yield turn.steps[0].started_at, [Line("Question", turn.question)]

@@ -14,8 +14,8 @@ from spanloom._reports.previews import error_text, line
 from spanloom._runs.totals import is_fully_priced
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run, RunSummary
-from spanloom._schema.shared import is_message
 from spanloom._schema.span import Span
+from spanloom._schema.values import is_message
 
 _MOST_NAMED = 5
 _INCREASE = "max-increase"

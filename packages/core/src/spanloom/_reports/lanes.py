@@ -16,7 +16,7 @@ from spanloom._reports.pauses import Pauses, Resume, pauses
 from spanloom._reports.phrases import Phrases, phrases_of, say
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story, end_of
-from spanloom._runs.exchanges import exchanges
+from spanloom._runs.dialogue import turns_of
 from spanloom._runs.tree import owners
 from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run
@@ -135,7 +135,7 @@ class _RunMoves:
         self._phrases = phrases
         self._models = models
         self._user = Actor("user", say(phrases, "user"))
-        self._turns = exchanges(cast.tree)
+        self._turns = turns_of(cast.tree)
 
     def in_order(self, asked: Pauses) -> Iterator[_Move]:
         run = self._run

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
-from spanloom._schema.shared import is_message
+from spanloom._schema.values import is_message
 
 T = TypeVar("T")
 

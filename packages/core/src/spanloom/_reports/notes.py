@@ -6,8 +6,8 @@ from typing import Any
 
 from spanloom._reports.formats import counted, money, price_note
 from spanloom._reports.stories import Story
+from spanloom._runs.assembly import FEE, PROVIDER
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.hosted_tools import FEE, PROVIDER
 from spanloom._runs.totals import still_at_work, totals
 from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run, Score

@@ -10,7 +10,7 @@ from spanloom._reports.costs import add_totals
 from spanloom._reports.pauses import Pause, pauses
 from spanloom._reports.previews import error_text
 from spanloom._reports.stories import Story, end_of, ms_between, stories, total_ms
-from spanloom._runs.exchanges import exchanges
+from spanloom._runs.dialogue import turns_of
 from spanloom._runs.totals import lost_something, totals
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run
@@ -58,20 +58,20 @@ def _turns_within(run: Run) -> list[Turn]:
     tree = Tree(run.spans)
     asked = pauses([run]).asked
     found = []
-    for exchange in exchanges(tree):
-        spans = {span.id: span for step in exchange.steps for span, _ in tree.walk(step)}
+    for dialogue_turn in turns_of(tree):
+        spans = {span.id: span for step in dialogue_turn.steps for span, _ in tree.walk(step)}
         total = totals(spans.values())
-        first = exchange.steps[0]
-        last = exchange.steps[-1]
+        first = dialogue_turn.steps[0]
+        last = dialogue_turn.steps[-1]
         has_ended = last.duration_ms is not None
         turn = Turn(
             run_ids=[run.id],
             name=first.name,
             status=last.status,
             started_at=first.started_at,
-            question=exchange.question,
+            question=dialogue_turn.question,
             pauses=[_turn_pause(pause) for pause in asked if pause.span.id in spans],
-            answer=exchange.answer,
+            answer=dialogue_turn.answer,
             error=error_text(last.error) or None,
             duration_ms=ms_between(first.started_at, end_of(last)) if has_ended else None,
             usage=total.usage,

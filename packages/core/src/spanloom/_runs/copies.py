@@ -8,9 +8,8 @@ they follow the runs that arrive and go. No project's runs bear on another's.
 from collections.abc import Iterable, Iterator, Sequence
 
 from spanloom._calls.bill import Sighting, copies_among, sighting_of
-from spanloom._schema.events import Event, Mark, SpanEnd
+from spanloom._schema.events import Event, Mark, SpanEnd, to_time
 from spanloom._schema.records import RepeatRecord
-from spanloom._schema.times import to_time
 
 
 def sightings_in(events: Iterable[Event]) -> Iterator[Sighting]:
@@ -58,14 +57,17 @@ class ReplyIndex:
         """Kept until a reply's sightings change, since a mock gives all its replies one id."""
 
     def add(self, events: Sequence[Event]) -> None:
+        """Index the response ids in these events."""
         for sighting in sightings_in(events):
             # Of two ends of one span, the first counts.
             own = self._of_run.setdefault(sighting.run_id, {})
-            if own.setdefault(sighting.span_id, sighting) is sighting:
+            if sighting.span_id not in own:
+                own[sighting.span_id] = sighting
                 self._of_reply.setdefault(sighting.reply, set()).add(sighting)
                 self._copies.pop(sighting.reply, None)
 
     def remove(self, run_id: str) -> None:
+        """Forget a run's response ids."""
         for sighting in self._of_run.pop(run_id, {}).values():
             self._copies.pop(sighting.reply, None)
             self._of_reply[sighting.reply].remove(sighting)
@@ -73,6 +75,7 @@ class ReplyIndex:
                 del self._of_reply[sighting.reply]
 
     def marks(self, run_id: str, project: str) -> list[Mark]:
+        """Mark a run's calls that another run pays for."""
         marks = []
         for sighting in self._of_run.get(run_id, {}).values():
             reply = sighting.reply

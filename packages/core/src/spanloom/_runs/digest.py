@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanloom._runs.assemble import assemble, summarize
+from spanloom._runs.assembly import assemble, summarize
 from spanloom._runs.labels import Label, labels_of
-from spanloom._runs.matching import summarize_span
 from spanloom._runs.scores import counted_scores
+from spanloom._runs.search import summarize_span
 from spanloom._runs.sums import sums_of
 from spanloom._runs.words import run_words
 from spanloom._schema.events import Event

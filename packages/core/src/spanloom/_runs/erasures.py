@@ -12,17 +12,14 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from spanloom._runs.labelling import labelled, users_named
 from spanloom._runs.ownership import own_id
-from spanloom._runs.processes import info_of
-from spanloom._runs.repair import one_tree
-from spanloom._runs.tree import Tree
-from spanloom._schema.events import Event, Mark, by_run, time_of
+from spanloom._runs.run_info import info_of, labelled, users_named
+from spanloom._runs.tree import Tree, one_tree
+from spanloom._schema.events import Event, by_run, marks_in, spans_in, time_of, to_micros, to_time
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import ANY_PROJECT
 from spanloom._schema.sinks import RunQuery
-from spanloom._schema.times import to_micros, to_time
 
 RunKey = tuple[str, str]
 """A run's project and id."""
@@ -56,54 +53,60 @@ class Erasures(abc.ABC):
 
     @abc.abstractmethod
     def find_runs(self, run_ids: list[str]) -> Iterable[ErasedRun]:
-        """The records with these ids."""
+        """Look up the records with these ids."""
 
     @abc.abstractmethod
     def find_users(self, hashes: list[bytes]) -> Mapping[bytes, int]:
-        """When each of these users was last erased, if ever."""
+        """Look up when each of these users was last erased, if ever."""
 
     @staticmethod
     def user_hash(salt: bytes, user_id: str, project: str | None) -> bytes:
-        """What stands for a user who is erased in one project, or with None in all."""
+        """Return what stands for a user who is erased in one project, or with None in all."""
         return hmac.digest(salt, ascii((project, user_id)).encode(), "sha256")[:16]
 
     def erased(self, runs: Iterable[RunKey]) -> dict[RunKey, ErasedRun]:
-        """Those of these runs that have been erased, each with its record."""
+        """Return the record of each of these runs that has been erased."""
         # What a project adds to another's trace is stored, and erased, under an id of its own.
         ids = {(project, run_id): (run_id, own_id(project, run_id)) for project, run_id in runs}
         records: dict[str, list[ErasedRun]] = {}
         for record in self.find_runs([each for pair in ids.values() for each in pair]):
             records.setdefault(record.id, []).append(record)
+        if not records:
+            return {}
         found = {}
-        for (project, run_id), pair in ids.items() if records else ():
-            for record in (record for each in pair for record in records.get(each, ())):
-                if project == ANY_PROJECT or record.project_hash == _project_hash(project):
-                    found[project, run_id] = record
+        for project, run_id in ids:
+            for stored_id in ids[project, run_id]:
+                for record in records.get(stored_id, ()):
+                    if project == ANY_PROJECT or record.project_hash == _project_hash(project):
+                        found[project, run_id] = record
         return found
 
     def suspects(self, sent: Mapping[RunKey, Sequence[Event]]) -> list[RunKey]:
-        """The runs that these events may show to be an erased user's. Most batches have none.
+        """Return the runs that these events may show to be an erased user's. Mostly, none.
 
         It takes two facts, which may come in different batches: the user, and an early start.
         """
         if not self.salts:
             return []
-        users = {run: set(users_named(events)) for run, events in sent.items()}
-        erased = self._erased_at({(run[0], user) for run in sent for user in users[run]})
+        users = {
+            (project, run_id): {(project, user_id) for user_id in users_named(events)}
+            for (project, run_id), events in sent.items()
+        }
+        erased = self._erased_at(set().union(*users.values()))
         latest = to_time(self.latest)
-        return [
-            run
-            for run, events in sent.items()
-            if any((run[0], user) in erased for user in users[run])
-            or min(map(time_of, events)) < latest
-        ]
+        suspects = []
+        for run, events in sent.items():
+            names_erased_user = not users[run].isdisjoint(erased)
+            if names_erased_user or min(map(time_of, events)) < latest:
+                suspects.append(run)
+        return suspects
 
     def of_erased_users(
         self,
         sent: Mapping[RunKey, Sequence[Event]],
         load: Callable[[list[str]], Iterable[Sequence[Event]]],
     ) -> list[RunKey]:
-        """The runs that began before their user was erased, by what is stored and what is sent.
+        """Return the runs that began before their user was erased, by what is stored and sent.
 
         `load` gives the stored events of some runs. It may leave their content out.
         """
@@ -112,21 +115,22 @@ class Erasures(abc.ABC):
             return []
         loaded = load([run_id for _, run_id in suspects])
         stored = {events[0].run_id: events for events in loaded if events}
-        facts = {}
-        for project, run_id in suspects:
-            events = [*stored.get(run_id, ()), *sent[project, run_id]]
+        users = {}
+        starts = {}
+        for run in suspects:
+            project, run_id = run
+            events = [*stored.get(run_id, ()), *sent[run]]
             events = [e for e in events if e.project == project and not ScoreRecord.matches(e)]
-            if any(users_named(events)):
-                user, began = _user_and_start(by_run(events)[run_id])
-                if user is not None:
-                    facts[project, run_id] = user, began
-        erased_at = self._erased_at({(run[0], user) for run, (user, _) in facts.items()})
-        return [
-            run for run, (user, began) in facts.items() if began < erased_at.get((run[0], user), 0)
-        ]
+            if not any(users_named(events)):
+                continue
+            user_id, starts[run] = _user_and_start(by_run(events)[run_id])
+            if user_id is not None:
+                users[run] = project, user_id
+        erased_at = self._erased_at(set(users.values()))
+        return [run for run, user in users.items() if starts[run] < erased_at.get(user, 0)]
 
     def _erased_at(self, users: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
-        """By project and user id, for those who have been erased."""
+        """Return when these users, each a project and an id, were erased, for those who were."""
         hashes = [
             (self.user_hash(salt, user_id, scope), (project, user_id))
             for project, user_id in users
@@ -142,15 +146,14 @@ class Erasures(abc.ABC):
 
 
 def _user_and_start(events: list[Event]) -> tuple[str | None, int]:
-    """As `assemble` has them."""
-    spans = [event.span for event in events if not isinstance(event, Mark)]
-    marks = [event for event in events if isinstance(event, Mark)]
-    marks.sort(key=lambda mark: (mark.at, mark.id))
-    tree = Tree(one_tree(spans, min(map(time_of, events))))
-    return labelled(info_of(events), tree, marks).user_id, to_micros(tree.root.started_at)
+    """Return a run's user and start, as `assemble` would give them."""
+    tree = Tree(one_tree(spans_in(events), min(map(time_of, events))))
+    info = labelled(info_of(events), tree, marks_in(events))
+    return info.user_id, to_micros(tree.root.started_at)
 
 
 def by_run_key(events: Iterable[Event]) -> dict[RunKey, list[Event]]:
+    """Group events by project and run."""
     runs: dict[RunKey, list[Event]] = {}
     for event in events:
         runs.setdefault((event.project, event.run_id), []).append(event)
@@ -176,7 +179,7 @@ def runs_to_erase(
 
 
 class HeldErasures(Erasures):
-    """The records in memory."""
+    """The records of erasure of a store that keeps them in memory."""
 
     def __init__(self) -> None:
         self.runs: dict[str, dict[int, bool]] = {}

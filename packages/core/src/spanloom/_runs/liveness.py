@@ -18,7 +18,7 @@ _SILENCE = timedelta(seconds=4 * HEARTBEAT_SECONDS)
 
 @functools.cache
 def _host() -> str:
-    """Containers can share a name but not their process ids, so the namespace counts too."""
+    """Return a hash of this machine. Containers can share a name, so the namespace counts too."""
     facts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         facts += [os.readlink("/proc/self/ns/pid")]
@@ -27,13 +27,17 @@ def _host() -> str:
 
 
 def _created(process: psutil.Process) -> float:
-    """Linux counts from boot, and its idea of the boot time moves when the clock is set."""
-    return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
+    """Return when a process began."""
+    created = process.create_time()
+    if psutil.LINUX:
+        # Counted from boot, since Linux's idea of the boot time moves when the clock is set.
+        created -= psutil.boot_time()
+    return round(created, 2)
 
 
 @functools.cache
 def describe(pid: int) -> Process | None:
-    """None in a sandbox that hides its processes. The heartbeat then decides."""
+    """Return what tells a process from all others. None in a sandbox that hides processes."""
     try:
         return Process(_host(), pid, _created(psutil.Process(pid)))
     except (psutil.Error, OSError):
@@ -41,6 +45,7 @@ def describe(pid: int) -> Process | None:
 
 
 def has_died(process: Process | None, last_seen: datetime) -> bool:
+    """Whether a process has ended. One that cannot be seen from here has, once it is silent."""
     if process is not None and process.host == _host():
         try:
             found = psutil.Process(process.pid)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from spanloom._runs.scores import counted_scores
+from spanloom._schema.events import to_micros
 from spanloom._schema.run import RunSummary
-from spanloom._schema.times import to_micros
 
 
 class ScoreSum(Struct, frozen=True):

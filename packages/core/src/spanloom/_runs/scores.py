@@ -31,37 +31,43 @@ def scores_in(marks: Iterable[Mark]) -> list[Score]:
 
 
 def typed_value(text: str) -> ScoreValue:
-    """What someone means by this text: true, false, a number, or else a label."""
-    if (text := text.strip()).lower() in ("true", "false"):
+    """Return what someone means by a text: true, false, a number, or else a label."""
+    text = text.strip()
+    if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if (number := _NUMBER.fullmatch(text)) and is_score_number(float(text)):
-        return float(text) if any(number.groups()) else int(text)
-    return text
+    number = _NUMBER.fullmatch(text)
+    if number is None or not is_score_number(float(text)):
+        return text
+    is_whole = not any(number.groups())
+    return int(text) if is_whole else float(text)
 
 
 def _meant(value: ScoreValue) -> ScoreValue:
-    """A form sends bools and numbers as text."""
+    """Return a value in the type that it was meant as. A form sends everything as text."""
     return typed_value(value) if isinstance(value, str) else value
 
 
 def _comparable(value: ScoreValue) -> float | str:
-    """True is 1 and false is 0."""
+    """Return a value as filters compare it. True is 1, and false is 0."""
     value = _meant(value)
     return as_key(value) if isinstance(value, str) else float(value)
 
 
 def counted_scores(run: RunSummary) -> list[tuple[Score, float | None, str | None]]:
-    """The latest of each name on the run and on each span, with its number or else its label."""
-    latest = {(as_key(each.name), each.span_id): each for each in run.scores}
-    return [
-        (Score(name, _meant(each.value), None, span_id, each.at), *_columns(each.value))
-        for (name, span_id), each in latest.items()
-    ]
+    """Return the scores that filters and sums count, each with its number or else its label.
 
-
-def _columns(given: ScoreValue) -> tuple[float | None, str | None]:
-    value = _comparable(given)
-    return (None, value) if isinstance(value, str) else (value, None)
+    Those are the latest of each name, on the run and on each span.
+    """
+    latest = {(as_key(score.name), score.span_id): score for score in run.scores}
+    counted: list[tuple[Score, float | None, str | None]] = []
+    for (name, span_id), given in latest.items():
+        score = Score(name, _meant(given.value), None, span_id, given.at)
+        value = _comparable(given.value)
+        if isinstance(value, str):
+            counted.append((score, None, value))
+        else:
+            counted.append((score, value, None))
+    return counted
 
 
 def score_filter(text: str) -> ScoreFilter:
@@ -72,27 +78,32 @@ def score_filter(text: str) -> ScoreFilter:
             f"the score filter {text!r} must be a name, one of < <= = >= >, and a value,"
             " such as 'accuracy<0.5' or thumb=false; in a shell, put it in quotes"
         )
+    sign = found[2].replace("==", "=")
     quoted = re.fullmatch('"(.*)"', found[3].strip(), re.S)
-    sign, value = found[2].replace("==", "="), _comparable(quoted[1] if quoted else found[3])
+    value = _comparable(quoted[1] if quoted else found[3])
     if isinstance(value, str) and sign != "=":
         raise SettingError(f"the score filter {text!r} needs a number after {sign}, such as 0.5")
     return found[1].strip(), sign, value
 
 
 def filter_text(name: str, sign: str, value: float | str) -> str:
-    """What `score_filter` reads as this filter."""
-    needs_quotes = isinstance(value, str) and value[:1] in '<=>"'
-    said = f'"{value}"' if needs_quotes else value
-    return f"{name}{' ' * name.endswith('!')}{sign}{said}"
+    """Write a filter as the text that `score_filter` reads."""
+    if name.endswith("!"):
+        # Otherwise it would read as the sign !=, which is refused.
+        name += " "
+    if isinstance(value, str) and value[:1] in '<=>"':
+        value = f'"{value}"'
+    return f"{name}{sign}{value}"
 
 
 def passes(run: RunSummary, filters: Iterable[ScoreFilter]) -> bool:
-    def holds(name: str, sign: str, wanted: float | str) -> bool:
-        held = (
-            label if isinstance(wanted, str) else number
-            for score, number, label in counted_scores(run)
-            if score.name == name
-        )
-        return any(each is not None and COMPARISONS[sign](each, wanted) for each in held)
+    """Whether a run has a score that passes each filter."""
+    return all(_has_score(run, *each) for each in filters)
 
-    return all(holds(*each) for each in filters)
+
+def _has_score(run: RunSummary, name: str, sign: str, wanted: float | str) -> bool:
+    for score, number, label in counted_scores(run):
+        value = label if isinstance(wanted, str) else number
+        if score.name == name and value is not None and COMPARISONS[sign](value, wanted):
+            return True
+    return False

@@ -8,12 +8,11 @@ from typing import Any
 from msgspec import Struct, structs
 
 from spanloom._runs.costs import Percentiles, percentiles
-from spanloom._runs.labels import finding_labels, labels_of
+from spanloom._runs.labels import FINDING, finding_labels, labels_of
 from spanloom._runs.sums import SPAN_GROUPINGS, Key, Sums, parts, whole
-from spanloom._runs.traits import FINDING
+from spanloom._schema.events import to_micros
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
-from spanloom._schema.times import to_micros
 
 
 class Grouping(Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from spanloom._schema.run import Run
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 
 _LONGEST_WORD = 40
 _MOST_WORD_BYTES = 800_000
@@ -28,16 +28,21 @@ _QUOTED = '["“”„«»「」]([^"“”„«»「」]*)["“”«»「」]'
 
 
 def _unescape(found: re.Match[str]) -> str:
-    if (last := found[0][-1]) in 'nrt"/':
-        return " " if last.isalpha() else last
-    return bytes.fromhex(re.sub(r"\\+u", "", found[0])).decode("utf-16-be", "replace")
+    escape = found[0]
+    if escape[-1] in "nrt":
+        return " "
+    if escape[-1] in '"/':
+        return escape[-1]
+    return bytes.fromhex(re.sub(r"\\+u", "", escape)).decode("utf-16-be", "replace")
 
 
 def unescaped(text: str) -> str:
+    """Replace JSON's escapes in a text by what they stand for."""
     return re.sub(_ESCAPES, _unescape, text) if "\\" in text else text
 
 
 def fold(text: str) -> str:
+    """Return a text in lower case, and without its accents."""
     if text.isascii():
         return text.lower()
     bare = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold())
@@ -45,12 +50,14 @@ def fold(text: str) -> str:
 
 
 def readings(text: str) -> list[str]:
-    """Folded, and once more if it may be JSON with escapes, as many a tool's result is."""
-    return [fold(text), *([fold(unescaped(text))] if "\\" in text else [])]
+    """Return a text folded, and again without escapes if it may be JSON, as tools' results are."""
+    if "\\" in text:
+        return [fold(text), fold(unescaped(text))]
+    return [fold(text)]
 
 
 def may_hold(stored: str, text: str) -> bool:
-    """False only if `text` is in no value of this JSON. Much quicker than a look at each."""
+    """Whether some value of this JSON may hold `text`. Much quicker than a look at each."""
     longest = max(re.findall(r"[^\W_]+", fold(text)), key=len, default="")
     return longest in fold(stored) or ("\\u" in stored and longest in readings(stored)[-1])
 
@@ -81,17 +88,27 @@ def words_in(text: str) -> list[str]:
     return _distinct(fold(text))
 
 
-def _texts(run: Run) -> list[str]:
-    texts: dict[str, None] = {}
-    seen: set[int] = set()
-    pending: list[Any] = [[mark.name, mark.attrs] for mark in run.marks]
-    pending += ([each.name, each.value, each.comment] for each in run.scores)
+def _values(run: Run) -> list[Any]:
+    """List the values of a run that are searched, the most telling last."""
+    values: list[Any] = [[mark.name, mark.attrs] for mark in run.marks]
+    values += [[score.name, score.value, score.comment] for score in run.scores]
     for span in reversed(run.spans):
         error = span.error and [span.error.type, span.error.message]
-        pending += span.attrs, span.output, span.input, error, span.model, span.name
-    pending += run.answer, run.question, run.metadata, run.tags, run.user_id, run.session_id, run.id
+        values += [span.attrs, span.output, span.input, error, span.model, span.name]
+    values += [run.answer, run.question, run.metadata, run.tags]
+    values += [run.user_id, run.session_id, run.id]
+    return values
+
+
+def _texts(run: Run) -> list[str]:
+    """List the distinct texts in a run, folded, the most telling first."""
+    texts: dict[str, None] = {}
+    seen: set[int] = set()
+    pending = _values(run)
     while pending:
-        if (cls := type(value := pending.pop())) is str or cls is int:
+        value = pending.pop()
+        cls = type(value)
+        if cls is str or cls is int:
             texts[str(value)] = None
         elif (cls is list or cls is dict or cls is Shared) and id(value) not in seen:
             seen.add(id(value))
@@ -100,6 +117,7 @@ def _texts(run: Run) -> list[str]:
 
 
 def run_words(run: Run) -> list[str]:
+    """List a run's distinct words, or as many of the first as fit in an index."""
     words = _distinct(" ".join(_texts(run)))
     while _size(" ".join(words)) + 8 * len(words) > _MOST_WORD_BYTES:
         del words[len(words) * 9 // 10 :]
@@ -107,7 +125,7 @@ def run_words(run: Run) -> list[str]:
 
 
 def _size(text: str) -> int:
-    """A store may write what is not ASCII in hexadecimal."""
+    """Count a text's bytes in a store, which may write what is not ASCII in hexadecimal."""
     return 2 * len(text.encode()) - len(text.encode("ascii", "ignore"))
 
 
@@ -121,14 +139,25 @@ class Search(Struct, frozen=True):
 
     @classmethod
     def of(cls, typed: str) -> "Search":
+        """Read what was typed. Words in quotes, or in a script without spaces, are a phrase."""
         folded = fold(typed)
         unspaced = re.findall(f"[{UNSPACED}]{{2,}}", folded)
         phrases = (_words(_tokens(each)) for each in [*re.findall(_QUOTED, folded), *unspaced])
         return cls(_distinct(folded), [" ".join(each) for each in phrases if len(each) > 1])
 
     def finds(self, run: Run) -> bool:
-        held = f" {' '.join(run_words(run))}"
-        if not (self.words and all(f" {word}" in held for word in self.words)):
+        """Whether a run has every word and phrase."""
+        if not self.words:
             return False
-        texts = [f" {' '.join(_words(_tokens(t)))}" for t in _texts(run)] if self.phrases else []
+        words = _spaced(run_words(run))
+        if not all(f" {word}" in words for word in self.words):
+            return False
+        if not self.phrases:
+            return True
+        texts = [_spaced(_words(_tokens(text))) for text in _texts(run)]
         return all(any(f" {phrase}" in text for text in texts) for phrase in self.phrases)
+
+
+def _spaced(words: list[str]) -> str:
+    """Join words with a space before each, by which the beginning of one is found."""
+    return " " + " ".join(words)

@@ -1,7 +1,7 @@
 """The events that sinks receive. Any order or repeat of them reads back as the same run."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -12,6 +12,9 @@ SCHEMA_VERSION = 1
 
 RECEIVED = "otel"
 """The actor of the spans that another tracer recorded."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Process(Struct, frozen=True):
@@ -77,6 +80,11 @@ Event = SpanStart | SpanEnd | Mark
 """What is stored and sent: a span's start, a span's end, or a mark."""
 
 
+def slot_of(event: Event) -> str:
+    """Return what an event shares with those that it replaces, or that replace it."""
+    return f"mark {event.id}" if isinstance(event, Mark) else event.span.id
+
+
 def rank_of(event: SpanStart | SpanEnd) -> int:
     """Rank the events of one span. An end is odd, and outranks its start.
 
@@ -88,7 +96,7 @@ def rank_of(event: SpanStart | SpanEnd) -> int:
 
 def merge(known: dict[str, Event], event: Event) -> None:
     """Add an event to those of its run, by id. The higher rank wins, and the later mark."""
-    key = f"mark {event.id}" if isinstance(event, Mark) else event.span.id
+    key = slot_of(event)
     old = known.get(key)
     if old is None:
         known[key] = event
@@ -106,6 +114,32 @@ def by_run(events: Iterable[Event]) -> dict[str, list[Event]]:
     return {run_id: list(latest.values()) for run_id, latest in runs.items()}
 
 
+def spans_in(events: Iterable[Event]) -> list[Span]:
+    """Return the span of each start and each end."""
+    return [event.span for event in events if not isinstance(event, Mark)]
+
+
+def marks_in(events: Iterable[Event]) -> list[Mark]:
+    """Return the marks among some events, oldest first."""
+    marks = [event for event in events if isinstance(event, Mark)]
+    return sorted(marks, key=lambda mark: (mark.at, mark.id))
+
+
 def time_of(event: Event) -> datetime:
     """Give the time of a mark, or the time at which an event's span started."""
     return event.at if isinstance(event, Mark) else event.span.started_at
+
+
+def in_utc(moment: datetime) -> datetime:
+    """Return the same moment in UTC."""
+    return moment if moment.tzinfo is UTC else moment.astimezone(UTC)
+
+
+def to_micros(moment: datetime) -> int:
+    """Return a time as stores keep it: in whole microseconds since 1970."""
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_time(micros: int) -> datetime:
+    """Return the time that `to_micros` gave as this number."""
+    return _EPOCH + micros * _MICROSECOND

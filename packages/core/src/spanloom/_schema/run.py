@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanloom._schema import run_methods
 from spanloom._schema.events import Mark
 from spanloom._schema.span import Error, Span, Usage
 
@@ -81,9 +80,8 @@ class Run(RunSummary, kw_only=True):
     """The media that was kept, in base64, by the `sha256` of its parts."""
 
     def _repr_html_(self) -> str:
-        """Notebooks look for this method."""
-        return run_methods.to_html(self)
+        """Show the run in a notebook, which looks for this method."""
+        # The viewer is built on runs, so this is the schema's one import from a layer above.
+        from spanloom._viewer.page import notebook_frame
 
-    def _with_findings(self) -> "Run":
-        found: Run = run_methods.with_findings(self)
-        return found
+        return notebook_frame(self)

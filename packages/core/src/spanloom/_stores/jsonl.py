@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import portalocker
 
-from spanloom._runs.arrivals import news_after_edit
 from spanloom._runs.copies import without_copy_marks
+from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import HeldErasures, RunKey, by_run_key
 from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import warn, warn_once

@@ -11,9 +11,8 @@ from msgspec import Raw, Struct, structs
 from spanloom import _progress
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import BatchTooLargeError, StoreError
-from spanloom._schema.events import SCHEMA_VERSION, Event, Mark, SpanEnd, SpanStart
+from spanloom._schema.events import SCHEMA_VERSION, Event, Mark, SpanEnd, SpanStart, in_utc
 from spanloom._schema.span import MOST_TOKENS, Span
-from spanloom._schema.times import in_utc
 from spanloom._stores import limits
 from spanloom._stores.pooling import Packer, with_values
 from spanloom._stores.unpacking import (

@@ -11,13 +11,13 @@ from typing import Any
 from msgspec import structs
 
 from spanloom import _progress
-from spanloom._runs.arrivals import news_after_edit
-from spanloom._runs.assemble import summarize
+from spanloom._runs.assembly import summarize
 from spanloom._runs.copies import ReplyIndex, without_copy_marks
+from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import ErasedRun, HeldErasures, RunKey, by_run_key, runs_to_erase
-from spanloom._runs.matching import first_runs, matching
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
-from spanloom._runs.processes import info_of
+from spanloom._runs.run_info import info_of
+from spanloom._runs.search import first_runs, matching
 from spanloom._runs.sums import Aggregates
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError

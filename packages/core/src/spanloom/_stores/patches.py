@@ -14,10 +14,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import structs
 
-from spanloom._runs.arrivals import in_project, name_of, news_after_edit, slot_of
-from spanloom._runs.editing import Mapper
+from spanloom._runs.edits import Mapper, in_project, name_of, news_after_edit
 from spanloom._schema.errors import StoreError
-from spanloom._schema.events import Event
+from spanloom._schema.events import Event, slot_of
 from spanloom._stores import limits
 from spanloom._stores.pooling import with_values
 from spanloom._stores.wire import decode_batch, encode_batch

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import structs
 
 from spanloom._schema.events import Event, Mark
-from spanloom._schema.shared import Shared, is_message
+from spanloom._schema.values import Shared, is_message
 
 _POOLED_STRING = 200
 _LONG_HISTORY = 8

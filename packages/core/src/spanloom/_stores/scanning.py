@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from spanloom._runs.assemble import summarize
+from spanloom._runs.assembly import summarize
 from spanloom._runs.costs import Costs
-from spanloom._runs.matching import first_runs, first_spans, matching, matching_spans, needs_content
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.order import unpaged
+from spanloom._runs.search import first_runs, first_spans, matching, matching_spans, needs_content
 from spanloom._schema.queries import CostQuery, CostReport, QueryStore, SpanQuery, SpanSummary
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 from spanloom._stores import limits
 
 _decode = msgspec.json.Decoder().decode

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 
 _encode = msgspec.msgpack.Encoder().encode
 _MAX_FINGERPRINT = 16_000

@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from spanloom._safety.guard import muted
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 from spanloom._values import environment, limits
 from spanloom._values.formats import (
     LONG_CONVERSATION,

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import structs
 
 from spanloom._reports.stories import stories
-from spanloom._runs.hosted_tools import FEE
+from spanloom._runs.assembly import FEE
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Finding, Run, RunSummary

@@ -19,10 +19,10 @@ from spanloom._reports.previews import line, preview
 from spanloom._reports.stories import Clock, Story, ms_between, total_ms
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.totals import Totals
-from spanloom._schema.markers import PATTERNS
 from spanloom._schema.queries import CostRow
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.span import Usage
+from spanloom._schema.values import PATTERNS
 from spanloom._stores.pooling import Packer
 from spanloom._viewer.spans import SpanRow, span_rows
 

@@ -7,7 +7,7 @@ from typing import overload
 from spanloom._plugins import adapters
 from spanloom._queries.lookup import load, opened
 from spanloom._reports.notes import span_notes
-from spanloom._runs.hosted_tools import PROVIDER
+from spanloom._runs.assembly import PROVIDER
 from spanloom._runs.totals import is_fully_priced, lost_something, totals
 from spanloom._runs.tree import Tree, owners
 from spanloom._schema.attrs import Attr

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import structs
 
 from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd, SpanStart
-from spanloom._schema.shared import Shared
 from spanloom._schema.span import Billing, Error, Span, Usage
+from spanloom._schema.values import Shared
 
 EPOCH = datetime(2026, 1, 1, 0, 0, 0, 123456, tzinfo=UTC)
 AWKWARD: dict[str, Any] = {

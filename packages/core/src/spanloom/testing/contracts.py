@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from spanloom._runs.assemble import assemble, summarize
-from spanloom._runs.editing import TextEditor
+from spanloom._runs.assembly import assemble, summarize
+from spanloom._runs.edits import TextEditor
 from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd
 from spanloom._schema.records import LabelsRecord
 from spanloom._schema.run import Run

@@ -1,4 +1,4 @@
-// Which values are messages. `is_message` in spanloom/_schema/shared.py agrees.
+// Which values are messages. `is_message` in spanloom/_schema/values.py agrees.
 import { type Fields, isFields, structured } from "./json";
 
 export type Message = Fields & { parts: unknown[] };

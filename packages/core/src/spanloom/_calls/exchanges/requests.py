@@ -9,7 +9,7 @@ import msgspec
 
 from spanloom._calls.providers.data import parse_json
 from spanloom._calls.providers.messages import without_credentials
-from spanloom._schema.shared import Shared
+from spanloom._schema.values import Shared
 from spanloom._values import limits
 from spanloom._values.formats import MessageFormat
 from spanloom._values.snapshot import snapshot

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from spanloom._calls.providers.data import Fields, fields, given, objects, parse_json
-from spanloom._schema.markers import MASK
+from spanloom._schema.values import MASK
 from spanloom._values.formats import MessageFormat
 from spanloom._values.media import media_part
 

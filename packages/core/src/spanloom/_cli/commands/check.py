@@ -17,7 +17,7 @@ from spanloom._reports.checks import Baseline, Comparison, Failure, Limits, fail
 from spanloom._reports.costs import Total
 from spanloom._reports.formats import counted, harmless, money
 from spanloom._reports.markdown import code
-from spanloom._runs.assemble import summarize
+from spanloom._runs.assembly import summarize
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery

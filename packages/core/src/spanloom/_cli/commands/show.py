@@ -26,7 +26,7 @@ from spanloom._reports.markdown import markdown, mermaid
 from spanloom._reports.sessions import Turn, turns
 from spanloom._reports.stories import ms_between
 from spanloom._reports.transcript import timeline
-from spanloom._runs.assemble import assemble
+from spanloom._runs.assembly import assemble
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import RunSummary
 

@@ -12,7 +12,7 @@ from spanloom._reports.diff.shares import Change, Share, change, shares
 from spanloom._reports.diff.words import Comparer, Piece
 from spanloom._reports.likeness import Likeness
 from spanloom._reports.previews import error_text
-from spanloom._runs.assemble import summarize
+from spanloom._runs.assembly import summarize
 from spanloom._runs.totals import Totals
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr

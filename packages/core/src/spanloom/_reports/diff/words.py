@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from spanloom._reports.likeness import Prefixes, common_start
 from spanloom._reports.previews import MessageTexts, messages_in
-from spanloom._schema.shared import is_message
+from spanloom._schema.values import is_message
 from spanloom._values.limits import cut
 
 _WORD = re.compile(r"\w+|\s+|\S")

@@ -10,13 +10,13 @@ from spanloom._reports.formats import counted, duration
 from spanloom._reports.likeness import Likeness
 from spanloom._reports.previews import error_text, line, preview
 from spanloom._reports.stories import end_of
+from spanloom._runs.assembly import PROVIDER
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.hosted_tools import PROVIDER
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
-from spanloom._schema.markers import PATTERNS
 from spanloom._schema.run import Finding, Run
 from spanloom._schema.span import Span
+from spanloom._schema.values import PATTERNS
 
 _LOOP_ROUNDS = 3
 _LOOP_HANDOFFS = 4

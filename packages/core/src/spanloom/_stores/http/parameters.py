@@ -8,7 +8,7 @@ from urllib.parse import quote
 from msgspec import structs
 
 from spanloom._runs.days import portable
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.order import unpaged
 from spanloom._runs.scores import filter_text
 from spanloom._schema.queries import CostQuery, SpanQuery
 from spanloom._schema.sinks import RunPage, RunQuery

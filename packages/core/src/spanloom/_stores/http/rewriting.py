@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from spanloom import _progress
-from spanloom._runs.arrivals import name_of, slot_of
+from spanloom._runs.edits import name_of
 from spanloom._schema.errors import BatchTooLargeError, StoreBusyError
-from spanloom._schema.events import Event, by_run
+from spanloom._schema.events import Event, by_run, slot_of
 from spanloom._stores.patches import Fingerprints, Patch
 
 Edit = Callable[[list[Event]], list[Event]]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from spanloom import _progress
-from spanloom._runs.arrivals import arrived_between, in_project, news_after_edit
+from spanloom._runs.edits import arrived_between, in_project, news_after_edit
 from spanloom._runs.erasures import RunKey
 from spanloom._schema.events import Event, SpanStart
 from spanloom._stores.sql import replies, writing

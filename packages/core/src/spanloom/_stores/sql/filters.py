@@ -4,18 +4,16 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from spanloom._runs.labels import labels_wanted
-from spanloom._runs.matching import matching, needs_content
-from spanloom._runs.ordering import place_before
-from spanloom._runs.others import SCORE, others_wanted
+from spanloom._runs.labels import SCORE, labels_wanted, others_wanted, wants_findings
+from spanloom._runs.order import place_before
 from spanloom._runs.scores import COMPARISONS
-from spanloom._runs.traits import wants_findings
+from spanloom._runs.search import matching, needs_content
 from spanloom._runs.words import Search
 from spanloom._schema import scores
 from spanloom._schema.errors import SettingError
+from spanloom._schema.events import to_micros
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
-from spanloom._schema.times import to_micros
 from spanloom._stores.sql.database import AWAITED, LISTED, SqlTransaction
 from spanloom._stores.sql.loading import RUNS_AT_ONCE, STORED, Stored, load
 

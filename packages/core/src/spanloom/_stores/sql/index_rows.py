@@ -5,14 +5,14 @@ import json
 import msgspec
 from msgspec import structs
 
-from spanloom._runs.assemble import summarize
+from spanloom._runs.assembly import summarize
 from spanloom._runs.labels import as_key, labels_of
-from spanloom._runs.ordering import sort_values
+from spanloom._runs.order import sort_values
 from spanloom._runs.scores import counted_scores
 from spanloom._runs.sums import SPAN_GROUPINGS, Part, parts, whole
+from spanloom._schema.events import to_micros
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
-from spanloom._schema.times import to_micros
 from spanloom._stores.sql.database import Row
 
 IndexRows = dict[str, list[Row]]

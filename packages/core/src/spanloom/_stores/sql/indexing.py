@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 
 from spanloom import _progress
 from spanloom._calls.bill import may_hold_copies
-from spanloom._runs.assemble import assemble
-from spanloom._runs.labels import finding_labels
-from spanloom._runs.traits import wants_findings
+from spanloom._runs.assembly import assemble
+from spanloom._runs.labels import finding_labels, wants_findings
 from spanloom._runs.words import run_words
 from spanloom._safety.guard import guard, logger, report, warn
 from spanloom._schema.errors import StoreError

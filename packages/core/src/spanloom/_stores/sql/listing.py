@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from spanloom._runs.assemble import assemble, summarize
+from spanloom._runs.assembly import assemble, summarize
 from spanloom._runs.labels import as_key
-from spanloom._runs.matching import first_runs, first_spans, matching_spans, summarize_span
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.order import unpaged
+from spanloom._runs.search import first_runs, first_spans, matching_spans, summarize_span
 from spanloom._schema.queries import SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from spanloom._runs.copies import without_copy_marks
-from spanloom._schema.events import Event, Mark, by_run, rank_of
+from spanloom._schema.events import Event, Mark, by_run, in_utc, rank_of, to_micros
 from spanloom._schema.records import ScoreRecord
-from spanloom._schema.times import in_utc, to_micros
 from spanloom._stores.pooling import Packer
 from spanloom._stores.sql.database import Row
 

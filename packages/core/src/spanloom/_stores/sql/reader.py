@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from spanloom._runs.costs import Costs
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.order import unpaged
 from spanloom._runs.score_sums import ScoreSum
 from spanloom._runs.tallies import Grouping, Tallied, Tallies, TallyQuery
 from spanloom._schema.events import Event

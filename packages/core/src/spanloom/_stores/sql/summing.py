@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import msgspec
 
 from spanloom._runs.costs import Costs, Percentiles, percentiles, ranks
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.order import unpaged
 from spanloom._runs.sums import SPAN_GROUPINGS, Aggregates, Key, Part, Sums
+from spanloom._schema.events import to_time
 from spanloom._schema.queries import CostQuery, CostReport
 from spanloom._schema.sinks import Aggregate, RunQuery
-from spanloom._schema.times import to_time
 from spanloom._stores.sql.database import SqlTransaction
 from spanloom._stores.sql.filters import is_exact, unanswered
 from spanloom._stores.sql.grouping import COST, Groups, groups, sums, unlabelled

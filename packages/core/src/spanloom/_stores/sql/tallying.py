@@ -4,10 +4,10 @@ import heapq
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 
-from spanloom._runs.assemble import assemble
+from spanloom._runs.assembly import assemble
 from spanloom._runs.costs import Percentiles, ranks
-from spanloom._runs.matching import needs_content
 from spanloom._runs.score_sums import ScoreSum, score_sums_of
+from spanloom._runs.search import needs_content
 from spanloom._runs.sums import Key
 from spanloom._runs.tallies import SUMMED, Grouping, Tallied, Tallies, Tally, TallyQuery
 from spanloom._schema.run import Run

@@ -7,11 +7,10 @@ import itertools
 import time
 from collections.abc import Iterable, Sequence
 
-from spanloom._runs.arrivals import news_after_edit
+from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import RunKey
-from spanloom._schema.events import Event, Mark, SpanEnd, time_of
+from spanloom._schema.events import Event, Mark, SpanEnd, time_of, to_micros
 from spanloom._schema.records import ScoreRecord
-from spanloom._schema.times import to_micros
 from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import (
     AWAITED,

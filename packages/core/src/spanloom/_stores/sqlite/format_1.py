@@ -5,9 +5,8 @@ from typing import Any
 
 import msgspec
 
-from spanloom._schema.events import Event, Mark, RunInfo, SpanEnd, SpanStart
+from spanloom._schema.events import Event, Mark, RunInfo, SpanEnd, SpanStart, to_time
 from spanloom._schema.span import Billing, Error, Span, Usage
-from spanloom._schema.times import to_time
 from spanloom._stores.unpacking import Unpacker
 
 _TYPES = {"billing": Billing, "error": Error, "run_info": RunInfo}

@@ -16,13 +16,13 @@ from spanloom._reports.account import Line, account
 from spanloom._reports.excerpts import Excerpt, Passage, excerpt, passages_of
 from spanloom._reports.previews import error_text, line, preview
 from spanloom._reports.stories import stories
-from spanloom._runs.assemble import assemble
+from spanloom._runs.assembly import assemble
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.ordering import unpaged
+from spanloom._runs.order import unpaged
 from spanloom._runs.tallies import Grouping, Row, Tally, TallyQuery
+from spanloom._schema.events import to_time
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunPage, RunQuery, Store
-from spanloom._schema.times import to_time
 from spanloom._stores.scanning import queryable
 from spanloom._viewer.screens.options import Options
 from spanloom._viewer.screens.scores import score_charts

@@ -9,12 +9,12 @@ from spanloom._queries.comparing import period_before
 from spanloom._queries.tallying import score_sums, tally
 from spanloom._reports.formats import duration
 from spanloom._runs.days import zone_named
+from spanloom._runs.labels import FINDING
 from spanloom._runs.tallies import Grouping, Ranked, Row, Tally, TallyQuery
-from spanloom._runs.traits import FINDING
 from spanloom._schema.errors import SettingError
+from spanloom._schema.events import to_micros, to_time
 from spanloom._schema.queries import CostQuery
 from spanloom._schema.sinks import RunQuery, Store
-from spanloom._schema.times import to_micros, to_time
 from spanloom._viewer.screens.options import Options
 from spanloom._viewer.screens.scores import ScoreChart, score_charts
 from spanloom._viewer.screens.sums import Sums, only, sums

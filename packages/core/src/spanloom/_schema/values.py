@@ -1,8 +1,22 @@
-"""Values that recur from event to event."""
+"""What recording leaves in a value: messages that recur from event to event, and stand-ins."""
 
 import itertools
 import operator
 from typing import Any
+
+MASK = "[masked]"
+REDACTED = "[redacted]"
+SCRUBBED = "[scrubbed]"
+DROPPED = "<dropped: the queue was full>"
+
+PATTERNS = {
+    "masked": r"\[(?:masked|redacted|scrubbed|email|iban|card|ssn|ip|phone)\]|^anonymizer failed$",
+    "cut": (
+        rf"{DROPPED}|<(?:unrepresentable|cycle|cut|cut: too deep)>"
+        r"|<cut: \d+ more (?:items|characters)>|<[\w.+/-]{1,100}, \d+ bytes>"
+    ),
+}
+"""What each kind of stand-in looks like. JavaScript reads these too."""
 
 _MESSAGE_FIELDS = frozenset({"role", "parts", "name", "finish_reason"})
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -23,7 +37,10 @@ class Shared(dict[str, Any]):
 
 
 def is_message(value: object) -> bool:
-    """An adapter's message, or data of just that shape. `viewer/src/data/messages.ts` agrees."""
+    """Whether a value is an adapter's message, or data of just that shape.
+
+    `viewer/src/data/messages.ts` agrees.
+    """
     if not (isinstance(value, dict) and "parts" in value and "role" in value):
         return False
     if type(value) is Shared:
@@ -38,7 +55,7 @@ def is_message(value: object) -> bool:
 
 
 def are_messages(items: list[Any]) -> bool:
-    """`is_message` of each. Quick for a long history, which every call of a conversation has."""
+    """Whether each item is a message. Quick for the long history that each call may have."""
     if set(map(type, items)) != {Shared}:
         return all(map(is_message, items))
     return all(

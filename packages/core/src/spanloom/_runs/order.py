@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from spanloom._schema.events import to_micros
 from spanloom._schema.queries import SORTS, SpanSummary
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import RunQuery
 from spanloom._schema.span import Span
-from spanloom._schema.times import to_micros
 
 T = TypeVar("T")
 Measured = RunSummary | SpanSummary | Span
@@ -20,41 +20,51 @@ UNKNOWN = -1
 
 
 def sort_values(item: Measured) -> tuple[float, float, int]:
-    """By cost, duration and tokens."""
-    usd, ms, usage = item.cost_usd, item.duration_ms, item.usage
-    tokens = usage.input_tokens + usage.output_tokens if usage else UNKNOWN
-    return UNKNOWN if usd is None else usd, UNKNOWN if ms is None else ms, tokens
+    """Return what an item is sorted by: its cost, its duration and its tokens."""
+    cost = UNKNOWN if item.cost_usd is None else item.cost_usd
+    duration = UNKNOWN if item.duration_ms is None else item.duration_ms
+    tokens = UNKNOWN
+    if item.usage is not None:
+        tokens = item.usage.input_tokens + item.usage.output_tokens
+    return cost, duration, tokens
 
 
 def sort_value(item: Measured, sort: str) -> float:
+    """Return an item's value for one of `SORTS`. It is 0 for all items if sorted by start."""
     return (0, *sort_values(item))[SORTS.index(sort)]
 
 
 def run_place(run: RunSummary, sort: str) -> tuple[float, int, str]:
+    """Return what a run is compared by. Its start and its id break ties."""
     return sort_value(run, sort), to_micros(run.started_at), run.id
 
 
 def span_place(span: SpanSummary, sort: str) -> tuple[float, int, str, str]:
+    """Return what a span is compared by. Its start and its ids break ties."""
     return sort_value(span, sort), to_micros(span.started_at), span.run_id, span.id
 
 
 def place_before(query: RunQuery) -> tuple[float, int, str] | None:
-    """The place of the last run on the previous page."""
-    return query.before and (query.before_value, to_micros(query.before[0]), query.before[1])
+    """Return the place of the last run on the previous page, or None for a first page."""
+    if query.before is None:
+        return None
+    started_at, run_id = query.before
+    return query.before_value, to_micros(started_at), run_id
 
 
 def after(query: RunQuery, last: RunSummary) -> RunQuery:
-    """The query for the page that follows `last`."""
+    """Return the query for the page that follows `last`."""
     value = sort_value(last, query.sort)
     return structs.replace(query, before=(last.started_at, last.id), before_value=value)
 
 
 def unpaged(query: RunQuery) -> RunQuery:
-    """The filters alone."""
+    """Return a query's filters, without its order, page and limit."""
     return structs.replace(query, sort="started", before=None, before_value=0, limit=None)
 
 
 def first(items: Iterable[T], place: Callable[[T], Any], limit: int | None) -> list[T]:
+    """Return the items with the largest places, largest first."""
     if limit is None:
         return sorted(items, key=place, reverse=True)
     return heapq.nlargest(limit, items, place)
