@@ -41,7 +41,7 @@ import spanloom
 from spanloom._calls.http import hooks
 from spanloom._calls.http.attempts import BodyProxy
 from spanloom._plugins import adapters
-from spanloom_langchain import RequestHandler, SpanloomCallbackHandler, _everywhere
+from spanloom_langchain import RequestHandler, SpanloomCallbackHandler, _registration
 from spanloom_langgraph_cost import Tracer, instrument
 from spanloom_openai_agents import budgeted
 from support.faults import WIRE, InjectedError, entering
@@ -85,7 +85,8 @@ IN_THE_APPS_PATH = {
         "_record.calls._SpanAttempt.__exit__",
     },
     "spanloom_langchain": {
-        "_everywhere._Unloaded._first",
+        "_registration._Unloaded._first",
+        "_registration._telling_all.<locals>.on_llm_start*",
         "_handler.SpanloomCallbackHandler.on_chat_model_start",
         "_handler.SpanloomCallbackHandler.on_llm_start",
         "_request.RequestHandler.__aenter__",
@@ -468,7 +469,7 @@ def a_chain_under_autolog(app):
 
     def run():
         # As at the process's first callback.
-        _everywhere._handler.__class__ = _everywhere._Unloaded
+        _registration._handler.__class__ = _registration._Unloaded
         return chain.invoke("Hi")
 
     return run

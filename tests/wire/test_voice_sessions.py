@@ -460,12 +460,15 @@ def test_a_live_interaction_is_priced_if_it_names_its_model(sockets, model):
     assert turn.cost_usd == (pytest.approx(0.0012) if model else None)
 
 
-def test_the_agents_sdks_realtime_runner(provider, sockets):
+@pytest.mark.parametrize("is_in_a_run", [False, True])
+def test_the_agents_sdks_realtime_runner(provider, sockets, is_in_a_run):
     from agents import function_tool
     from agents.realtime import RealtimeAgent, RealtimeRunner
 
     @function_tool
     def look_up(order: int) -> str:
+        messages = [{"role": "user", "content": "Where?"}]
+        clients.plain_openai(provider).chat.completions.create(model="gpt-5", messages=messages)
         return "shipped"
 
     async def main():
@@ -481,11 +484,19 @@ def test_the_agents_sdks_realtime_runner(provider, sockets):
                 if ended == 2:
                     break
 
-    provider.replies(Reply(calls=[call("look_up", order=42)]), Reply("It has shipped"))
-    asyncio.run(main())
+    provider.replies(
+        Reply(calls=[call("look_up", order=42)]), Reply("Sent"), Reply("It has shipped")
+    )
+    with spanloom.start_run("call") if is_in_a_run else contextlib.nullcontext():
+        asyncio.run(main())
     run = only_run()
-    assert run.cost_usd == pytest.approx(2 * REALTIME_USD + TRANSCRIPTION_USD)
+    agent, session = spans(run, "agent")
+    assert (agent.name, agent.status, session.parent_id) == ("Support", "ok", agent.id)
+    [in_tool] = [each for each in spans(run, "model") if each.parent_id != session.id]
+    assert (in_tool.name, in_tool.parent_id) == ("gpt-5", agent.id)
+    assert run.cost_usd == pytest.approx(2 * REALTIME_USD + TRANSCRIPTION_USD + in_tool.cost_usd)
     assert (run.cost_complete, span(run, "tool").output) == (True, "shipped")
+    assert run.answer == "It has shipped"
 
 
 def test_pydantic_ais_realtime_session(provider, sockets):

@@ -7,7 +7,8 @@ from ._calls.providers.messages import read_message, without_credentials
 from ._calls.providers.model_call import ModelCall
 from ._calls.providers.openai_responses import hosted_tool_units
 from ._calls.providers.refusals import retry_after, was_refused
-from ._calls.providers.routes import find_api
+from ._calls.providers.routes import find_api, host_of
+from ._calls.usage import read_usage
 from ._export.received import prepare_events
 from ._plugins.registry import extensions
 from ._privacy.credentials import add_secrets, secrets_in
@@ -54,6 +55,7 @@ __all__ = [
     "fingerprint",
     "guard",
     "guarded",
+    "host_of",
     "hosted_tool_units",
     "intercept_tools",
     "is_disabled",
@@ -65,6 +67,7 @@ __all__ = [
     "prepare_events",
     "price",
     "read_message",
+    "read_usage",
     "register_content_switch",
     "register_outcome",
     "register_resolver",

@@ -23,45 +23,60 @@ _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call", "in
 
 
 def parts_of(content: Any) -> Any:
+    """Convert a message's content, which is text or a list of blocks, to parts."""
     return read_message({"content": content})["parts"]
 
 
 def _convert(message: BaseMessage) -> dict[str, Any]:
-    fields, content = message.__dict__, message.content
+    """Convert a message to `{role, parts}`, by way of OpenAI's shape."""
+    fields = message.__dict__
+    content = message.content
     role = fields.get("role") or _ROLES.get(message.type, message.type)
     if role == "remove":
         return {"remove_message": message.id}
     if "tool_call_id" in fields or role == "tool":
-        result = {"tool_call_id": fields.get("tool_call_id"), "content": content}
-        return read_message(result | {"role": "tool", "is_error": fields.get("status") == "error"})
+        return read_message(
+            {
+                "role": "tool",
+                "content": content,
+                "tool_call_id": fields.get("tool_call_id"),
+                "is_error": fields.get("status") == "error",
+            }
+        )
     if isinstance(content, list):
-        content = [
-            b for b in content if not isinstance(b, dict) or b.get("type") not in _CALL_BLOCKS
-        ]
-    calls = [
-        {
-            "id": call.get("id"),
-            "function": {"name": call.get("name"), "arguments": call.get("args")},
-        }
-        for call in (*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ()))
-    ]
-    said = {"role": role, "content": content}
+        content = [block for block in content if not _is_call_block(block)]
+    converted = {"role": role, "content": content}
+    calls = [*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ())]
     if calls or message.name:
-        said |= {"tool_calls": calls, "name": message.name}
-    if extra := message.additional_kwargs:
-        said |= {key: extra[key] for key in extra.keys() & _SAID_ASIDE}
-    return read_message(said)
+        converted["tool_calls"] = list(map(_as_openai_call, calls))
+        converted["name"] = message.name
+    for key in message.additional_kwargs.keys() & _SAID_ASIDE:
+        converted[key] = message.additional_kwargs[key]
+    return read_message(converted)
+
+
+def _is_call_block(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") in _CALL_BLOCKS
+
+
+def _as_openai_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = {"name": call.get("name"), "arguments": call.get("args")}
+    return {"id": call.get("id"), "function": function}
 
 
 def _key(message: BaseMessage) -> Hashable | None:
-    """All that `_convert` reads: a message may be changed between two calls."""
+    """Return a key of all that `_convert` reads, since a message may change between two calls."""
     field = message.__dict__.get
-    flat, nested = tuple(map(field, _FLAT)), tuple(map(field, _NESTED))
-    if type(nested[0]) is str:
-        if not any(rest := nested[1:]):
-            return flat, nested[0]
-        return (key := fingerprint(rest)) and (flat, nested[0], key)
-    return (key := fingerprint(nested)) and (flat, key)
+    flat = tuple(map(field, _FLAT))
+    nested = tuple(map(field, _NESTED))
+    if type(nested[0]) is not str:
+        key = fingerprint(nested)
+        return key and (flat, key)
+    rest = nested[1:]
+    if not any(rest):
+        return flat, nested[0]
+    key = fingerprint(rest)
+    return key and (flat, nested[0], key)
 
 
 MessageFormat(_convert, _key, fields=_NESTED).register(BaseMessage)

@@ -1,13 +1,20 @@
 """What LangChain says of a model call. The wire's figures win where it has seen the reply."""
 
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from spanloom import Billing, Usage
-from spanloom.adapter import Attr, ModelCall, fingerprint, snapshot, was_refused
+from spanloom.adapter import (
+    Attr,
+    ModelCall,
+    fingerprint,
+    host_of,
+    read_usage,
+    snapshot,
+    was_refused,
+)
 
 Fields = dict[str, Any]
 
@@ -17,11 +24,7 @@ _UNSTATED_PASSES = "LangChain counts only the last pass of a call that took seve
 _UNSTATED_LIFETIME = "LangChain does not say how long the cache writes last; an hour costs more"
 _FINISH_REASONS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason")
 _BASE_URLS = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url", "api_base")
-_TIERS = ("priority", "flex")
-# The details of a usage that have no rate of their own, or that `Usage` holds.
-_PLAIN_DETAILS = frozenset({"cache_read", "cache_creation", "reasoning", "text", *_TIERS})
-_SHORT_WRITES = "ephemeral_5m_input_tokens"
-_LONG_WRITES = "ephemeral_1h_input_tokens"
+_LIFETIMES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 _HOSTED_BLOCKS = frozenset(
     {
         *("server_tool_use", "server_tool_call", "web_search_call", "file_search_call"),
@@ -82,7 +85,8 @@ def ending_of(request: Request, result: LLMResult) -> Fields:
     response_id = _once(metadata.get("id"))
     if response_id:
         attrs[Attr.RESPONSE_ID] = response_id
-    usage, units = _read_counts(counts or _counts_in(metadata))
+    # Text models have no `usage_metadata`.
+    usage, units = read_usage(counts or _raw_usage(metadata))
     cost = metadata.get("cost", _raw_usage(metadata).get("cost"))
     billing = Billing(
         provider=request.provider,
@@ -119,44 +123,6 @@ def _raw_usage(metadata: Fields) -> Fields:
     return _fields(metadata.get("token_usage") or metadata.get("usage"))
 
 
-def _counts_in(metadata: Fields) -> Fields:
-    """Return the counts of a model that has no `usage_metadata`, as text models have not."""
-    told = _raw_usage(metadata)
-    return {
-        "input_tokens": told.get("prompt_tokens") or told.get("input_tokens"),
-        "output_tokens": told.get("completion_tokens") or told.get("output_tokens"),
-    }
-
-
-def _read_counts(counts: Fields) -> tuple[Usage | None, dict[str, int]]:
-    """Return the usage, and the counts within it that have rates of their own."""
-    input_tokens = _count(counts.get("input_tokens"))
-    output_tokens = _count(counts.get("output_tokens"))
-    if not (input_tokens or output_tokens):
-        return None, {}
-    given = _details(counts.get("input_token_details"))
-    made = _details(counts.get("output_token_details"))
-    long_writes = given.pop(_LONG_WRITES, 0)
-    writes = given.pop(_SHORT_WRITES, 0) + long_writes or given.get("cache_creation", 0)
-    usage = Usage(
-        input_tokens, output_tokens, given.get("cache_read", 0), writes, made.get("reasoning", 0)
-    )
-    units = {"cache_write_1h_tokens": long_writes} if long_writes else {}
-    for side, details in ("input", given), ("output", made):
-        for name in details.keys() - _PLAIN_DETAILS:
-            units[f"{side}_{name}_tokens"] = details[name]
-    return usage, units
-
-
-def _details(counts: object) -> dict[str, int]:
-    """Return the counts above zero. OpenAI's client puts the service tier before their names."""
-    return {
-        name.removeprefix("priority_").removeprefix("flex_"): _count(count)
-        for name, count in _fields(counts).items()
-        if _count(count)
-    }
-
-
 def _what_is_missing(
     message: object, metadata: Fields, usage: Usage | None, counts: Fields, model: str | None
 ) -> str | None:
@@ -170,8 +136,8 @@ def _what_is_missing(
     if _raw_usage(metadata).get("iterations"):
         return _UNSTATED_PASSES
     if usage.cache_write_tokens and "claude" in (model or ""):
-        details = _details(counts.get("input_token_details"))
-        if not (_SHORT_WRITES in details or _LONG_WRITES in details):
+        details = _fields(counts.get("input_token_details"))
+        if not any(map(details.get, _LIFETIMES)):
             return _UNSTATED_LIFETIME
     return None
 
@@ -185,16 +151,12 @@ def _host_of(serialized: Any) -> str | None:
     for name in _BASE_URLS:
         url = settings.get(name)
         if isinstance(url, str):
-            return urlsplit(url).netloc.rpartition("@")[2].lower().removesuffix(":443") or None
+            return host_of(url)
     return None
 
 
 def _fields(value: object) -> Fields:
     return value if isinstance(value, dict) else {}
-
-
-def _count(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and value > 0 else 0
 
 
 def _once(text: object) -> str | None:

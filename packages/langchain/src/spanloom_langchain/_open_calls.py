@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from spanloom.adapter import Attr, OpenSpan
-from spanloom_langchain._runs import ChainRun
+from spanloom_langchain._runs import RecordedRun, run_numbered
 
 
 class _Batch(NamedTuple):
@@ -19,9 +19,9 @@ class _Batch(NamedTuple):
     settings_id: int
     outer: "_Batch | None"
 
-    def waiting(self) -> list[ChainRun]:
-        runs = filter(None, map(ChainRun._by_number, self.run_ids))
-        return [r for r in runs if r._request and Attr.TIME_TO_FIRST_TOKEN_MS not in r.end_attrs]
+    def waiting(self) -> list[RecordedRun]:
+        runs = filter(None, map(run_numbered, self.run_ids))
+        return [r for r in runs if r.request and Attr.TIME_TO_FIRST_TOKEN_MS not in r.end_attrs]
 
 
 _latest: ContextVar[_Batch | None] = ContextVar("spanloom_langchain_calls", default=None)
@@ -35,7 +35,7 @@ def _innermost() -> _Batch | None:
 
 
 def leave_batch(settings: object, batch_size: int) -> _Batch | None:
-    """Before a call's span opens, so that it does not nest under another prompt of its batch."""
+    """Step out of a call's own batch, and return it, so that its span nests under no sibling."""
     batch = _innermost()
     if batch and batch.settings_id == id(settings) and len(batch.run_ids) < batch_size:
         _latest.set(batch.outer)
@@ -44,33 +44,41 @@ def leave_batch(settings: object, batch_size: int) -> _Batch | None:
 
 
 def enter(run_id: int, settings: object, batch: _Batch | None) -> None:
+    """Note that a call waits in this context, in `batch` or in a new one."""
     batch = batch or _Batch([], id(settings), _innermost())
     batch.run_ids.append(run_id)
     _latest.set(batch)
 
 
 def current_call() -> OpenSpan | None:
-    """Of several prompts, only a request's content can tell which one is being answered."""
+    """Return the span of the waiting call. Of several prompts, only `match_prompt` can tell."""
     batch = _latest.get() and _innermost()
-    return batch.waiting()[0]._span if batch and len(batch.run_ids) == 1 else None
+    if batch and len(batch.run_ids) == 1:
+        return batch.waiting()[0].span
+    return None
 
 
 def match_prompt(outgoing: Any) -> None:
-    """Tell the wire which prompts of a batch a request may belong to."""
-    if (batch := _innermost()) and len(batch.run_ids) > 1:
-        sent = set(_strings(outgoing.request))
+    """Tell the wire which prompts of a batch a request may belong to, the likeliest first."""
+    batch = _innermost()
+    if batch is None or len(batch.run_ids) == 1:
+        return
+    sent = set(_strings(outgoing.request))
 
-        def rank(run: ChainRun) -> tuple[int, int]:
-            texts = set(_strings(run._request.texts()))
-            return len(texts - sent), -len(texts)
+    def rank(run: RecordedRun) -> tuple[int, int]:
+        texts = set(_strings(run.request.texts()))
+        return len(texts - sent), -len(texts)
 
-        ranked = sorted(batch.waiting(), key=rank)
-        outgoing.spans = [run._span for run in ranked if run._span]
+    ranked = sorted(batch.waiting(), key=rank)
+    outgoing.spans = [run.span for run in ranked if run.span]
 
 
 def _strings(value: Any) -> Iterator[str]:
+    """Yield every string in plain data."""
+    if isinstance(value, dict):
+        value = list(value.values())
     if isinstance(value, str):
         yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, list):
+        for item in value:
             yield from _strings(item)

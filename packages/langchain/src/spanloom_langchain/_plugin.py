@@ -7,13 +7,13 @@ from spanloom.hooks import Adapter, hookimpl
 
 
 def _attach(show_plumbing: bool = False) -> None:
-    from spanloom_langchain._everywhere import switch
+    from spanloom_langchain._registration import switch
 
     switch(True, show_plumbing)
 
 
 def _detach() -> None:
-    from spanloom_langchain._everywhere import switch
+    from spanloom_langchain._registration import switch
 
     switch(False)
 
@@ -25,7 +25,8 @@ def _demo() -> None:
 
 
 def _match_prompt(outgoing: object) -> None:
-    if calls := sys.modules.get("spanloom_langchain._open_calls"):
+    calls = sys.modules.get("spanloom_langchain._open_calls")
+    if calls is not None:
         calls.match_prompt(outgoing)
 
 

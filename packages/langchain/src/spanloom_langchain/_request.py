@@ -19,7 +19,7 @@ from spanloom.adapter import (
     snapshot,
 )
 from spanloom_langchain._handler import SpanloomCallbackHandler
-from spanloom_langchain._runs import ChainRun
+from spanloom_langchain._runs import ChainRun, RecordedRun
 
 __all__ = ["ChainRun", "RequestHandler", "SpanloomCallbackHandler"]
 
@@ -49,16 +49,22 @@ class RequestHandler(SpanloomCallbackHandler):
         user_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        if unknown := set(phrases or ()) - set(PHRASES):
+        unknown = set(phrases or ()) - set(PHRASES)
+        if unknown:
             raise SettingError(f"unknown phrase {min(unknown)!r}; choose from {', '.join(PHRASES)}")
         sinks = None if sink is None else [sink]
         super().__init__(orchestrator=orchestrator, anonymizer=anonymizer, sinks=sinks)
         self._has_own_sink = sink is not None
         self._server_of = tool_server.get if isinstance(tool_server, Mapping) else tool_server
         attrs = {Attr.ORCHESTRATOR: orchestrator, Attr.PHRASES: phrases}
-        self._start: dict[str, Any] = {"name": name, "session_id": session_id, "tags": tags}
-        self._start |= {"user_id": user_id, "metadata": metadata}
-        self._start["attrs"] = {key: value for key, value in attrs.items() if value}
+        self._start: dict[str, Any] = {
+            "name": name,
+            "session_id": session_id,
+            "tags": tags,
+            "user_id": user_id,
+            "metadata": metadata,
+            "attrs": {key: value for key, value in attrs.items() if value},
+        }
         self._span: OpenSpan | None = None
         self._blocks: list[contextlib.AbstractContextManager[object]] = []
         self._question: str | None = None
@@ -67,6 +73,7 @@ class RequestHandler(SpanloomCallbackHandler):
         self._is_finished = False
 
     def _root(self) -> OpenSpan:
+        """Return the request's own span, which opens when it is first needed."""
         if self._span is None:
             self._span = open_span(
                 "run", input=self._question, actor="app", options=self._options, **self._start
@@ -79,24 +86,25 @@ class RequestHandler(SpanloomCallbackHandler):
             return self._root().run_id
         return _NO_RUN
 
-    def _begin(self, kind: str, serialized: Any, run_id: UUID, given: Any) -> ChainRun | None:
+    def _begin(self, kind: str, serialized: Any, run_id: UUID, given: Any) -> RecordedRun | None:
         run = super()._begin(kind, serialized, run_id, given)
         if run and run.is_first_for(self):
-            run._anchor = self._root()
+            run.anchor = self._root()
         if run and kind == "tool" and self._server_of:
             server = guarded(self._server_of)(run.name)
-            run.attrs |= {Attr.SERVER: server} if server else {}
+            if server:
+                run.attrs[Attr.SERVER] = server
         return run
 
     @guarded
     def on_user_message(self, text: str) -> None:
-        """The question that this request asks."""
+        """Set the question that this request asks."""
         self._question = text
         self._root()
 
     @guarded
     def approval_required(self, info: Any = None) -> None:
-        """The request will end as paused, asking `info`."""
+        """Have the request end as paused, asking `info`."""
         self._approval = {Attr.QUESTION: snapshot(info)}
 
     @guarded

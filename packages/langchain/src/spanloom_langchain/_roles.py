@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from spanloom.adapter import Attr
-from spanloom_langchain._graphs import Graph
-from spanloom_langchain._runs import ChainRun
+from spanloom_langchain._langgraph import Graph, warn_of_change
+from spanloom_langchain._runs import RecordedRun
 
 _WRAPPER = re.compile(
     r"Runnable(?:Sequence|Parallel|Assign|Passthrough|Pick|Lambda|Callable|Branch|Each|Binding"
@@ -29,56 +29,92 @@ _PREBUILT_STEPS = frozenset(
         "call_agent",
     ]
 )
+_NODE_TAG = "graph:step:"
 _AGENT = "lc_agent_name"
 _TO = "__handoff_destination"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _TARGET_ARGUMENTS = ("subagent_type", "to", "name", "agent")
 
 
-def classify_chain(run: ChainRun, orchestrator: str | None) -> None:
-    parent, metadata = run.parent, run.metadata
-    outer = parent.metadata if parent else {}
-    integration, named = metadata.get("ls_integration"), metadata.get(_AGENT)
-    begins_agent = integration in _AGENT_INTEGRATIONS and integration != outer.get("ls_integration")
+def classify_chain(run: RecordedRun, orchestrator: str | None) -> None:
+    """Set a chain's kind and name, its graph, and whether it is hidden."""
+    parent = run.parent
+    metadata = run.metadata
     # Everything in a graph inherits its metadata, and adds the name of its node.
-    run._is_top_graph = integration in _GRAPH_INTEGRATIONS and "langgraph_node" not in metadata
-    if parent and parent._graph:
-        run._within, run.hidden = parent._graph, "langsmith:hidden" in run.tags
+    if "langgraph_node" not in metadata:
+        run.is_top_graph = metadata.get("ls_integration") in _GRAPH_INTEGRATIONS
+    if parent and parent.graph:
+        run.within = parent.graph
+        run.hidden = "langsmith:hidden" in run.tags
         return
-    within = run._within = parent._within if parent else None
     is_wrapper = _WRAPPER.match(run.name) is not None
-    graph = run._graph = None if is_wrapper else Graph.starting()
-    is_react_agent = graph is not None and graph.is_react_agent
+    if not is_wrapper:
+        run.graph = Graph.starting()
     if parent is None:
-        if (begins_agent and run._is_top_graph) or is_react_agent or orchestrator:
-            run.kind, run.name, run.attrs[Attr.MAIN] = "agent", orchestrator or run.name, True
+        _classify_root(run, orchestrator)
         return
-    node, is_renamed = metadata.get("langgraph_node"), named not in (None, "", outer.get(_AGENT))
-    is_member = False
-    if graph and within:
-        run._reports_to = within.supervisor_of(node)
-        is_member = run._reports_to is not None or (
-            within.has_as_node(node, graph) and within.is_swarm
-        )
-    if parent.kind == "handoff" and Attr.INFERRED not in parent.attrs and _TO not in outer:
-        run.kind, run.name = "agent", parent.name
-    elif begins_agent or is_renamed or is_react_agent or is_member:
+    if (
+        parent.is_top_graph
+        and not parent.has_ended
+        and any(tag.startswith(_NODE_TAG) for tag in run.tags)
+    ):
+        warn_of_change("the frame of a graph", "some agents and breakpoints are not recognized")
+    run.within = parent.within
+    _classify_inner(run, parent, is_wrapper)
+
+
+def _classify_root(run: RecordedRun, orchestrator: str | None) -> None:
+    is_agent = run.is_top_graph and run.metadata["ls_integration"] in _AGENT_INTEGRATIONS
+    if is_agent or orchestrator or (run.graph and run.graph.is_react_agent):
         run.kind = "agent"
-        if is_renamed:
-            run.name = str(named)
-        elif run.name == _UNNAMED_GRAPH:
-            run.name = (run._anchor or parent).name
-    elif graph:
+        run.name = orchestrator or run.name
+        run.attrs[Attr.MAIN] = True
+
+
+def _classify_inner(run: RecordedRun, parent: RecordedRun, is_wrapper: bool) -> None:
+    """Classify a chain that the app's code, or a node's, has called."""
+    node = run.metadata.get("langgraph_node")
+    is_node = False
+    is_member = False
+    if run.graph and run.within:
+        run.reports_to = run.within.supervisor_of(node)
+        is_node = run.within.has_as_node(node, run.graph)
+        is_member = run.reports_to is not None or (is_node and run.within.is_swarm)
+    agent_name = run.metadata.get(_AGENT)
+    if _is_sub_agent_call(parent):
+        run.kind = "agent"
+        run.name = parent.name
+    elif agent_name and agent_name != parent.metadata.get(_AGENT):
+        run.kind = "agent"
+        run.name = str(agent_name)
+    elif is_member or _begins_agent(run, parent):
+        run.kind = "agent"
+        if run.name == _UNNAMED_GRAPH:
+            run.name = (run.anchor or parent).name
+    elif run.graph:
         # A node may call a graph many times at once, and each call needs a span to hold its nodes.
-        run.hidden = run.name == _UNNAMED_GRAPH and bool(within and within.has_as_node(node, graph))
+        run.hidden = is_node and run.name == _UNNAMED_GRAPH
     else:
         run.hidden = is_wrapper or "langsmith:hidden" in run.tags or _is_prebuilt_step(run, node)
 
 
-def _is_prebuilt_step(run: ChainRun, node: object) -> bool:
-    if (within := run._within) is None or run.name not in _PREBUILT_STEPS:
+def _is_sub_agent_call(run: RecordedRun) -> bool:
+    """Whether this is the `task` tool of deepagents, whose child is the agent that it names."""
+    return run.kind == "handoff" and Attr.INFERRED not in run.attrs and _TO not in run.metadata
+
+
+def _begins_agent(run: RecordedRun, parent: RecordedRun) -> bool:
+    if run.graph and run.graph.is_react_agent:
+        return True
+    integration = run.metadata.get("ls_integration")
+    is_inherited = integration == parent.metadata.get("ls_integration")
+    return integration in _AGENT_INTEGRATIONS and not is_inherited
+
+
+def _is_prebuilt_step(run: RecordedRun, node: object) -> bool:
+    if run.within is None or run.name not in _PREBUILT_STEPS:
         return False
-    return within.is_react_agent or within.supervisor_of(node) is not None
+    return run.within.is_react_agent or run.within.supervisor_of(node) is not None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -86,19 +122,24 @@ def _is_named_as_handoff(name: str) -> bool:
     return not {"handoff", "delegate"}.isdisjoint(map(str.lower, _WORD.findall(name)))
 
 
-def classify_tool(run: ChainRun, arguments: Any) -> None:
-    reported = True
+def classify_tool(run: RecordedRun, arguments: Any) -> None:
+    """Turn a tool's run into a handoff, if it is one. A guess from its name is marked so."""
     if _TO in run.metadata:
-        targets = [run.metadata[_TO]]
+        _make_handoff(run, [run.metadata[_TO]], {})
     elif not isinstance(arguments, dict):
         return
     elif run.name == "task" and run.metadata.get("ls_integration") in _AGENT_INTEGRATIONS:
-        targets = [arguments.get("subagent_type")]
+        _make_handoff(run, [arguments.get("subagent_type")], {})
     elif _is_named_as_handoff(run.name):
-        reported, targets = False, [arguments.get(name) for name in _TARGET_ARGUMENTS]
-    else:
-        return
-    if target := next((each for each in targets if isinstance(each, str) and each), None):
-        run.attrs |= {Attr.FROM: run._agent, Attr.TO: target, "tool": run.name}
-        run.attrs |= {} if reported else {Attr.INFERRED: True}
-        run.kind, run.name = "handoff", target
+        targets = [arguments.get(name) for name in _TARGET_ARGUMENTS]
+        _make_handoff(run, targets, {Attr.INFERRED: True})
+
+
+def _make_handoff(run: RecordedRun, targets: list[Any], attrs: dict[str, Any]) -> None:
+    """Make the run a handoff to the first of `targets` that is a name, if any is."""
+    for target in targets:
+        if target and isinstance(target, str):
+            run.attrs |= {Attr.FROM: run.agent, Attr.TO: target, "tool": run.name, **attrs}
+            run.kind = "handoff"
+            run.name = target
+            return

@@ -49,55 +49,63 @@ class NodeTotal:
     inclusive_cost_complete: bool
 
 
+class _Figures:
+    """Works out the figures that a `Step` and a `NodeTotal` share."""
+
+    def __init__(self, run: Run) -> None:
+        tree = Tree(run.spans)
+        self.paths = owners(tree, "node")
+        self._is_whole = not (run.losses.events or run.losses.contents or run.status == "lost")
+        self._own_calls: defaultdict[str, list[Span]] = defaultdict(list)
+        self._calls_within: defaultdict[str, list[Span]] = defaultdict(list)
+        for span in run.spans:
+            if span.kind != "model":
+                continue
+            nodes = [each for each in tree.ancestors(span) if each.kind == "node"]
+            if nodes:
+                self._own_calls[nodes[0].id].append(span)
+            for node in nodes:
+                self._calls_within[node.id].append(span)
+
+    def of(self, executions: Sequence[Span]) -> dict[str, Any]:
+        """Return the figures of some executions of one node, by the names of their fields."""
+        own = totals(call for each in executions for call in self._own_calls[each.id])
+        inclusive = totals(call for each in executions for call in self._calls_within[each.id])
+        return {
+            "node": self.paths[executions[0].id] or "",
+            "latency_ms": busy_ms(executions),
+            "calls": own.calls,
+            "tokens_in": own.usage.input_tokens if own.usage else None,
+            "tokens_out": own.usage.output_tokens if own.usage else None,
+            "cost": own.cost_usd,
+            "cost_complete": own.cost_complete and self._is_whole,
+            "inclusive_cost": inclusive.cost_usd,
+            "inclusive_cost_complete": inclusive.cost_complete and self._is_whole,
+        }
+
+
 class Trace:
     """A run, with its `steps` in start order and its `nodes` most expensive first."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        tree = Tree(run.spans)
-        paths = owners(tree, "node")
-        own: defaultdict[str, list[Span]] = defaultdict(list)
-        within: defaultdict[str, list[Span]] = defaultdict(list)
-        for call in (span for span in run.spans if span.kind == "model"):
-            for depth, node in enumerate(s for s in tree.ancestors(call) if s.kind == "node"):
-                within[node.id].append(call)
-                if depth == 0:
-                    own[node.id].append(call)
-
-        is_whole = not (run.losses.events or run.losses.contents or run.status == "lost")
-
-        def metrics(executions: Sequence[Span]) -> dict[str, Any]:
-            direct = totals(call for each in executions for call in own[each.id])
-            inclusive = totals(call for each in executions for call in within[each.id])
-            return {
-                "node": paths[executions[0].id] or "",
-                "latency_ms": busy_ms(executions),
-                "calls": direct.calls,
-                "tokens_in": direct.usage.input_tokens if direct.usage else None,
-                "tokens_out": direct.usage.output_tokens if direct.usage else None,
-                "cost": direct.cost_usd,
-                "cost_complete": direct.cost_complete and is_whole,
-                "inclusive_cost": inclusive.cost_usd,
-                "inclusive_cost_complete": inclusive.cost_complete and is_whole,
-            }
-
+        figures = _Figures(run)
         self.steps: list[Step] = []
         by_path: defaultdict[str | None, list[Span]] = defaultdict(list)
-        for span in (span for span in run.spans if span.kind == "node"):
-            by_path[paths[span.id]].append(span)
-            self.steps.append(
-                Step(
-                    step=span.attrs.get(Attr.STEP),
-                    attempt=span.attrs.get(Attr.ATTEMPT, 1),
-                    status=span.status,
-                    span_id=span.id,
-                    **metrics([span]),
-                )
+        for span in run.spans:
+            if span.kind != "node":
+                continue
+            by_path[figures.paths[span.id]].append(span)
+            step = Step(
+                step=span.attrs.get(Attr.STEP),
+                attempt=span.attrs.get(Attr.ATTEMPT, 1),
+                status=span.status,
+                span_id=span.id,
+                **figures.of([span]),
             )
-        self.nodes = sorted(
-            (NodeTotal(executions=len(spans), **metrics(spans)) for spans in by_path.values()),
-            key=lambda total: -(total.cost or 0),
-        )
+            self.steps.append(step)
+        nodes = [NodeTotal(executions=len(each), **figures.of(each)) for each in by_path.values()]
+        self.nodes = sorted(nodes, key=lambda total: -(total.cost or 0))
 
     def _repr_html_(self) -> str:
         return self.run._repr_html_()

@@ -31,7 +31,7 @@ class Tracer:
         self._options = RunOptions(sinks=sinks, default_sinks="with-autolog")
 
     def get_trace(self, run_id: str = "last") -> Trace:
-        """The run that started last, or the one with this id or prefix."""
+        """Return the run that started last, or the one with this id or prefix."""
         self._options.flush(_WAIT_SECONDS)
         if not spanloom.search_runs(limit=1, uri=self._memory):
             raise spanloom.RunNotFoundError(
@@ -40,7 +40,7 @@ class Tracer:
         return Trace(spanloom.get_run(run_id, uri=self._memory))
 
     def get_traces(self) -> list[Trace]:
-        """All the runs that are kept, newest first."""
+        """Return all the runs that are kept, newest first."""
         self._options.flush(_WAIT_SECONDS)
         # One snapshot, since runs may leave the ring while we read.
         kept = spanloom.MemorySink(None)
@@ -61,7 +61,8 @@ class _GraphHandler(SpanloomCallbackHandler):
     @guarded
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **given: Any) -> None:
         super().on_chain_start(serialized, inputs, run_id=run_id, **given)
-        if self._topology and (run := ChainRun.find(run_id)) and run.is_first_for(self):
+        run = ChainRun.find(run_id)
+        if self._topology and run and run.is_first_for(self):
             run.end_attrs[Attr.TOPOLOGY] = self._topology
 
 
@@ -79,7 +80,10 @@ def _topology(graph: Graph) -> dict[str, Any] | None:
 
 
 def _swap_handler(graph: Graph, tracer: Tracer | None, new: list[_GraphHandler]) -> Graph:
-    """Copies are made, since graphs from `with_config` share these objects."""
+    """Put `new` in the place of the tracer's handler, or of every tracer's.
+
+    Copies are made, since graphs from `with_config` share these objects.
+    """
 
     def is_old(handler: object) -> bool:
         return isinstance(handler, _GraphHandler) and tracer in (None, handler.tracer)
@@ -94,7 +98,9 @@ def _swap_handler(graph: Graph, tracer: Tracer | None, new: list[_GraphHandler])
             callbacks.add_handler(handler)
     else:
         callbacks = [*(handler for handler in callbacks if not is_old(handler)), *new]
-    graph.config = (config | {"callbacks": callbacks} if callbacks else config) or None
+    if callbacks:
+        config["callbacks"] = callbacks
+    graph.config = config or None
     return graph
 
 

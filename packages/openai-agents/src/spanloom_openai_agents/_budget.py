@@ -23,7 +23,8 @@ def budgeted(config: "RunConfig | None" = None) -> "RunConfig":
         return config
 
     def check(data: "CallModelData[Any]") -> Any:
-        if refusal := admit_next_call():
+        refusal = admit_next_call()
+        if refusal is not None:
             raise refusal
         return own_filter(data) if own_filter else data.model_data
 

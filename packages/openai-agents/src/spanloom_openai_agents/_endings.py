@@ -1,4 +1,4 @@
-"""End each kind of span. The SDK fills in most of a span's data only by then."""
+"""How each kind of span ends. The SDK fills in most of a span's data only by then."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from spanloom.adapter import Attr, OpenSpan, media_part, open_span
 from spanloom_openai_agents import _internals, _outcomes
 from spanloom_openai_agents._model_calls import ending_of
 from spanloom_openai_agents._outcomes import OK, PAUSED, Outcome
-from spanloom_openai_agents._state import Invocation, Root, Step, arguments_of
+from spanloom_openai_agents._steps import Invocation, Root, Step, arguments_of
 
 _HOW_TO_SEE_ERRORS = (
     "The SDK hides why a tool failed. To see it, give the tool a failure_error_function of your own"
@@ -17,87 +17,108 @@ _HOW_TO_SEE_ERRORS = (
 
 
 def end_step(step: Step, source: Span[Any]) -> None:
-    data, invocation, escaping = source.span_data, step.invocation, step.escaping()
-    reported = (
-        _outcomes.of_span_error(source.error, step.span.kind if step.span else "agent")
-        if source.error
-        else OK
-    )
-    if data.type == "guardrail" and data.triggered:
-        reported = _outcomes.tripped(data.name)
-    if data.type in ("guardrail", "turn", "agent") and _outcomes.stops_the_run(reported):
-        invocation.failure = reported
-    outcome = _outcomes.of_exception(escaping, invocation.shows_content) if escaping else reported
+    """End our span for one of the SDK's, and tell its invocation what has happened."""
+    data = source.span_data
+    escaping = step.escaping()
+    outcome = _reported_outcome(step, source)
+    if data.type in ("guardrail", "turn", "agent") and _outcomes.stops_the_run(outcome):
+        step.invocation.failure = outcome
+    if escaping:
+        outcome = _outcomes.of_exception(escaping, step.invocation.shows_content)
 
-    if (span := step.span) is None:
+    span = step.span
+    if span is None:
         return
     if data.type in ("response", "generation"):
-        invocation.model_ended(data)
+        step.invocation.model_ended(data)
         span.end(**outcome._asdict(), **ending_of(data, escaping, span.is_on_wire))
     elif data.type == "agent":
         _end_agent(step, span, data, outcome)
     elif data.type == "function":
         _end_tool(step, span, source, outcome)
     elif data.type == "handoff":
-        _end_handoff(step, span, data, outcome if escaping or not data.to_agent else OK)
+        # The SDK also reports an error on the handoff that it took, if several were asked for.
+        if data.to_agent and not escaping:
+            outcome = OK
+        _end_handoff(step, span, data, outcome)
     else:
         span.end(**outcome._asdict(), **_contents(data))
 
 
+def _reported_outcome(step: Step, source: Span[Any]) -> Outcome:
+    data = source.span_data
+    if data.type == "guardrail" and data.triggered:
+        return _outcomes.tripped(data.name)
+    if source.error:
+        return _outcomes.of_span_error(source.error, step.span.kind if step.span else "agent")
+    return OK
+
+
 def _told_to_reader(step: Step, outcome: Outcome) -> Outcome:
-    """The reader of a stream cancels its work on the way to raising the real failure."""
+    """Return the real failure of a stream, whose reader cancels its work before raising that."""
     failure = step.invocation.failure
-    is_quiet = outcome.status in ("ok", "cancelled")
-    return failure if failure and is_quiet and _internals.reader_will_raise() else outcome
+    if failure and outcome.status in ("ok", "cancelled") and _internals.reader_will_raise():
+        return failure
+    return outcome
 
 
 def _end_agent(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> None:
     invocation = step.invocation
     outcome = invocation.conclude(_told_to_reader(step, outcome))
     attrs = {"tools": data.tools or [], Attr.HANDOFFS: data.handoffs or []}
-    attrs |= {} if data.output_type in (None, "str") else {"output_type": data.output_type}
-    handed_off = step.parent is not None and step.parent.handing_off is invocation
-    span.end(
-        **outcome._asdict(),
-        output=invocation.answer() if outcome is OK and not handed_off else None,
-        attrs=attrs,
-        details={Attr.QUESTION: invocation.asked} if outcome is PAUSED else None,
-    )
-    top = step.parent
-    while top is not None and top.type in ("task", "custom"):
-        top = top.parent
-    if top is not None and top.type == "function" and top.span and outcome is PAUSED:
-        top.invocation.paused_within.add(top.span)
-    if isinstance(top, Root) and not handed_off:
-        top.waiting = max(top.waiting - invocation.resumed, 0) + (outcome is PAUSED)
+    if data.output_type not in (None, "str"):
+        attrs["output_type"] = data.output_type
+    ending: dict[str, Any] = outcome._asdict()
+    has_handed_off = step.parent is not None and step.parent.handing_off is invocation
+    if outcome is PAUSED:
+        ending["details"] = {Attr.QUESTION: invocation.asked}
+    elif outcome is OK and not has_handed_off:
+        ending["output"] = invocation.answer()
+    span.end(**ending, attrs=attrs)
+
+    caller = step.parent
+    while caller is not None and caller.type in ("task", "custom"):
+        caller = caller.parent
+    if isinstance(caller, Root):
+        if not has_handed_off:
+            caller.agent_ended(invocation, outcome)
+    elif caller and caller.type == "function" and caller.span and outcome is PAUSED:
+        caller.invocation.paused_within.add(caller.span)
 
 
 def _end_tool(step: Step, span: OpenSpan, source: Span[Any], outcome: Outcome) -> None:
-    data, attrs = source.span_data, step.attrs
-    if server := (data.mcp_data or {}).get("server"):
-        attrs[Attr.SERVER] = server
-    withheld = data.input is None
-    ending = {"input": arguments_of(data.input), "output": data.output, "attrs": attrs}
-    if _internals.had_mcp_error(data) and outcome is OK:
-        ending["error"] = Error("ToolError", _text_of(data.output) or "the MCP tool failed")
+    data = source.span_data
+    server = (data.mcp_data or {}).get("server")
+    if server:
+        step.attrs[Attr.SERVER] = server
+    ending = {"input": arguments_of(data.input), "output": data.output, "attrs": step.attrs}
+    had_mcp_error = _internals.had_mcp_error(data)
     if outcome is OK:
+        if had_mcp_error:
+            ending["error"] = Error("ToolError", _text_of(data.output) or "the MCP tool failed")
         step.invocation.tool_ended(span, ending)
         return
-    if outcome.status == "error" and not withheld and not _internals.detail_of(source.error):
-        attrs[Attr.HINT] = _HOW_TO_SEE_ERRORS
+    is_withheld = data.input is None
+    if outcome.status == "error" and not is_withheld and not _internals.detail_of(source.error):
+        step.attrs[Attr.HINT] = _HOW_TO_SEE_ERRORS
     span.end(**outcome._asdict(), **ending)
 
 
 def record_rejected_calls(agent: OpenSpan, invocation: Invocation) -> None:
-    """At an agent's start. The calls of an agent that it uses as a tool are that one's."""
+    """Give a span to each call of a starting agent that a human has rejected."""
     for call in _internals.rejected_calls():
-        if call.agent.name == agent.name:
-            invocation.resumed = True
-            given, attrs = arguments_of(call.arguments), {Attr.CALL_ID: call.call_id}
-            span = open_span(
-                "tool", call.qualified_name or "tool", parent=agent, input=given, attrs=attrs
-            )
-            span.end(status="blocked", error=Error("ApprovalRejected", "the call was rejected"))
+        # The calls of an agent that it uses as a tool are that one's.
+        if call.agent.name != agent.name:
+            continue
+        invocation.resumed = True
+        span = open_span(
+            "tool",
+            call.qualified_name or "tool",
+            parent=agent,
+            input=arguments_of(call.arguments),
+            attrs={Attr.CALL_ID: call.call_id},
+        )
+        span.end(status="blocked", error=Error("ApprovalRejected", "the call was rejected"))
 
 
 def _text_of(content: Any) -> str:
@@ -116,6 +137,7 @@ def _end_handoff(step: Step, span: OpenSpan, data: Any, outcome: Outcome) -> Non
 
 
 def _contents(data: Any) -> dict[str, Any]:
+    """Return the arguments that end a span of one of the simpler kinds."""
     if data.type == "guardrail":
         return {"attrs": {Attr.TRIGGERED: data.triggered}}
     if data.type == "mcp_tools":
@@ -129,11 +151,14 @@ def _contents(data: Any) -> dict[str, Any]:
 
 
 def end_root(root: Root) -> None:
+    """End a trace's span, with its first invocation's question and its last one's answer."""
     root.ended = True
-    first, root.invocation = root.first or root.invocation, root.last or root.invocation
+    first = root.first or root.invocation
+    root.invocation = root.last or root.invocation
+    outcome = OK
     escaping = root.escaping()
-    shows_content = root.invocation.shows_content
-    outcome = _outcomes.of_exception(escaping, shows_content) if escaping else OK
+    if escaping:
+        outcome = _outcomes.of_exception(escaping, root.invocation.shows_content)
     outcome = _told_to_reader(root, outcome)
     if outcome is OK and root.waiting:
         outcome = PAUSED

@@ -1,18 +1,22 @@
 """All that we read of the SDK without a public hook: its frames, and the wording of its errors.
 
-tests/openai_agents/test_internals.py fails, and names the function, when the SDK changes one.
+tests/adapters/openai_agents/test_internals.py names each function that a new SDK breaks.
 """
 
+import functools
 import sys
 import weakref
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+import agents
 from agents import RunConfig, RunResultStreaming, RunState, ToolApprovalItem, tracing
 from agents.tracing import SpanError, Trace
 
 from spanloom import adapter
+
+_RUNNER_VARIABLES = ("run_config", "starting_agent", "session", "run_state", "turn_result")
 
 
 def _frames_in(package: str) -> Iterator[FrameType]:
@@ -28,20 +32,54 @@ def _runner_frames() -> Iterator[FrameType]:
     return _frames_in("agents.run")
 
 
+def _warn_of_change(missing: str) -> None:
+    adapter.warn_once(
+        f"cannot find {missing} in openai-agents {agents.__version__}, so its runs may lack "
+        "content, a name, a session, a pause or a tool's failure"
+    )
+
+
+@functools.cache
+def check_runner() -> None:
+    """Warn if the Runner, which is starting an agent, lacks a variable that this file reads."""
+    known: set[str] = set()
+    for frame in _runner_frames():
+        known.update(frame.f_code.co_varnames, frame.f_code.co_cellvars)
+    missing = [name for name in _RUNNER_VARIABLES if name not in known]
+    if missing:
+        _warn_of_change(f"the Runner's {', '.join(missing)}")
+
+
 def run_config() -> RunConfig | None:
-    """That of the run whose code is calling. No trace or span has it."""
-    configs = (frame.f_locals.get("run_config") for frame in _runner_frames())
-    return next((config for config in configs if isinstance(config, RunConfig)), None)
+    """Return the config of the run whose code is calling. No trace or span has it."""
+    for frame in _runner_frames():
+        config = frame.f_locals.get("run_config")
+        if isinstance(config, RunConfig):
+            return config
+    return None
 
 
 def includes_sensitive_data() -> bool:
-    """Outside the runner, this is the environment's switch. A runner without a config gets a no."""
-    config = run_config() or (None if any(_runner_frames()) else RunConfig())
-    return bool(config and config.trace_include_sensitive_data)
+    """Whether the SDK may trace content here. A runner whose config is not found gets a no."""
+    config = run_config()
+    if config is None:
+        if any(_runner_frames()):
+            return False
+        # This reads the environment's switch.
+        config = RunConfig()
+    return config.trace_include_sensitive_data
+
+
+def realtime_agent_name(session: Any) -> str:
+    """Return the name of the agent that a realtime session begins with."""
+    if not hasattr(session, "_current_agent"):
+        _warn_of_change("the agent of a realtime session")
+        return "agent"
+    return str(session._current_agent.name)
 
 
 def first_agent_and_input() -> tuple[str | None, Any]:
-    """What the Runner was called with. A span has the input only once a model call has ended."""
+    """Return what the Runner was called with. A span has the input only after a model call."""
     for frame in _runner_frames():
         if "starting_agent" in frame.f_code.co_varnames:
             given = frame.f_locals
@@ -61,12 +99,16 @@ def has_default_name(trace: Trace) -> bool:
 
 
 def session_id() -> object:
-    """That of the run's memory, in a `Session` or at OpenAI. No trace or span has it."""
-    given = next((f.f_locals for f in _runner_frames() if "session" in f.f_code.co_varnames), {})
-    try:
-        return getattr(given.get("session"), "session_id", None) or given.get("conversation_id")
-    except ValueError:  # A conversation that OpenAI has yet to create.
-        return None
+    """Return the id of the run's memory, in a `Session` or at OpenAI. No trace or span has it."""
+    for frame in _runner_frames():
+        if "session" in frame.f_code.co_varnames:
+            given = frame.f_locals
+            try:
+                own_id = getattr(given.get("session"), "session_id", None)
+            except ValueError:  # A conversation that OpenAI has yet to create.
+                return None
+            return own_id or given.get("conversation_id")
+    return None
 
 
 def reader_will_raise() -> bool:
@@ -75,13 +117,14 @@ def reader_will_raise() -> bool:
     No span says so. An error handler's result looks the same there, as does an unstreamed run.
     """
     for frame in _runner_frames():
-        if isinstance(result := frame.f_locals.get("streamed_result"), RunResultStreaming):
+        result = frame.f_locals.get("streamed_result")
+        if isinstance(result, RunResultStreaming):
             return result.final_output is None
     return False
 
 
 def _runner_local(name: str) -> Any:
-    """The variable of that name in the innermost of the runner's frames that has one."""
+    """Return the variable of that name in the innermost of the runner's frames that has one."""
     for frame in _runner_frames():
         if name in frame.f_code.co_varnames or name in frame.f_code.co_cellvars:
             return frame.f_locals.get(name)
@@ -89,7 +132,7 @@ def _runner_local(name: str) -> Any:
 
 
 def pending_approvals() -> list[ToolApprovalItem]:
-    """As an agent's span ends: the calls that its last turn has left waiting.
+    """Return the calls that an agent's last turn has left waiting, as its span ends.
 
     Their spans look like those of tools that returned None.
     """
@@ -98,7 +141,7 @@ def pending_approvals() -> list[ToolApprovalItem]:
 
 
 def rejected_calls() -> list[ToolApprovalItem]:
-    """As an agent's span starts: the waiting calls that a human has rejected. None gets a span."""
+    """Return the calls that a human has rejected, as an agent's span starts. None gets a span."""
     state = _runner_local("run_state")
     if not isinstance(state, RunState) or state._context is None:
         return []
@@ -110,7 +153,7 @@ def rejected_calls() -> list[ToolApprovalItem]:
 
 
 class FunctionSpanData(tracing.FunctionSpanData):
-    """The SDK drops an MCP result's `isError`. It has the result at hand as it names the server."""
+    """Notes an MCP result's `isError`, which the SDK has at hand as it names the server."""
 
     __slots__ = ()
 
@@ -122,6 +165,8 @@ class FunctionSpanData(tracing.FunctionSpanData):
 
 @adapter.guarded
 def _note_mcp_result(data: FunctionSpanData, caller: FrameType) -> None:
+    if "result" not in caller.f_locals and data.mcp_data:
+        _warn_of_change("the result of an MCP tool")
     result = caller.f_locals.get("result")
     if getattr(result, "is_error", None) or getattr(result, "isError", None):
         _failed_mcp_calls.add(data)
@@ -131,13 +176,13 @@ _failed_mcp_calls: "weakref.WeakSet[object]" = weakref.WeakSet()
 
 
 def watch_for_mcp_error(data: Any) -> None:
-    """At the start of a function span, in a program that uses MCP."""
+    """Have a function span that is starting note a failure, in a program that uses MCP."""
     if "mcp" in sys.modules and type(data) is tracing.FunctionSpanData:
         data.__class__ = FunctionSpanData
 
 
 def had_mcp_error(data: Any) -> bool:
-    """At its end."""
+    """Undo `watch_for_mcp_error` as the span ends, and return whether its MCP tool failed."""
     if type(data) is not FunctionSpanData:
         return False
     data.__class__ = tracing.FunctionSpanData  # type: ignore[assignment]
@@ -145,9 +190,13 @@ def had_mcp_error(data: Any) -> bool:
 
 
 def detail_of(error: SpanError | None) -> str | None:
-    """The error's own text, unless the SDK has put a notice in its place."""
-    detail = ((error and error.get("data")) or {}).get("error")
-    return detail if isinstance(detail, str) and "are redacted" not in detail else None
+    """Return the error's own text, unless the SDK has put a notice in its place."""
+    if error is None:
+        return None
+    detail = (error.get("data") or {}).get("error")
+    if isinstance(detail, str) and "are redacted" not in detail:
+        return detail
+    return None
 
 
 def is_cancellation(error: SpanError) -> bool:
@@ -159,5 +208,5 @@ def is_rejection(error: SpanError) -> bool:
 
 
 def was_cut_off(error: BaseException) -> bool:
-    """The SDK raises on a response that hit its token limit, and keeps only the usage."""
+    """Whether the SDK raised because a response hit its token limit. It keeps only the usage."""
     return "'max_output_tokens'" in str(error)

@@ -1,13 +1,20 @@
 """What the SDK says of a model call. Its content is copied only if the wire has not seen it."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
 from agents.tracing import GenerationSpanData, ResponseSpanData
 from msgspec import structs
 
 from spanloom import Billing, Usage
-from spanloom.adapter import Attr, MessageFormat, ModelCall, read_message, was_refused
+from spanloom.adapter import (
+    Attr,
+    MessageFormat,
+    ModelCall,
+    host_of,
+    read_message,
+    read_usage,
+    was_refused,
+)
 from spanloom_openai_agents import _internals
 
 Fields = dict[str, Any]
@@ -40,7 +47,7 @@ def ending_of(data: CallData, error: BaseException | None, is_on_wire: bool) -> 
 
 def _stated_ending(data: CallData, model: str | None, error: BaseException | None) -> Fields:
     """Return the figures that the SDK keeps of any call."""
-    usage, units = _read_usage(data.usage or {})
+    usage, units = read_usage(data.usage or {})
     billing = Billing(host=_host_of(data), units=units)
     if usage is None and was_refused(error):
         usage = Usage()
@@ -54,34 +61,9 @@ def _stated_ending(data: CallData, model: str | None, error: BaseException | Non
     return {"model": model, "usage": usage, "billing": billing}
 
 
-def _read_usage(told: Fields) -> tuple[Usage | None, dict[str, int]]:
-    """Return the usage, and the counts within it that have rates of their own."""
-    input_tokens = told.get("input_tokens") or told.get("prompt_tokens") or 0
-    output_tokens = told.get("output_tokens") or told.get("completion_tokens") or 0
-    if not (input_tokens or output_tokens):
-        return None, {}
-    given = dict(told.get("input_tokens_details") or {})
-    made = dict(told.get("output_tokens_details") or {})
-    usage = Usage(
-        input_tokens,
-        output_tokens,
-        given.pop("cached_tokens", 0) or 0,
-        given.pop("cache_write_tokens", 0) or 0,
-        made.pop("reasoning_tokens", 0) or 0,
-    )
-    units = {}
-    for side, details in ("input", given), ("output", made):
-        for name, count in details.items():
-            if type(count) is int and count > 0 and name != "text_tokens":
-                units[f"{side}_{name}"] = count
-    return usage, units
-
-
 def _host_of(data: CallData) -> str | None:
-    url = (getattr(data, "model_config", None) or {}).get("base_url")
-    if not url:
-        return None
-    return urlsplit(str(url)).netloc.rpartition("@")[2].lower().removesuffix(":443") or None
+    config = getattr(data, "model_config", None) or {}
+    return host_of(str(config.get("base_url")))
 
 
 def _generation_content(data: GenerationSpanData) -> Fields:

@@ -40,7 +40,7 @@ def tripped(guardrail: str) -> Outcome:
 
 
 def of_exception(error: BaseException, shows_content: bool) -> Outcome:
-    """An exception's text can hold what the SDK was told to withhold."""
+    """Return an exception's outcome, without its text if the SDK was told to withhold content."""
     if isinstance(error, _TRIPWIRES):
         source: Any = getattr(error, "guardrail_result", error)
         return tripped(source.guardrail.get_name())
@@ -51,7 +51,9 @@ def of_exception(error: BaseException, shows_content: bool) -> Outcome:
 
 
 def of_span_error(error: SpanError, kind: str) -> Outcome:
-    message, data = error["message"], error.get("data") or {}
+    """Return the outcome that the error on one of the SDK's spans stands for."""
+    message = error["message"]
+    data = error.get("data") or {}
     if "guardrail" in data:
         return tripped(data["guardrail"])
     if "max_turns" in data:

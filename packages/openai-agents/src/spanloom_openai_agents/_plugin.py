@@ -31,7 +31,8 @@ def _demo() -> None:
 
 
 def _guard_content(outgoing: object) -> None:
-    if attached := sys.modules.get("spanloom_openai_agents._registration"):
+    attached = sys.modules.get("spanloom_openai_agents._registration")
+    if attached is not None:
         attached.processor.guard_content(outgoing)
 
 

@@ -26,7 +26,7 @@ from spanloom.adapter import (
 from spanloom_openai_agents import _internals
 from spanloom_openai_agents._endings import end_root, end_step, record_rejected_calls
 from spanloom_openai_agents._outcomes import tripwire_status
-from spanloom_openai_agents._state import Root, Step
+from spanloom_openai_agents._steps import Root, Step
 
 _KINDS = {
     "agent": "agent",
@@ -48,7 +48,19 @@ def _is_streamed_transcription(data: Any) -> bool:
     return data.type == "transcription" and "turn_detection" in (data.model_config or {})
 
 
+def _open(kind: str, data: Any, parent: OpenSpan | None) -> OpenSpan:
+    """Open our span for one of the SDK's."""
+    model = getattr(data, "model", None)
+    name = getattr(data, "name", None) or model or _NAMES.get(data.type, data.type)
+    session_id = None
+    if kind == "agent" and parent and parent.kind == "chain":
+        session_id = _internals.session_id()
+    return open_span(kind, name, parent=parent, model=model, session_id=session_id)
+
+
 class Processor(TracingProcessor):
+    """Keeps a `Step` for each of the SDK's traces and spans, and opens and ends its span."""
+
     def __init__(self) -> None:
         self.starts_runs = False
         # A step lives as long as the SDK holds its span or trace, and is found by that one's id.
@@ -59,41 +71,51 @@ class Processor(TracingProcessor):
         register_content_switch(self._allows_content)
 
     def _current_step(self) -> Step | None:
-        for current in (get_current_span, get_current_trace):
-            if (found := current()) is not None and (step := self._held.get(found)):
-                return step
+        """Return the step of the SDK's current span, or else of its current trace."""
+        for get_current in get_current_span, get_current_trace:
+            current = get_current()
+            if current is not None:
+                step = self._held.get(current)
+                if step is not None:
+                    return step
         return None
 
     def _current_span(self) -> OpenSpan | None:
-        return step.anchor if (step := self._current_step()) else None
+        step = self._current_step()
+        return step.anchor if step else None
 
     def guard_content(self, outgoing: Any) -> None:
-        """What a call on the wire needs besides the content switch."""
-        if step := self._current_step():
-            # A voice pipeline has a switch of its own, and its spans hold what that allows.
-            if step.type in _VOICE:
-                outgoing.shows_content = lambda: False
-            elif _internals.is_streaming_to_transcribe():
-                outgoing.shows_content = lambda: False
-                step.has_transcription_socket = True
-        elif not self._allows_content():
-            config = _internals.run_config()
+        """Withhold the content of a call on the wire where the content switch cannot tell."""
+        step = self._current_step()
+        if step is None:
+            config = None if self._allows_content() else _internals.run_config()
             if config and not config.trace_include_sensitive_data:
                 keep_private()
+        # A voice pipeline has a switch of its own, and its spans hold what that allows.
+        elif step.type in _VOICE:
+            outgoing.shows_content = lambda: False
+        elif _internals.is_streaming_to_transcribe():
+            outgoing.shows_content = lambda: False
+            step.has_transcription_socket = True
 
     def _allows_content(self) -> bool:
-        if step := self._current_step():
+        step = self._current_step()
+        if step is not None:
             return step.invocation.shows_content
         # A run that the SDK does not report may have been told to withhold it.
         return not self.starts_runs or get_current_trace() is None
 
     def _open_root(self, trace: Trace, reattached: bool) -> Root:
         # The root comes first, because the content switch asks it.
-        root = self._held[trace] = self._by_id[trace.trace_id] = Root(trace.trace_id, reattached)
+        root = Root(trace.trace_id, reattached)
+        self._held[trace] = self._by_id[trace.trace_id] = root
+        name = trace.name
+        if _internals.has_default_name(trace):
+            name = root.invocation.first_agent or name
         metadata = getattr(trace, "metadata", None)
         root.span = root.anchor = open_span(
             "chain",
-            (_internals.has_default_name(trace) and root.invocation.first_agent) or trace.name,
+            name,
             input=root.invocation.question,
             session_id=getattr(trace, "group_id", None),
             details={Attr.METADATA: metadata} if metadata else None,
@@ -101,12 +123,14 @@ class Processor(TracingProcessor):
         return root
 
     def _root_for(self, span: Span[Any]) -> Step | None:
+        """Return the root of a span's trace. A resumed trace, which reports no start, gets one."""
         # Two traces may share an id, so the current one is asked first.
         trace = get_current_trace()
-        is_current = trace is not None and trace.trace_id == span.trace_id
-        root = self._held.get(trace) if is_current else self._by_id.get(span.trace_id)
+        if trace is None or trace.trace_id != span.trace_id:
+            return self._by_id.get(span.trace_id)
+        root = self._held.get(trace)
         is_resumed = root is None or (isinstance(root, Root) and root.reattached and root.ended)
-        if trace and is_current and is_resumed and self.starts_runs:
+        if is_resumed and self.starts_runs:
             return self._open_root(trace, reattached=True)
         return root
 
@@ -117,7 +141,8 @@ class Processor(TracingProcessor):
 
     @guarded
     def on_trace_end(self, trace: Trace) -> None:
-        if isinstance(root := self._held.get(trace), Root):
+        root = self._held.get(trace)
+        if isinstance(root, Root):
             end_root(root)
 
     @guarded
@@ -134,27 +159,26 @@ class Processor(TracingProcessor):
         if kind == "model":
             invocation.model_started()
         elif kind == "tool":
-            invocation.resumed |= not invocation.has_called_model
+            invocation.tool_started()
             _internals.watch_for_mcp_error(data)
-        opened = None
-        if data.type not in _FOLDED:
-            model = getattr(data, "model", None)
-            name = getattr(data, "name", None) or model or _NAMES.get(data.type, data.type)
-            is_outermost = kind == "agent" and parent.anchor and parent.anchor.kind == "chain"
-            session_id = _internals.session_id() if is_outermost else None
-            opened = open_span(kind, name, parent=parent.anchor, model=model, session_id=session_id)
-        self._held[span] = self._by_id[span.span_id] = Step(data.type, parent, opened, invocation)
+        elif kind == "agent" and parent.type == "task":
+            _internals.check_runner()
+        opened = None if data.type in _FOLDED else _open(kind, data, parent.anchor)
+        step = Step(data.type, parent, opened, invocation)
+        self._held[span] = self._by_id[span.span_id] = step
         if opened and kind == "agent" and not invocation.has_called_model:
             record_rejected_calls(opened, invocation)
 
     @guarded
     def on_function_tool_call_id(self, span: Span[FunctionSpanData], call_id: str) -> None:
-        if step := self._held.get(span):
+        step = self._held.get(span)
+        if step is not None:
             step.attrs[Attr.CALL_ID] = call_id
 
     @guarded
     def on_span_end(self, span: Span[Any]) -> None:
-        if (step := self._held.get(span)) is None:
+        step = self._held.get(span)
+        if step is None:
             return
         end_step(step, span)
         root = step.parent

@@ -7,6 +7,7 @@ from agents.tracing import get_trace_provider
 from agents.tracing.processors import default_processor
 
 from spanloom.adapter import env_flag, warn_once
+from spanloom_openai_agents import _realtime
 from spanloom_openai_agents._processor import Processor
 
 processor = Processor()
@@ -14,25 +15,31 @@ _added = False
 
 
 def _is_registered() -> bool:
-    """A custom trace provider need not be able to list its processors."""
+    """Whether the SDK has our processor. A custom trace provider may be unable to say."""
     with contextlib.suppress(NotImplementedError):
         return processor in agents.get_trace_processors()
     return _added
 
 
 def attach(keep_exporter: bool | None) -> None:
+    """Start recording, and remove the SDK's own exporter unless it is to be kept."""
     global _added
-    if not (env_flag("SPANLOOM_KEEP_OPENAI_EXPORTER") if keep_exporter is None else keep_exporter):
+    if keep_exporter is None:
+        keep_exporter = env_flag("SPANLOOM_KEEP_OPENAI_EXPORTER")
+    if not keep_exporter:
         try:
             agents.remove_trace_processor(default_processor())
         except NotImplementedError:
             warn_once("a custom trace provider is in use, so its exporters are left as they are")
     if not _is_registered():
         agents.add_trace_processor(processor)
-    processor.starts_runs = _added = True
+    _added = True
+    processor.starts_runs = True
+    _realtime.watch_sessions(processor)
 
 
 def diagnose() -> str | None:
+    """Say why the SDK's runs are not being recorded, if they are not."""
     with contextlib.suppress(NotImplementedError):
         if get_trace_provider().is_disabled():
             return (

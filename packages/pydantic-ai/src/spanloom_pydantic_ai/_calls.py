@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from opentelemetry.metrics import NoOpMeterProvider
 from pydantic_ai import InstrumentationSettings, ModelRequest, ModelResponse, SystemPromptPart
@@ -16,6 +15,7 @@ from spanloom.adapter import (
     MessageFormat,
     OpenSpan,
     guarded,
+    host_of,
     open_span,
     read_message,
     was_refused,
@@ -28,10 +28,13 @@ _as_genai = InstrumentationSettings(meter_provider=NoOpMeterProvider()).messages
 
 
 def _message(item: Any) -> dict[str, Any]:
-    """Instructions, a response, or one part of a request."""
-    item = SystemPromptPart(item) if isinstance(item, str) else item
-    told = _as_genai([item if isinstance(item, ModelResponse) else ModelRequest([item])])
-    return read_message(told[0] if told else {"role": "system", "parts": []})
+    """Convert instructions, a response, or one part of a request to `{role, parts}`."""
+    if isinstance(item, str):
+        item = SystemPromptPart(item)
+    if not isinstance(item, ModelResponse):
+        item = ModelRequest([item])
+    converted = _as_genai([item])
+    return read_message(converted[0] if converted else {"role": "system", "parts": []})
 
 
 MESSAGES = MessageFormat(_message)
@@ -39,14 +42,28 @@ MESSAGES = MessageFormat(_message)
 
 @guarded
 def _opening(history: list[Any], settings: Any, parameters: Any, *_: Any) -> dict[str, Any]:
-    said: list[Any] = [part.content for part in parameters.instruction_parts or ()]
-    said += [p for m in history for p in (m.parts if isinstance(m, ModelRequest) else [m])]
-    tools = [
-        {"name": t.name, "description": t.description, "parameters": t.parameters_json_schema}
-        for t in (*parameters.function_tools, *parameters.output_tools)
-    ]
-    details = {Attr.SETTINGS: without_credentials(settings), Attr.TOOLS: tools}
-    return {"input": MESSAGES.wrap(said), "details": {k: v for k, v in details.items() if v}}
+    """Return the `input` and `details` of a call's span, from the arguments of its request."""
+    prompt: list[Any] = [part.content for part in parameters.instruction_parts or ()]
+    for message in history:
+        if isinstance(message, ModelRequest):
+            prompt += message.parts
+        else:
+            prompt.append(message)
+    details = {}
+    if settings:
+        details[Attr.SETTINGS] = without_credentials(settings)
+    tools = [*parameters.function_tools, *parameters.output_tools]
+    if tools:
+        details[Attr.TOOLS] = list(map(_schema_of, tools))
+    return {"input": MESSAGES.wrap(prompt), "details": details}
+
+
+def _schema_of(tool: Any) -> dict[str, Any]:
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool.parameters_json_schema,
+    }
 
 
 def _fail(span: OpenSpan, error: BaseException) -> None:
@@ -62,9 +79,12 @@ def _admit(span: OpenSpan | None) -> BudgetExceeded | None:
 
 
 class RecordedModel(WrapperModel):
+    """Gives each request of the model that it wraps a span."""
+
     async def request(self, *given: Any, **more: Any) -> ModelResponse:
         span = self._open(given)
-        if refusal := _admit(span):
+        refusal = _admit(span)
+        if refusal is not None:
             raise refusal
         with Block(span, _fail):
             reply = await self.wrapped.request(*given, **more)
@@ -76,7 +96,8 @@ class RecordedModel(WrapperModel):
     async def request_stream(self, *given: Any, **more: Any) -> AsyncIterator[Any]:
         began = time.perf_counter()
         span = self._open(given)
-        if refusal := _admit(span):
+        refusal = _admit(span)
+        if refusal is not None:
             raise refusal
         with Block(span, _fail):
             async with self.wrapped.request_stream(*given, **more) as stream:
@@ -97,10 +118,13 @@ class RecordedModel(WrapperModel):
     @guarded
     def _end(self, span: OpenSpan, reply: ModelResponse, waited: float | None = None) -> None:
         # A reply that cannot be read still ends its span.
-        span.end(**self._ending(reply, waited) or {})
+        span.end(**self._ending(reply, waited, span.is_on_wire) or {})
 
     @guarded
-    def _ending(self, reply: ModelResponse, waited: float | None) -> dict[str, Any]:
+    def _ending(
+        self, reply: ModelResponse, waited: float | None, is_on_wire: bool
+    ) -> dict[str, Any]:
+        """Return the arguments that end a call's span. The wire has a reply that it has seen."""
         counts = {name: n for name, n in vars(reply.usage).items() if type(n) is int and n > 0}
         tokens = [counts.pop(f"{name}_tokens", 0) for name in _TOKENS]
         is_cut = reply.state in ("incomplete", "interrupted")
@@ -113,7 +137,7 @@ class RecordedModel(WrapperModel):
         billing = Billing(
             provider=reply.provider_name,
             requested_model=None if self.model_name == reply.model_name else self.model_name,
-            host=urlsplit(reply.provider_url or "").netloc.rpartition("@")[2] or None,
+            host=host_of(reply.provider_url or ""),
             service_tier=(reply.provider_details or {}).get("service_tier"),
             units=counts,
             reported_usd=None if reply.usage.cost is None else float(reply.usage.cost),
@@ -121,7 +145,7 @@ class RecordedModel(WrapperModel):
         )
         return {
             "status": "cancelled" if is_cut else None,
-            "output": MESSAGES.wrap([reply]),
+            "output": None if is_on_wire else MESSAGES.wrap([reply]),
             "attrs": {key: value for key, value in attrs.items() if value},
             "model": reply.model_name,
             "usage": Usage(*tokens) if any(tokens) else None,

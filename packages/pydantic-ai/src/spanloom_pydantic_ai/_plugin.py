@@ -6,9 +6,7 @@ from spanloom.hooks import Adapter, hookimpl
 def _switch(is_on: bool) -> None:
     from spanloom_pydantic_ai import _runs
 
-    _runs.is_on = is_on
-    if is_on:
-        _runs.wrap_agents()
+    _runs.switch(is_on)
 
 
 def _demo() -> None:

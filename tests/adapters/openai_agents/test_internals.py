@@ -232,3 +232,24 @@ def test_is_streaming_to_transcribe(sockets, monkeypatch):
 def test_every_function_is_pinned():
     own = inspect.getmembers(_internals, inspect.isfunction)
     assert [name for name, _ in own if name[0] != "_" and f"test_{name}" not in globals()] == []
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_check_runner(provider, mode, monkeypatch, warned):
+    agent = Agent("desk", model=agents_model(provider))
+    _internals.check_runner.cache_clear()
+    run_agent(mode, agent, "Hi")
+    assert warned() == [], changed("check_runner")
+    _internals.check_runner.cache_clear()
+    monkeypatch.setattr(_internals, "_RUNNER_VARIABLES", ("renamed",))
+    for _ in range(2):
+        run_agent(mode, agent, "Hi")
+    [warning] = warned()
+    assert f"renamed in openai-agents {agents.__version__}" in warning
+
+
+def test_realtime_agent_name():
+    from agents.realtime import RealtimeAgent, RealtimeRunner
+
+    session = asyncio.run(RealtimeRunner(RealtimeAgent("Support")).run())
+    assert _internals.realtime_agent_name(session) == "Support", changed("realtime_agent_name")

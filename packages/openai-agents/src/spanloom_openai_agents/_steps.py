@@ -46,6 +46,11 @@ class Invocation:
         self.has_called_model = True
         self.asked = None
 
+    def tool_started(self) -> None:
+        # Only a run that was paused begins with a tool.
+        if not self.has_called_model:
+            self.resumed = True
+
     def model_ended(self, call: CallData) -> None:
         if not self._has_seen_prompt and call.input:
             self._has_seen_prompt = True
@@ -63,7 +68,7 @@ class Invocation:
         return self._answer
 
     def tool_ended(self, span: OpenSpan, ending: dict[str, Any]) -> None:
-        """Only the agent's end tells a tool that waits for approval from one that gave nothing."""
+        """End a tool's span. One without a result may await approval, so it waits for the agent."""
         self._last_call = None
         self._answer = ending["output"]
         if ending["output"] is None:
@@ -72,7 +77,7 @@ class Invocation:
             span.end(**ending)
 
     def conclude(self, outcome: Outcome) -> Outcome:
-        """The outcome of an agent, given how its span ended."""
+        """Return the outcome of an agent, given how its span ended."""
         if outcome.status != "ok":
             self._settle()
             return outcome
@@ -95,13 +100,15 @@ class Invocation:
 
 
 def _is_among(calls: Sequence[ToolApprovalItem], span: OpenSpan, ending: dict[str, Any]) -> bool:
-    """The SDK gives the call's id only for a function tool."""
-    if call_id := ending["attrs"].get(Attr.CALL_ID):
+    """Whether a tool's span is one of `calls`. The SDK gives an id only for a function tool."""
+    call_id = ending["attrs"].get(Attr.CALL_ID)
+    if call_id:
         return any(call.call_id == call_id for call in calls)
     return any(call.name == span.name for call in calls)
 
 
 def arguments_of(text: Any) -> Any:
+    """Parse a tool's arguments, or return them as they are if they are no JSON."""
     try:
         return json.loads(text)
     except (TypeError, ValueError, RecursionError):
@@ -127,14 +134,20 @@ class Step:
         self._stale = sys.exception()
 
     def escaping(self) -> BaseException | None:
-        """The exception that is on its way out through this step, if any."""
-        error, stale, self._stale = sys.exception(), self._stale, None
+        """Return the exception that is on its way out through this step, if any."""
+        error = sys.exception()
+        stale = self._stale
+        self._stale = None
         return None if error is stale else error
 
     def invocation_for(self, child_type: str) -> Invocation:
-        """Without task spans, an invocation begins with an agent that nobody handed off to."""
+        """Return the invocation that a new child of this step belongs to.
+
+        Without task spans, an invocation begins with an agent that nobody handed off to.
+        """
         if child_type == "agent" and self.handing_off:
-            invocation, self.handing_off = self.handing_off, None
+            invocation = self.handing_off
+            self.handing_off = None
             return invocation
         if child_type == "task" or (child_type == "agent" and self.type != "task"):
             return self.begin_invocation()
@@ -163,3 +176,10 @@ class Root(Step):
         self.last = Invocation()
         self.first = self.first or self.last
         return self.last
+
+    def agent_ended(self, invocation: Invocation, outcome: Outcome) -> None:
+        """Count the invocation's pause, and take off the one that it resumed."""
+        if invocation.resumed and self.waiting:
+            self.waiting -= 1
+        if outcome is PAUSED:
+            self.waiting += 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import importlib.metadata
 import weakref
 from typing import Annotated
 
@@ -236,3 +237,14 @@ def test_a_graph_with_a_breakpoint_is_not_kept_alive():
     gc.collect()
     gc.collect()
     assert kept() is None
+
+
+def test_a_graph_whose_frame_is_not_found_warns_once(monkeypatch, warned):
+    graph = StateGraph(MessagesState).add_node("idle", lambda state: None).add_edge(START, "idle")
+    graph.compile().invoke({"messages": []})
+    assert warned() == []
+    monkeypatch.setattr("spanloom_langchain._langgraph._RUNNERS", ())
+    for _ in range(2):
+        graph.compile().invoke({"messages": []})
+    [warning] = warned()
+    assert f"LangGraph {importlib.metadata.version('langgraph')}" in warning

@@ -341,3 +341,18 @@ def test_an_output_function_is_a_tool(provider):
         ("final_result", "Sunny in Oslo"),
         ("weather", "Sunny in Rome"),
     ]
+
+
+@pytest.mark.parametrize("way", [run, stream])
+@pytest.mark.parametrize("include_content", [True, False])
+def test_the_apps_own_switch_for_content_holds(provider, way, include_content):
+    settings = InstrumentationSettings(
+        tracer_provider=TracerProvider(), include_content=include_content
+    )
+    asks_the_weather(provider)
+    asyncio.run(way(desk(provider, capabilities=[Instrumentation(settings=settings)]), "Oslo?"))
+    assert_tree(found := only_run(), ONE_TOOL)
+    assert found.cost_complete
+    assert (b"Oslo" in stored_bytes(), b"Sunny" in stored_bytes()) == (include_content,) * 2
+    asyncio.run(way(desk(provider), "Bergen?"))
+    assert "Bergen?" in [each.question for each in all_runs()]

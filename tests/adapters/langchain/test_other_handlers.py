@@ -41,7 +41,7 @@ def test_each_start_of_an_async_text_model_reaches_them_once(cls, handlers):
     spanloom.autolog()
     found = heard(cls, *(SpanloomCallbackHandler() for _ in range(handlers)))
     assert [each[1] for each in found if each[0] == "start"] == [["one"], ["three"], ["two"]], (
-        "LangChain's AsyncCallbackManager.on_llm_start has changed; see _other_handlers.py"
+        "LangChain's AsyncCallbackManager.on_llm_start has changed; see _registration.py"
     )
     assert len({tuple(each[2]) for each in found if each[0] == "start"}) == 1
     assert len(spanloom.search_runs()) == 3
