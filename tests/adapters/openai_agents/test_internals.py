@@ -253,3 +253,18 @@ def test_realtime_agent_name():
 
     session = asyncio.run(RealtimeRunner(RealtimeAgent("Support")).run())
     assert _internals.realtime_agent_name(session) == "Support", changed("realtime_agent_name")
+
+
+def test_realtime_words():
+    from agents.realtime import RealtimeAgent, RealtimeModelItemUpdatedEvent, RealtimeRunner
+    from agents.realtime.items import InputText, UserMessageItem
+
+    async def hear():
+        session = await RealtimeRunner(RealtimeAgent("Support")).run()
+        item = UserMessageItem(item_id="1", content=[InputText(text="Hi")])
+        await session.on_event(RealtimeModelItemUpdatedEvent(item))
+        return session
+
+    assert _internals.realtime_words(asyncio.run(hear()), "user") == ["Hi"], changed(
+        "realtime_words"
+    )

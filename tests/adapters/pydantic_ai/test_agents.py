@@ -354,5 +354,6 @@ def test_the_apps_own_switch_for_content_holds(provider, way, include_content):
     assert_tree(found := only_run(), ONE_TOOL)
     assert found.cost_complete
     assert (b"Oslo" in stored_bytes(), b"Sunny" in stored_bytes()) == (include_content,) * 2
+    asks_the_weather(provider)
     asyncio.run(way(desk(provider), "Bergen?"))
     assert "Bergen?" in [each.question for each in all_runs()]

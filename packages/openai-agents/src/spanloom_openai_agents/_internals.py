@@ -98,6 +98,19 @@ def has_default_name(trace: Trace) -> bool:
     return trace.name == "Agent workflow"
 
 
+def realtime_words(session: Any, role: str) -> list[Any]:
+    """Return what `user` or `assistant` has written or said in a realtime session, in order."""
+    if not hasattr(session, "_history"):
+        _warn_of_change("the history of a realtime session")
+        return []
+    words = []
+    for item in session._history:
+        if getattr(item, "role", None) == role:
+            for part in item.content:
+                words.append(getattr(part, "text", None) or getattr(part, "transcript", None))
+    return [each for each in words if each]
+
+
 def session_id() -> object:
     """Return the id of the run's memory, in a `Session` or at OpenAI. No trace or span has it."""
     for frame in _runner_frames():

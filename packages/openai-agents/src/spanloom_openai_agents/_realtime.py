@@ -96,6 +96,10 @@ def _block_for(session: Any) -> contextlib.AbstractContextManager[object] | None
 
 @guarded
 def _end(session: Any, error: BaseException | None) -> None:
+    """End the session's span, with the user's first words and the agent's last."""
     span = _spans.pop(session, None)
-    if span is not None:
-        span.end(error=error)
+    if span is None:
+        return
+    questions = _internals.realtime_words(session, "user") or [None]
+    answers = _internals.realtime_words(session, "assistant") or [None]
+    span.end(error=error, input=questions[0], output=answers[-1])

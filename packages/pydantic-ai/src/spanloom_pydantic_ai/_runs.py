@@ -65,7 +65,7 @@ class _Capability(AbstractCapability[Any]):
         return DurableTraits(safe_at_runtime=True)
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        """Stay out of a durable workflow, which replays its code and would be recorded each time."""
+        """Stay out of a durable workflow, whose replays would each be recorded again."""
         return AbstractCapability() if ctx.in_durable_context else self
 
 
