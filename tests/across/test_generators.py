@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import spanloom
-from spanloom._record import generators
+from spanloom._record import context
 from spanloom_langchain import RequestHandler
 from support.plain_calls import ask
 from support.runs import all_runs, assert_billed, assert_tree, only_run, stored_bytes
@@ -19,7 +19,7 @@ from support.runs import all_runs, assert_billed, assert_tree, only_run, stored_
 @pytest.fixture(autouse=True)
 def nothing_is_left_held():
     yield
-    assert (generators.held, generators._places) == ({}, {})
+    assert (context.generator_blocks, context._places) == ({}, {})
 
 
 def note(name):

@@ -16,7 +16,7 @@ from agents import Agent, RunConfig, Runner, function_tool
 from langchain_core.runnables import RunnableLambda
 
 import spanloom
-from spanloom._record import content_switches, threads
+from spanloom._record import context, handoffs
 from support.processes import run_program
 from support.provider import Reply, call, clients
 from support.runs import all_runs, assert_billed, assert_tree, span, spans, stored_bytes
@@ -358,17 +358,18 @@ def test_nothing_of_the_apps_is_kept_alive():
         gc.enable()
 
 
-def test_wrapping_twice_wraps_once():
+def test_wrapping_twice_wraps_once(monkeypatch):
     with spanloom.start_run("chat"):
         before = threading.Thread.start, ThreadPoolExecutor.submit
-        threads.install()
+        monkeypatch.setattr(handoffs, "_is_installed", False)
+        handoffs.install_wrappers()
     assert (threading.Thread.start, ThreadPoolExecutor.submit) == before
 
 
 def test_a_failure_to_take_the_context_does_not_stop_the_work(monkeypatch, swallowed):
     done = []
     with spanloom.start_run("chat"), ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
-        patch.setattr(content_switches, "is_off", lambda: 1 / 0)
+        patch.setattr(context, "is_content_off", lambda: 1 / 0)
         pool.submit(done.append, "job").result()
         in_thread(threading.Thread(target=done.append, args=["thread"]))()
     assert done == ["job", "thread"]

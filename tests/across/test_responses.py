@@ -5,6 +5,8 @@ import contextlib
 import gc
 import io
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import django
 import flask
@@ -411,3 +413,30 @@ def test_files_and_a_test_clients_replies_keep_no_run_open():
         kept = [FileResponse(file), flask.send_file(io.BytesIO(b"ab"), "text/plain")]
         kept += app.test_client().get("/"), app.test_client().get("/missing")
     assert (only_run().status, kept[0].file_to_stream) == ("ok", file)
+
+
+def test_a_stream_that_another_thread_closes_leaves_no_context_in_its_worker():
+    from werkzeug.wrappers import Response
+
+    is_running = threading.Event()
+    may_go = threading.Event()
+
+    def pieces():
+        is_running.set()
+        may_go.wait()
+        yield "piece"
+
+    def serve(body):
+        next(iter(body))
+        spanloom.log_event("the next request")
+
+    with spanloom.untraced():
+        body = Response(pieces()).response
+    with ThreadPoolExecutor(1) as pool:
+        served = pool.submit(serve, body)
+        is_running.wait()
+        with pytest.raises(ValueError, match="already executing"):
+            body.close()
+        may_go.set()
+        served.result()
+    assert spanloom.get_run("last").name == "the next request"

@@ -8,6 +8,7 @@ import pytest
 from langchain_core.runnables import RunnableLambda
 
 import spanloom
+from spanloom.adapter import open_span
 from spanloom.testing import capture, fixed_clock_and_ids
 from support.runs import all_runs, assert_tree, only_run
 
@@ -123,3 +124,21 @@ def test_the_testing_clock_and_ids_make_a_run_repeatable():
     run = record()
     assert run == record()
     assert (run.started_at, run.duration_ms) == (datetime(2026, 1, 1, tzinfo=UTC), 3)
+
+
+@pytest.mark.parametrize("block", ["as_current", "running"])
+@pytest.mark.parametrize("step", ["entering_generator", "release_from_generator"])
+def test_a_fault_in_an_adapters_block_stays_out_of_the_app(block, step, swallowed, monkeypatch):
+    def work(span):
+        with getattr(span, block)():
+            yield "done"
+
+    span = open_span("chain", "job")
+    with monkeypatch.context() as patch:
+        patch.setattr(f"spanloom._record.context.{step}", lambda *_: 1 / 0)
+        patch.setattr("spanloom._record.context.generator_blocks", {})
+        patch.setattr("spanloom._record.context._places", {})
+        assert list(work(span)) == ["done"]
+    span.end()
+    assert only_run().status == "ok"
+    assert isinstance(swallowed.pop()[1], ZeroDivisionError)

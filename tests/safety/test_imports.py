@@ -180,7 +180,7 @@ def test_a_fork_waits_for_another_threads_first_span():
         loading = threading.Event()
 
         def linger(event, details):
-            if event == "import" and details[0] == "spanloom._export.routing":
+            if event == "import" and details[0] == "spanloom._export.delivery":
                 loading.set()
                 time.sleep(0.2)
 
@@ -199,7 +199,7 @@ def test_a_signal_handler_may_flush_while_the_write_path_loads():
     done = run_program("""
         import signal, sys, spanloom
         signal.signal(signal.SIGUSR1, lambda *_: print(spanloom.flush()))
-        wanted = ("import", "spanloom._export.routing")
+        wanted = ("import", "spanloom._export.delivery")
         sys.addaudithook(lambda e, d: (e, *d[:1]) == wanted and signal.raise_signal(signal.SIGUSR1))
         spanloom.log_event("a")
     """)

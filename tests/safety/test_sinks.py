@@ -9,7 +9,8 @@ import pytest
 
 import spanloom
 from spanloom import MemorySink
-from spanloom._export import pool, routing
+from spanloom._export import delivery, pool
+from spanloom._record.unfinished import send_heartbeats
 from spanloom.adapter import RunOptions, open_span, warn_once
 from support.cli import cli
 from support.processes import run_program, wait_for
@@ -128,7 +129,7 @@ def test_sinks_of_single_runs_take_only_so_many_threads_and_none_of_the_stores(g
 
 def test_a_run_still_shows_that_it_lives_beside_stalled_sinks(gate, monkeypatch):
     monkeypatch.setattr("spanloom._record.unfinished.HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr("spanloom._record.unfinished._next_beat", 0.0)
+    monkeypatch.setitem(pool.alarms, send_heartbeats, 0.0)
     stalled = [Faulty(lambda _: gate.wait()) for _ in range(12)]
     spanloom.configure(sinks=[*stalled, healthy := Faulty(lambda _: None)])
     with spanloom.start_run("slow"):
@@ -273,7 +274,7 @@ def test_after_a_long_outage_every_run_is_whole_or_marked_or_counted(monkeypatch
         if number == 0:
             assert spanloom.flush(60) is False
     # Only a run of which something is kept takes memory.
-    assert len(routing.existing(sink).queue.losses.unmarked) < 200
+    assert len(delivery.existing(sink).queue.losses.unmarked) < 200
     is_full = False
     spanloom.flush(60)
     runs = spanloom.search_runs(uri=sink, limit=None)
@@ -374,7 +375,7 @@ def test_a_run_whose_sink_was_given_up_for_a_while_is_marked():
         is_down = True
         record_call()
         wait_for(lambda: spanloom.stats().sink_errors)
-        routing.existing(sink).abandon()
+        delivery.existing(sink).abandon()
         is_down = False
     run = spanloom.get_run("last")
     assert (run.status, run.losses.events > 0, run.cost_complete) == ("ok", True, False)

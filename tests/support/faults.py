@@ -65,7 +65,7 @@ def _site_of(frame, package):
     callers = [each for each in callers if each.f_code is not _GUARDED]
     names = [_name_of(each) for each in (frame, *callers)]
     # Python itself keeps a finalizer's exceptions from the app.
-    if "spanloom._record.open_span.OpenSpan.__del__" in names:
+    if "spanloom._record.live_span.LiveSpan.__del__" in names:
         return None
     if _package_of(frame) == "spanloom":
         packages = [_package_of(each) for each in callers]

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import spanloom
-from spanloom._record import content_switches
+from spanloom._record import context
 from support.provider import clients
 from support.runs import all_runs, assert_billed, spans, stored_bytes
 
@@ -47,7 +47,7 @@ class Visit:
         self.provider, self.follower = provider, follower
         self.both = threading.Barrier(len(USERS), timeout=30)
         self.refused = []
-        monkeypatch.setitem(content_switches.switches, _allows_content, _allows_content.get)
+        monkeypatch.setitem(context.content_switches, _allows_content, _allows_content.get)
 
     @contextlib.contextmanager
     def block(self, user):

@@ -28,6 +28,7 @@ FLASH_USD = (1000 * 0.15 + 100 * 1.25) / 1e6
 @pytest.fixture(autouse=True)
 def no_known_files(monkeypatch):
     monkeypatch.setattr(batches, "_batch_of_file", {})
+    monkeypatch.setattr("spanloom._record.batches._results_read", {})
 
 
 def openai_line(number, model="gpt-5", words="Shipped"):
@@ -226,6 +227,16 @@ def test_a_budget_counts_results_once_and_refuses_only_the_next_batch(provider):
                 input_file_id="f", endpoint="/v1/responses", completion_window="24h"
             )
     assert (budget.spent_usd, budget.spent_calls) == (pytest.approx(2 * GPT_5_USD), 2)
+
+
+@pytest.mark.parametrize("first", [lambda: spanloom.budget(usd=1), lambda: spanloom.span("job")])
+def test_a_later_budget_does_not_pay_for_results_that_were_read_before(provider, first):
+    provider.answers(*[file_of(openai_line(1), openai_line(2))] * 2)
+    with first():
+        download(provider)
+    with spanloom.budget(usd=1) as later:
+        download(provider)
+    assert (later.spent_usd, later.spent_calls) == (0, 0)
 
 
 def test_results_keep_the_privacy_of_whoever_asked_for_them(provider):

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +12,7 @@ from websockets.sync.client import ClientConnection, connect
 from websockets.sync.connection import Connection
 
 import spanloom
+from spanloom._record.model_span import ModelSpan
 from spanloom.adapter import open_span
 from support.provider import Reply, Tokens, call, clients
 from support.runs import all_runs, assert_billed, only_run, span, spans, stored_bytes
@@ -306,3 +309,27 @@ def test_switching_off_puts_the_methods_back(sockets):
         spanloom.autolog()
         ask(connection)
     assert only_run().cost_usd == sockets.provider.ledger[-1].usd
+
+
+def test_threads_that_send_under_one_frameworks_span_are_each_billed(
+    provider, sockets, monkeypatch
+):
+    admit = ModelSpan.admit
+
+    def slow_admit(span):
+        """Let the other threads run while one is joining the span."""
+        time.sleep(0.05)
+        return admit(span)
+
+    monkeypatch.setattr(ModelSpan, "admit", slow_admit)
+    everyone = threading.Barrier(4)
+    client = openai_client(sockets)
+
+    def job(_):
+        with client.responses.connect() as connection:
+            everyone.wait()
+            ask(connection)
+
+    with open_span("model", "gpt-5").running(), ThreadPoolExecutor(4) as pool:
+        list(pool.map(job, range(4)))
+    assert only_run().cost_usd == pytest.approx(provider.billed)

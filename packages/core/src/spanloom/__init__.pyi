@@ -1,7 +1,7 @@
 # The public names. lazy_loader reads this file, and imports each name on its first use.
 
 from ._calls.prices.overrides import ModelPrice, register_alias, register_price
-from ._export.stats import Stats, stats
+from ._export.delivery import Stats, stats
 from ._pending import flush
 from ._privacy.anonymizer import PatternAnonymizer
 from ._queries.lookup import get_run
@@ -9,10 +9,9 @@ from ._queries.searching import search_runs, search_spans
 from ._record.autolog import autolog
 from ._record.blocks import Block, log_event, span, start_run, untraced
 from ._record.budgets import Budget, budget
-from ._record.current_run import current_run_id, update_run
+from ._record.current_run import current_run_id, score, update_run
 from ._record.decorator import trace
-from ._record.propagation import traceparent
-from ._record.scoring import score
+from ._record.parents import traceparent
 from ._schema.errors import (
     BudgetExceeded,
     RunNotFoundError,

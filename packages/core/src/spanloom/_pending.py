@@ -10,7 +10,7 @@ from spanloom._safety import process
 if TYPE_CHECKING:
     from spanloom._schema.sinks import TraceSink
 
-_DELIVERY = "spanloom._export.flushing"
+_DELIVERY = "spanloom._export.delivery"
 _WAIT_SECONDS = 30.0
 
 
@@ -25,7 +25,7 @@ def flush(timeout: float | None = 10.0) -> bool:
         warn_of_obstacles()
     if not process.has_loaded(_DELIVERY):
         return True
-    from spanloom._export.flushing import flush_all
+    from spanloom._export.delivery import flush_all
 
     return flush_all(timeout)
 
@@ -33,6 +33,6 @@ def flush(timeout: float | None = 10.0) -> bool:
 def wait_for(target: "TraceSink | str") -> None:
     """Wait until one sink has what was recorded for it, so that a reader finds it."""
     if process.has_loaded(_DELIVERY):
-        from spanloom._export.flushing import wait_for_target
+        from spanloom._export.delivery import wait_for_target
 
         wait_for_target(target, _WAIT_SECONDS)

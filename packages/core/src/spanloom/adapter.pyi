@@ -9,22 +9,19 @@ from ._calls.providers.openai_responses import hosted_tool_units
 from ._calls.providers.refusals import retry_after, was_refused
 from ._calls.providers.routes import find_api, host_of
 from ._calls.usage import read_usage
-from ._export.received import prepare_events
+from ._export.events import prepare_events
 from ._plugins.registry import extensions
 from ._privacy.credentials import add_secrets, secrets_in
-from ._record.app_tools import intercept_tools
 from ._record.calls import OutgoingCall
-from ._record.content_switches import register_content_switch
-from ._record.context import current_span, register_resolver
-from ._record.masking import mask, withheld_by
-from ._record.open_span import OpenSpan
-from ._record.options import RunOptions
-from ._record.outcomes import register_outcome, status_of
+from ._record.context import current_span, register_content_switch, register_resolver
+from ._record.current_run import mask, withheld_by
+from ._record.open_span import OpenSpan, TraceIds, register_outcome, status_of
 from ._record.parents import (
-    TraceIds,
     admit_next_call,
     open_span,
 )
+from ._record.scope import RunOptions
+from ._record.tools import intercept_tools
 from ._record.wire import watch_calls
 from ._reports.phrases import PHRASES
 from ._safety.guard import count_dropped, guard, guarded, warn_once

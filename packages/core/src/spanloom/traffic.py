@@ -6,7 +6,7 @@ from typing import Any
 
 from spanloom._calls.exchanges.exchange import Exchange
 from spanloom._calls.http.interception import Interceptor, intercepting
-from spanloom._record.context import current_span
+from spanloom._record.context import find_span
 
 __all__ = ["Exchange", "Interceptor", "intercept"]
 
@@ -30,7 +30,7 @@ class _WithParents:
         return self._interceptor.covers(method, url, headers)
 
     def answer(self, exchange: Exchange, headers: Mapping[str, Any]) -> Exchange | None:
-        parent = current_span()
+        parent = find_span()
         if parent is not None and exchange.span_id is None:
             exchange.parent_id = parent.id
         return self._interceptor.answer(exchange, headers)

@@ -3,21 +3,49 @@
 import contextlib
 import encodings.idna  # noqa: F401 (A sink's first socket would import it, on our thread.)
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from spanloom._export import batching
-from spanloom._export.flush_request import Flush
-from spanloom._export.records import next_number
-from spanloom._export.sink_queue import SinkQueue
+from spanloom._export.events import event_for, media_marks, processors
+from spanloom._export.pool import INTERVAL, release
+from spanloom._export.records import LiveRun, Record, next_number, read_call
+from spanloom._export.sink_queue import BATCH_BYTES, Item, SinkQueue
 from spanloom._privacy.credentials import mask_credentials
 from spanloom._safety.forks import ForkLock
-from spanloom._safety.guard import count_dropped, counts, logger, warn_of_loss
+from spanloom._safety.guard import count_dropped, counts, logger, report, warn_of_loss
 from spanloom._schema.errors import SpanloomError, StoreBusyError
 from spanloom._schema.events import SpanEnd
 from spanloom._schema.records import HeartbeatRecord, LossRecord, record_type
 from spanloom._schema.sinks import Spooling, TraceSink
 from spanloom._values.snapshot import as_name
+
+
+class Flush:
+    """One call of `flush()`, waiting for its exporters."""
+
+    def __init__(self, timeout: float, exporters: "Iterable[Exporter]", close: bool) -> None:
+        self.number = next_number()
+        self.close = close
+        self.waiting = set(exporters)
+        self.stored = True
+        self._deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
+        # A bare lock is safe in a signal handler, where apps like to flush.
+        self.answered = threading.Lock()
+        self.answered.acquire()
+
+    @property
+    def remaining(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.0)
+
+    def answer(self, exporter: "Exporter", stored: bool) -> None:
+        """Note one exporter's answer. One sink's failure does not end the wait for the others."""
+        if not stored:
+            self.stored = False
+        self.waiting.discard(exporter)
+        if not self.waiting:
+            release(self.answered)
+
 
 MAX_FAILING = 100
 _FIRST_PAUSE = 0.02
@@ -32,7 +60,10 @@ failing: dict["Exporter", None] = {}
 
 
 class Exporter:
-    """The app's threads fill `queue`, and one thread of the pool at a time calls `step`."""
+    """Takes one sink's records from its queue to the sink, and tries again if that fails.
+
+    The app's threads fill `queue`, and one thread of the pool at a time calls `step`.
+    """
 
     def __init__(self, name: Callable[[], str], open_sink: Callable[[], TraceSink]) -> None:
         self.name = name
@@ -42,6 +73,7 @@ class Exporter:
         self.start_afresh()
 
     def start_afresh(self) -> None:
+        """Begin with an empty queue and no open sink, as a forked child must."""
         self.queue = SinkQueue()
         self.flushes: dict[Flush, None] = {}
         self.due = 0.0
@@ -85,14 +117,16 @@ class Exporter:
 
     def step(self) -> None:
         """Try one batch, then answer the flushes that it completes."""
-        queue, flushes = self.queue, list(self.flushes)
+        queue = self.queue
+        flushes = list(self.flushes)
         # During an outage, marks for each retry would take memory without end.
         can_mark = not (self.failure and queue.backlog)
         is_behind = self._prepare(can_mark)
         if queue.backlog:
             self._emit(queue)
-        done = [each for each in flushes if not queue.holds_before(each.number)]
-        done = done if can_mark or not queue.losses.unmarked else []
+        done = []
+        if can_mark or not queue.losses.unmarked:
+            done = [each for each in flushes if not queue.holds_before(each.number)]
         # A sink may buffer, and the app may sit idle or let go of it.
         if self._unconfirmed and (done or not queue.backlog):
             self._confirm(max((flush.remaining for flush in done), default=_SINK_FLUSH_SECONDS))
@@ -101,20 +135,24 @@ class Exporter:
             queue.bytes = 0
         if queue.losses.events and not (is_behind or queue.backlog):
             warn_of_loss(queue.losses.take_summary(self.name()))
-        self._answer(flushes if self.needs_fixing else [] if self._unconfirmed else done)
+        if self.needs_fixing:
+            self._answer(flushes)
+        elif not self._unconfirmed:
+            self._answer(done)
         if not self.failure and (is_behind or self.flushes or queue.backlog):
             self.due = 0.0
 
     def _prepare(self, can_mark: bool) -> bool:
+        """Turn a batch of records into events. Returns whether some are left for the next."""
         self.is_preparing = True
         try:
             with _PREPARING:
                 merges = getattr(type(self._sink), "merges_events", False) is True
                 # A flush must find each start stored whose end came after it.
                 before = min((each.number for each in self.flushes.copy()), default=next_number())
-                is_behind = batching.add_batch(self.queue, before if merges else 0)
+                is_behind = _add_batch(self.queue, before if merges else 0)
                 if can_mark:
-                    batching.add_loss_marks(self.queue)
+                    _add_loss_marks(self.queue)
                 return is_behind
         finally:
             self.is_preparing = False
@@ -129,6 +167,7 @@ class Exporter:
             self.in_sink_since = math.inf
 
     def _emit(self, queue: SinkQueue) -> None:
+        """Hand the first batch to the sink, which is opened if need be."""
         batch = queue.backlog.first()
         try:
             with self._in_sink():
@@ -138,11 +177,11 @@ class Exporter:
         except BaseException as error:  # This is our own thread: even `sys.exit` ends here.
             if not isinstance(error, SpanloomError) and not queue.backlog.retry_first():
                 queue.bytes -= batch.size
-                event, run = batch.items[0].event, batch.items[0].run
+                event = batch.items[0].event
                 # These two hold nothing of the app's, and the loss of one would make another.
                 if record_type(event) not in (HeartbeatRecord, LossRecord):
                     is_call = isinstance(event, SpanEnd) and event.span.kind == "model"
-                    queue.losses.add(run, "events", is_call)
+                    queue.losses.add(batch.items[0].run, "events", is_call)
             self._failed(error)
         else:
             self._has_delivered = True
@@ -153,6 +192,7 @@ class Exporter:
             self._recovered()
 
     def _confirm(self, timeout: float) -> None:
+        """Have the sink store what it has taken."""
         try:
             with self._in_sink():
                 if self._sink is not None and self._sink.flush(timeout) is False:
@@ -166,7 +206,8 @@ class Exporter:
 
     def _answer(self, flushes: list[Flush]) -> None:
         for flush in flushes:
-            if flush.close and (sink := self._sink) is not None:
+            sink = self._sink
+            if flush.close and sink is not None:
                 self._sink = None
                 try:
                     with self._in_sink():
@@ -189,7 +230,8 @@ class Exporter:
     def abandon(self) -> None:
         """Drop what waits, and count it."""
         count_dropped(self._unconfirmed)
-        self.queue, self._unconfirmed = self.queue.emptied(), 0
+        self.queue = self.queue.emptied()
+        self._unconfirmed = 0
         self._recovered()
         for flush in self.flushes.copy():
             flush.answer(self, False)
@@ -206,6 +248,7 @@ class Exporter:
         failing.pop(self, None)
 
     def _failed(self, error: BaseException) -> None:
+        """Count a failure of the sink, tell the user, and pause before the next try."""
         logger.debug("%s failed", self.name(), exc_info=error)
         self.failure = error.with_traceback(None)
         longest = _LONGEST_PAUSE_IN_FLUSH if self.flushes else _LONGEST_PAUSE
@@ -225,7 +268,10 @@ class Exporter:
             self._note_as_failing()
 
     def _note_as_failing(self) -> None:
-        """With a sink for each run, an outage would otherwise take memory without end."""
+        """Join the failing exporters, and abandon the oldest if there are too many.
+
+        With a sink for each run, an outage would otherwise take memory without end.
+        """
         failing[self] = None
         if len(failing) > MAX_FAILING:
             next(iter(failing.copy())).abandon()
@@ -237,3 +283,75 @@ class Exporter:
         if topic not in self._warned_of:
             self._warned_of.add(topic)
             warn_of_loss(message)
+
+
+def _add_batch(queue: SinkQueue, merges_before: float) -> bool:
+    """Turn the records at the front of a queue into a batch. Returns whether some had to be left.
+
+    A start is left out if its end has a number below `merges_before`, since the end holds it all.
+    """
+    records = queue.records
+    left = len(records)
+    if not left:
+        return False
+    if processors():
+        merges_before = 0
+    number = records[0][0].number
+    items: list[Item] = []
+    size = 0
+    give_up = time.monotonic() + INTERVAL
+    while left and size < BATCH_BYTES and time.monotonic() < give_up:
+        # It stays in the queue meanwhile, so that an exit can count it.
+        record, run = records[0]
+        weight = record.size + queue.merged.pop(record.number, 0)
+        if record.end_number < merges_before and not run.losses:
+            counts["delivered_events"] += 1
+            queue.merged[record.end_number] = weight
+        else:
+            size += _add_events(items, queue, record, run, weight)
+        record.is_waiting = False
+        records.popleft()
+        left -= 1
+    # A mark travels with its run's events, so that no reader sees them without it.
+    damaged = {item.run: None for item in items if item.run.losses}
+    items += _loss_marks(queue, list(damaged))
+    if items:
+        queue.backlog.add(number, items)
+    return left > 0
+
+
+def _add_events(
+    items: list[Item], queue: SinkQueue, record: Record, run: LiveRun, weight: int
+) -> int:
+    """Add a record's event to `items`, after its hidden marks. Returns the room that it takes."""
+    event = None
+    try:
+        read_call(record)
+        queue.bytes += record.size_change
+        weight += record.size_change
+        for exchange in record.exchanges:
+            mark = event_for(exchange, run)
+            if mark is not None:
+                items.append(Item(mark, run, 0))
+        event = event_for(record, run)
+        if event is not None and record.policy and record.policy.keeps_media:
+            items += [Item(mark, run, 0) for mark in media_marks(event, run, queue)]
+    except BaseException as error:  # This is our own thread: even `sys.exit` ends here.
+        report("preparing an event", error)
+        queue.losses.add(run, "events")
+    if event is None:
+        queue.bytes -= weight
+        return 0
+    items.append(Item(event, run, weight))
+    return weight
+
+
+def _add_loss_marks(queue: SinkQueue) -> None:
+    marks = _loss_marks(queue, list(queue.losses.unmarked))
+    if marks:
+        queue.backlog.add(0, marks)
+
+
+def _loss_marks(queue: SinkQueue, runs: list[LiveRun]) -> list[Item]:
+    marks = {run: queue.losses.take_mark(run) for run in runs}
+    return [Item(mark, run, 0) for run, mark in marks.items() if mark is not None]

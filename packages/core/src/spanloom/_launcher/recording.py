@@ -16,9 +16,9 @@ from spanloom._launcher.process import running, with_sitecustomize
 from spanloom._launcher.signature import sign
 from spanloom._pending import flush
 from spanloom._plugins import adapters
-from spanloom._record.labels import label_runs
-from spanloom._record.parents import open_span
-from spanloom._record.relayed import relay_into
+from spanloom._record.current_run import relay_into
+from spanloom._record.parents import start_span
+from spanloom._record.scope import label_runs
 from spanloom._reports.formats import harmless, money
 from spanloom._runs.outcomes import COMMAND_FAILED
 from spanloom._runs.totals import totals
@@ -91,7 +91,7 @@ class Recording:
         """Run the command to its end, and return its exit status."""
         with tempfile.TemporaryDirectory(prefix="spanloom-", ignore_cleanup_errors=True) as folder:
             self._folder = folder
-            self._root = open_span("run", _name_of(self.command), actor="app")
+            self._root = start_span("run", _name_of(self.command), actor="app")
             self.run_id = self._root.run_id
             self.root_id = self._root.id
             self._project = settings.get_project()
@@ -153,7 +153,7 @@ class Recording:
             info = event.run
             if info:
                 labels = info.session_id, info.tags, info.user_id, info.metadata or None
-                label_runs(self._root._scope, self.root_id, *labels)
+                label_runs(self._root.scope, self.root_id, *labels)
             event.run = None
             event.span.parent_id = event.span.parent_id or self.root_id
         return event

@@ -1,9 +1,9 @@
 """The spans of a batch's results, made while the program downloads them."""
 
 import time
-import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
+from typing import cast
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -13,10 +13,10 @@ from spanloom._calls.http.buffer import Inflate
 from spanloom._calls.providers.batches import Result, ResultsReader
 from spanloom._calls.providers.model_call import ModelCall
 from spanloom._export.sink_queue import MAX_BYTES
-from spanloom._record.budgets import Budget
+from spanloom._record.calls import Sender
+from spanloom._record.live_span import LiveSpan
 from spanloom._record.model_span import ModelSpan
-from spanloom._record.open_span import OpenSpan
-from spanloom._record.senders import Sender, admit_late
+from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import guarded
 from spanloom._schema.attrs import Attr
 from spanloom._schema.span import Billing, Usage
@@ -28,8 +28,11 @@ _LONGEST_WAIT_SECONDS = 5.0
 _UNFINISHED = "the batch's results were not read to their end"
 _UNREADABLE = "Spanloom cannot read this result of the batch"
 
-_charged: "weakref.WeakKeyDictionary[Budget, dict[str, int]]" = weakref.WeakKeyDictionary()
-"""How many results of each download a budget has counted, so that it counts none twice."""
+_MOST_REMEMBERED = 10_000
+
+_results_read: dict[str, int] = {}
+"""How many results of each download this process has counted, so that no budget pays again."""
+_lock = ForkLock()
 
 
 def begin(request: Request) -> Attempt | None:
@@ -83,7 +86,7 @@ class _Download(Attempt):
                 self._is_cut = not self._read_piece()
 
     def _read_piece(self) -> bool:
-        """False if there is no more to read."""
+        """Make spans of the next decoded piece. False if there is no more to read."""
         piece = next(self._body, None)
         if piece is None:
             return False
@@ -99,8 +102,9 @@ class _Download(Attempt):
         self._waiting.clear()
         self._body = iter(())
         is_whole = self.reached_end and not self._is_cut
-        for result in self._reader.end_line() if is_whole else ():
-            self._spans.add(result)
+        if is_whole:
+            for result in self._reader.end_line():
+                self._spans.add(result)
         if self._reader.is_results:
             self._spans.finish(is_whole, self._reader.batch_id)
 
@@ -113,7 +117,7 @@ class _ResultSpans:
         self._origin = f"{parts.scheme}://{parts.netloc}"
         self._path = parts.path
         self._sender = Sender()
-        self._group: OpenSpan | None = None
+        self._group: LiveSpan | None = None
         self._count = 0
         self._waits_for_sinks = True
 
@@ -130,46 +134,50 @@ class _ResultSpans:
         if result.label:
             ending["details"]["custom_id"] = result.label
         span = self._open(call.model or "batch result", call.opening(content=False)["attrs"])
-        self._spare_budgets(span, self._count)
-        admit_late(span)
+        if not self._is_first_reading(span):
+            span.spare_budgets()
+        span.admit_late()
         span.end(**ending | {"billing": billing})
         self._wait_for_room(span)
 
     def finish(self, is_whole: bool, batch_id: str | None) -> None:
         if not is_whole:
             span = self._open("unread results", {Attr.OPERATION: "job"})
-            self._spare_budgets(span, None)
+            span.spare_budgets()
             span.end(billing=Billing(missing=_UNFINISHED))
         elif batch_id:
             # This is a copy of the span that made the batch, and takes over from its unknown cost.
             span = self._open("batch", {Attr.OPERATION: "job", Attr.RESPONSE_ID: batch_id})
-            self._spare_budgets(span, None)
+            span.spare_budgets()
             billing = Billing(free="billed in its results", service_tier=_TIER, on_wire=True)
             span.end(usage=Usage(), billing=billing)
         if self._group is not None:
             self._group.end(attrs={"results": self._count})
 
-    def _open(self, name: str, attrs: Mapping[str, object]) -> OpenSpan:
+    def _open(self, name: str, attrs: Mapping[str, object]) -> ModelSpan:
         if self._group is None:
-            self._group = self._sender.open_span("chain", "batch results")
-        return self._sender.open_span("model", name, parent=self._group, attrs=attrs)
+            self._group = self._sender.start_span("chain", "batch results")
+        span = self._sender.start_span("model", name, parent=self._group, attrs=attrs)
+        return cast(ModelSpan, span)
 
-    def _spare_budgets(self, span: OpenSpan, number: int | None) -> None:
-        """Keep a span from the budgets that have counted it. Without a number, it is no call."""
-        if not isinstance(span, ModelSpan) or span._meter is None:
-            return
-        budgets = []
-        for budget in span._meter._budgets if number else ():
-            counted = _charged.setdefault(budget, {})
-            if number and number > counted.get(self._path, 0):
-                counted[self._path] = number
-                budgets.append(budget)
-        span.charge_only(budgets)
+    def _is_first_reading(self, span: ModelSpan) -> bool:
+        """Note that the latest result has been read, and tell whether that is news."""
+        # A reading that neither a store nor a budget sees has paid for nothing.
+        if not (span.scope.runs or span.meter):
+            return True
+        download = self._origin + self._path
+        with _lock:
+            if self._count <= _results_read.get(download, 0):
+                return False
+            _results_read[download] = self._count
+            if len(_results_read) > _MOST_REMEMBERED:
+                del _results_read[next(iter(_results_read))]
+        return True
 
-    def _wait_for_room(self, span: OpenSpan) -> None:
-        """A download can outrun a store, and a full queue would drop calls from the bill."""
+    def _wait_for_room(self, span: LiveSpan) -> None:
+        """Wait while a queue is half full. A full one would drop calls from the bill."""
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        for run in span._scope.runs:
+        for run in span.scope.runs:
             for exporter in run.exporters:
                 while self._waits_for_sinks and exporter.queue.bytes > MAX_BYTES / 2:
                     time.sleep(0.01)

@@ -1,20 +1,21 @@
 """The spans that the app makes itself."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType, TracebackType
 from typing import Any, Self
 
+from msgspec import structs
+
 from spanloom._privacy.policy import Anonymizer
-from spanloom._record import app_tools, generators, wrappers
+from spanloom._record import context, handoffs, tools
 from spanloom._record.context import current as app_span
-from spanloom._record.context import current_span
-from spanloom._record.open_span import OpenSpan
-from spanloom._record.options import RunOptions
-from spanloom._record.parents import open_span
-from spanloom._record.propagation import continue_run, start_for_other_user
-from spanloom._record.stated_usage import stated_bill
+from spanloom._record.context import find_span
+from spanloom._record.live_span import LiveSpan
+from spanloom._record.parents import continue_run, start_for_other_user, start_span
+from spanloom._record.scope import RunOptions
 from spanloom._safety.guard import muted, warn_once
+from spanloom._schema.span import Billing, Usage
 from spanloom._settings.watchers import keep_private
 from spanloom._values.snapshot import as_name, snapshot
 
@@ -22,12 +23,13 @@ from spanloom._values.snapshot import as_name, snapshot
 class Block:
     """A span around a `with` or `async with` block. Made by `start_run` and `span`."""
 
-    _traceparent: object = None
-
-    def __init__(self, kind: str, name: str, **start: Any) -> None:
-        self._kind, self._name, self._start = kind, name, start
-        self._span: OpenSpan | None = None
-        self._outer: OpenSpan | None = None
+    def __init__(self, kind: str, name: str, traceparent: object = None, **start: Any) -> None:
+        self._kind = kind
+        self._name = name
+        self._traceparent = traceparent
+        self._start = start
+        self._span: LiveSpan | None = None
+        self._outer: LiveSpan | None = None
         self._generator: FrameType | None = None
         self._output: Any = None
         self._attrs: dict[str, Any] = {}
@@ -43,13 +45,13 @@ class Block:
 
     def set_output(self, value: Any) -> None:
         """Record `value`, as it is now, as the result."""
-        if self._span is None or self._span._scope.keeps_content:
+        if self._span is None or self._span.scope.keeps_content:
             self._output = snapshot(value)
         self._add_to_end()
 
     def set_attrs(self, /, **attrs: Any) -> None:
         """Add attributes to the span, as they are now. They count as content."""
-        if self._span is None or self._span._scope.keeps_content:
+        if self._span is None or self._span.scope.keeps_content:
             self._attrs.update({name: snapshot(value) for name, value in attrs.items()})
         self._add_to_end()
 
@@ -86,7 +88,7 @@ class Block:
         self._add_to_end()
 
     def _add_to_end(self) -> None:
-        """A stream that was made in the block may give its result after the block is left."""
+        """Pass on what a stream that was made in the block says after the block is left."""
         if self._is_left:
             self._end()
 
@@ -95,26 +97,28 @@ class Block:
             self._span.end(output=self._output, error=error, details=self._attrs, **self._bill)
 
     def __enter__(self) -> Self:
-        if self._kind == "tool" and app_tools.interceptor is not None:
-            app_tools.interceptor.enter(as_name(self._name))
-        self._generator = generator = generators.entering_generator()
+        if self._kind == "tool" and tools.interceptor is not None:
+            tools.interceptor.enter(as_name(self._name))
+        generator = context.entering_generator()
+        self._generator = generator
         if generator is not None:
-            generators.leave_sibling_generators(generator)
+            context.leave_sibling_generators(generator)
         self._is_left = False
         self._span = self._open()
         self._outer = app_span.get()
         app_span.set(self._span)
         if generator is not None:
-            generators.hold_span(generator, self._span, self._outer)
+            context.hold_span_in_generator(generator, self._span, self._outer)
         return self
 
-    def _open(self) -> OpenSpan:
+    def _open(self) -> LiveSpan:
+        """Start the span: in another process's run, another user's, or under the current span."""
         span = None
         if self._traceparent is not None:
             span = continue_run(self._traceparent, self._name, **self._start)
         if span is None and self._start.get("user_id") is not None:
             span = start_for_other_user(self._name, **self._start)
-        return span or open_span(self._kind, self._name, actor="app", **self._start)
+        return span or start_span(self._kind, self._name, actor="app", **self._start)
 
     def __exit__(
         self, cls: type[BaseException] | None, error: BaseException | None, tb: TracebackType | None
@@ -123,7 +127,7 @@ class Block:
         if app_span.get() is self._span:
             app_span.set(self._outer)
         if self._generator is not None:
-            generators.release(self._generator, self._span)
+            context.release_from_generator(self._generator, self._span)
             self._generator = None
         self._is_left = True
         self._end(error)
@@ -155,12 +159,11 @@ def start_run(
     """
     options = None if anonymizer is None else RunOptions(anonymizer=anonymizer)
     labels = {"session_id": session_id, "user_id": user_id, "tags": tags, "metadata": metadata}
-    block = Block("run", name, input=input, options=options, **labels)
-    block._traceparent = traceparent
-    return block
+    return Block("run", name, traceparent, input=input, options=options, **labels)
 
 
 def app_kind(kind: object) -> str:
+    """Return the kind of a span that the app makes. What cannot be one becomes `custom`."""
     return kind if type(kind) is str and kind.isidentifier() and kind != "run" else "custom"
 
 
@@ -173,10 +176,11 @@ def log_event(name: str, /, **attrs: Any) -> None:
     """Mark this moment in the current span, or outside any run, in a run of its own."""
     if muted.get():
         return
-    if (current := current_span()) is not None:
+    current = find_span()
+    if current is not None:
         current.mark(name, attrs, actor="app")
     else:
-        alone = open_span("custom", name, actor="app")
+        alone = start_span("custom", name, actor="app")
         alone.mark(name, attrs, actor="app")
         alone.end()
 
@@ -184,16 +188,62 @@ def log_event(name: str, /, **attrs: Any) -> None:
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
     """Record nothing that starts in this block, or in the work that it hands off."""
-    wrappers.install()
+    handoffs.install_wrappers()
     keep_private()
     outer = muted.get()
     muted.set(True)
-    if generator := generators.entering_generator():
+    generator = context.entering_generator()
+    if generator is not None:
         # Whatever starts under a muted span is muted too.
-        generators.hold_span(generator, silent := open_span("custom", "untraced"), None)
+        silent = start_span("custom", "untraced")
+        context.hold_span_in_generator(generator, silent, None)
     try:
         yield
     finally:
         muted.set(outer)
         if generator:
-            generators.release(generator, silent)
+            context.release_from_generator(generator, silent)
+
+
+_LARGEST = 10**12
+
+
+def _number(value: Any) -> float | None:
+    """Read a count or an amount, which may come from NumPy or be a Decimal. None if it is none."""
+    if isinstance(value, str | bytes | bool):
+        return None
+    try:
+        number = float(value)
+    except Exception:
+        return None
+    return number if 0 <= number <= _LARGEST else None
+
+
+def stated_bill(model: Any, counts: Sequence[Any], provider: Any, usd: Any) -> dict[str, Any]:
+    """Turn what `set_usage` was given into arguments for `OpenSpan.end`.
+
+    A wrong figure leaves the cost unknown, and says so.
+    """
+    billing = Billing(
+        provider=None if provider is None else as_name(provider),
+        missing=_wrong_figure(counts, usd),
+    )
+    usage = None
+    if billing.missing:
+        warn_once(f"{billing.missing}, so the call's cost is unknown")
+    else:
+        billing = structs.replace(billing, reported_usd=_number(usd))
+        if any(count is not None for count in counts):
+            usage = Usage(*(int(_number(count) or 0) for count in counts))
+    return {"model": as_name(model) if model else None, "usage": usage, "billing": billing}
+
+
+def _wrong_figure(counts: Sequence[Any], usd: Any) -> str | None:
+    """Say what is wrong with the first figure that cannot be used."""
+    for name, count in zip(Usage.__struct_fields__, counts, strict=True):
+        number = 0.0 if count is None else _number(count)
+        if number is None or not number.is_integer():
+            return f"set_usage: {name} must be a whole number, 0 or more"
+    if usd is not None and _number(usd) is None:
+        return "set_usage: cost_usd must be a number, 0 or more"
+    return None

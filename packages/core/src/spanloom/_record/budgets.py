@@ -11,10 +11,9 @@ from spanloom._calls.prices import overrides
 from spanloom._calls.prices.quote import Quote, how_to_price, priced, quote
 from spanloom._export.records import next_number
 from spanloom._plugins import adapters
-from spanloom._record import generators, wrappers
-from spanloom._record.context import BudgetBlock, budget_blocks, current_span
-from spanloom._record.handoffs import budgets_in_force
-from spanloom._record.open_span import OpenSpan
+from spanloom._record import context, handoffs
+from spanloom._record.context import BudgetBlock, budget_blocks, budgets_in_force, find_span
+from spanloom._record.live_span import LiveSpan
 from spanloom._reports.formats import counted, money
 from spanloom._runs.totals import Totals, totals
 from spanloom._safety.forks import ForkLock
@@ -33,7 +32,9 @@ class Budget:
     """
 
     def __init__(self, usd: float | None, tokens: int | None, calls: int | None) -> None:
-        self._max_usd, self._max_tokens, self._max_calls = usd, tokens, calls
+        self._max_usd = usd
+        self._max_tokens = tokens
+        self._max_calls = calls
         self.spent_usd = 0.0
         """Counted only if there is a limit in dollars."""
         self.spent_tokens = 0
@@ -42,6 +43,7 @@ class Budget:
         """Admitted outside any span, and not seen since."""
 
     def _reached(self) -> str | None:
+        """Say which limit is reached, if one is."""
         if self._max_calls is not None and self.spent_calls >= self._max_calls:
             return f"the budget of {counted(self._max_calls, 'model call')} is used up"
         if self._max_tokens is not None and self.spent_tokens >= self._max_tokens:
@@ -50,17 +52,25 @@ class Budget:
             return f"{money(self.spent_usd)} is spent, of a budget of {money(self._max_usd)}"
         return None
 
+    def _spend(self, calls: int = 0, tokens: int = 0, usd: float = 0) -> None:
+        """Add to what has been spent. The caller holds the lock."""
+        self.spent_calls += calls
+        self.spent_tokens += tokens
+        if self._max_usd is not None:
+            self.spent_usd = round(self.spent_usd + usd, 15)
+
     def __enter__(self) -> Self:
-        wrappers.install()
-        span = current_span()
-        block = BudgetBlock(self, span._scope.trace if span else None, next_number())
+        handoffs.install_wrappers()
+        span = find_span()
+        block = BudgetBlock(self, span.scope.trace if span else None, next_number())
         budget_blocks.set((*budget_blocks.get(), block))
-        if generator := generators.entering_generator():
-            generators.hold(generator, block)
+        generator = context.entering_generator()
+        if generator is not None:
+            context.hold_in_generator(generator, block)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        generator = generators.entering_generator() if generators.held else None
+        generator = context.entering_generator() if context.generator_blocks else None
         self._close_block(generator)
         if self._untraced_calls:
             warn_once(
@@ -72,13 +82,13 @@ class Budget:
     def _close_block(self, generator: FrameType | None) -> None:
         """End the innermost block of this budget. A generator may have begun it elsewhere."""
         entered = budget_blocks.get()
-        held = generators.held.get(generator, ()) if generator else ()
+        held = context.generator_blocks.get(generator, ()) if generator else ()
         for block in (*held, *reversed(entered)):
             if isinstance(block, BudgetBlock) and block.budget is self:
                 block.is_open = False
                 budget_blocks.set(tuple(each for each in entered if each is not block))
                 if generator:
-                    generators.release(generator, block)
+                    context.release_from_generator(generator, block)
                 return
 
     async def __aenter__(self) -> Self:
@@ -107,7 +117,8 @@ class Meter:
     """One span's tie to its budgets."""
 
     def __init__(self, budgets: tuple[Budget, ...], outer: "Meter | None") -> None:
-        self._budgets, self._outer = budgets, outer
+        self._budgets = budgets
+        self._outer = outer
         self._admitted = 0
         """Calls that are counted already, and have not ended."""
         self._has_asked = False
@@ -115,7 +126,7 @@ class Meter:
         """Whether this span's own call is on its way, so that no inner call is the same one."""
 
     def admit(self) -> BudgetExceeded | None:
-        """For this span's own call. Several layers may ask about it, and it counts once.
+        """Count this span's own call, or refuse it. Several layers may ask, and it counts once.
 
         Once that call is sent, to ask again is to repeat it.
         """
@@ -127,19 +138,29 @@ class Meter:
             return None if self._claim() else self._count()
 
     def admit_next(self, is_traced: bool) -> BudgetExceeded | None:
-        """For a call whose span is still to open, under this one or, if not `is_traced`, alone."""
+        """Count or refuse a call whose span is still to open: under this one if `is_traced`."""
         with _lock:
             refusal = self._count()
-            for each in () if refusal or is_traced else self._budgets:
-                each._untraced_calls += 1
+            if refusal is None and not is_traced:
+                for each in self._budgets:
+                    each._untraced_calls += 1
         return refusal
 
+    def reached_limit(self) -> str | None:
+        """Say which limit would refuse a call now, without counting one."""
+        for each in self._budgets:
+            reason = each._reached()
+            if reason:
+                return reason
+        return None
+
     def _count(self) -> BudgetExceeded | None:
-        """Checks and counts in one step, so that parallel calls cannot pass a limit on calls."""
-        if reason := next(filter(None, (each._reached() for each in self._budgets)), None):
+        """Check and count in one step, so that parallel calls cannot pass a limit on calls."""
+        reason = self.reached_limit()
+        if reason:
             return BudgetExceeded(reason)
         for each in self._budgets:
-            each.spent_calls += 1
+            each._spend(calls=1)
         self._admitted += 1
         return None
 
@@ -159,16 +180,18 @@ class Meter:
         return True
 
     def refund(self) -> None:
-        """What was admitted here has proved to be no call of its own."""
+        """Take back the count of what was admitted here, which has proved to be no call."""
         with _lock:
             for each in self._budgets:
-                each.spent_calls -= self._admitted
+                each._spend(calls=-self._admitted)
             self._admitted = 0
 
     def pass_on(self) -> "Meter":
-        """For a span under this one, which takes over the call that was admitted here."""
+        """Make the meter of a span under this one, which takes over the call admitted here."""
         meter = Meter(self._budgets, self)
-        meter._admitted, meter._has_asked, self._admitted = self._admitted, True, 0
+        meter._admitted = self._admitted
+        meter._has_asked = True
+        self._admitted = 0
         return meter
 
     def charge(self, call: Span, inner: list[Span]) -> list[Span]:
@@ -180,22 +203,22 @@ class Meter:
         price = quote(call, overrides.registered)
         inner = [structs.replace(each, parent_id=call.id) for each in inner]
         spans = billed_once([priced(call, price), *inner])
-        before, after = totals(inner), totals(spans)
+        before = totals(inner)
+        after = totals(spans)
         is_silent = call.usage is None and price.usd is None
         is_call = after.calls > before.calls and not (inner and is_silent)
+        tokens = _tokens_in(after) - _tokens_in(before)
+        usd = (after.cost_usd or 0) - (before.cost_usd or 0)
         with _lock:
             was_counted = is_call and self._claim()
-            self._admitted -= was_counted
+            if was_counted:
+                self._admitted -= 1
+            calls = 1 if is_call and not was_counted else 0
             for each in self._budgets:
-                each.spent_calls += is_call and not was_counted
-                each.spent_tokens += _tokens_in(after) - _tokens_in(before)
-                if each._max_usd is not None:
-                    usd = (after.cost_usd or 0) - (before.cost_usd or 0)
-                    each.spent_usd = round(each.spent_usd + usd, 15)
+                each._spend(calls, tokens, usd)
         if is_call:
-            self._warn_of(
-                spans[0], price, could_refuse=was_counted or self._has_asked or bool(inner)
-            )
+            could_refuse = was_counted or self._has_asked or bool(inner)
+            self._warn_of(spans[0], price, could_refuse)
         else:
             self.refund()
         return [span for span in spans if span.kind == "model"]
@@ -223,21 +246,29 @@ def _tokens_in(total: Totals) -> int:
     return total.usage.input_tokens + total.usage.output_tokens if total.usage else 0
 
 
-def meter_under(parent: OpenSpan | None) -> Meter | None:
-    """For a span that starts now."""
-    outer = parent._meter if parent else None
+def meter_under(parent: LiveSpan | None) -> Meter | None:
+    """Make the meter of a span that starts now under `parent`. None if no budget covers it."""
+    outer = parent.meter if parent else None
     blocks = budgets_in_force(parent)
     if outer is None and not blocks:
         return None
     found = tuple(block.budget for block in blocks)
     if outer:
         found = outer._budgets + found
-    return Meter(tuple(dict.fromkeys(found)), outer) if not is_disabled() else None
+    if is_disabled():
+        return None
+    return Meter(tuple(dict.fromkeys(found)), outer)
 
 
-def widened(span: OpenSpan) -> Meter | None:
-    """For a call that is about to be sent. A budget may have been entered within its span."""
-    meter = span._meter
+def reached_limit(parent: LiveSpan | None) -> str | None:
+    """Say which limit would refuse a call that began under `parent` now, without counting one."""
+    meter = meter_under(parent)
+    return meter.reached_limit() if meter else None
+
+
+def widened(span: LiveSpan) -> Meter | None:
+    """Return the meter of a call that is about to be sent, with any budget entered in its span."""
+    meter = span.meter
     wider = meter_under(span)
     if wider is None or meter is None:
         return wider or meter

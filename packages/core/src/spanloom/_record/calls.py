@@ -1,29 +1,36 @@
 """Give each call on the wire its span: a framework's that it joins, or one of its own."""
 
 import atexit
+import contextvars
 import functools
 import re
 import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+from msgspec import structs
 
 from spanloom._calls import litellm
 from spanloom._calls.call import Call
 from spanloom._calls.http.attempts import Attempt, Request, sending
 from spanloom._calls.http.buffer import Inflate
+from spanloom._calls.http.hooks import Finish, route_of
 from spanloom._calls.providers.refusals import retry_after
 from spanloom._calls.request import ModelRequest
 from spanloom._plugins.registry import extensions
-from spanloom._record.context import current, current_span
+from spanloom._record import wire
+from spanloom._record.context import Context, capture, current, find_span
+from spanloom._record.live_span import LiveSpan
 from spanloom._record.model_span import ModelSpan
-from spanloom._record.open_span import OpenSpan
-from spanloom._record.outcomes import register_outcome
-from spanloom._record.parents import open_call_span
+from spanloom._record.open_span import OpenSpan, register_outcome, status_of
+from spanloom._record.parents import open_call_span, start_span
 from spanloom._record.wire import ADAPTER, in_background
 from spanloom._safety.guard import guarded
+from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
+from spanloom._schema.span import Billing, Error, Usage
 from spanloom._values.formats import MessageCache
 
 # Clients back off for up to 8 seconds, or for as long as the reply asks.
@@ -34,8 +41,6 @@ _POLL = re.compile(r"/(?:responses|interactions)/([^/]+)(?:/cancel)?$")
 
 # A client retries in the context of the first request, where no other user's call can be.
 _latest_call: "ContextVar[weakref.ref[_OwnCall] | None]" = ContextVar("spanloom_call", default=None)
-_joining: dict[ModelSpan, ModelRequest] = {}
-"""The request that is joining each span at this moment."""
 
 
 class OutgoingCall:
@@ -58,7 +63,7 @@ class _SpanAttempt(Attempt):
     """An attempt whose span is current while it is sent, for what a transport does in turn."""
 
     _span: "weakref.ref[ModelSpan]"
-    _outer_span: OpenSpan | None
+    _outer_span: LiveSpan | None
 
     def belong_to(self, span: ModelSpan) -> None:
         self.span_id = span.id
@@ -99,7 +104,7 @@ def begin(api: str, request: Request) -> Attempt | BudgetExceeded | None:
         return None
     if isinstance(outer, _SpanAttempt):
         outer.leave_to_gateway()
-    parent = current_span()
+    parent = find_span()
     outgoing = outgoing_call(model_request, parent)
     earlier_attempts = _earlier_attempts(request.headers)
     found = _join(outgoing, model_request, request, is_retry=bool(earlier_attempts))
@@ -120,8 +125,9 @@ def _extensions() -> list[Callable[[OutgoingCall], None]]:
     return list(map(guarded, extensions(ADAPTER)))
 
 
-def outgoing_call(request: ModelRequest, parent: OpenSpan | None) -> OutgoingCall:
-    is_frameworks = parent is not None and parent._actor == "framework"
+def outgoing_call(request: ModelRequest, parent: LiveSpan | None) -> OutgoingCall:
+    """Describe a request, and let the adapters say which of their spans it may belong to."""
+    is_frameworks = parent is not None and parent.actor == "framework"
     outgoing = OutgoingCall(request, [parent] if parent and is_frameworks else [])
     for extend in _extensions():
         extend(outgoing)
@@ -132,7 +138,10 @@ def outgoing_call(request: ModelRequest, parent: OpenSpan | None) -> OutgoingCal
 
 
 def _earlier_attempts(headers: Mapping[str, Any]) -> int | None:
-    """None if the client does not number them. Its retries then look like the app's own repeats."""
+    """Count a request's earlier attempts, from the client's headers.
+
+    None if the client does not number them. Its retries then look like the app's own repeats.
+    """
     count = str(headers.get("x-stainless-retry-count"))
     if count.isdecimal():
         return int(count[:6])
@@ -143,15 +152,13 @@ def _earlier_attempts(headers: Mapping[str, Any]) -> int | None:
 def _join(
     outgoing: OutgoingCall, model_request: ModelRequest, request: Request, is_retry: bool
 ) -> Attempt | BudgetExceeded | None:
-    """None if no span is free. Several threads may call under one span, and only one joins it."""
-    span = span_to_join(outgoing.spans, model_request)
-    if span is None or _joining.setdefault(span, model_request) is not model_request:
+    """Make a request the call of a framework's span. None if no span is free."""
+    span = claim_span(outgoing.spans, model_request)
+    if span is None:
         return None
     try:
-        # Another thread may have joined it since it was chosen.
-        if not _is_free(span):
-            return None
-        refusal = None if span.call and is_retry else span.admit()
+        is_admitted = span.call is not None and is_retry
+        refusal = None if is_admitted else span.admit()
         if refusal:
             return refusal
         attempt = _SpanAttempt(request)
@@ -162,11 +169,12 @@ def _join(
             span.retry_call(model_request, attempt)
         return attempt
     finally:
-        del _joining[span]
+        span.release_claim()
 
 
-def span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | None:
-    free = [span for span in spans if isinstance(span, ModelSpan) and _is_free(span)]
+def claim_span(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | None:
+    """Claim the span whose call `request` is, if any. The caller must release the claim."""
+    free = [span for span in spans if isinstance(span, ModelSpan) and span.is_free]
     # A background response outlasts the span of the framework that asked for it.
     if not free or request.is_background:
         return None
@@ -175,23 +183,20 @@ def span_to_join(spans: list[OpenSpan], request: ModelRequest) -> ModelSpan | No
         free = [span for span in free if span.name == request.outline.model]
     retried = [span for span in free if span.call and span.call.request.body == request.body]
     unanswered = [span for span in free if span.call is None]
-    return next(iter(retried or unanswered or free), None)
-
-
-def _is_free(span: ModelSpan) -> bool:
-    call = span.call
-    if span.has_joined_reply:
-        return False
-    return not span.ended and (call is None or call.latest.has_failed)
+    likeliest = retried or unanswered or free
+    if likeliest and likeliest[0].claim(request):
+        return likeliest[0]
+    return None
 
 
 def _begin_own(
     outgoing: OutgoingCall,
     model_request: ModelRequest,
     request: Request,
-    parent: OpenSpan | None,
+    parent: LiveSpan | None,
     earlier_attempts: int | None,
 ) -> Attempt | BudgetExceeded:
+    """Give a request a span of its own, or add it to the span of the call that it retries."""
     latest = _latest_call.get() if earlier_attempts else None
     own = latest() if latest else None
     attempt = _SpanAttempt(request)
@@ -234,7 +239,7 @@ class _OwnCall:
         self._pending_id: str | None = None
 
     def stop_waiting(self, attempt: Attempt | None = None) -> bool:
-        """A retry and the end of the wait may race, and this is true for only one of them."""
+        """End the wait for a retry. A retry and a time-out may race, and only one gets true."""
         try:
             self._failed.remove(attempt or self._call.latest)
         except KeyError:
@@ -289,7 +294,10 @@ def _end_background_calls(count: int | None = None) -> None:
 
 
 def _for_the_client(refusal: BudgetExceeded, headers: Mapping[str, Any]) -> BudgetExceeded:
-    """Anthropic's client retries and wraps any exception that is not one of its own."""
+    """Return the refusal as an exception that the client lets through.
+
+    Anthropic's client retries and wraps any exception that is not one of its own.
+    """
     base = getattr(sys.modules.get("anthropic"), "AnthropicError", None)
     if base is None or "x-stainless-lang" not in headers:
         return refusal
@@ -306,3 +314,110 @@ def _refusal_class(base: type[Exception]) -> type[BudgetExceeded]:
 
 
 register_outcome(litellm.wrapped_refusal)
+
+
+# Calls that cannot be read, and whose cost is unknown: gRPC, and some WebSockets
+
+_UNREAD_SOCKET = "Spanloom cannot read this WebSocket, and does not know it to be free"
+_UNREAD_GRPC = "Spanloom cannot read a reply over gRPC; the client's REST transport has a cost"
+
+
+def begin_socket(url: str) -> Finish:
+    """Open the span of a socket that may be billed. Raises a budget's refusal."""
+    # The query may hold a key.
+    _, path, host = route_of("GET", url)
+    span = _admitted_span(path[:200] or "/", None, "unread WebSocket")
+    return functools.partial(_end_socket, span, host)
+
+
+def _end_socket(span: LiveSpan, host: str, error: BaseException | None) -> None:
+    if error is None:
+        span.end(billing=Billing(host=host, missing=_UNREAD_SOCKET))
+    else:
+        _end_failed(span, error, Billing(host=host, free="not sent"), Usage())
+
+
+def begin_grpc(method: str, model: str | None) -> Finish | None:
+    """Open the span of a call, unless a framework has one for it. Raises a budget's refusal."""
+    outer = find_span()
+    if outer is not None and outer.kind == "model" and not outer.ended:
+        refusal = outer.admit()
+        if refusal:
+            raise refusal
+        return None
+    span = _admitted_span(method.rpartition(".")[2], model, "gRPC")
+    return functools.partial(_end_grpc, span)
+
+
+def _end_grpc(span: LiveSpan, error: BaseException | None) -> None:
+    billing = Billing(missing=_UNREAD_GRPC)
+    if error is None:
+        span.end(billing=billing)
+    else:
+        _end_failed(span, error, billing, None)
+
+
+def _admitted_span(name: str, model: str | None, operation: str) -> LiveSpan:
+    span = start_span("model", name, model=model, attrs={Attr.OPERATION: operation}, actor="client")
+    refusal = span.admit()
+    if refusal:
+        raise refusal
+    return span
+
+
+@guarded
+def _end_failed(
+    span: LiveSpan, error: BaseException, billing: Billing, usage: Usage | None
+) -> None:
+    """End a span with only its error's type, since the text may quote the URL or the request."""
+    status = status_of(error)
+    kept = Error(type(error).__name__) if status == "error" else None
+    span.end(status=status, error=kept, billing=billing, usage=usage)
+
+
+T = TypeVar("T")
+
+
+class Sender:
+    """Who sent a message, for a reply that is read later, and perhaps by another thread or task.
+
+    Equal senders may see each other's content.
+    """
+
+    def __init__(self, session: LiveSpan | None = None, shows_content: bool = True) -> None:
+        context = capture() or Context()
+        if not wire.is_recorded_here():
+            context = structs.replace(context, is_untraced=True)
+        self.context = context
+        self.session = session
+        """The parent of its spans. None if that is its own current span."""
+        self.shows_content = shows_content
+        """False if an adapter has withheld it."""
+        span = session or context.span
+        self._privacy = (
+            span and (span.scope.trace, span.scope.policy),
+            context.is_untraced,
+            context.handoff.hides_content,
+            shows_content,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sender) and self._privacy == other._privacy
+
+    def __hash__(self) -> int:
+        return hash(self._privacy[1:])
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do `work` in this context."""
+
+        def in_context() -> T:
+            self.context.swap_in()
+            return work()
+
+        return contextvars.Context().run(in_context)
+
+    def start_span(
+        self, kind: str, name: str, parent: LiveSpan | None = None, **opening: Any
+    ) -> LiveSpan:
+        parent = parent or self.session
+        return self.run(lambda: start_span(kind, name, parent=parent, actor="client", **opening))

@@ -21,14 +21,16 @@ def _answer(request: httpx.Request) -> httpx.Response:
 
 
 def run() -> None:
-    """httpx is what the providers' clients send with, and it needs none of them installed."""
-    question, transport = "Can I return these shoes?", httpx.MockTransport(_answer)
+    """Make the calls with httpx, which the providers' clients use and which needs none of them."""
+    question = "Can I return these shoes?"
+    policy = "Returns are free for 30 days."
+    transport = httpx.MockTransport(_answer)
     with (
         httpx.Client(base_url="http://scripted.invalid/v1", transport=transport) as client,
         start_run("shop_assistant (scripted demo)", input=question),
     ):
         with span("find_policy", kind="retriever", input=question) as search:
             client.post("/embeddings", json={"model": _MODEL, "input": question})
-            search.set_output(policy := "Returns are free for 30 days.")
+            search.set_output(policy)
         messages = [{"role": "system", "content": policy}, {"role": "user", "content": question}]
         client.post("/chat/completions", json={"model": _MODEL, "messages": messages})

@@ -10,14 +10,13 @@ from spanloom._calls.http.attempts import Attempt
 from spanloom._calls.merge import merge_reply
 from spanloom._calls.prices import quote
 from spanloom._calls.request import ModelRequest
-from spanloom._export import deferred
-from spanloom._export.calls import with_bill
-from spanloom._export.records import Record, Unread
-from spanloom._export.routing import submit
+from spanloom._export import pool
+from spanloom._export.delivery import submit
+from spanloom._export.records import Record, Unread, with_bill
 from spanloom._record import budgets, sources
-from spanloom._record.content_switches import under_switches
-from spanloom._record.open_span import Fields, OpenSpan
-from spanloom._record.outcomes import status_of
+from spanloom._record.live_span import LiveSpan
+from spanloom._record.open_span import Fields, status_for
+from spanloom._record.scope import under_switches
 from spanloom._safety.guard import guarded
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
@@ -29,9 +28,15 @@ ReadReply = Callable[[], Mapping[str, Any]]
 _NOT_REPLAYABLE = "not_replayable"
 _LATE_MS = 10
 
+_claims: dict["ModelSpan", ModelRequest] = {}
+"""The request that is joining each span at this moment."""
 
-class ModelSpan(OpenSpan):
-    """Keeps the figures that it is given. `_calls.bill` decides which spans are billed."""
+
+class ModelSpan(LiveSpan):
+    """The span of a model call. It keeps the figures that it is given.
+
+    `_calls.bill` decides which spans are billed.
+    """
 
     __slots__ = ("_has_prompt", "_inner", "_model", "_operation", "_read_reply", "_unread", "call")
 
@@ -48,22 +53,26 @@ class ModelSpan(OpenSpan):
         self._inner: dict[str, list[Span]] = {}
         """The model spans directly within this one. Under a budget, each with its billed calls."""
 
-    def _record_start(self, given: Any, attrs: Fields, details: Fields, model: str | None) -> None:
+    def record_start(self, given: Any, attrs: Fields, details: Fields, model: str | None) -> None:
         self._has_prompt = given is not None
-        super()._record_start(given, attrs, details, model)
+        super().record_start(given, attrs, details, model)
 
-    def _begin_call(self, model: str | None, attrs: Fields, call: Call | None = None) -> None:
-        """`call` is given if the span is only that call, whose request then is its input."""
+    def begin_call(self, model: str | None, attrs: Fields, call: Call | None = None) -> None:
+        """Note what is being called, before the start is recorded.
+
+        `call` is given if the span is only that call, whose request then is its input.
+        """
         self._model = model
         self._operation = attrs.get(Attr.OPERATION) if attrs else None
         if call is not None:
             # It stays for the end, in case the call is refused before the start is read.
-            self._unread = Unread(call, self._scope.trace.messages)
-        self._tell_outer([self._as_call({"status": "running"})] if self._meter else [])
-        if self._meter or not self._scope.trace.muted:
+            self._unread = Unread(call, self.scope.trace.messages)
+        self._tell_outer([self._as_call({"status": "running"})] if self.meter else [])
+        if self.meter or not self.scope.trace.muted:
             quote.load()
 
     def _tell_outer(self, calls: list[Span]) -> None:
+        """Tell the nearest open model span around this one which calls are billed here."""
         span = self.parent
         while span is not None and (type(span) is not ModelSpan or span.ended):
             span = span.parent
@@ -79,7 +88,7 @@ class ModelSpan(OpenSpan):
 
     @guarded
     def admit(self) -> BudgetExceeded | None:
-        self._meter = budgets.widened(self)
+        self.meter = budgets.widened(self)
         refusal = super().admit()
         if refusal:
             self._tell_outer([self._as_call({"status": "blocked"})])
@@ -94,21 +103,41 @@ class ModelSpan(OpenSpan):
 
     @guarded
     def join_reply(self, read: ReadReply) -> None:
+        """Let a socket's reply correct this span. At the end, `read` gives what has arrived."""
         self._read_reply = read
         self._note_sending()
 
     @property
-    def has_joined_reply(self) -> bool:
-        return self._read_reply is not None
+    def is_free(self) -> bool:
+        """Whether a call on the wire may still become this span's own."""
+        if self.ended or self._read_reply is not None:
+            return False
+        return self.call is None or self.call.latest.has_failed
+
+    def claim(self, request: ModelRequest) -> bool:
+        """Reserve this span for a request that is about to join it, until `release_claim`.
+
+        Several threads may call under one span, and this is true for only one of them.
+        """
+        if _claims.setdefault(self, request) is not request:
+            return False
+        # Another thread may have joined it since it was chosen.
+        if self.is_free:
+            return True
+        self.release_claim()
+        return False
+
+    def release_claim(self) -> None:
+        del _claims[self]
 
     def leave_reply(self) -> None:
         """Undo `join_reply`, for a call that gets a span of its own under this one."""
         self._read_reply = None
         self.share_admission()
 
-    def charge_only(self, some: "list[budgets.Budget]") -> None:
-        """Keep this call from its other budgets, which have counted it before."""
-        self._meter = budgets.Meter(tuple(some), None) if some else None
+    def spare_budgets(self) -> None:
+        """Keep this span from its budgets: it is no call, or one that was paid for before."""
+        self.meter = None
 
     def take_call(self, call: Call) -> None:
         """Make a call that is about to be sent this span's own."""
@@ -117,14 +146,14 @@ class ModelSpan(OpenSpan):
 
     def _note_sending(self) -> None:
         # The call may be made within a framework's work that began inside this span.
-        self._scope = under_switches(self._scope)
-        if self._meter is not None:
-            self._meter.is_sent = True
+        self.scope = under_switches(self.scope)
+        if self.meter is not None:
+            self.meter.is_sent = True
 
     def share_admission(self) -> None:
         """Let the next call under this span count as the one that the budgets have admitted."""
-        if self._meter is not None:
-            self._meter.is_sent = False
+        if self.meter is not None:
+            self.meter.is_sent = False
 
     def retry_call(self, request: ModelRequest, attempt: Attempt) -> None:
         """Add another attempt to this span's call."""
@@ -136,8 +165,8 @@ class ModelSpan(OpenSpan):
         self, end: Callable[[], object], seconds: float, until: Callable[[], bool] | None = None
     ) -> None:
         # A budget needs the true outcome even of a call that is not stored.
-        if self._meter:
-            deferred.add(end, seconds, until)
+        if self.meter:
+            pool.defer(end, seconds, until)
         else:
             super().defer(end, seconds, until)
 
@@ -161,8 +190,8 @@ class ModelSpan(OpenSpan):
             self._take_reply(given)
             self.ended = True
             self._note_source(given)
-            if self._meter:
-                self._charge(self._meter, given)
+            if self.meter:
+                self._charge(self.meter, given)
         super().end(**given)
         self._unread = None
 
@@ -173,13 +202,13 @@ class ModelSpan(OpenSpan):
         self.call = None
         if call is None:
             return
-        is_own = self._actor == "client"
+        is_own = self.actor == "client"
         if not is_own and self._outlives_or_fails(call, ending):
             self._give_own_span(call)
             return
         call.close()
         # An interceptor keeps the traffic itself.
-        keeps_traffic = self._scope.keeps_content and call.shows_content and not call.is_intercepted
+        keeps_traffic = self.scope.keeps_content and call.shows_content and not call.is_intercepted
         why_not = self._why_not_replayable() if keeps_traffic else None
         if why_not is not None:
             keeps_traffic = False
@@ -189,7 +218,7 @@ class ModelSpan(OpenSpan):
             self.kind = "chain"
         self._unread = Unread(
             call,
-            self._scope.trace.messages,
+            self.scope.trace.messages,
             has_reply=True,
             is_own=is_own,
             is_only_call=not self._inner,
@@ -205,27 +234,28 @@ class ModelSpan(OpenSpan):
             return True
         if attempt.ended_at is not None or _has_figures(ending):
             return False
-        return not call.read(self._scope.trace.messages).is_whole
+        return not call.read(self.scope.trace.messages).is_whole
 
     def _give_own_span(self, call: Call) -> None:
-        meter = self._meter.pass_on() if self._meter else None
+        """Move `call` to a new span under this one, which ends when its reply does."""
+        meter = self.meter.pass_on() if self.meter else None
         opening = call.request.outline.opening(content=False)
-        span = ModelSpan("model", opening["name"], self, "client", self._scope, meter)
-        span._begin_call(opening["model"], opening["attrs"], call)
-        span._started = max(sources.peek_clock() - call.seconds_so_far(), self._started)
-        span._record_start(None, opening["attrs"], None, opening["model"])
+        span = ModelSpan("model", opening["name"], self, "client", self.scope, meter)
+        span.begin_call(opening["model"], opening["attrs"], call)
+        span.started = max(sources.peek_clock() - call.seconds_so_far(), self.started)
+        span.record_start(None, opening["attrs"], None, opening["model"])
         span.take_call(call)
         call.latest.when_ended(lambda attempt: span.end_with(call))
 
     def _why_not_replayable(self) -> str | None:
         # An anonymizer knows the shape of our messages, and might miss things in a provider's.
-        if self._scope.policy.anonymizers:
+        if self.scope.policy.anonymizers:
             return "anonymizer"
         return None if settings.current.is_replayable else "option"
 
     @guarded
     def _take_reply(self, ending: dict[str, Any]) -> None:
-        """Put into `ending` the reply that a plug-in has joined to this span."""
+        """Put into `ending` the reply that a socket has joined to this span."""
         read = self._read_reply
         self._read_reply = None
         if read is None:
@@ -251,7 +281,7 @@ class ModelSpan(OpenSpan):
     def _note_source(self, ending: dict[str, Any]) -> None:
         """Say where the figures come from, which the bill's rule needs if calls lie within."""
         billing = ending.get("billing")
-        if self._actor == "app" and billing is not None and not ending.get("model"):
+        if self.actor == "app" and billing is not None and not ending.get("model"):
             ending["model"] = self.name
             billing = ending["billing"] = structs.replace(billing, is_unnamed=True)
         if self._inner:
@@ -260,6 +290,7 @@ class ModelSpan(OpenSpan):
 
     @guarded
     def _charge(self, meter: budgets.Meter, ending: dict[str, Any]) -> None:
+        """Charge the budgets for this call, less what the calls within it have been charged."""
         inner = [call for calls in list(self._inner.values()) for call in calls]
         self._inner = {}
         if self.kind != "model":
@@ -285,8 +316,8 @@ class ModelSpan(OpenSpan):
             kind="model",
             name=self.name,
             status=_status_in(ending),
-            actor=self._actor,
-            started_at=self._scope.trace.time_at(self._started),
+            actor=self.actor,
+            started_at=self.scope.trace.time_at(self.started),
             duration_ms=ending.get("duration_ms"),
             attrs={name: value for name, value in attrs.items() if value is not None},
             model=ending.get("model") or self._model,
@@ -296,12 +327,7 @@ class ModelSpan(OpenSpan):
 
 
 def _status_in(ending: Mapping[str, Any]) -> str:
-    error = ending.get("error")
-    if ending.get("status"):
-        return str(ending["status"])
-    if isinstance(error, BaseException):
-        return status_of(error)
-    return "error" if error else "ok"
+    return str(ending.get("status") or status_for(ending.get("error")))
 
 
 def _has_figures(ending: Mapping[str, Any]) -> bool:

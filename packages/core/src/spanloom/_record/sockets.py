@@ -15,11 +15,11 @@ from spanloom._calls.providers.data import Fields, fields, parse_json
 from spanloom._calls.providers.model_call import ModelCall
 from spanloom._calls.request import ModelRequest
 from spanloom._record import budgets, calls, wire
-from spanloom._record.context import current_span
+from spanloom._record.calls import Sender
+from spanloom._record.context import find_span
+from spanloom._record.live_span import LiveSpan
 from spanloom._record.model_span import ModelSpan
-from spanloom._record.open_span import OpenSpan
-from spanloom._record.parents import open_span
-from spanloom._record.senders import Sender, admit_late
+from spanloom._record.parents import start_span
 from spanloom._safety.forks import in_forked_child
 from spanloom._safety.guard import guarded, muted, report
 from spanloom._schema.attrs import Attr
@@ -42,18 +42,18 @@ class _TurnSpan:
         self._url = url
         self._began_at = time.perf_counter()
         self._joined: weakref.ref[ModelSpan] | None = None
-        self._own: OpenSpan | None = None
+        self._own: LiveSpan | None = None
 
     def join(self, span: ModelSpan) -> None:
         # A span that its framework drops must be free to end.
         self._joined = weakref.ref(span)
         span.join_reply(self._reply_so_far)
 
-    def open(self, parent: OpenSpan | None = None) -> OpenSpan:
+    def open(self, parent: LiveSpan | None = None) -> LiveSpan:
         opening = self._call().opening(content=self.shows_content)
         if parent is not None:
             opening["started_at"] = time.time() - (time.perf_counter() - self._began_at)
-        self._own = _sender_of(self._turn).open_span("model", parent=parent, **opening)
+        self._own = _sender_of(self._turn).start_span("model", parent=parent, **opening)
         return self._own
 
     def end(self, stop: BaseException | None) -> Fields:
@@ -70,9 +70,9 @@ class _TurnSpan:
         elif self._own is None and ending["usage"] is None:
             return ending
         if self._own is None:
-            admit_late(self.open(joined))
-        span = cast(OpenSpan, self._own)
-        if isinstance(ending.get("error"), Error) and not span._scope.policy.capture_content:
+            self.open(joined).admit_late()
+        span = cast(LiveSpan, self._own)
+        if isinstance(ending.get("error"), Error) and not span.scope.policy.capture_content:
             ending["error"] = Error(ending["error"].type)
         span.end(**ending)
         return ending
@@ -118,17 +118,17 @@ class SocketSpans:
         self._url = url
         self._lock = threading.RLock()
         request = ModelRequest("responses", Request("GET", url, {}, {}))
-        self._shows_content = calls.outgoing_call(request, current_span()).shows_content()
+        self._shows_content = calls.outgoing_call(request, find_span()).shows_content()
         self._opener = Sender(None, self._shows_content)
         self._conversation = conversation(url, self, self._opener)
         self._is_recognized = False
         self._strange_messages = 0
         self._is_over = False
-        self._session: OpenSpan | None = None
+        self._session: LiveSpan | None = None
         self._summary: Fields = {}
         """What the session's span ends with: the first prompt, the last answer, a refusal."""
         self._turns: dict[Turn, _TurnSpan] = {}
-        self._tools: dict[str, tuple[Sender, OpenSpan]] = {}
+        self._tools: dict[str, tuple[Sender, LiveSpan]] = {}
         _watchers.add(self)
 
     # What the hooks report.
@@ -136,7 +136,8 @@ class SocketSpans:
     def sending(self, message: object) -> None:
         try:
             with self._lock:
-                if event := self._event_in(message):
+                event = self._event_in(message)
+                if event:
                     self._conversation.read_sent(event, self._current_sender())
         except BudgetExceeded as refusal:
             self._note_refusal(refusal)
@@ -146,7 +147,8 @@ class SocketSpans:
 
     def received(self, message: bytes) -> None:
         with self._lock:
-            if event := self._event_in(message):
+            event = self._event_in(message)
+            if event:
                 self._conversation.read_received(event)
 
     @guarded
@@ -164,7 +166,10 @@ class SocketSpans:
             self._end_session()
 
     def _event_in(self, message: object) -> Fields | None:
-        """None for a message that is not to be read."""
+        """Parse a message, and begin the session at the first that is a provider's.
+
+        None for a message that is not to be read.
+        """
         if self._is_over:
             return None
         if not self._is_recognized and self._strange_messages >= _MOST_STRANGE_MESSAGES:
@@ -185,10 +190,10 @@ class SocketSpans:
 
     def _open_session(self) -> None:
         name = self._conversation.session_name
-        outer = current_span()
+        outer = find_span()
         # A framework's model span may open a session for its one call.
         if name is not None and not (outer and outer.kind == "model"):
-            self._session = open_span("agent", name, actor="client")
+            self._session = start_span("agent", name, actor="client")
         self._opener = Sender(self._session, self._shows_content)
 
     def _end_session(self) -> None:
@@ -198,13 +203,13 @@ class SocketSpans:
         self._summary = {}
 
     def _current_sender(self) -> Sender:
-        """Work with a span of its own keeps it. All other work belongs to the session."""
-        span = current_span()
+        """Return the caller as a sender. Work with no span of its own belongs to the session."""
+        span = find_span()
         session = self._session
         if session is None or (span is not None and span is not session.parent):
             return Sender(None, self._shows_content)
         # The run or the `untraced` block in which the socket was opened may be over.
-        is_left = (span is None and session._scope.trace.ended) or self._opener.context.is_untraced
+        is_left = (span is None and session.scope.trace.ended) or self._opener.context.is_untraced
         if is_left and not muted.get() and wire.is_recorded_here():
             self._end_session()
             self._open_session()
@@ -212,33 +217,43 @@ class SocketSpans:
 
     def _note_refusal(self, refusal: BudgetExceeded) -> None:
         # A copy, since the one that is raised would keep the program's frames alive.
-        if self._opener.run(lambda: _reached_budget(self._session)):
+        if self._opener.run(lambda: budgets.reached_limit(self._session)):
             self._summary["error"] = BudgetExceeded(*refusal.args)
 
     # What the conversation finds.
 
     def turn_requested(self, turn: Turn) -> None:
+        """Give a turn a framework's span if one is free, or else its own. Raises a refusal."""
         request = ModelRequest(turn.api, Request("GET", self._url, turn.request, {}))
-        outgoing = calls.outgoing_call(request, current_span())
+        outgoing = calls.outgoing_call(request, find_span())
         opened = _TurnSpan(turn, self._url, outgoing.shows_content())
-        joined = calls.span_to_join(outgoing.spans, request)
-        if joined is not None and (joined.call or _sender_of(turn).context.is_untraced):
-            joined = None
-        if refusal := (joined or opened.open()).admit():
-            raise refusal
-        if joined is not None:
-            opened.join(joined)
+        claimed = None
+        if not _sender_of(turn).context.is_untraced:
+            claimed = calls.claim_span(outgoing.spans, request)
+        try:
+            joined = claimed if claimed and claimed.call is None else None
+            refusal = (joined or opened.open()).admit()
+            if refusal:
+                raise refusal
+            if joined is not None:
+                opened.join(joined)
+        finally:
+            if claimed is not None:
+                claimed.release_claim()
         self._turns[turn] = opened
 
     def input_offered(self, sender: object) -> None:
         assert isinstance(sender, Sender)
-        if reason := _reached_budget(sender.session or current_span()):
+        reason = budgets.reached_limit(sender.session or find_span())
+        if reason:
             raise BudgetExceeded(reason)
 
     def turn_started(self, turn: Turn) -> None:
-        """It is too late to refuse the turn, which is billed. So a budget cuts the socket."""
-        self._turns[turn] = opened = _TurnSpan(turn, self._url)
-        if refusal := admit_late(opened.open()):
+        """Open the span of a turn that the provider began. A budget can only cut the socket."""
+        opened = _TurnSpan(turn, self._url)
+        self._turns[turn] = opened
+        refusal = opened.open().admit_late()
+        if refusal:
             self.stop = refusal
             self._note_refusal(refusal)
 
@@ -249,10 +264,11 @@ class SocketSpans:
             self._summary["output"] = ending["output"] or self._summary.get("output")
 
     def usage_missed(self, turn: Turn) -> None:
+        """Record a turn that may have been billed, and whose cost is unknown."""
         call = ModelCall(turn.api, turn.request, self._url)
         sender = _sender_of(turn)
-        span = sender.open_span("model", **call.opening(content=sender.shows_content))
-        admit_late(span)
+        span = sender.start_span("model", **call.opening(content=sender.shows_content))
+        span.admit_late()
         billing = structs.replace(call.ending()["billing"], missing=turn.missing or _CUT_OFF)
         span.end(billing=billing)
 
@@ -263,7 +279,7 @@ class SocketSpans:
         elif isinstance(arguments, str):
             parsed = parse_json(arguments)
             arguments = arguments if parsed is None else parsed
-        span = sender.open_span("tool", name, input=arguments, attrs={Attr.CALL_ID: call_id})
+        span = sender.start_span("tool", name, input=arguments, attrs={Attr.CALL_ID: call_id})
         self._tools[call_id] = sender, span
         if len(self._tools) > MOST_OPEN:
             _, oldest = self._tools.pop(next(iter(self._tools)))
@@ -279,15 +295,6 @@ class SocketSpans:
 def _sender_of(turn: Turn) -> Sender:
     assert isinstance(turn.sender, Sender)
     return turn.sender
-
-
-def _reached_budget(parent: OpenSpan | None) -> str | None:
-    """Say which limit would refuse a call that began here now, without counting one."""
-    meter = budgets.meter_under(parent)
-    for budget in meter._budgets if meter else ():
-        if reason := budget._reached():
-            return reason
-    return None
 
 
 @atexit.register

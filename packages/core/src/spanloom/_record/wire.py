@@ -12,7 +12,7 @@ from spanloom._calls.providers.batches import may_be_results
 from spanloom._calls.providers.routes import find_api
 from spanloom._plugins import adapters
 from spanloom._plugins.specs import Adapter, hookimpl
-from spanloom._record.context import current_span
+from spanloom._record.context import find_span
 from spanloom._safety.guard import guarded
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._settings import settings
@@ -44,10 +44,10 @@ def is_recorded_here() -> bool:
     """Whether a model call that the caller sends now is to be recorded."""
     if ADAPTER in adapters.enabled:
         return True
-    span = current_span()
+    span = find_span()
     if adapters.enabled:
         return span is not None
-    while span is not None and span._actor != "framework":
+    while span is not None and span.actor != "framework":
         span = span.parent
     return span is not None
 
@@ -86,16 +86,16 @@ class _Listener:
     def unread_socket(self, url: str) -> hooks.Finish | None:
         if not (routes.is_model_socket(url) and is_recorded_here()):
             return None
-        from spanloom._record import unread_calls
+        from spanloom._record import calls
 
-        return unread_calls.begin_socket(url)
+        return calls.begin_socket(url)
 
     def grpc_call(self, method: str, model: str | None) -> hooks.Finish | None:
         if not is_recorded_here():
             return None
-        from spanloom._record import unread_calls
+        from spanloom._record import calls
 
-        return unread_calls.begin_grpc(method, model)
+        return calls.begin_grpc(method, model)
 
 
 def _demo() -> None:

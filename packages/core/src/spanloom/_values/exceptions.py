@@ -61,8 +61,7 @@ def catch(error: BaseException, seen: set[int] | None = None) -> Caught:
 
 
 def _is_wrapper(frame: FrameType) -> bool:
-    name = frame.f_globals.get("__name__")
-    return name in ("spanloom._record.decorator", "spanloom._record.streams")
+    return frame.f_globals.get("__name__") == "spanloom._record.decorator"
 
 
 def to_error(caught: Caught) -> Error:

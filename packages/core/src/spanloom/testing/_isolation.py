@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from unittest import mock
 
 from spanloom._calls.prices import overrides, project_file
-from spanloom._export import flushing
-from spanloom._export.routing import all_exporters
+from spanloom._export import delivery
+from spanloom._export.delivery import all_exporters
 from spanloom._plugins import adapters
 from spanloom._record import sources
 from spanloom._safety import guard
@@ -33,7 +33,7 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
         mock.patch.object(settings, "current", settings.Settings()),
         mock.patch.object(media, "is_kept", False),
         mock.patch.object(overrides, "registered", overrides.Overrides()),
-        mock.patch.object(flushing, "dropped_at_last_flush", 0),
+        mock.patch.object(delivery, "dropped_at_last_flush", 0),
         mock.patch.object(guard, "observers", [lambda *failure: swallowed.append(failure)]),
     ):
         try:
@@ -43,7 +43,7 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
                 if name not in were_enabled:
                     adapters.disable(adapter)
             # A sink that one test leaves broken must not fail every later flush.
-            if not flushing.wait_until_stored(_FLUSH_SECONDS):
+            if not delivery.wait_until_stored(_FLUSH_SECONDS):
                 for exporter in all_exporters():
                     exporter.abandon()
             project_file.in_force.cache_clear()

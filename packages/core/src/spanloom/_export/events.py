@@ -1,13 +1,15 @@
-"""Turn a record into events: mask, cut, price, and run the processors."""
+"""Turn a record, or another tracer's event, into events: mask, cut, price and process it."""
 
+import binascii
 import functools
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec import structs
 
+from spanloom._calls.prices import overrides
 from spanloom._calls.prices.overrides import Overrides
 from spanloom._calls.prices.quote import how_to_price, priced, quote
 from spanloom._export.records import LiveRun, Record
@@ -18,10 +20,21 @@ from spanloom._privacy.policy import Policy
 from spanloom._runs.liveness import describe
 from spanloom._safety.guard import counts, guard, warn, warn_once
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd, SpanStart
-from spanloom._schema.records import LabelsRecord, ScoreRecord, record_type
+from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd, SpanStart, time_of
+from spanloom._schema.records import (
+    ExchangeRecord,
+    LabelsRecord,
+    LossRecord,
+    MediaRecord,
+    ScoreRecord,
+    record_type,
+)
 from spanloom._schema.span import Billing, Span
+from spanloom._settings import settings
 from spanloom._values.exceptions import to_error
+from spanloom._values.formats import MessageCache
+from spanloom._values.media import Media, alive
+from spanloom._values.snapshot import Snapshot
 
 _NAMED_BY_CODE = frozenset({"tool", "node", "model"})
 _IDS = ("session_id", "user_id")
@@ -32,7 +45,10 @@ _AGENT_ATTRS = frozenset({Attr.FROM, Attr.TO, Attr.HANDOFFS})
 
 
 def event_for(record: Record, run: LiveRun) -> Event | None:
-    """None if a processor has dropped it. The work is done once, however many sinks there are."""
+    """Return a record's event in one of its runs, or None if a processor has dropped it.
+
+    The work is done once, however many sinks there are.
+    """
     if record.events is None:
         subject = record.subject
         if record.policy is not None:
@@ -52,10 +68,13 @@ def _event(record: Record, subject: Span | Mark, run: LiveRun) -> Event | None:
             subject = structs.replace(subject, parent_id=run.parent_id)
         cls = SpanEnd if record.type is SpanEnd else SpanStart
         event = cls(run_id=run.id, project=run.project, span=subject, run=info)
-    return processed(event) if record.policy is not None and processors() else event
+    if record.policy is not None and processors():
+        return processed(event)
+    return event
 
 
 def processed(event: Event | None) -> Event | None:
+    """Pass an event through every processor. None if one of them drops it."""
     for processor in processors():
         event = event and _process(processor, event)
     return event
@@ -80,6 +99,7 @@ def _anonymizer_failed(run: LiveRun, how: str) -> None:
 
 
 def _clean(record: Record, cleaner: Cleaner) -> Span | Mark:
+    """Return a record's span or mark as it is stored: masked, and a model call priced."""
     subject = record.subject
     if isinstance(subject, Mark):
         kind = record_type(subject)
@@ -125,6 +145,7 @@ def _clean_span(record: Record, span: Span, cleaner: Cleaner) -> Span:
 
 
 def _clean_input(start: Record, given: Any, cleaner: Cleaner) -> Any:
+    """Mask a span's input. Its start and its end share the work."""
     known = start.cleaned_input
     if known is None or known[0] is not cleaner.policy or known[1] is not given:
         known = start.cleaned_input = cleaner.policy, given, cleaner.payload(given)
@@ -152,6 +173,7 @@ def _agent_names(value: Any, cleaner: Cleaner) -> Any:
 
 
 def with_price(span: Span, overrides: Overrides, *, warns: bool) -> Span:
+    """Return a model span with its cost, or with the reason that it has none."""
     with guard("pricing a call"):
         price = quote(span, overrides)
         if warns and price.unknown_model and span.model:
@@ -167,7 +189,10 @@ def labels_on(run: LiveRun | RunInfo) -> dict[str, Any]:
 
 
 def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[str, Any]:
-    """The app's thread sets a label after its anonymizers, so the caller reads it before them."""
+    """Mask labels, under the anonymizers of every span that gave the run one.
+
+    The app's thread sets a label after its anonymizers, so the caller reads it before them.
+    """
     cleaner = _cleaner(run, functools.reduce(Policy.adding, run.anonymizers, policy))
     return {
         name: cleaner.label(value) if name in _NAMES and value else cleaner.payload(value)
@@ -177,6 +202,7 @@ def clean_labels(labels: dict[str, Any], run: LiveRun, policy: Policy) -> dict[s
 
 
 def _run_info(root: Record, run: LiveRun, policy: Policy) -> RunInfo:
+    """Gather what travels with a run's root: its labels, its process and where it paused."""
     # In this order, since the app's thread may be moving them from the run to the record.
     labels = labels_on(run)
     if root.labels:
@@ -210,3 +236,120 @@ def _process(processor: Processor, event: Event) -> Event | None:
             raise TypeError(f"a processor returned {type(result).__name__}")
         return result
     return event
+
+
+def media_marks(event: Event, run: LiveRun, sink: object) -> Iterator[Event]:
+    """Make a hidden mark for the bytes of each medium in an event that the sink still lacks.
+
+    The event's parts name them by their hash.
+    """
+    if not alive:
+        return
+    for media in _media_in(event):
+        digest = media["sha256"]
+        if (sink, digest) not in run.sent_media:
+            run.sent_media |= {(sink, digest)}
+            data = binascii.b2a_base64(media.content, newline=False).decode()
+            record = MediaRecord(sha256=digest, base64=data)
+            mark = record.to_mark(
+                run_id=event.run_id, project=event.project, id=record.mark_id, at=time_of(event)
+            )
+            kept = processed(mark)
+            if kept is not None:
+                yield kept
+
+
+def _media_in(event: Event) -> Iterator[Media]:
+    pending: list[Any]
+    if isinstance(event, Mark):
+        pending = [] if ExchangeRecord.matches(event) else [event.attrs]
+    else:
+        pending = [event.span.input, event.span.output, event.span.attrs]
+    while pending:
+        value = pending.pop()
+        if type(value) is Media:
+            yield value
+        elif isinstance(value, dict):
+            pending += value.values()
+        elif type(value) is list:
+            pending += value
+
+
+_DETAILS = {
+    Attr.METADATA,
+    Attr.PYTHON_TYPES,
+    Attr.QUESTION,
+    Attr.SEARCHES,
+    Attr.SETTINGS,
+    Attr.TOOLS,
+}
+_STRUCTURAL = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
+
+
+def prepare_events(events: Iterable[Event]) -> list[Event]:
+    """Copy, mask, cut, price and process events that did not come from `open_span`.
+
+    This process's settings apply. A call that is priced already keeps its price.
+    """
+    policy = settings.current.policy
+    copies = Snapshot(MessageCache(), bool(policy.anonymizers))
+    results = [_prepare_received(event, copies, policy) for event in events]
+    prepared = [event for event in results if event is not None]
+    if not policy.keeps_media:
+        return prepared
+    runs: dict[str, LiveRun] = {}
+    for event in list(prepared):
+        run = runs.setdefault(event.run_id, LiveRun(event.run_id, "", event.project, ()))
+        prepared += media_marks(event, run, None)
+    return prepared
+
+
+def _prepare_received(event: Event, copies: Snapshot, policy: Policy) -> Event | None:
+    run = LiveRun(event.run_id, "", event.project, ())
+    keeps = policy.capture_content
+    if isinstance(event, Mark):
+        mark = event if keeps else _without_content(event)
+        mark = structs.replace(mark, attrs=copies.take(mark.attrs))
+        return event_for(Record(0, Mark, mark, 0, (run,), policy), run)
+    told = event.span
+    structure, details = _split_attrs(told.attrs)
+    span = structs.replace(
+        told,
+        input=copies.take(told.input) if keeps else None,
+        output=copies.take(told.output) if keeps else None,
+        attrs=structure and copies.take(structure),
+    )
+    if span.kind == "model" and not (span.price_source or span.cost_note):
+        # The span's note tells the sender what a server's log would not.
+        span = with_price(span, overrides.registered, warns=False)
+    kept = copies.take(details) if keeps and details else None
+    done = event_for(Record(0, type(event), span, 0, (run,), policy, kept), run)
+    if event.run and done and not isinstance(done, Mark):
+        done.run = _clean_info(event.run, run, copies, policy)
+    return done
+
+
+def _without_content(mark: Mark) -> Mark:
+    labels = LabelsRecord.read(mark)
+    if labels is not None:
+        return structs.replace(labels, tags=None, metadata=None).put_in(mark)
+    # A score loses its comment when it is masked.
+    if record_type(mark) in (ScoreRecord, LossRecord):
+        return mark
+    return structs.replace(mark, attrs={})
+
+
+def _split_attrs(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Separate the attributes that are structure from those that are content."""
+    if _STRUCTURAL.isdisjoint(attrs):
+        return {}, attrs
+    structure = {key: value for key, value in attrs.items() if key in _STRUCTURAL}
+    details = {key: value for key, value in attrs.items() if key not in _STRUCTURAL}
+    return structure, details
+
+
+def _clean_info(info: RunInfo, run: LiveRun, copies: Snapshot, policy: Policy) -> RunInfo:
+    if not policy.capture_content:
+        info = structs.replace(info, tags=None, metadata={})
+    labels = {name: copies.take(value) for name, value in labels_on(info).items()}
+    return structs.replace(info, **clean_labels(labels, run, policy))

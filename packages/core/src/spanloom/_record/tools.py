@@ -1,16 +1,17 @@
-"""Note the classes in a tool's result, which is stored as plain data.
+"""What a replay needs of the app's tools: a way to stand in for them, and their results' classes.
 
-A replay needs them to give the program the same value, or to know that it cannot. They are kept
-by path, such as `{"result": "shop.Invoice", "result/lines/*/price": "decimal.Decimal"}`. Below
-the top, a value that is plain data has no entry. `*` stands for every item of a list.
+A result is stored as plain data, so its classes are noted beside it, by path, such as
+`{"result": "shop.Invoice", "result/lines/*/price": "decimal.Decimal"}`. Below the top, a value that
+is plain data has no entry. `*` stands for every item of a list.
 """
 
+import contextlib
 import dataclasses
 import enum
 import math
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import Any, Protocol
 
 import msgspec
 
@@ -18,6 +19,39 @@ from spanloom._schema.attrs import Attr
 from spanloom._values import limits
 from spanloom._values.formats import Formatted, format_of
 from spanloom._values.snapshot import simplify
+
+
+class ToolInterceptor(Protocol):
+    """Decides whether the app's tools run. What it raises reaches the app."""
+
+    def replace(
+        self, name: str, arguments: Any, function: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """Return what to call in place of a function that is traced with `kind="tool"`."""
+
+    def enter(self, name: str) -> None:
+        """Called before the body of a `span(kind="tool")` block. Only raising can skip that."""
+
+
+interceptor: ToolInterceptor | None = None
+traced_names: set[str] = set()
+"""The names of the functions that are traced with `kind="tool"`."""
+
+
+@contextlib.contextmanager
+def intercept_tools(chosen: ToolInterceptor) -> Iterator[Set[str]]:
+    """Pass the app's own tools to `chosen`, in all threads and whether or not spans are kept.
+
+    Yields the names of the functions that are traced as tools. More are added as they are defined.
+    """
+    global interceptor
+    outer = interceptor
+    interceptor = chosen
+    try:
+        yield traced_names
+    finally:
+        interceptor = outer
+
 
 Types = dict[str, str]
 """Relative to one value, whose own path is empty."""
@@ -39,6 +73,8 @@ def name_of(cls: type) -> str:
 
 def types_in(value: Any) -> Types:
     """Return the classes in `value` that plain data does not show."""
+    if type(value) in _ALWAYS_PLAIN:
+        return {}
     try:
         types = _Walk().visit(value, 0)
     except Exception:
@@ -71,9 +107,9 @@ def with_types(
     details = dict(details or {})
     # A generator's items were described one by one, before they were copied.
     types: Types = dict(details.pop(Attr.PYTHON_TYPES, {}))
-    for name, value in details.items():
-        types |= under(name, types_in(value))
-    types |= under("result", types_in(output))
+    for name, value in (*details.items(), ("result", output)):
+        if type(value) is not str:
+            types |= under(name, types_in(value))
     if error is not None:
         fields, lacking = _fields_of(error)
         if fields:
@@ -109,7 +145,7 @@ def _fields_of(error: BaseException) -> tuple[dict[str, Any], Types]:
 
 
 class _Walk:
-    """Goes where a snapshot goes, and no further."""
+    """Finds the classes in a value. It goes where a snapshot goes, and no further."""
 
     def __init__(self) -> None:
         self._items = 0
@@ -138,6 +174,8 @@ class _Walk:
         if depth >= limits.MAX_DEPTH or self._items > limits.MAX_ITEMS:
             raise OverflowError
         if type(contents) is list:
+            if _ALWAYS_PLAIN.issuperset(map(type, contents)):
+                return {}
             return of_items([self.visit(item, depth + 1) for item in contents])
         types: Types = {}
         key_classes = set(map(type, contents))
@@ -146,7 +184,7 @@ class _Walk:
         elif key_classes - {str}:
             return {"": "dict whose keys are not text"}
         for key, item in contents.items():
-            if type(item) is str:
+            if type(item) in _ALWAYS_PLAIN:
                 continue
             inner = self.visit(item, depth + 1)
             if inner:
