@@ -37,6 +37,7 @@ from spanloom.testing.contracts import ErasingStoreContract, _label, _replacing
 from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
 from stores.test_tallies import (  # noqa: F401
     test_all_others_can_name_their_runs,
+    test_costs_by_one_key_or_two_have_the_plain_answer,
     test_each_row_can_name_its_runs,
     test_every_tally_has_the_plain_answer,
     test_scores_add_up_as_they_do_run_by_run,
@@ -53,7 +54,7 @@ pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` ins
 import clickhouse_connect
 
 from clickhouse.front import serving_engine
-from spanloom_clickhouse import _events, _percentiles, _spans, _store, _tables, _writing
+from spanloom_clickhouse import _events, _spans, _store, _sums, _tables, _writing
 from spanloom_clickhouse._database import Database
 
 TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs", "summaries"
@@ -312,11 +313,16 @@ def test_a_copy_of_a_call_of_format_2_is_found(engine, database, uri, store):
     store.emit(run_of(1, seen("wire", 2)))
     for name in "replies", "scans":
         engine[1].command(f"DROP TABLE {database}.spanloom_{name}")
+    engine[1].command(f"ALTER TABLE {database}.spanloom_runs DROP COLUMN call")
     engine[1].command(f"TRUNCATE TABLE {database}.spanloom_format")
     store._db.append("format", [(2,)])
     with open_store(uri) as later:
+        by_provider = later.costs(CostQuery(by="provider")).rows
+        assert [(row.key, row.cost_usd) for row in by_provider] == [("openai", CALL)]
         later.emit(run_of(2, seen("otel", 2)))
         assert [run.cost_usd for run in later.search(RunQuery())] == [0, CALL]
+        assert later.costs(CostQuery(by="provider")).rows == by_provider
+        assert later._db.rows("SELECT sum(length(call.names)) FROM spanloom_runs FINAL") == [(7,)]
 
 
 def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):
@@ -356,8 +362,8 @@ def test_percentiles_that_are_sorted_on_disk_are_the_same(store, monkeypatch):
     store.emit([event for number in range(30) for event in some_run(chance, number)])
     expected = answers()
     assert len(set(expected[0])) > 10
-    monkeypatch.setattr(_percentiles, "MOST_IN_MEMORY", 0)
-    monkeypatch.delattr(_percentiles, "in_memory")
+    monkeypatch.setattr(_sums, "MOST_IN_MEMORY", 0)
+    monkeypatch.delattr(_sums, "_percentiles_in_memory")
     assert answers() == expected
 
 

@@ -15,7 +15,7 @@ from msgspec import structs
 import spanloom
 from spanloom import Error, Mark, Span, SpanEnd, SpanStart, Usage
 from spanloom._runs import liveness
-from spanloom._runs.costs import percentiles
+from spanloom._runs.sums import percentiles
 from spanloom._schema.events import RunInfo
 from spanloom._stores.sql import indexing
 from spanloom.records import LabelsRecord, LossRecord, ScoreRecord
@@ -321,7 +321,7 @@ class StrangersStore(spanloom.MemorySink):
 def store(request, monkeypatch):
     source, _, variant = request.param.partition(", ")
     if variant == "large":
-        monkeypatch.setattr("spanloom._stores.sql.summing._MOST_SORTED_HERE", 0)
+        monkeypatch.setattr("spanloom._stores.sql.sums._MOST_SORTED_HERE", 0)
         monkeypatch.setattr("spanloom._stores.sql.listing._SAMPLED_RUNS", 12)
         monkeypatch.setattr(indexing, "_QUIET_SECONDS", 0)
     elif variant == "no index":

@@ -1,5 +1,7 @@
 """The overview's sums, on every store, against the plainest Python over the same runs."""
 
+import contextlib
+import itertools
 import json
 import math
 import random
@@ -9,25 +11,67 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from spanloom._queries.tallying import score_sums, tally
+from spanloom import Billing, Mark, MemorySink
 from spanloom._runs.labels import with_findings
-from spanloom._runs.score_sums import score_sums_of
-from spanloom._runs.tallies import Grouping, TallyQuery
 from spanloom._schema.events import to_micros
+from spanloom._viewer.screens.sums import add_up
 from spanloom.reports import Tree, owners
-from spanloom.stores import RunQuery, assemble, by_run, open_store, queryable
-from stores.test_any_query import BEGIN, chosen, some_filters, some_run
+from spanloom.stores import (
+    CostQuery,
+    Grouping,
+    RunQuery,
+    assemble,
+    by_run,
+    open_store,
+    queryable,
+    tally_runs,
+)
+from stores.test_any_query import BEGIN, chosen, figures, keys_of, some_filters, some_run
+from support.server import serving_store
 
 FAILED = ("error", "lost")
 EDGES = tuple(to_micros(BEGIN + timedelta(days=days)) for days in (0, 2, 3, 7))
 
 
-@pytest.fixture(params=["runs.db", "postgresql", "runs.jsonl"])
+class PluginStore:
+    """An `OverviewStore` that is no `SumStore`, and so knows neither releases nor pairs."""
+
+    def __init__(self):
+        self._runs = MemorySink(max_runs=None)
+        self._asked = queryable(self._runs)
+        for name in "emit", "flush", "close", "events", "aggregate", "rewrite", "delete":
+            setattr(self, name, getattr(self._runs, name))
+        self.search_spans = self._asked.search_spans
+        self.score_sums = self._asked.score_sums
+        self.holding = lambda spellings: []
+        self.resumers = lambda run_ids: {}
+
+    def search(self, query):
+        assert query.release is None
+        assert query.status != "failed"
+        return self._runs.search(query)
+
+    def costs(self, query):
+        assert query.then_by is None
+        assert query.by not in ("provider", "release")
+        return self._asked.costs(query)
+
+    def tally(self, runs, groupings, timed):
+        assert all(each == Grouping(*structs.astuple(each)[:4]) for each in groupings)
+        return self._asked.tally(runs, groupings, timed)
+
+
+@pytest.fixture(params=["runs.db", "postgresql", "http", "plug-in"])
 def store(request):
-    is_file = "." in request.param
-    uri = request.param if is_file else request.getfixturevalue("postgres").new_database()
-    with open_store(uri) as opened:
-        yield opened
+    with contextlib.ExitStack() as stack:
+        source = request.param
+        if source == "postgresql":
+            source = request.getfixturevalue("postgres").new_database()
+        elif source == "http":
+            source = stack.enter_context(serving_store())
+        elif source == "plug-in":
+            source = PluginStore()
+        yield stack.enter_context(open_store(source))
 
 
 def fill(store, chance):
@@ -95,7 +139,7 @@ def test_every_tally_has_the_plain_answer(store):
         whole = [Grouping(by, chance.choice([(), EDGES])) for by in names]
         orders = (chance.choice(["usd", "runs", "errors", "last_at"]) for _ in names)
         tops = [structs.replace(each, order=next(orders), limit=2) for each in whole]
-        found, kept = tally(store, TallyQuery(filters, whole + tops, True)), chosen(runs, filters)
+        found, kept = add_up(store, filters, whole + tops, True), chosen(runs, filters)
         for place, (grouping, top) in enumerate(zip(whole, tops, strict=True)):
             rows, best = found.rows[place], found.rows[len(whole) + place]
             assert cells(rows) == plain_cells(kept, grouping)
@@ -123,7 +167,7 @@ def test_each_row_can_name_its_runs(store):
         traits |= {("outcome", "failed")} if run.status in FAILED else set()
         traits |= {("without", "user")} if run.user_id is None else set()
         expected.update(traits)
-    [errors] = tally(store, TallyQuery(RunQuery(), [Grouping("error")])).rows
+    [errors] = add_up(store, RunQuery(), [Grouping("error")]).rows
     assert {row.total.key for row in errors} == {
         f"KeyError in {n}" for n in ("search", "plan", "é")
     }
@@ -157,7 +201,7 @@ def test_all_others_can_name_their_runs(store):
         expected = {run.id for run in runs if values(run, name) - set(listed)}
         assert 0 < len(expected) < len(runs)
         assert {run.id for run in queryable(store).search(query)} == expected
-        [[row]] = tally(store, TallyQuery(query, [Grouping()])).rows
+        [[row]] = add_up(store, query, [Grouping()]).rows
         assert row.total.runs == len(expected)
     assert queryable(store).search(RunQuery(labels=(("besides", "[1"),))) == []
 
@@ -176,7 +220,91 @@ def test_scores_add_up_as_they_do_run_by_run(store):
 
     runs = fill(store, random.Random(3))
     for query in RunQuery(), RunQuery(project="shop"), RunQuery(text="cafe"):
-        expected = merged(score_sums_of(chosen(runs, query), EDGES))
+        [plain] = tally_runs(
+            chosen(runs, query), [Grouping(edges=EDGES, figures=("scores",))]
+        ).tallies
+        expected = merged(each for tally in plain for each in tally.scores)
         assert len(expected) > 5
-        found = merged(score_sums(store, query, EDGES))
+        found = merged(queryable(store).score_sums(query, EDGES))
         assert found == {key: pytest.approx(cell) for key, cell in expected.items()}
+
+
+HOSTS = {"api.openai.com": "openai", "api.groq.com": "groq", "llm.example": "llm.example"}
+KEYS = "provider", "model", "agent", "node", "release", "session", "tag", "day", "meta.plan"
+
+
+def fill_with_providers_and_releases(store, chance):
+    events = [event for number in range(30) for event in some_run(chance, number)]
+    for event in events:
+        if not isinstance(event, Mark):
+            pick = random.Random(event.run_id + event.span.id).choice
+            event.span.billing = Billing(host=pick(list(HOSTS)), reported_usd=1.0)
+            event.run = event.run and structs.replace(event.run, release=pick(["v1", "v2", None]))
+    store.emit(events)
+    return [assemble(each) for each in by_run(events).values()]
+
+
+def values_of(run, call, by):
+    if by == "provider":
+        return [HOSTS[call.billing.host]]
+    return [run.release] if by == "release" else keys_of(run, call, by, "UTC")
+
+
+def plain_means(runs):
+    numbers = defaultdict(list)
+    for run in runs:
+        for (name, _), value in {(s.name, s.span_id): s.value for s in run.scores}.items():
+            if not isinstance(value, str):
+                numbers[name].append(value)
+    return {name: pytest.approx(sum(each) / len(each)) for name, each in numbers.items()}
+
+
+def plain_cost_rows(runs, keys):
+    groups = defaultdict(lambda: ({}, []))
+    parts_runs = not {"provider", "model", "agent", "node"}.isdisjoint(keys)
+    for run in runs:
+        calls = [span for span in run.spans if span.kind == "model"]
+        for call in calls if parts_runs else [*calls, None]:
+            for values in itertools.product(*(values_of(run, call, by) for by in keys)):
+                members, held = groups[values]
+                members[run.id] = run
+                held += [call] if call else []
+    rows = {}
+    for values, (members, held) in groups.items():
+        times = sorted(call.duration_ms for call in held if call.duration_ms is not None)
+        median = pytest.approx(times[math.ceil(len(times) / 2) - 1]) if times else None
+        failed = sum(run.status in FAILED for run in members.values())
+        if held:
+            sums = figures(members.values(), held)
+            rows[values] = *sums, median, failed, plain_means(members.values())
+    return rows
+
+
+def said(row, keys):
+    values = zip(keys, row.key if len(keys) == 2 else [row.key], strict=True)
+    place = tuple(key and (key, row.project) if by == "session" else key for by, key in values)
+    sums = row.runs, row.calls, row.usage, row.cost_usd, row.cost_complete
+    return place, (*sums, row.p50_ms, row.failed_runs, row.scores)
+
+
+def test_costs_by_one_key_or_two_have_the_plain_answer(store):
+    chance = random.Random(5)
+    runs = fill_with_providers_and_releases(store, chance)
+    pairs = [chance.sample(pair, 2) for pair in itertools.combinations(KEYS, 2)]
+    filters = [
+        (RunQuery(), runs),
+        (RunQuery(release="v1"), [run for run in runs if run.release == "v1"]),
+        (RunQuery(status="failed"), [run for run in runs if run.status in FAILED]),
+    ]
+    for wanted, kept in filters:
+        assert {run.id for run in queryable(store).search(wanted)} == {run.id for run in kept}
+    for keys in *([key] for key in KEYS), *pairs:
+        wanted, kept = chance.choice(filters)
+        query = CostQuery(runs=wanted, **dict(zip(("by", "then_by"), keys, strict=False)))
+        report = queryable(store).costs(query)
+        assert report.rows
+        assert dict(said(row, keys) for row in report.rows) == plain_cost_rows(kept, keys), keys
+        assert report.total.failed_runs == sum(run.status in FAILED for run in kept)
+        assert report.total.scores == plain_means(kept)
+        first = queryable(store).costs(structs.replace(query, limit=2)).rows
+        assert first == report.rows[:2], keys

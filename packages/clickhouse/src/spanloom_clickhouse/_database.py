@@ -16,7 +16,7 @@ from clickhouse_connect.driver import Client, exceptions
 from clickhouse_connect.driver.options import np, pd  # noqa: F401
 
 from spanloom import SettingError, StoreBusyError, StoreError
-from spanloom_clickhouse._tables import FORMAT, SCANNED, TABLES, creation
+from spanloom_clickhouse._tables import CALLS, FORMAT, SCANNED, TABLES, creation
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -104,6 +104,8 @@ class Database:
         with self._client() as client:
             if self._format < FORMAT and _format_of(client) < FORMAT:
                 _create_tables(client)
+            if self._format < FORMAT:
+                self._layouts.clear()
             self._format = FORMAT
 
     def rows(self, sql: str, **values: Any) -> Sequence[Row]:
@@ -162,6 +164,10 @@ def _create_tables(client: Client, is_new: bool = False) -> int:
     engine = client.command("SELECT engine FROM system.databases WHERE name = currentDatabase()")
     for name in TABLES:
         client.command(creation(name, engine == "Replicated"))
+    if not is_new:
+        client.command(
+            f"ALTER TABLE spanloom_runs ADD COLUMN IF NOT EXISTS {CALLS} AFTER `tool.call_ms`"
+        )
     if is_new:
         client.insert("spanloom_scans", [(SCANNED,)])
     client.insert("spanloom_format", [(FORMAT,)])

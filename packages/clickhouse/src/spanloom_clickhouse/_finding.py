@@ -34,9 +34,11 @@ class Where:
         is_whole = len(query.id_prefix or "") == 32
         self.add("id = {}" if is_whole else "startsWith(id, {})", query.id_prefix)
         self.add("project = {}", query.project)
-        self.add(
-            "status != {}" if query.status is None else "status = {}", query.status or "awaited"
-        )
+        # The status `failed` is among the labels.
+        if query.status in (None, "failed"):
+            self.add("status != {}", "awaited")
+        else:
+            self.add("status = {}", query.status)
         self.add("started_at >= {}", query.since and _events.micros(query.since))
         self.add("started_at < {}", query.until and _events.micros(query.until))
         self.add("by_cost >= {}", query.min_cost and max(query.min_cost, 0))

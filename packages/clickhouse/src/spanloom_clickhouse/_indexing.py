@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from spanloom import Event, Mark, RunSummary, SpanEnd, SpanSummary
-from spanloom.stores import Digest, digest, sightings_in, without_copy_marks
+from spanloom import Event, Mark, RunSummary, SpanSummary
+from spanloom.stores import Digest, digest
 from spanloom_clickhouse import _erasing, _events, _replies, _writing
 from spanloom_clickhouse._database import Database, Row
 from spanloom_clickhouse._tables import (
@@ -51,7 +51,8 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
         head = _events.micros(made.summary.started_at), run_id, version
         resumed = [key for key, has_resumed, _ in threads if has_resumed]
         summaries.append((*head, _encode(made.summary), resumed, _encode(made.spans)))
-        rows.append((*head, 0, *_columns(made, threads)))
+        calls = _call_columns(made) if db.is_upgraded else []
+        rows.append((*head, 0, *_columns(made, threads), *calls))
         if made.summary.status != "awaited" and any(s.status == "running" for s in made.spans):
             del batches[run_id]
     db.append("summaries", summaries)
@@ -63,7 +64,7 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
 
 
 def scan(db: Database) -> bool:
-    """Index the response ids of some runs of format 2. Returns whether all are done."""
+    """Index the replies and calls of some runs of format 2. Returns whether all are done."""
     last = _replies.last_scanned(db)
     if last == SCANNED:
         return True
@@ -71,7 +72,7 @@ def scan(db: Database) -> bool:
     ids = [run_id for (run_id,) in db.rows(f"{sql} LIMIT {RUNS_AT_ONCE}", last=last)]
     runs = _events.load(db, ids)
     changed = _replies.append(db, itertools.chain(*runs.values()), edition=0)
-    changed.update(run_id for run_id, events in runs.items() if _may_read_otherwise(events))
+    changed.update(run_id for run_id, events in runs.items() if any(map(_is_call, events)))
     # A run that has been deleted meanwhile must not go on paying for its copies.
     gone = runs.keys() - _events.heads(db, runs).keys()
     if gone:
@@ -82,16 +83,8 @@ def scan(db: Database) -> bool:
     return is_done
 
 
-def _may_read_otherwise(events: list[Event]) -> bool:
-    """Whether release 0.2 may have billed this run otherwise than today's rule does."""
-    spans = [event.span for event in events if isinstance(event, SpanEnd)]
-    calls = {span.id for span in spans if span.kind == "model"}
-    replies = [sighting.reply for sighting in sightings_in(events)]
-    return (
-        any(span.parent_id in calls for span in spans)
-        or len(set(replies)) < len(replies)
-        or len(without_copy_marks(events)) < len(events)
-    )
+def _is_call(event: Event) -> bool:
+    return not isinstance(event, Mark) and event.span.kind == "model"
 
 
 def _drop_moved_rows(db: Database, run_ids: list[str]) -> None:
@@ -146,3 +139,11 @@ def _columns(made: Digest, threads: list[Row]) -> Row:
         *(*_nested(threads, 3), *_nested(spans, 8), *_nested(peaks, 7), *_nested(scores, 6)),
         *(column for each in sums for column in each),
     )
+
+
+def _call_columns(made: Digest) -> list[Any]:
+    rows = []
+    for names, values, figures in made.calls:
+        key, second_key, *_ = *values, None
+        rows.append((",".join(names), key, second_key, *map(figures.get, SUMS)))
+    return _nested(rows, 3 + len(SUMS))

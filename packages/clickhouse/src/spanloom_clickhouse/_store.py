@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -10,20 +9,19 @@ from msgspec import structs
 
 from spanloom import Event, MemorySink, RunSummary, SpanSummary
 from spanloom.stores import (
-    Aggregate,
     ApiKey,
-    CostQuery,
-    CostReport,
     Grouping,
     RunQuery,
-    ScoreSum,
     SpanQuery,
+    SumStore,
     Tallied,
+    assemble,
     next_page,
     queryable,
     runs_to_erase,
+    tally_runs,
 )
-from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _spans, _summing, _writing
+from spanloom_clickhouse import _erasing, _events, _finding, _indexing, _spans, _sums, _writing
 from spanloom_clickhouse._database import Database, in_pieces, unlogged
 from spanloom_clickhouse._erasures import Records
 
@@ -60,7 +58,7 @@ def _needs_content(query: RunQuery) -> bool:
     return bool(query.text) or may_hold_phrase
 
 
-class ClickHouseStore:
+class ClickHouseStore(SumStore):
     merges_events = True
 
     def __init__(self, uri: str) -> None:
@@ -112,38 +110,18 @@ class ClickHouseStore:
             return list(self._run_by_run(query.runs).search_spans(query))
         return _spans.spans(self._db, query)
 
-    def costs(self, query: CostQuery) -> CostReport:
+    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
         self._index_all()
-        if _needs_content(query.runs):
-            report: CostReport = self._run_by_run(query.runs).costs(query)
-            return report
-        return _summing.costs(self._db, query)
-
-    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied | None:
-        self._index_all()
-        return None if _needs_content(runs) else _summing.tally(self._db, runs, groupings, timed)
-
-    def score_sums(self, runs: RunQuery, edges: Sequence[int]) -> list[ScoreSum] | None:
-        self._index_all()
-        return None if _needs_content(runs) else _summing.scores(self._db, runs, edges)
+        if not _needs_content(runs) and _sums.is_indexed(self._db, runs, groupings):
+            return _sums.tally(self._db, runs, groupings, timed)
+        matching = _RunByRun(self._db, runs)
+        events = (matching.events(run.id) for run in matching.search())
+        return tally_runs(map(assemble, events), groupings, timed)
 
     def resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
         self._index_all()
         pieces = (_finding.resumers(self._db, some) for some in in_pieces(run_ids))
         return {paused: resumer for found in pieces for paused, resumer in found.items()}
-
-    def aggregate(
-        self,
-        by: str,
-        *,
-        project: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        seconds: int | None = None,
-    ) -> list[Aggregate]:
-        self._index_all()
-        scope = RunQuery(project=project, since=since, until=until)
-        return _summing.aggregate(self._db, by, scope, seconds)
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         return _events.load(self._db, [run_id]).get(run_id, [])

@@ -27,6 +27,8 @@ SUMS = {
     "call_ms": "Array(Float64)",
 }
 _SUMS = ", ".join(map(" ".join, SUMS.items()))
+CALLS = f"call Nested(names {_NAME}, key {_MAYBE_NAME}, second_key {_MAYBE_NAME}, {_SUMS})"
+"""The column that format 3 adds to `runs`: the `calls` of a `Digest`."""
 SORTS = {"cost": "by_cost", "duration": "by_duration", "tokens": "by_tokens"}
 _SPAN = (
     f"kind {_NAME}, name {_NAME}, status {_NAME}, model {_MAYBE_NAME},"
@@ -115,6 +117,7 @@ TABLES = {
             number Nullable(Float64), label Nullable(String)
         ),
         {", ".join(f"{by} Nested(key {_MAYBE_NAME}, {_SUMS})" for by in SPAN_GROUPINGS)},
+        {CALLS},
         last_span_at Int64 MATERIALIZED arrayMax(span.started_at),
         INDEX by_id id TYPE bloom_filter(0.001),
         INDEX by_session session TYPE bloom_filter(0.001),

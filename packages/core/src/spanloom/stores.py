@@ -6,7 +6,6 @@ from spanloom._queries.lookup import opened as open_store
 from spanloom._queries.lookup import story_of
 from spanloom._queries.scoring import score_event
 from spanloom._queries.searching import next_page
-from spanloom._queries.tallying import OverviewStore
 from spanloom._runs.assembly import assemble
 from spanloom._runs.copies import copy_marks, sightings_in, without_copy_marks
 from spanloom._runs.costs import cost_row
@@ -16,9 +15,8 @@ from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import ErasedRun, Erasures, runs_to_erase
 from spanloom._runs.labels import label_filters
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
-from spanloom._runs.score_sums import ScoreSum
 from spanloom._runs.scores import score_filter
-from spanloom._runs.tallies import Grouping, Tallied, Tally
+from spanloom._runs.sums import tally_runs
 from spanloom._runs.words import words_in
 from spanloom._schema.errors import BatchTooLargeError
 from spanloom._schema.events import by_run, rank_of, time_of
@@ -31,10 +29,11 @@ from spanloom._schema.queries import (
     SpanQuery,
 )
 from spanloom._schema.sinks import Aggregate, ApiKey, ErasingStore, RunPage, RunQuery, SharedStore
+from spanloom._schema.sums import Grouping, OverviewStore, ScoreSum, Tallied, Tally
 from spanloom._stores.http.tokens import ServerToken
 from spanloom._stores.patches import Patch, encode_snapshot
 from spanloom._stores.pooling import Packer, with_values
-from spanloom._stores.scanning import queryable
+from spanloom._stores.queries import SumStore, queryable
 from spanloom._stores.sql.store import SqlStore
 from spanloom._stores.sql.tables import sql_tables
 from spanloom._stores.unpacking import Unpacker
@@ -65,6 +64,7 @@ __all__ = [
     "SpanPage",
     "SpanQuery",
     "SqlStore",
+    "SumStore",
     "Tallied",
     "Tally",
     "Unpacker",
@@ -90,6 +90,7 @@ __all__ = [
     "sightings_in",
     "sql_tables",
     "story_of",
+    "tally_runs",
     "time_of",
     "utc_offsets",
     "with_values",

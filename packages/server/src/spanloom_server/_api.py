@@ -13,10 +13,12 @@ from spanloom.stores import (
     Aggregate,
     CostQuery,
     CostReport,
+    Grouping,
     Patch,
     RunPage,
     RunQuery,
     SpanPage,
+    Tallied,
     encode_batch,
     encode_snapshot,
     next_page,
@@ -45,8 +47,10 @@ _BATCH = {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}
 _RunKeys = list[tuple[str, str]]
 _RUN_KEYS = "a JSON array of pairs: a project and a run id"
 _LARGEST_SCORE_BYTES = 100_000
+_Groupings = Annotated[list[Grouping], msgspec.Meta(max_length=20)]
+_LARGEST_GROUPINGS_BYTES = 50_000
 
-_ANSWERS = (Run, RunPage, SpanPage, CostReport, list[Aggregate], list[RunSummary])
+_ANSWERS = (Run, RunPage, SpanPage, CostReport, Tallied, list[Aggregate], list[RunSummary])
 _SCHEMAS, COMPONENTS = msgspec.json.schema_components(
     _ANSWERS, ref_template="#/components/schemas/{name}"
 )
@@ -185,13 +189,30 @@ def list_spans(scope: Reader, query: Spans) -> Response:
 def get_costs(
     scope: Reader,
     runs: Filters,
-    by: Annotated[str, Query(max_length=2000, description="As in `spanloom cost`.")] = "model",
+    by: Annotated[
+        list[str] | None, Query(max_length=2, description="As in `spanloom cost`: once or twice.")
+    ] = None,
     tz: Annotated[str, Query(max_length=8000, description="Whose days count.")] = "UTC",
     limit: Annotated[int | None, Query(ge=0, le=10**9)] = None,
 ) -> Response:
     """The model calls of the matching runs, added up, with the most expensive row first."""
+    first, *more = by or ["model"]
+    query = CostQuery(runs=runs, by=first, then_by=more[0] if more else None, zone=tz, limit=limit)
     with refusing_bad_values():
-        return answer(scope.costs(CostQuery(runs=runs, by=by, zone=tz, limit=limit)))
+        return answer(scope.costs(query))
+
+
+@router.post("/sums", responses=_described(Tallied))
+def get_sums(scope: Reader, runs: Filters, body: Body, timed: bool = False) -> Response:
+    """The matching runs, added up for each `Grouping` that the body lists as JSON.
+
+    `/costs` and `/aggregates` are views of this. `timed` adds p50 and p95 of the runs' durations.
+    """
+    if len(body) > _LARGEST_GROUPINGS_BYTES:
+        raise HTTPException(413, f"the groupings are over {_LARGEST_GROUPINGS_BYTES:,} bytes")
+    with refusing_bad_values():
+        groupings = parsed(body, _Groupings, "a JSON array of at most 20 valid groupings")
+        return answer(scope.tally(runs, groupings, timed))
 
 
 @router.get("/findings")

@@ -14,11 +14,13 @@ from spanloom.stores import (
     CostQuery,
     CostReport,
     ErasingStore,
+    Grouping,
     Patch,
     QueryStore,
     RunQuery,
     SpanQuery,
     SqlStore,
+    Tallied,
     load_runs,
     queryable,
     separate_projects,
@@ -48,6 +50,9 @@ class Scope:
     def costs(self, query: CostQuery) -> CostReport:
         narrowed = structs.replace(query, runs=self._narrowed(query.runs))
         return queryable(self._store).costs(narrowed)
+
+    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
+        return queryable(self._store).tally(self._narrowed(runs), groupings, timed)
 
     def aggregate(self, by: str, project: str | None = None, **filters: Any) -> list[Aggregate]:
         return self._store.aggregate(by, project=self._project(project), **filters)

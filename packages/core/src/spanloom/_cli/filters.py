@@ -9,7 +9,7 @@ from typer import Option
 
 from spanloom._cli import options
 from spanloom._cli.terminal import print_note
-from spanloom._queries.searching import STATUSES, check_query
+from spanloom._queries.searching import RUN_STATUSES, check_query
 from spanloom._runs.days import LOCAL, zone_named
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError
@@ -27,7 +27,8 @@ NO_FILTERS = Filters(RunQuery(), LOCAL)
 def _read_filters(
     project: options.Project = None,
     status: Annotated[
-        str | None, Option("--status", metavar="STATUS", help=f"{', '.join(STATUSES)}.")
+        str | None,
+        Option("--status", metavar="STATUS", help=f"{', '.join(RUN_STATUSES)} (error or lost)."),
     ] = None,
     session: Annotated[str | None, Option(metavar="ID", help="Only this session's runs.")] = None,
     user: Annotated[str | None, Option(metavar="ID", help="Only this user's runs.")] = None,

@@ -1,13 +1,13 @@
 """The arguments and options that commands share, and the readers of their values."""
 
 import math
-import re
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, tzinfo
 from typing import Annotated
 
 from typer import Argument, Option
 
 from spanloom._cli.terminal import print_note
+from spanloom._runs.days import read_moment
 from spanloom._schema.errors import SettingError
 
 RUN_HELP = "An id, a unique prefix of one, last, or an exported file."
@@ -39,9 +39,6 @@ Until = Annotated[
     str | None, Option("--until", metavar="TIME", help="The period's end, which is not included.")
 ]
 
-_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-
 
 def refuse_with_json(as_json: bool, other: str, is_given: bool) -> None:
     """Refuse `--json` together with another form of output."""
@@ -53,22 +50,8 @@ def moment(text: str | None, flag: str, zone: tzinfo | None = None) -> datetime 
     """Read an age or a time. A time without a zone is in `zone`, or else local."""
     if text is None:
         return None
-    age = _AGE.fullmatch(text.strip().lower())
-    if age and "M" in text:
-        advice = "write minutes as 30m, and months as days, such as 90d"
-        # For `prune`, the wrong guess would delete nearly everything.
-        if flag == "--older-than":
-            raise SettingError(f"{flag} {text}: {advice}")
-        print_note(f"{flag} {text} is taken for minutes; {advice}")
-    try:
-        if age:
-            return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])
-        given = datetime.fromisoformat(text.strip())
-        return given.replace(tzinfo=given.tzinfo or zone).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise SettingError(
-            f"{flag} {text}: give an age such as 7d, or a date such as 2026-01-31"
-        ) from None
+    # For `prune`, a wrong guess would delete nearly everything.
+    return read_moment(text, flag, zone, None if flag == "--older-than" else print_note)
 
 
 def dollars(amount: float | None, flag: str) -> float | None:

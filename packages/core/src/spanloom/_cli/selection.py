@@ -10,7 +10,7 @@ from spanloom._runs.run_info import info_of
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunQuery, Store
-from spanloom._stores.scanning import queryable
+from spanloom._stores.queries import queryable
 
 
 def existing_uri(uri: str | None) -> str | None:

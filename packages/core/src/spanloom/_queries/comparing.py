@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from spanloom._runs.days import zone_named
 from spanloom._schema.errors import SettingError
-from spanloom._schema.queries import CostQuery, CostReport, CostRow
+from spanloom._schema.queries import CostKey, CostQuery, CostReport, CostRow
 from spanloom._schema.span import Usage
 
 _NOTHING = CostRow(None, 0, Usage(), 0.0, True, None, None, None, None)
@@ -44,10 +44,16 @@ def side_by_side(query: CostQuery, now: CostReport, previous: CostReport) -> lis
     since, until = period_of(query)
     days = timedelta(days=round((until - since) / timedelta(days=1)))
 
-    def place(row: CostRow) -> tuple[str | None, str | None]:
-        if query.by == "day" and row.key:
-            return (date.fromisoformat(row.key) + days).isoformat(), None
-        return row.key, row.project
+    def place(row: CostRow) -> tuple[CostKey, str | None]:
+        if isinstance(row.key, tuple):
+            first, second = row.key
+            return (moved(query.by, first), moved(query.then_by, second)), row.project
+        return moved(query.by, row.key), row.project
+
+    def moved(by: str | None, key: str | None) -> str | None:
+        if by == "day" and key:
+            return (date.fromisoformat(key) + days).isoformat()
+        return key
 
     earlier = {place(row): row for row in previous.rows}
     keyed = {(row.key, row.project): row for row in now.rows}
@@ -56,5 +62,5 @@ def side_by_side(query: CostQuery, now: CostReport, previous: CostReport) -> lis
     return rows[: query.limit]
 
 
-def _empty(key: str | None, project: str | None) -> CostRow:
-    return structs.replace(_NOTHING, key=key, project=project)
+def _empty(key: CostKey, project: str | None) -> CostRow:
+    return structs.replace(_NOTHING, key=key, project=project, failed_runs=0, scores={})

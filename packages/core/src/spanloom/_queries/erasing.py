@@ -15,7 +15,7 @@ from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import ErasingStore, RunQuery, Store
 from spanloom._schema.values import SCRUBBED
-from spanloom._stores.scanning import queryable
+from spanloom._stores.queries import queryable
 
 _LOGPROBS = ("logprobs", "logprobsResult")
 _SHORTEST_MATCH = 3

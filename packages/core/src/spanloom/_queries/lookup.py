@@ -137,6 +137,21 @@ def story_of(store: Store, run: RunSummary) -> list[RunSummary]:
     return next(story for story in stories(known.values()) if run.id in [r.id for r in story])
 
 
+def resumers(store: Store, runs: Sequence[RunSummary]) -> dict[str, str]:
+    """For each of these runs that paused and was resumed, find the run that resumed it."""
+    paused = [run for run in runs if run.status == "paused"]
+    if not paused:
+        return {}
+    if isinstance(store, _KnowsResumers):
+        return store.resumers([run.id for run in paused])
+    since = min(run.started_at for run in paused)
+    found: dict[str, str] = {}
+    for project, session_id in {(run.project, run.session_id) for run in paused}:
+        later = store.search(RunQuery(project=project, session_id=session_id, since=since))
+        found |= {run.resumes: run.id for run in later if run.resumes}
+    return found
+
+
 def _with_id(store: Store, run_id: str) -> list[RunSummary]:
     return store.search(RunQuery(id_prefix=run_id, limit=1))
 

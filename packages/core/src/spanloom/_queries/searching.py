@@ -9,18 +9,20 @@ from typing import Any
 from msgspec import structs
 
 from spanloom._queries.lookup import Source, opened
+from spanloom._runs.days import read_moment
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.order import after, span_place
 from spanloom._runs.run_info import tags_in
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import SORTS, QueryStore, SpanQuery, SpanSummary
-from spanloom._schema.run import RunSummary
+from spanloom._schema.run import FAILED, RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import RunQuery, Store
-from spanloom._stores.scanning import queryable
+from spanloom._stores.queries import queryable
 
 STATUSES = ("running", "ok", "error", "blocked", "paused", "cancelled", "lost", AWAITED)
+RUN_STATUSES = (*STATUSES, FAILED)
 _PAGE = 5000
 
 
@@ -30,7 +32,7 @@ def _check_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 def _check_order(query: RunQuery | SpanQuery) -> None:
-    _check_choice("status", query.status, STATUSES)
+    _check_choice("status", query.status, RUN_STATUSES if isinstance(query, RunQuery) else STATUSES)
     _check_choice("sort", query.sort or "", SORTS)
     if query.limit is not None and (not isinstance(query.limit, int) or query.limit < 0):
         raise SettingError(f"limit must be a whole number, 0 or more, not {query.limit!r}")
@@ -76,7 +78,7 @@ def each_found(store: Store, query: RunQuery | SpanQuery) -> Iterator[Any]:
     if (query.limit or 0) > sys.maxsize:
         query = structs.replace(query, limit=None)
     # A store that is read run by run would be read again for each page.
-    if query.limit is not None or not isinstance(asked, QueryStore):
+    if query.limit is not None or not isinstance(store, QueryStore):
         yield from search(query)
         return
     query = structs.replace(query, limit=_PAGE)
@@ -86,15 +88,17 @@ def each_found(store: Store, query: RunQuery | SpanQuery) -> Iterator[Any]:
     yield from page
 
 
-def _moment(value: datetime | None) -> datetime | None:
+def _moment(value: datetime | str | None, name: str) -> datetime | None:
+    if isinstance(value, str):
+        return read_moment(value, name)
     if value is not None and not isinstance(value, datetime):
-        raise SettingError(f"since and until must be datetimes, not {value!r}")
+        raise SettingError(f'{name} must be a datetime, or text such as "7d", not {value!r}')
     return value and value.astimezone()
 
 
 def _run_query(
-    since: datetime | None,
-    until: datetime | None,
+    since: datetime | str | None,
+    until: datetime | str | None,
     user_id: object,
     tags: Any,
     metadata: Mapping[str, Any] | None,
@@ -112,8 +116,8 @@ def _run_query(
     several = isinstance(score, Iterable) and not isinstance(score, str)
     scores: Any = score if several else () if score is None else [score]
     return RunQuery(
-        since=_moment(since),
-        until=_moment(until),
+        since=_moment(since, "since"),
+        until=_moment(until, "until"),
         user_id=None if user_id is None else str(user_id),
         tags=wanted,
         metadata=pairs,
@@ -128,8 +132,8 @@ def search_runs(
     *,
     status: str | None = None,
     session_id: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
     text: str | None = None,
     uri: Source = None,
     user_id: str | None = None,
@@ -140,11 +144,13 @@ def search_runs(
     min_cost: float | None = None,
     score: str | Iterable[str] | None = None,
     sort: str = "started",
+    release: str | None = None,
 ) -> list[RunSummary]:
     """Find the runs that match every filter given, from all projects by default, without spans.
 
-    `score` is a filter such as "accuracy<0.5", or several. `sort` is started, cost, duration or
-    tokens. The newest or largest comes first.
+    `since` and `until` are datetimes, ages such as "7d", or dates such as "2026-01-31". The status
+    "failed" stands for both error and lost. `score` is a filter such as "accuracy<0.5", or several.
+    `sort` is started, cost, duration or tokens. The newest or largest comes first.
     """
     query = _run_query(
         since,
@@ -161,6 +167,7 @@ def search_runs(
         model=model,
         tool=tool,
         min_cost=min_cost,
+        release=release,
         sort=sort,
     )
     with opened(uri) as store:
@@ -178,8 +185,8 @@ def search_spans(
     sort: str = "started",
     run_status: str | None = None,
     session_id: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
     text: str | None = None,
     user_id: str | None = None,
     tags: Iterable[str] | None = None,
@@ -187,6 +194,7 @@ def search_spans(
     tool: str | None = None,
     min_cost: float | None = None,
     score: str | Iterable[str] | None = None,
+    release: str | None = None,
     uri: Source = None,
 ) -> list[SpanSummary]:
     """Find spans across runs, without their content.
@@ -206,6 +214,7 @@ def search_spans(
         text=text,
         tool=tool,
         min_cost=min_cost,
+        release=release,
     )
     query = SpanQuery(
         runs=runs, kind=kind, name=name, status=status, model=model, sort=sort, limit=limit

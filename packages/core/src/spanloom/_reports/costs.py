@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import line, messages_in, parts_in
 from spanloom._reports.stories import Story
-from spanloom._runs.costs import Costs
+from spanloom._runs.costs import costs_of_runs
 from spanloom._runs.days import LOCAL
 from spanloom._runs.totals import Totals, lost_something, totals
 from spanloom._runs.tree import Tree
@@ -44,7 +44,7 @@ class FindingCost(Struct, frozen=True):
 
 def cost_rows(runs: Iterable[Run], by: str) -> list[CostRow]:
     """Add up the runs' model calls, the most expensive row first. Days are this machine's."""
-    return Costs(CostQuery(by=by, zone=LOCAL)).add_runs(runs).report().rows
+    return costs_of_runs(runs, CostQuery(by=by, zone=LOCAL)).rows
 
 
 def total_of(runs: Sequence[RunSummary]) -> Total:

@@ -173,7 +173,7 @@ def _costs(run: Run) -> list[str]:
     table = ["| model | calls | tokens | cost |", "|---|--:|--:|--:|"]
     for row in rows:
         # A bar would end the cell even inside a code span, and so would one after a backslash.
-        name = code(row.key).replace("|", "\u00a6") if row.key else "(not named)"
+        name = code(str(row.key)).replace("|", "\u00a6") if row.key else "(not named)"
         cost = money(row.cost_usd, row.cost_complete)
         table.append(f"| {name} | {row.calls:,} | {tokens(row.usage)} | {cost} |")
     return ["## Cost", "\n".join(table)]

@@ -1,82 +1,114 @@
-"""Who spent the money. Each model call is in one row, tags apart, so the rows add up."""
+"""Who spent the money: a view of the grouped sum.
+
+Each model call is in one row, tags apart, so the rows add up.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
-from spanloom._runs.days import day_of, offsets_of
-from spanloom._runs.labels import as_key, labels_of
-from spanloom._runs.sums import SPAN_GROUPINGS, Key, Part, Sums, parts, whole
+from msgspec import structs
+
+from spanloom._runs.days import offsets_of
+from spanloom._runs.sums import ranked, tally_runs
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import GROUPINGS, METADATA, CostQuery, CostReport, CostRow
 from spanloom._schema.run import Run
 from spanloom._schema.span import Usage
+from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied, Tally
 
-Percentiles = tuple[float | None, float | None]
+_FIGURES = ("calls", "unpriced", "usd", *Usage.__struct_fields__, "failed_runs", "scores")
+_MOST_ROWS = 10**15
 
-_MOST_SORTED = 10_000
+
+def cost_groupings(query: CostQuery) -> list[Grouping]:
+    """Give the two sums that a report is made of: the total and the rows. Raises SettingError."""
+    _check_key(query.by)
+    if query.then_by is not None:
+        _check_key(query.then_by)
+    offsets_of(query.zone)
+    total = Grouping(figures=(*_FIGURES, "timed", "damaged", "price_sources"))
+    rows = Grouping(
+        by=query.by,
+        then_by=query.then_by,
+        limit=query.limit and min(query.limit, _MOST_ROWS),
+        figures=(*_FIGURES, "call_ms"),
+        zone=query.zone,
+        with_unlabelled=True,
+        only_with_calls=True,
+    )
+    return [total, rows]
 
 
-def check_grouping(by: str) -> None:
-    if by != by.encode(errors="replace").decode():
+def _check_key(key: str) -> None:
+    if key != key.encode(errors="replace").decode():
         raise SettingError("the key to group by is not valid UTF-8")
-    if by not in GROUPINGS and not (by.startswith(METADATA) and by != METADATA):
+    names_metadata = key.startswith(METADATA) and key != METADATA
+    if key not in GROUPINGS and not names_metadata:
         choices = ", ".join(map(repr, [*GROUPINGS, f"{METADATA}KEY"]))
-        raise SettingError(f"cannot group by {by!r}; choose from {choices}")
+        raise SettingError(f"cannot group by {key!r}; choose from {choices}")
 
 
-class Costs:
-    """Collects the answer to a `CostQuery`, from whole runs and from a database's sums."""
+def cost_report(groupings: list[Grouping], tallied: Tallied) -> CostReport:
+    """Make the report from the answer to `cost_groupings`."""
+    totals, tallies = tallied.tallies
+    total = totals[0] if totals else Tally()
+    grouping = groupings[1]
+    rows = [_row(each, total, bool(grouping.then_by)) for each in ranked(grouping, tallies)]
+    return CostReport(rows, _row(total, total, False), list(total.price_sources), total.damaged)
 
-    def __init__(self, query: CostQuery) -> None:
-        check_grouping(query.by)
-        self._query, self._offsets = query, offsets_of(query.zone)
-        self.total = Sums()
-        self.price_sources: set[str] = set()
-        self.parts: dict[Key, Part] = {}
 
-    def add_runs(self, runs: Iterable[Run]) -> "Costs":
-        for run in runs:
-            self.total += (part := whole(run)).sums
-            self.price_sources.update(run.price_sources)
-            for key, share in self._shares(run, part):
-                known = self.parts.setdefault(key, Part(Sums(), []))
-                known.sums += share.sums
-                known.call_ms += share.call_ms
-        return self
+def costs_of_runs(runs: Iterable[Run], query: CostQuery) -> CostReport:
+    """Make the report of these runs, whatever the query's filters say."""
+    groupings = cost_groupings(query)
+    return cost_report(groupings, tally_runs(runs, groupings))
 
-    def _shares(self, run: Run, part: Part) -> list[tuple[Key, Part]]:
-        if (by := self._query.by) in SPAN_GROUPINGS:
-            return [((key, None), each) for _, key, each in parts(run, [by]) if each.sums.calls]
-        if by in ("project", "day"):
-            key = run.project if by == "project" else day_of(run.started_at, self._offsets)
-            return [((key, None), part)]
-        values = [value for name, value in labels_of(run) if name == as_key(by)]
-        project = run.project if by == "session" else None
-        return [((value, project), part) for value in values] or [((None, None), part)]
 
-    def report(self, others: Iterable[tuple[Key, Sums, Percentiles]] = ()) -> CostReport:
-        """`others` are rows that are complete, and not among `parts`."""
-        own = ((key, part.sums, percentiles(part.call_ms)) for key, part in self.parts.items())
-        found = sorted((row for row in (*others, *own) if row[1].calls), key=_order)
-        return CostReport(
-            [self._row(*each) for each in found[: self._query.limit]],
-            self._row((None, None), self.total, (None, None)),
-            sorted(self.price_sources),
-            self.total.damaged,
-        )
+def _row(tally: Tally, total: Tally, has_two_keys: bool) -> CostRow:
+    row = cost_row(
+        tally.key,
+        tally.detail,
+        runs=tally.runs,
+        calls=tally.calls,
+        usage=_usage_of(tally),
+        usd=tally.usd,
+        complete=not tally.unpriced,
+        times=tally.call_ms,
+        total_usd=total.usd,
+    )
+    return structs.replace(
+        row,
+        key=(tally.key, tally.second_key) if has_two_keys else tally.key,
+        failed_runs=tally.failed_runs,
+        scores=_means(tally.scores) if tally.scores else {},
+    )
 
-    def _row(self, key: Key, sums: Sums, times: Percentiles) -> CostRow:
-        tokens = [getattr(sums, name) for name in Usage.__struct_fields__]
-        return cost_row(
-            *key,
-            runs=sums.runs,
-            calls=sums.calls,
-            usage=None if sums.input_tokens is None else Usage(*tokens),
-            usd=sums.usd,
-            complete=not sums.unpriced,
-            times=times,
-            total_usd=self.total.usd,
-        )
+
+def _usage_of(tally: Tally) -> Usage | None:
+    if tally.input_tokens is None:
+        return None
+    return Usage(
+        tally.input_tokens,
+        tally.output_tokens or 0,
+        tally.cache_read_tokens or 0,
+        tally.cache_write_tokens or 0,
+        tally.reasoning_tokens or 0,
+    )
+
+
+def _means(scores: Iterable[ScoreSum]) -> dict[str, float]:
+    """Work out each name's mean. True is 1 and false is 0. Labels have none."""
+    by_name: defaultdict[str, list[ScoreSum]] = defaultdict(list)
+    for each in scores:
+        if each.label is None:
+            by_name[each.name].append(each)
+    return {name: mean_score(by_name[name]) for name in sorted(by_name)}
+
+
+def mean_score(sums: list[ScoreSum]) -> float:
+    """Work out the mean of some scores that are numbers or bools."""
+    mean = math.fsum(each.total or 0 for each in sums) / sum(each.count for each in sums)
+    return float(f"{mean:.9g}")
 
 
 def cost_row(
@@ -92,52 +124,36 @@ def cost_row(
     total_usd: float | None,
 ) -> CostRow:
     """Make a row from a database's sums, with its shares and means. `times` are p50 and p95."""
-    usd, usage = (_rounded(usd), usage) if calls else (0.0, Usage())
-    total_usd = _rounded(total_usd)
-    tokens = usage.input_tokens + usage.output_tokens if usage else None
+    if not calls:
+        usd = 0.0
+        usage = Usage()
+    usd = rounded(usd)
+    total_usd = rounded(total_usd)
+    cached_share = cost_share = cost_per_run = tokens_per_call = None
+    if usage and usage.input_tokens:
+        cached_share = usage.cache_read_tokens / usage.input_tokens
+    if usage and calls:
+        tokens_per_call = (usage.input_tokens + usage.output_tokens) / calls
+    if usd is not None and total_usd:
+        cost_share = min(usd / total_usd, 1.0)
+    if usd is not None and runs:
+        cost_per_run = rounded(usd / runs)
     return CostRow(
         key,
         calls,
         usage,
         usd,
         complete,
-        usage.cache_read_tokens / usage.input_tokens if usage and usage.input_tokens else None,
-        min(usd / total_usd, 1.0) if total_usd and usd is not None else None,
+        cached_share,
+        cost_share,
         *times,
         runs=runs,
-        cost_per_run=_rounded(usd / runs) if usd is not None and runs else None,
-        tokens_per_call=tokens / calls if tokens is not None and calls else None,
+        cost_per_run=cost_per_run,
+        tokens_per_call=tokens_per_call,
         project=project,
     )
 
 
-def _rounded(usd: float | None) -> float | None:
-    """The last digits of a long sum depend on the order of its terms."""
+def rounded(usd: float | None) -> float | None:
+    """Drop the last digits of a sum, which depend on the order of its terms."""
     return None if usd is None else float(f"{usd:.12g}")
-
-
-def _order(row: tuple[Key, Sums, Percentiles]) -> tuple[float, str, bool, str]:
-    (key, project), sums, _ = row
-    nanodollars = -1 if sums.usd is None else round(sums.usd * 1e9)
-    return -nanodollars, key or "", key is not None, project or ""
-
-
-def ranks(count: int) -> Sequence[int]:
-    """Where p50 and p95 stand in a sorted list. By nearest rank, so each was really measured."""
-    return [math.ceil(count * percent / 100) - 1 for percent in (50, 95)]
-
-
-def percentiles(times: list[float]) -> Percentiles:
-    middle, high = ranks(len(times))
-    if len(times) > _MOST_SORTED:
-        # A sample tells where the two lie, so that only the times near them are sorted.
-        sample = sorted(times[:: len(times) // 1000])
-        low, above, top = (sample[len(sample) * percent // 100] for percent in (45, 55, 92))
-        upper = [ms for ms in times if ms >= low]
-        near = sorted([ms for ms in upper if ms <= above])
-        last = sorted([ms for ms in upper if ms >= top])
-        among_near, among_last = middle - len(times) + len(upper), high - len(times) + len(last)
-        if 0 <= among_near < len(near) and among_last >= 0:
-            return near[among_near], last[among_last]
-    times.sort()
-    return (times[middle], times[high]) if times else (None, None)

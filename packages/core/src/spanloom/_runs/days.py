@@ -1,4 +1,4 @@
-"""Whose days count."""
+"""Time zones, their days, and times as people write them."""
 
 import bisect
 import re
@@ -15,6 +15,8 @@ Offsets = Callable[[int], int]
 
 _FIXED = re.compile(r"(?:UTC)?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?")
 _CHANGES = re.compile(r"(?:\d{1,10}=-?\d{1,5},)+")
+_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SECONDS_A_DAY = 86_400
 _YEAR_2000 = 946_684_800
 _YEAR_2200 = 7_258_118_400
@@ -34,6 +36,30 @@ def zone_named(name: str) -> tzinfo | None:
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise SettingError(
             f"unknown time zone {name!r}; give a name such as Europe/Oslo, or an offset: +05:30"
+        ) from None
+
+
+def read_moment(
+    text: str, name: str, zone: tzinfo | None = None, note: Callable[[str], None] | None = None
+) -> datetime:
+    """Read an age or a time. A time without a zone is in `zone`, or else local.
+
+    An age such as 3M may mean months. It is refused, unless there is a way to `note` the guess.
+    """
+    age = _AGE.fullmatch(text.strip().lower())
+    if age and "M" in text:
+        advice = "write minutes as 30m, and months as days, such as 90d"
+        if note is None:
+            raise SettingError(f"{name} {text}: {advice}")
+        note(f"{name} {text} is taken for minutes; {advice}")
+    try:
+        if age:
+            return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _UNIT_SECONDS[age[2]])
+        given = datetime.fromisoformat(text.strip())
+        return given.replace(tzinfo=given.tzinfo or zone).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise SettingError(
+            f"{name} {text}: give an age such as 7d, or a date such as 2026-01-31"
         ) from None
 
 

@@ -22,6 +22,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.outcomes import error_origins
@@ -29,7 +30,7 @@ from spanloom._runs.run_info import tags_in
 from spanloom._runs.tree import Tree, owner_of
 from spanloom._safety.guard import guard
 from spanloom._schema.queries import METADATA
-from spanloom._schema.run import Finding, Run
+from spanloom._schema.run import FAILED, FAILED_STATUSES, Finding, Run
 from spanloom._schema.sinks import RunQuery
 
 Label = tuple[str, str]
@@ -40,7 +41,6 @@ FINDING = "finding"
 SCORE = "score."
 """Begins the name by which `besides` chooses among the labels of a score."""
 
-_FAILED = ("error", "lost")
 # Two of these fit in one entry of PostgreSQL's indexes, in any script.
 _LONGEST = 300
 _HASH_DIGITS = 12
@@ -88,10 +88,10 @@ def _traits(run: Run) -> Iterator[Label]:
     yield from _traits_of_calls(run)
     if run.user_id is None:
         yield "without", "user"
-    if run.status in _FAILED:
+    if run.status in FAILED_STATUSES:
         yield "outcome", "failed"
     for span in run.spans:
-        if span.kind == "tool" and span.status in _FAILED:
+        if span.kind == "tool" and span.status in FAILED_STATUSES:
             yield "failed_tool", span.name
     if run.error_count:
         for span in error_origins(Tree(run.spans)):
@@ -144,14 +144,23 @@ def labels_wanted(query: RunQuery) -> set[Label]:
     wanted = [
         ("session", query.session_id),
         ("user", query.user_id),
-        ("release", query.release),
         ("model", query.model),
         ("tool", query.tool),
     ]
     wanted += [("tag", tag) for tag in query.tags]
     wanted += [(METADATA + key, value) for key, value in query.metadata]
-    wanted += [label for label in query.labels if not besides(label)]
+    wanted += [label for label in in_labels(query).labels if not besides(label)]
     return _as_labels(wanted)
+
+
+def in_labels(query: RunQuery) -> RunQuery:
+    """Give the same query, with its release and the status `failed` among its `labels`."""
+    if query.release is not None:
+        labels = (*query.labels, ("release", query.release))
+        query = structs.replace(query, release=None, labels=labels)
+    if query.status == FAILED:
+        query = structs.replace(query, status=None, labels=(*query.labels, ("outcome", FAILED)))
+    return query
 
 
 def others_wanted(query: RunQuery) -> list[Others]:

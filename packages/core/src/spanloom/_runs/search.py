@@ -5,7 +5,15 @@ from typing import Any
 
 from spanloom._runs.assembly import assemble
 from spanloom._runs.edits import Mapper, TextEditor
-from spanloom._runs.labels import SCORE, Label, Others, label_filters, labels_of, wants_findings
+from spanloom._runs.labels import (
+    SCORE,
+    Label,
+    Others,
+    in_labels,
+    label_filters,
+    labels_of,
+    wants_findings,
+)
 from spanloom._runs.order import first, place_before, run_place, span_place
 from spanloom._runs.scores import counted_scores, passes
 from spanloom._runs.words import Search, fold, readings
@@ -43,6 +51,7 @@ def needs_content(query: RunQuery) -> bool:
 
 def matching(query: RunQuery, runs: Iterable[list[Event]]) -> Iterator[Run]:
     """Yield the runs that answer a query, out of some that are given as their events."""
+    query = in_labels(query)
     search = Search.of(query.words) if query.words else None
     labels, others = label_filters(query)
     for events in runs:

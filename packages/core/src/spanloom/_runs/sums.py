@@ -1,152 +1,326 @@
-"""What a run adds to each row of a sum across runs."""
+"""The grouped sum in plain Python. Every store's answer must equal this one."""
 
+import bisect
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from spanloom._runs.labels import as_key
-from spanloom._runs.totals import is_fully_priced, lost_something
+from spanloom._runs.days import day_of, offsets_of
+from spanloom._runs.labels import FINDING, as_key, finding_labels, labels_of
+from spanloom._runs.scores import counted_scores
+from spanloom._runs.totals import is_fully_priced, lost_something, totals
 from spanloom._runs.tree import owner_of
-from spanloom._schema.queries import SessionAggregate
-from spanloom._schema.run import Run
-from spanloom._schema.sinks import Aggregate
-from spanloom._schema.span import Span
+from spanloom._schema.events import to_micros
+from spanloom._schema.run import FAILED_STATUSES, Run
+from spanloom._schema.span import Span, Usage
+from spanloom._schema.sums import SPAN_KEYS, Grouping, Percentiles, ScoreSum, Tallied, Tally
 
-SPAN_GROUPINGS = ("model", "agent", "node", "tool")
-"""These part a run's spans among rows. Any other grouping puts a whole run in a row."""
+Values = tuple[str | None, ...]
+"""The value of each of some keys."""
 
-Key = tuple[str | None, str | None]
-"""A row's key and, for a session, its project."""
-
-
-class Sums(Struct):
-    """None is unknown, and adds nothing, as in SQL."""
-
-    runs: int = 0
-    damaged: int = 0
-    calls: int = 0
-    timed: int = 0
-    """The calls that have a duration."""
-    unpriced: int = 0
-    usd: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    # Of the runs, or of the spans of the kind that is grouped by.
-    count: int = 0
-    errors: int = 0
-    ended: int = 0
-    duration_ms: float = 0.0
-
-    def __add__(self, other: "Sums") -> "Sums":
-        pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)
-        return Sums(*(a if b is None else b if a is None else a + b for a, b in pairs))
+_MOST_SORTED = 10_000
+_NO_USAGE = dict.fromkeys(Usage.__struct_fields__)
 
 
-class Part(Struct):
-    sums: Sums
+# What one run adds to a sum
+
+
+class Part(NamedTuple):
+    """The figures of a run, or of those of its spans that go into one row."""
+
+    figures: dict[str, Any]
+    """By the names of the fields of `Tally`."""
     call_ms: list[float]
     """How long each call took that has ended."""
 
 
-def _part(executions: list[Span], calls: list[Span], is_damaged: bool) -> Part:
-    sums, call_ms, costs, usages = Sums(1, int(is_damaged), len(calls)), [], [], []
-    for call in calls:
-        if call.duration_ms is not None:
-            call_ms.append(call.duration_ms)
-        if call.cost_usd is not None:
-            costs.append(call.cost_usd)
-        if call.usage is not None:
-            usages.append(structs.astuple(call.usage))
-        sums.unpriced += not is_fully_priced(call)
-    if usages:
-        (
-            sums.input_tokens,
-            sums.output_tokens,
-            sums.cache_read_tokens,
-            sums.cache_write_tokens,
-            sums.reasoning_tokens,
-        ) = map(sum, zip(*usages, strict=True))
-    sums.usd = math.fsum(costs) if costs else None
-    sums.timed, sums.unpriced = len(call_ms), sums.unpriced or sums.damaged
-    sums.count = len(executions)
-    for span in executions:
-        sums.errors += span.status in ("error", "lost")
-        if span.duration_ms is not None:
-            sums.ended += 1
-            sums.duration_ms += span.duration_ms
-    return Part(sums, call_ms)
-
-
 def whole(run: Run) -> Part:
-    return _part(run.spans[:1], [s for s in run.spans if s.kind == "model"], lost_something(run))
+    """Work out the figures of a whole run."""
+    calls = [span for span in run.spans if span.kind == "model"]
+    return _part(run.spans[:1], calls, lost_something(run))
 
 
-def parts(run: Run, groupings: Iterable[str]) -> Iterator[tuple[str, str | None, Part]]:
-    """For each of these `SPAN_GROUPINGS`, each key in the run and its part."""
-    by_id, is_damaged = {span.id: span for span in run.spans}, lost_something(run)
-    of_kind: defaultdict[str, list[Span]] = defaultdict(list)
+def parts(run: Run, keys: Sequence[str], is_damaged: bool) -> dict[Values, Part]:
+    """Part a run by one of `SPAN_KEYS`, or by any of `CALL_KEYS`."""
+    counted_kind = keys[0] if len(keys) == 1 and keys[0] in SPAN_KEYS else "model"
+    reader = _KeyReader(run)
+    counted: defaultdict[Values, list[Span]] = defaultdict(list)
+    calls: defaultdict[Values, list[Span]] = defaultdict(list)
     for span in run.spans:
-        of_kind[span.kind].append(span)
-    for by in groupings:
-        groups: dict[str | None, tuple[list[Span], list[Span]]] = {}
-        owners: dict[str | None, str | None] = {None: None}
-        for side, kind in enumerate([by] if by == "tool" else [by, "model"]):
-            for span in of_kind[kind]:
-                if by in ("model", "tool"):
-                    key = span.model if by == "model" else span.name
-                else:
-                    key = owner_of(span, by, by_id, owners)
-                groups.setdefault(key, ([], []))[side].append(span)
-        for key, (executions, calls) in groups.items():
-            yield by, key and as_key(key), _part(executions, calls, is_damaged)
+        is_paid_for = span.kind == "model" and counted_kind != "tool"
+        if is_paid_for or span.kind == counted_kind:
+            values = tuple([reader.value(span, key) for key in keys])
+            if span.kind == counted_kind:
+                counted[values].append(span)
+            if is_paid_for:
+                calls[values].append(span)
+    return {values: _part(counted[values], calls[values], is_damaged) for values in counted | calls}
 
 
-def sums_of(run: Run) -> Iterator[tuple[str | None, str | None, dict[str, Any]]]:
-    """What a store adds up: the whole run's figures, then each model's, agent's, node's and tool's.
+class _KeyReader:
+    """Tells a span's model, agent, node, tool or provider."""
 
-    Each comes after its grouping and its key, which for the whole run are None.
-    """
-    for by, key, part in (None, None, whole(run)), *parts(run, SPAN_GROUPINGS):
-        yield by, key, structs.asdict(part.sums) | {"call_ms": part.call_ms}
+    def __init__(self, run: Run) -> None:
+        self._by_id = {span.id: span for span in run.spans}
+        self._owners: dict[str, dict[str | None, str | None]] = {
+            "agent": {None: None},
+            "node": {None: None},
+        }
+
+    def value(self, span: Span, key: str) -> str | None:
+        if key == "model":
+            found = span.model
+        elif key == "tool":
+            found = span.name
+        elif key == "provider":
+            # The price data is slow to load, and most sums do without it.
+            from spanloom._calls.prices.catalog import provider_of
+
+            found = provider_of(span)
+        else:
+            found = owner_of(span, key, self._by_id, self._owners[key])
+        return found and as_key(found)
 
 
-def aggregate_of(key: Key, period: datetime | None, last_at: datetime, sums: Sums) -> Aggregate:
-    counts = sums.count, sums.errors, sums.ended, sums.duration_ms, sums.calls, sums.unpriced
-    spent = sums.input_tokens or 0, sums.output_tokens or 0, sums.usd or 0.0
-    if key[1] is None:
-        return Aggregate(key[0], period, last_at, *counts, *spent)
-    return SessionAggregate(key[0], period, last_at, *counts, *spent, key[1])
+def _part(counted: list[Span], calls: list[Span], is_damaged: bool) -> Part:
+    spent = totals(calls)
+    call_ms = [call.duration_ms for call in calls if call.duration_ms is not None]
+    durations = [span.duration_ms for span in counted if span.duration_ms is not None]
+    unpriced = len(calls) - sum(map(is_fully_priced, calls))
+    figures = {
+        "runs": 1,
+        "damaged": int(is_damaged),
+        "calls": len(calls),
+        "timed": len(call_ms),
+        "unpriced": unpriced or int(is_damaged),
+        "usd": spent.cost_usd if calls else None,
+        **(structs.asdict(spent.usage) if calls and spent.usage else _NO_USAGE),
+        "count": len(counted),
+        "errors": sum(span.status in FAILED_STATUSES for span in counted),
+        "ended": len(durations),
+        "duration_ms": math.fsum(durations),
+    }
+    return Part(figures, call_ms)
 
 
-class Aggregates:
-    """Collects the answer to `Store.aggregate`."""
+# Adding up
 
-    def __init__(self, by: str, seconds: int | None) -> None:
-        self._by, self._seconds = by, seconds
-        self._found: dict[tuple[Key, datetime | None], tuple[datetime, Sums]] = {}
 
-    def add(self, key: Key, last_at: datetime, sums: Sums) -> None:
-        start = self._seconds and last_at.timestamp() // self._seconds * self._seconds
-        period = None if start is None else datetime.fromtimestamp(start, UTC)
-        old = self._found.get((key, period))
-        self._found[key, period] = (max(old[0], last_at), old[1] + sums) if old else (last_at, sums)
+class Place(NamedTuple):
+    """Where a `Tally` stands in its sum."""
 
-    def add_runs(self, runs: Iterable[Run]) -> None:
-        for run in runs:
-            if self._by in SPAN_GROUPINGS:
-                for _, key, part in parts(run, [self._by]):
-                    self.add((key, None), run.started_at, part.sums)
-            elif self._by == "project":
-                self.add((run.project, None), run.started_at, whole(run).sums)
-            elif self._by == "session" and run.session_id is not None:
-                self.add((as_key(run.session_id), run.project), run.started_at, whole(run).sums)
+    key: str | None
+    second_key: str | None
+    detail: str | None
+    period: int
 
-    def result(self) -> list[Aggregate]:
-        return [aggregate_of(*where, *what) for where, what in self._found.items()]
+
+class GroupedSum:
+    """Collects the tallies of one grouping, from whole runs and from a database's sums."""
+
+    def __init__(self, grouping: Grouping) -> None:
+        self.grouping = grouping
+        self.tallies: dict[Place, Tally] = {}
+        self.call_ms: defaultdict[Place, list[float]] = defaultdict(list)
+        self.percentiles: dict[Place, Percentiles] = {}
+        """Of the places whose durations were too many to hold in `call_ms`."""
+        self.price_sources: set[str] = set()
+        self._scores: defaultdict[Place, dict[object, ScoreSum]] = defaultdict(dict)
+        self._numbers = grouping.numbers
+        self._offsets = offsets_of(grouping.zone)
+
+    def add(self, place: Place, numbers: dict[str, Any]) -> None:
+        """Add numbers, by the names of the fields of `Tally`."""
+        key, second_key, detail, period = place
+        tally = Tally(key, detail, period, second_key=second_key, **numbers)
+        known = self.tallies.get(place)
+        self.tallies[place] = known + tally if known else tally
+
+    def add_scores(self, place: Place, more: ScoreSum) -> None:
+        """Add some scores of one name and value."""
+        if not self._numbers and place not in self.tallies:
+            self.add(place, {})
+        alike = more.name, more.is_bool, more.label
+        known = self._scores[place].get(alike)
+        self._scores[place][alike] = _added_scores(known, more) if known else more
+
+    def add_run(self, run: Run) -> None:
+        """Add a run to each of its rows. For findings, it needs its content."""
+        wanted = self.grouping.figures
+        started_at = to_micros(run.started_at)
+        of_run = {
+            "first_at": started_at,
+            "last_at": started_at,
+            "failed_runs": int(run.status in FAILED_STATUSES),
+        }
+        scores = counted_scores(run) if "scores" in wanted else []
+        if "price_sources" in wanted:
+            self.price_sources.update(run.price_sources)
+        for place, part in self._shares(run, self._period_of(started_at)):
+            figures = part.figures | of_run
+            if self._numbers:
+                self.add(place, {name: figures[name] for name in self._numbers})
+            if "call_ms" in wanted:
+                self.call_ms[place] += part.call_ms
+            for score, number, label in scores:
+                is_bool = type(score.value) is bool
+                one = ScoreSum(score.name, is_bool, label, place.period, 1, number, number)
+                self.add_scores(place, one)
+
+    def _period_of(self, started_at: int) -> int:
+        if self.grouping.seconds:
+            return started_at // (self.grouping.seconds * 10**6)
+        return bisect.bisect(self.grouping.edges, started_at)
+
+    def _shares(self, run: Run, period: int) -> Iterator[tuple[Place, Part]]:
+        """Give each row that the run is in, with the part of it that goes there."""
+        keys = self.grouping.keys
+        part_keys = self.grouping.part_keys
+        run_keys = [key for key in keys if key not in part_keys]
+        run_values = list(itertools.product(*(self._values_of(run, key) for key in run_keys)))
+        for part_values, part in self._parts_of(run).items():
+            for values in run_values:
+                named = dict(zip([*part_keys, *run_keys], [*part_values, *values], strict=True))
+                key, second_key, *_ = *(named[key] for key in keys), None, None
+                project = None if named.get("session") is None else run.project
+                yield Place(key, second_key, project, period), part
+
+    def _parts_of(self, run: Run) -> dict[Values, Part]:
+        if not self.grouping.part_keys:
+            return {(): whole(run)}
+        found = parts(run, self.grouping.part_keys, lost_something(run))
+        if self.grouping.only_with_calls:
+            return {values: part for values, part in found.items() if part.figures["calls"]}
+        return found
+
+    def _values_of(self, run: Run, key: str) -> Sequence[str | None]:
+        if key == "project":
+            return [run.project]
+        if key == "day":
+            return [day_of(run.started_at, self._offsets)]
+        labels = finding_labels(run) if key == FINDING else labels_of(run)
+        values = [value for name, value in labels if name == as_key(key)]
+        if not values and self.grouping.with_unlabelled:
+            return [None]
+        return values
+
+    def result(self) -> list[Tally]:
+        """List the tallies, with their percentiles, scores and price sources."""
+        found = []
+        for place, tally in self.tallies.items():
+            if self.grouping.only_with_calls and not tally.calls:
+                continue
+            more: dict[str, Any] = {}
+            if "call_ms" in self.grouping.figures:
+                more["call_ms"] = self.percentiles.get(place) or percentiles(self.call_ms[place])
+            if place in self._scores:
+                more["scores"] = tuple(self._scores[place].values())
+            if self.price_sources:
+                more["price_sources"] = tuple(sorted(self.price_sources))
+            found.append(structs.replace(tally, **more) if more else tally)
+        return found
+
+
+def _added_scores(one: ScoreSum, other: ScoreSum) -> ScoreSum:
+    both = structs.replace(one, count=one.count + other.count)
+    if one.total is None or other.total is None:
+        return both
+    least = min(one.least or 0.0, other.least or 0.0)
+    return structs.replace(both, total=one.total + other.total, least=least)
+
+
+def inspects(groupings: Iterable[Grouping]) -> bool:
+    """Tell whether a sum needs the runs' findings, and so their content."""
+    return any(FINDING in grouping.keys for grouping in groupings)
+
+
+def add_runs(runs: Iterable[Run], sums: Sequence[GroupedSum], timed: bool) -> list[float]:
+    """Add the runs to each sum. If `timed`, return the durations of those that have ended."""
+    run_ms = []
+    for run in runs:
+        if timed and run.duration_ms is not None:
+            run_ms.append(run.duration_ms)
+        for each in sums:
+            each.add_run(run)
+    return run_ms
+
+
+def tally_runs(runs: Iterable[Run], groupings: list[Grouping], timed: bool = False) -> Tallied:
+    """Add up whole runs, as `SumStore.tally` must."""
+    sums = [GroupedSum(grouping) for grouping in groupings]
+    run_ms = add_runs(runs, sums, timed)
+    return Tallied([each.result() for each in sums], percentiles(run_ms))
+
+
+# Ranking
+
+
+class Row(NamedTuple):
+    """The sums of one key: in all, and in each period."""
+
+    total: Tally
+    periods: dict[int, Tally]
+
+
+def ranked(grouping: Grouping, tallies: Iterable[Tally]) -> list[Tally]:
+    """Put tallies in the grouping's order, the largest first, and keep as many as it asks for."""
+
+    def rank(tally: Tally) -> tuple[Any, ...]:
+        size = getattr(tally, grouping.order)
+        if grouping.order == "usd":
+            # Whole nanodollars do not depend on the order in which they were added.
+            size = -1 if size is None else round(size * 1e9)
+        return (
+            -size,
+            tally.key is not None,
+            tally.key,
+            tally.second_key is not None,
+            tally.second_key,
+            tally.detail,
+        )
+
+    return sorted(tallies, key=rank)[: grouping.limit]
+
+
+def ranked_rows(grouping: Grouping, tallies: Iterable[Tally]) -> list[Row]:
+    """Gather each key's periods into a row, and rank the rows by their totals."""
+    periods: defaultdict[Values, dict[int, Tally]] = defaultdict(dict)
+    for tally in tallies:
+        periods[tally.key, tally.second_key, tally.detail][tally.period] = tally
+    totals_of_keys = []
+    for of_key in periods.values():
+        first, *rest = of_key.values()
+        totals_of_keys.append(structs.replace(sum(rest, first), period=0))
+    return [
+        Row(total, periods[total.key, total.second_key, total.detail])
+        for total in ranked(grouping, totals_of_keys)
+    ]
+
+
+def percentile_ranks(count: int) -> tuple[int, int]:
+    """Tell where p50 and p95 stand in a sorted list. By nearest rank, each was really measured."""
+    return math.ceil(count * 50 / 100) - 1, math.ceil(count * 95 / 100) - 1
+
+
+def percentiles(times: list[float]) -> Percentiles:
+    """Find p50 and p95. This may reorder the list."""
+    if not times:
+        return None, None
+    middle, high = percentile_ranks(len(times))
+    if len(times) > _MOST_SORTED:
+        # A sample tells where the two lie, so that only the times near them are sorted.
+        sample = sorted(times[:: len(times) // 1000])
+        low, above, top = (sample[len(sample) * percent // 100] for percent in (45, 55, 92))
+        upper = [ms for ms in times if ms >= low]
+        near = sorted([ms for ms in upper if ms <= above])
+        last = sorted([ms for ms in upper if ms >= top])
+        among_near = middle - len(times) + len(upper)
+        among_last = high - len(times) + len(last)
+        if 0 <= among_near < len(near) and among_last >= 0:
+            return near[among_near], last[among_last]
+    times.sort()
+    return times[middle], times[high]

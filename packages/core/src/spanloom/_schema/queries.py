@@ -10,9 +10,21 @@ from spanloom._schema.sinks import Aggregate, RunQuery, Store
 from spanloom._schema.span import Error, Usage
 
 SORTS = ("started", "cost", "duration", "tokens")
-GROUPINGS = ("node", "agent", "model", "project", "session", "day", "user", "tag")
+GROUPINGS = (
+    "node",
+    "agent",
+    "model",
+    "provider",
+    "project",
+    "release",
+    "session",
+    "day",
+    "user",
+    "tag",
+)
 METADATA = "meta."
 """Begins the grouping, and the label, of a metadata key."""
+CostKey = str | tuple[str | None, str | None] | None
 
 
 class SpanQuery(Struct, frozen=True, kw_only=True):
@@ -68,12 +80,15 @@ class CostQuery(Struct, frozen=True, kw_only=True):
     """Whose days count: a name such as Europe/Oslo, or an offset such as +05:30."""
     limit: int | None = None
     """Of rows, which come most expensive first. The total covers them all."""
+    then_by: str | None = None
+    """A second key. There is then a row for each pair."""
 
 
 class CostRow(Struct, frozen=True):
     """The calls, tokens and cost of one key, such as a model or a user."""
 
-    key: str | None
+    key: CostKey
+    """A pair, if the query has two keys."""
     calls: int
     usage: Usage | None
     cost_usd: float | None
@@ -89,6 +104,10 @@ class CostRow(Struct, frozen=True):
     tokens_per_call: float | None = None
     project: str | None = None
     """Of a session, since two projects may use one id."""
+    failed_runs: int | None = None
+    """Those of `runs` that ended in an error or were lost. None if the store does not tell."""
+    scores: dict[str, float] | None = None
+    """The mean of each score of those runs, with true as 1. None if the store does not tell."""
 
 
 class CostReport(Struct, frozen=True):

@@ -8,6 +8,10 @@ from msgspec import Struct
 from spanloom._schema.events import Mark
 from spanloom._schema.span import Error, Span, Usage
 
+FAILED = "failed"
+"""In a query, this status stands for each of `FAILED_STATUSES`."""
+FAILED_STATUSES = ("error", "lost")
+
 
 class Losses(Struct, frozen=True):
     """What was dropped under pressure: whole events, and the content of others."""

@@ -34,6 +34,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     project: str | None = None
     session_id: str | None = None
     status: str | None = None
+    """A run's status, or `failed` for both error and lost."""
     since: datetime | None = None
     until: datetime | None = None
     text: str | None = None
@@ -61,6 +62,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     scores: tuple[ScoreFilter, ...] = ()
     """The run has a score that passes each. Of one name on one span, the latest counts."""
     release: str | None = None
+    """Any store but a `SumStore` is given this, and the status `failed`, among `labels`."""
 
 
 class RunPage(Struct, frozen=True):

@@ -18,13 +18,14 @@ from spanloom._runs.erasures import ErasedRun, HeldErasures, RunKey, by_run_key,
 from spanloom._runs.ownership import separate_projects, without_foreign_scores
 from spanloom._runs.run_info import info_of
 from spanloom._runs.search import first_runs, matching
-from spanloom._runs.sums import Aggregates
+from spanloom._runs.sums import tally_runs
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark, SpanEnd, merge, time_of
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunQuery
+from spanloom._stores.queries import aggregates
 
 _MAX_UNFINISHED = 10_000
 
@@ -128,10 +129,8 @@ class MemorySink:
         return found
 
     def aggregate(self, by: str, *, seconds: int | None = None, **filters: Any) -> list[Aggregate]:
-        (sums := Aggregates(by, seconds)).add_runs(
-            matching(RunQuery(**filters), self._newest_first())
-        )
-        return sums.result()
+        runs = matching(RunQuery(**filters), self._newest_first())
+        return aggregates(by, seconds, lambda groupings: tally_runs(runs, groupings))
 
     def events(self, run_id: str, *, content: bool = True) -> list[Event]:
         with self._lock:

@@ -8,7 +8,8 @@ import genai_prices
 from genai_prices import types
 from genai_prices.data_snapshot import get_snapshot
 
-from spanloom._calls.prices.names import lookups, spellings
+from spanloom._calls.prices.names import SELF_HOSTED, is_self_hosted, lookups, spellings
+from spanloom._schema.span import Billing, Span
 
 Entry = tuple[types.Provider, types.ModelInfo]
 
@@ -44,6 +45,23 @@ def find(model: str, provider: str | None, host: str | None = None) -> Entry | N
     listed = [each.id.lower() for each in seller.models]
     names += [each for each in listed if each.rpartition("/")[2] in names]
     return _first((name, seller.id) for name in names)
+
+
+def provider_of(call: Span) -> str | None:
+    """Name who billed a model call: the owner of its host, or else the one whose rates apply."""
+    billing = call.billing or Billing()
+    seller = provider_at(billing.host)
+    if seller:
+        return seller.id
+    if is_self_hosted(call.model or "", billing):
+        return billing.provider if billing.provider in SELF_HOSTED else billing.host
+    # A gateway that states the cost has rates of its own.
+    if billing.host and billing.reported_usd is not None:
+        return billing.host
+    entry = find(call.model, billing.provider) if call.model else None
+    if entry:
+        return entry[0].id
+    return billing.provider or billing.host
 
 
 def _first(candidates: Iterable[tuple[str, str | None]]) -> Entry | None:

@@ -18,23 +18,29 @@ from spanloom._queries.comparing import Compared
 from spanloom._queries.searching import each_found
 from spanloom._reports.formats import counted, duration, harmless, money
 from spanloom._reports.notes import prices_footer
-from spanloom._runs.costs import Costs, check_grouping
+from spanloom._runs.costs import cost_groupings, costs_of_runs
 from spanloom._runs.days import zone_named
+from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import GROUPINGS, CostQuery, CostReport, CostRow
 from spanloom._schema.sinks import RunQuery, Store
-from spanloom._stores.scanning import queryable
+from spanloom._stores.queries import queryable
 
 _LONGEST_NAME = 24
 _BAR_WIDTH = 10
-_FIELDS = CostRow.__struct_fields__
+_MOST_SCORES = 4
+_FIGURES = CostRow.__struct_fields__[1:]
 
 
 @filtered
 def cost(
     run: options.OptionalRun = None,
     by: Annotated[
-        str, Option(metavar="ROW", help=f"{', '.join(GROUPINGS)} or meta.KEY.")
-    ] = "model",
+        list[str] | None,
+        Option(
+            metavar="ROW",
+            help=f"{', '.join(GROUPINGS)} or meta.KEY. Twice, for each pair. By default, model.",
+        ),
+    ] = None,
     limit: Annotated[
         int | None, Option(metavar="N", min=1, help="Only the most expensive rows.")
     ] = None,
@@ -51,11 +57,18 @@ def cost(
 ) -> None:
     """Add up model calls by model, user, agent, day and more."""
     options.refuse_with_json(as_json, "--csv", as_csv)
-    check_grouping(by)
+    keys = by or ["model"]
+    if len(keys) > 2:
+        raise SettingError("give --by once or twice")
+    query = CostQuery(
+        by=keys[0], then_by=keys[1] if keys[1:] else None, zone=filters.zone, limit=limit
+    )
+    # This refuses a wrong key before the store is opened.
+    cost_groupings(query)
     if as_model is not None:
         _check_priced(as_model)
     with selection.scope(run, uri, filters.query) as (store, runs):
-        query = CostQuery(runs=runs, by=by, zone=filters.zone, limit=limit)
+        query = structs.replace(query, runs=runs)
         earlier = comparing.period_before(query) if compare else None
         reports = [_report(store, each, as_model) for each in (query, earlier) if each]
 
@@ -65,11 +78,11 @@ def cost(
     if as_json:
         _print_json(now.rows, pairs)
     elif as_csv:
-        _print_csv(now.rows, pairs)
+        _print_csv(now.rows, pairs, len(keys))
     elif pairs:
-        _print_compared(pairs, Compared(now.total, reports[1].total), by)
+        _print_compared(pairs, Compared(now.total, reports[1].total), keys)
     elif now.rows:
-        _print_rows(now, by)
+        _print_rows(now, keys)
     elif now.total.runs:
         print_line(f"No model calls in {counted(now.total.runs, 'run')}.")
     else:
@@ -97,7 +110,7 @@ def _report(store: Store, query: CostQuery, as_model: str | None) -> CostReport:
     from spanloom._queries import repricing
 
     runs = lookup.load(store, each_found(store, query.runs), content=False)
-    return Costs(query).add_runs(repricing.as_model(run, as_model) for run in runs).report()
+    return costs_of_runs((repricing.as_model(run, as_model) for run in runs), query)
 
 
 def _notes(
@@ -111,7 +124,7 @@ def _notes(
         since, until = comparing.period_of(earlier)
         period = f"from {local_time(since, zone)} to {local_time(until, zone)}"
         notes.append(f"The period before is {period}.")
-    if query.by == "tag":
+    if "tag" in (query.by, query.then_by):
         notes.append("A run with several tags is in several rows, and once in the total.")
     elif len(now.rows) == query.limit and sum(row.calls for row in now.rows) < now.total.calls:
         notes.append(f"These are the most expensive {query.limit}; the total covers all.")
@@ -141,29 +154,58 @@ def _print_json(rows: list[CostRow], pairs: list[Compared] | None) -> None:
         print_json([msgspec.to_builtins(pair.now) | {"previous": pair.previous} for pair in pairs])
 
 
-def _print_csv(rows: list[CostRow], pairs: list[Compared] | None) -> None:
-    headings = csv_headings(_FIELDS)
+def _print_csv(rows: list[CostRow], pairs: list[Compared] | None, key_count: int) -> None:
+    def cells(row: CostRow) -> list[object]:
+        return [*_keys_of(row), *csv_row(row, _FIGURES)]
+
+    headings = [*["key", "second_key"][:key_count], *csv_headings(_FIGURES)]
     if pairs is None:
-        lines = [csv_row(row, _FIELDS) for row in rows]
+        lines = [cells(row) for row in rows]
     else:
         headings += [f"previous_{heading}" for heading in headings]
-        lines = [csv_row(pair.now, _FIELDS) + csv_row(pair.previous, _FIELDS) for pair in pairs]
+        lines = [cells(pair.now) + cells(pair.previous) for pair in pairs]
     print_csv(headings, lines)
 
 
-def _print_rows(report: CostReport, by: str) -> None:
+def _keys_of(row: CostRow) -> tuple[str | None, ...]:
+    return row.key if isinstance(row.key, tuple) else (row.key,)
+
+
+def _print_rows(report: CostReport, keys: list[str]) -> None:
     total = structs.replace(report.total, cached_share=None, cost_share=None)
-    lines: list[Row] = [[f"{row.runs:,}", *_figures(row)] for row in report.rows]
-    # The total's name says how many runs it has.
-    lines.append(["", *_figures(total)])
+    rows = [*report.rows, total]
+    outcomes = _outcomes(rows)
+    lines: list[Row] = []
+    for number, row in enumerate(rows):
+        # The total's name says how many runs it has.
+        runs = "" if row is total else f"{row.runs:,}"
+        lines.append([runs, *_figures(row), *(cells[number] for cells in outcomes.values())])
     counts = [">runs", ">calls", ">tokens in", ">out", ">cached"]
+    spare = ["", ">p95", ">p50", ">cached", ">out", ">calls", ">tokens in", ">share"]
     _print_with_total(
-        by,
-        [*report.rows, total],
-        [*counts, ">cost", ">per run", ">share", "", ">p50", ">p95"],
+        keys,
+        rows,
+        [*counts, ">cost", ">per run", ">share", "", ">p50", ">p95", *outcomes],
         lines,
-        spare=["", ">p95", ">p50", ">cached", ">out", ">calls", ">tokens in", ">share", ">per run"],
+        spare=[*spare, *reversed(outcomes), ">per run"],
     )
+
+
+def _outcomes(rows: list[CostRow]) -> dict[str, list[str]]:
+    """Make columns for the failed runs and the scores that the total, which is last, has."""
+    columns = {}
+    if rows[-1].failed_runs:
+        columns[">failed"] = [f"{row.failed_runs:,}" for row in rows]
+    for name in list(rows[-1].scores or {})[:_MOST_SCORES]:
+        means = [(row.scores or {}).get(name) for row in rows]
+        columns[f">mean {harmless(name)}"] = [_mean(mean) for mean in means]
+    return columns
+
+
+def _mean(mean: float | None) -> str:
+    if mean is None:
+        return ""
+    return f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.3g}"
 
 
 def _figures(row: CostRow) -> Row:
@@ -188,7 +230,7 @@ def _per_run(row: CostRow) -> str:
     return "" if row.cost_per_run is None else money(row.cost_per_run, row.cost_complete)
 
 
-def _print_compared(pairs: list[Compared], total: Compared, by: str) -> None:
+def _print_compared(pairs: list[Compared], total: Compared, keys: list[str]) -> None:
     pairs = [*pairs, total]
     headings = [">change"]
     for heading in ">cost", ">runs", ">per run", ">tokens a call":
@@ -199,7 +241,7 @@ def _print_compared(pairs: list[Compared], total: Compared, by: str) -> None:
         for both in zip(_compared_figures(pair.now), _compared_figures(pair.previous), strict=True):
             line += both
         lines.append(line)
-    _print_with_total(by, [pair.now for pair in pairs], headings, lines, spare=())
+    _print_with_total(keys, [pair.now for pair in pairs], headings, lines, spare=())
 
 
 def _compared_figures(row: CostRow) -> list[str]:
@@ -218,14 +260,23 @@ def _change(now: CostRow, before: CostRow) -> str:
 
 
 def _print_with_total(
-    by: str, rows: list[CostRow], headings: list[str], lines: Sequence[Row], spare: Sequence[str]
+    keys: list[str],
+    rows: list[CostRow],
+    headings: list[str],
+    lines: Sequence[Row],
+    spare: Sequence[str],
 ) -> None:
-    """Print each line after the name of its row. The last of the rows is the total."""
-    names = [f"(no {by})" if row.key is None else row.key for row in rows[:-1]]
-    names.append(f"total of {counted(rows[-1].runs, 'run')}")
+    """Print each line after the names of its row. The last of the rows is the total."""
+    names = [_names(keys, row) for row in rows[:-1]]
+    names.append([f"total of {counted(rows[-1].runs, 'run')}", ""][: len(keys)])
     if len({row.project for row in rows} - {None}) > 1:
         headings = ["~project", *headings]
         lines = [[row.project or "", *line] for row, line in zip(rows, lines, strict=True)]
-    named: list[Row] = [[name, *line] for name, line in zip(names, lines, strict=True)]
+    named: list[Row] = [[*own, *line] for own, line in zip(names, lines, strict=True)]
     named[-1] = [styled(str(cell), "bold") for cell in named[-1]]
-    print_fitted([f"~{by}", *headings], named, spare, _LONGEST_NAME)
+    print_fitted([*(f"~{key}" for key in keys), *headings], named, spare, _LONGEST_NAME)
+
+
+def _names(keys: list[str], row: CostRow) -> list[str]:
+    values = zip(keys, _keys_of(row), strict=True)
+    return [f"(no {key})" if value is None else value for key, value in values]

@@ -5,13 +5,15 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 from msgspec import structs
 
 from spanloom._runs.days import portable
 from spanloom._runs.order import unpaged
 from spanloom._runs.scores import filter_text
-from spanloom._schema.queries import CostQuery, SpanQuery
+from spanloom._schema.queries import SpanQuery
 from spanloom._schema.sinks import RunPage, RunQuery
+from spanloom._schema.sums import Grouping
 
 Parameters = dict[str, Any]
 
@@ -49,6 +51,10 @@ def of_spans(query: SpanQuery) -> Parameters:
     )
 
 
-def of_costs(query: CostQuery) -> Parameters:
-    zone = portable(query.zone) if query.by == "day" else None
-    return of_runs(unpaged(query.runs)) | given(by=query.by, tz=zone, limit=query.limit)
+def of_groupings(groupings: list[Grouping]) -> Any:
+    """Write groupings as a body of JSON. The server's local time zone may not be ours."""
+    sent = []
+    for grouping in groupings:
+        zone = portable(grouping.zone) if "day" in grouping.keys else "UTC"
+        sent.append(structs.replace(grouping, zone=zone))
+    return msgspec.to_builtins(sent)

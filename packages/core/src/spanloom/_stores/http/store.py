@@ -16,19 +16,18 @@ from spanloom._safety.guard import count_dropped, counts, warn_of_loss, warn_onc
 from spanloom._schema.errors import BatchTooLargeError, StoreBusyError, StoreError
 from spanloom._schema.events import Event, by_run
 from spanloom._schema.queries import (
-    CostQuery,
-    CostReport,
-    SessionAggregate,
     SpanPage,
     SpanQuery,
     SpanSummary,
 )
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import Aggregate, RunPage, RunQuery
+from spanloom._schema.sinks import RunPage, RunQuery
+from spanloom._schema.sums import Grouping, Tallied
 from spanloom._stores.http import parameters, spool
 from spanloom._stores.http.connection import Connection, RefusedError, ServerError
 from spanloom._stores.http.rewriting import Rewriter
 from spanloom._stores.patches import Fingerprints, Patch, decode_snapshot
+from spanloom._stores.queries import SumStore
 from spanloom._stores.wire import MEDIA_TYPE, decode_batch, encode_batch
 
 T = TypeVar("T")
@@ -73,7 +72,7 @@ def _decoded(answer: bytes, cls: type[T]) -> T:
         raise StoreError("the tracking URI names a server that is not `spanloom ui`") from None
 
 
-class HttpStore:
+class HttpStore(SumStore):
     merges_events = True
 
     def __init__(
@@ -214,12 +213,10 @@ class HttpStore:
     def search_spans(self, query: SpanQuery) -> list[SpanSummary]:
         return self._pages("spans", SpanPage, parameters.of_spans(query), query.limit)
 
-    def costs(self, query: CostQuery) -> CostReport:
-        return self._get("costs", CostReport, parameters.of_costs(query))
-
-    def aggregate(self, by: str, **filters: Any) -> list[Aggregate]:
-        cls: Any = list[SessionAggregate] if by == "session" else list[Aggregate]
-        return list(self._get("aggregates", cls, parameters.given(by=by, **filters)))
+    def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
+        given = parameters.of_runs(runs) | {"timed": timed}
+        body = parameters.of_groupings(groupings)
+        return _decoded(self._connection.request("POST", "sums", params=given, json=body), Tallied)
 
     def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]:
         found: dict[str, list[str] | None] = dict.fromkeys(run_ids)

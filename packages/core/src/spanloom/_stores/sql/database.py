@@ -16,7 +16,16 @@ PENDING, LISTED, SEARCHABLE = 0, 1, 2
 AWAITED = 3
 """Only scores have arrived, so there is nothing to index."""
 
-INDEX_TABLES = ("summaries", "run_rows", "span_rows", "span_peaks", "labels", "span_sums", "scores")
+INDEX_TABLES = (
+    "summaries",
+    "run_rows",
+    "span_rows",
+    "span_peaks",
+    "labels",
+    "span_sums",
+    "call_sums",
+    "scores",
+)
 
 # `runs.root` is 0, or says what has come of the root span, or that nothing has come but scores.
 ONLY_SCORES, STARTED, ENDED = -1, 1, 2

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from spanloom._runs.labels import SCORE, labels_wanted, others_wanted, wants_findings
+from spanloom._runs.labels import SCORE, in_labels, labels_wanted, others_wanted, wants_findings
 from spanloom._runs.order import place_before
 from spanloom._runs.scores import COMPARISONS
 from spanloom._runs.search import matching, needs_content
@@ -70,7 +70,7 @@ def _scope(db: SqlTransaction, query: RunQuery, table: str) -> Where:
 
 def where_listed(db: SqlTransaction, query: RunQuery) -> Where:
     """On `run_rows` as `r`. Unless `is_exact`, it lets through more than the answer."""
-    where = _scope(db, query, "r").add("r.status = ?", text(db, query.status))
+    where = _scope(db, query, "r").add("r.status = ?", text(db, in_labels(query).status))
     where.add("r.by_cost >= ?", query.min_cost and max(query.min_cost, 0))
     for label in sorted(labels_wanted(query)):
         labelled = "SELECT run FROM labels WHERE name = ? AND value = ?"
@@ -179,3 +179,10 @@ def read_one_by_one(db: SqlTransaction, query: RunQuery) -> list[Iterator[Run]]:
 def unanswered(db: SqlTransaction, query: RunQuery) -> Iterator[Run]:
     """The same, in no order."""
     return itertools.chain(*read_one_by_one(db, query))
+
+
+def read_all(db: SqlTransaction, query: RunQuery) -> Iterator[Run]:
+    """Read every matching run, also those for which the index could answer."""
+    yield from unanswered(db, query)
+    if is_exact(query):
+        yield from _candidates(db, query)

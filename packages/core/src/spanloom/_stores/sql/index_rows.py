@@ -3,17 +3,19 @@
 import json
 
 import msgspec
-from msgspec import structs
 
 from spanloom._runs.assembly import summarize
 from spanloom._runs.labels import as_key, labels_of
 from spanloom._runs.order import sort_values
 from spanloom._runs.scores import counted_scores
-from spanloom._runs.sums import SPAN_GROUPINGS, Part, parts, whole
+from spanloom._runs.sums import Part, parts, whole
+from spanloom._runs.totals import lost_something
 from spanloom._schema.events import to_micros
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
+from spanloom._schema.sums import CALL_KEYS, SPAN_KEYS
 from spanloom._stores.sql.database import Row
+from spanloom._stores.sql.tables import SUMMED_COLUMNS
 
 IndexRows = dict[str, list[Row]]
 """By table. Each row still lacks its first column, which is the run's key."""
@@ -26,7 +28,7 @@ def _sorts(item: Run | Span) -> Row:
 
 
 def _sums(part: Part) -> Row:
-    return structs.astuple(part.sums)[1:]
+    return [part.figures[name] for name in SUMMED_COLUMNS]
 
 
 def _call_ms(part: Part) -> str | None:
@@ -56,6 +58,16 @@ def index_rows(run: Run) -> IndexRows:
         ],
         "span_sums": [
             (by, int(name is not None), name or "", *_sums(part), _call_ms(part), *scope)
-            for by, name, part in parts(run, SPAN_GROUPINGS)
+            for by in SPAN_KEYS
+            for (name,), part in parts(run, [by], lost_something(run)).items()
         ],
+        "call_sums": call_rows(run),
     }
+
+
+def call_rows(run: Run) -> list[Row]:
+    found = parts(run, CALL_KEYS, is_damaged=False)
+    return [
+        (place, *values, *_sums(part), _call_ms(part))
+        for place, (values, part) in enumerate(found.items())
+    ]

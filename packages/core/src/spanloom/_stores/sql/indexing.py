@@ -23,11 +23,12 @@ from spanloom._stores.sql.database import (
     OLD,
     PENDING,
     SEARCHABLE,
+    Row,
     SqlDatabase,
     SqlTransaction,
 )
 from spanloom._stores.sql.filters import UNLISTED, WITHOUT_WORDS, count_in_scope, next_in_scope
-from spanloom._stores.sql.index_rows import IndexRows, index_rows
+from spanloom._stores.sql.index_rows import IndexRows, call_rows, index_rows
 from spanloom._stores.sql.loading import RUNS_AT_ONCE, STORED, Stored, load, runs_keyed
 from spanloom._stores.sql.packing import Packed, pack
 
@@ -130,7 +131,7 @@ class Indexer:
         return True
 
     def _scan_some(self) -> bool:
-        """Index the response ids of some runs of format 2. Returns whether more may be left."""
+        """Index the replies and calls of some runs of format 2. Tell whether more may be left."""
         if not self._database.has_room():
             return False
         with self._database.reading() as db:
@@ -140,8 +141,10 @@ class Indexer:
             sql = f"SELECT key FROM runs WHERE key <= ? ORDER BY key DESC LIMIT {RUNS_AT_ONCE}"
             runs = runs_keyed(db, [key for (key,) in db.run(sql, [last])])
             loaded = {run.key: e for run, e in zip(runs, load(db, runs, False), strict=True)}
+        calls = {run: _call_rows_of(run.id, loaded[run.key]) for run in runs}
         with self._database.writing(patient=True, alone=True) as db:
             keys = [run.key for run in runs_keyed(db, list(loaded))]
+            _put_calls(db, calls)
             replies.add(db, [row for key in keys for row in replies.rows_of(key, loaded[key])])
             changed = {key for key in keys if _may_read_otherwise(loaded[key])}
             writing.outdate(db, changed | replies.rivals(db, keys))
@@ -166,6 +169,31 @@ def _may_read_otherwise(events: list[Event]) -> bool:
     """Whether release 0.2 may have billed this run otherwise than today's rule does."""
     spans = [event.span for event in events if isinstance(event, SpanEnd)]
     return may_hold_copies(spans) or any(map(RepeatRecord.matches, events))
+
+
+def _call_rows_of(run_id: str, events: list[Event]) -> list[Row] | None:
+    """Make a run's rows of `call_sums`, or give None if it cannot be read."""
+    with guard(f"indexing the run {run_id}"):
+        return call_rows(assemble(events)) if events else []
+    return None
+
+
+def _put_calls(db: SqlTransaction, calls: dict[Stored, list[Row] | None]) -> None:
+    """Complete the index of these runs. Any that has changed since it was read is indexed anew."""
+    rows = {run.key: (run.writes, found) for run, found in calls.items()}
+    complete = {}
+    outdated = []
+    for run in runs_keyed(db, list(rows)):
+        writes, found = rows[run.key]
+        if run.indexed not in (LISTED, SEARCHABLE):
+            continue
+        if run.writes == writes and found is not None:
+            complete[run.key] = found
+        else:
+            outdated.append(run.key)
+    db.among("DELETE FROM call_sums WHERE run {}", list(complete))
+    db.insert("call_sums", [(key, *row) for key in sorted(complete) for row in complete[key]])
+    writing.outdate(db, outdated)
 
 
 def _is_settled(run: Run) -> bool:

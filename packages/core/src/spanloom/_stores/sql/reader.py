@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from spanloom._runs.costs import Costs
 from spanloom._runs.order import unpaged
-from spanloom._runs.score_sums import ScoreSum
-from spanloom._runs.tallies import Grouping, Tallied, Tallies, TallyQuery
+from spanloom._runs.sums import inspects, tally_runs
 from spanloom._schema.events import Event
-from spanloom._schema.queries import CostQuery, CostReport, SpanQuery, SpanSummary
+from spanloom._schema.queries import SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import Aggregate, ApiKey, RunQuery
-from spanloom._stores.sql import erasing, indexing, listing, loading, summing, tallying
+from spanloom._schema.sinks import ApiKey, RunQuery
+from spanloom._schema.sums import Grouping, Tallied
+from spanloom._stores.sql import erasing, indexing, listing, loading, sums
 from spanloom._stores.sql.database import SqlDatabase
 
 _FEW = 200
@@ -37,31 +36,16 @@ class Reader:
         with self._database.reading() as db:
             return listing.spans(db, query) if db else []
 
-    def costs(self, query: CostQuery) -> CostReport:
-        self.indexer.prepare_for(unpaged(query.runs))
-        with self._database.reading() as db:
-            return summing.costs(db, query) if db else Costs(query).report()
-
-    def aggregate(self, by: str, scope: RunQuery, seconds: int | None) -> list[Aggregate]:
-        self.indexer.prepare_for(scope)
-        with self._database.reading() as db:
-            return summing.aggregate(db, by, scope, seconds) if db else []
-
     def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
-        query = TallyQuery(runs, groupings, timed)
-        self.indexer.prepare_for(query.runs)
+        self.indexer.prepare_for(runs)
+        if inspects(groupings):
+            with self._database.reading() as db:
+                behind = sums.count_uninspected(db, runs, groupings) if db else 0
+            # More would hold up the answer. A server works through them in the background.
+            if 0 < behind <= _FEW:
+                self.indexer.prepare_for(runs, findings=True)
         with self._database.reading() as db:
-            behind = tallying.uninspected(db, query) if db else 0
-        # More would hold up the answer. A server works through them in the background.
-        if 0 < behind <= _FEW:
-            self.indexer.prepare_for(query.runs, findings=True)
-        with self._database.reading() as db:
-            return tallying.tally(db, query) if db else Tallies(query).result()
-
-    def score_sums(self, query: RunQuery, edges: Sequence[int]) -> list[ScoreSum]:
-        self.indexer.prepare_for(query)
-        with self._database.reading() as db:
-            return tallying.score_sums(db, query, edges) if db else []
+            return sums.tally(db, runs, groupings, timed) if db else tally_runs([], groupings)
 
     def resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
         with self._database.reading() as db:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,24 +13,24 @@ from spanloom._runs.copies import sightings_in
 from spanloom._runs.erasures import RunKey, runs_to_erase
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import StoreError
-from spanloom._schema.sinks import Aggregate, ApiKey, RunQuery
+from spanloom._schema.sinks import ApiKey, RunQuery
+from spanloom._stores.queries import SumStore
 from spanloom._stores.sql import erasing, packing, writing
 from spanloom._stores.sql.database import ENDED, SqlDatabase, SqlTransaction
 from spanloom._stores.sql.erasures import SqlErasures
 
 if TYPE_CHECKING:
-    from spanloom._runs.score_sums import ScoreSum
-    from spanloom._runs.tallies import Grouping, Tallied
     from spanloom._schema.events import Event
-    from spanloom._schema.queries import CostQuery, CostReport, SpanQuery, SpanSummary
+    from spanloom._schema.queries import SpanQuery, SpanSummary
     from spanloom._schema.run import RunSummary
+    from spanloom._schema.sums import Grouping, Tallied
     from spanloom._stores.sql.reader import Reader
 
 _MOST_PACKERS = 2000
 _CLEARING_PAUSE_SECONDS = 10
 
 
-class SqlStore:
+class SqlStore(SumStore):
     """A `SharedStore`, `ErasingStore` and `OverviewStore` in any database with a `SqlDatabase`."""
 
     merges_events = True
@@ -118,26 +117,8 @@ class SqlStore:
     def search_spans(self, query: SpanQuery) -> list[SpanSummary]:
         return self._reader.search_spans(query)
 
-    def costs(self, query: CostQuery) -> CostReport:
-        return self._reader.costs(query)
-
-    def aggregate(
-        self,
-        by: str,
-        *,
-        project: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        seconds: int | None = None,
-    ) -> list[Aggregate]:
-        scope = RunQuery(project=project, since=since, until=until)
-        return self._reader.aggregate(by, scope, seconds)
-
     def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
         return self._reader.tally(runs, groupings, timed)
-
-    def score_sums(self, runs: RunQuery, edges: Sequence[int]) -> list[ScoreSum]:
-        return self._reader.score_sums(runs, edges)
 
     def resumers(self, run_ids: Sequence[str]) -> dict[str, str]:
         return self._reader.resumers(run_ids)

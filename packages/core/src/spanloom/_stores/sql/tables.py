@@ -2,6 +2,24 @@
 
 from spanloom._stores.sql.database import LISTED, PENDING
 
+SUMMED_COLUMNS = {
+    "damaged": "integer",
+    "calls": "integer",
+    "timed": "integer",
+    "unpriced": "integer",
+    "usd": "float8",
+    "input_tokens": "bigint",
+    "output_tokens": "bigint",
+    "cache_read_tokens": "bigint",
+    "cache_write_tokens": "bigint",
+    "reasoning_tokens": "bigint",
+    "count": "integer",
+    "errors": "integer",
+    "ended": "integer",
+    "duration_ms": "float8",
+}
+"""The figures of a run or of a part of it, named as in `Tally`, with their types."""
+
 
 def sql_tables(
     *, key: str, int64: str, text: str, ascii: str, blob: str, clustered: str = "", after: int = 0
@@ -12,10 +30,7 @@ def sql_tables(
 
     With `after`, only those that a store of that format lacks.
     """
-    sums = """damaged integer, calls integer, timed integer, unpriced integer, usd float8,
-        input_tokens bigint, output_tokens bigint, cache_read_tokens bigint,
-        cache_write_tokens bigint, reasoning_tokens bigint,
-        count integer, errors integer, ended integer, duration_ms float8"""
+    sums = ", ".join(f"{name} {kind}" for name, kind in SUMMED_COLUMNS.items())
     sorts = "by_cost float8, by_duration float8, by_tokens bigint"
     format_2 = f"""
         -- `writes` and `created_at` tell a writer or an indexer that a run changed under it.
@@ -99,7 +114,12 @@ def sql_tables(
             output_tokens bigint NOT NULL, trust integer NOT NULL, PRIMARY KEY (run, span)
         ) {clustered};
         CREATE INDEX replies_by_id ON replies (reply, started_at);
-        -- One row. The runs up to this key are of format 2, and not yet in `replies`.
+        -- A run's calls that share a model, agent, node and provider. Here `damaged` is 0.
+        CREATE TABLE call_sums (
+            run bigint, place integer, model {text}, agent {text}, node {text}, provider {text},
+            {sums}, call_ms {ascii}, PRIMARY KEY (run, place)
+        ) {clustered};
+        -- One row. The runs up to this key are of format 2, and not yet in the two tables above.
         CREATE TABLE unscanned (last bigint);
         INSERT INTO unscanned SELECT max(key) FROM runs;
         -- What removed runs have left for the next sweep: their events, and their texts.

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 from msgspec import Struct, structs
 
+from spanloom._queries.lookup import resumers
 from spanloom._queries.searching import next_page
 from spanloom._queries.sessions import session_runs
-from spanloom._queries.tallying import resumers, score_sums, tally
 from spanloom._reports.account import Line, account
 from spanloom._reports.excerpts import Excerpt, Passage, excerpt, passages_of
 from spanloom._reports.previews import error_text, line, preview
@@ -19,14 +19,15 @@ from spanloom._reports.stories import stories
 from spanloom._runs.assembly import assemble
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.order import unpaged
-from spanloom._runs.tallies import Grouping, Row, Tally, TallyQuery
+from spanloom._runs.sums import Row
 from spanloom._schema.events import to_time
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import RunPage, RunQuery, Store
-from spanloom._stores.scanning import queryable
+from spanloom._schema.sums import Grouping, Tally
+from spanloom._stores.queries import queryable
 from spanloom._viewer.screens.options import Options
 from spanloom._viewer.screens.scores import score_charts
-from spanloom._viewer.screens.sums import Sums, only, sums
+from spanloom._viewer.screens.sums import Sums, add_up, only, score_sums, sums
 from spanloom._viewer.story import Headline, headline
 
 _AnyRun = TypeVar("_AnyRun", bound=RunSummary)
@@ -133,7 +134,7 @@ def total(store: Store, query: RunQuery, options: Options) -> Sums:
 
 
 def _rows(store: Store, query: RunQuery, grouping: Grouping) -> list[Row]:
-    [rows] = tally(store, TallyQuery(query, [grouping])).rows
+    [rows] = add_up(store, query, [grouping]).rows
     return rows
 
 

@@ -6,18 +6,18 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from msgspec import Struct, structs
 
 from spanloom._queries.comparing import period_before
-from spanloom._queries.tallying import score_sums, tally
 from spanloom._reports.formats import duration
 from spanloom._runs.days import zone_named
 from spanloom._runs.labels import FINDING
-from spanloom._runs.tallies import Grouping, Ranked, Row, Tally, TallyQuery
+from spanloom._runs.sums import Row
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import to_micros, to_time
 from spanloom._schema.queries import CostQuery
 from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sums import Grouping, Tally
 from spanloom._viewer.screens.options import Options
 from spanloom._viewer.screens.scores import ScoreChart, score_charts
-from spanloom._viewer.screens.sums import Sums, only, sums
+from spanloom._viewer.screens.sums import Ranked, Sums, add_up, only, score_sums, sums
 
 _MOST_SERIES = 8
 _MOST_ROWS = 6
@@ -87,7 +87,7 @@ def overview(store: Store, runs: RunQuery, options: Options) -> Overview:
     ]
     if options.by == "user":
         groupings.append(Grouping("without", edge_micros))
-    found = tally(store, TallyQuery(runs, groupings, timed=True))
+    found = add_up(store, runs, groupings, timed=True)
     whole, spend, tools, errors, findings = found.rows[:5]
     if options.by == "user":
         spend += [_unnamed(row) for row in found.rows[5] if row.total.key == "user"]
@@ -122,7 +122,7 @@ def _known_zone(options: Options) -> str:
 
 
 def _first_start(store: Store, runs: RunQuery) -> datetime | None:
-    [rows] = tally(store, TallyQuery(runs, [Grouping()])).rows
+    [rows] = add_up(store, runs, [Grouping()]).rows
     return to_time(rows[0].total.first_at) if rows else None
 
 
@@ -155,7 +155,7 @@ def _edges(
 
 
 def _unnamed(row: Row) -> Row:
-    return structs.replace(row, total=structs.replace(row.total, key=None))
+    return row._replace(total=structs.replace(row.total, key=None))
 
 
 def _most_expensive_first(row: Row) -> float:
@@ -196,4 +196,4 @@ def _before(store: Store, runs: RunQuery, zone: str) -> Totals | None:
         earlier = period_before(CostQuery(runs=runs, zone=zone)).runs
     except SettingError:
         return None
-    return _totals(earlier, tally(store, TallyQuery(earlier, [Grouping()], timed=True)))
+    return _totals(earlier, add_up(store, earlier, [Grouping()], timed=True))

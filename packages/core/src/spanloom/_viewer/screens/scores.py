@@ -1,14 +1,14 @@
 """A chart for each name of a score: the mean of numbers, and how often each other value came."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from spanloom._reports.formats import counted
-from spanloom._runs.score_sums import ScoreSum
+from spanloom._runs.costs import mean_score
 from spanloom._runs.scores import filter_text
+from spanloom._schema.sums import ScoreSum
 
 _MOST_LABELS = 5
 
@@ -47,18 +47,13 @@ def _count(parts: list[ScoreSum]) -> int:
     return sum(part.count for part in parts)
 
 
-def _mean(parts: list[ScoreSum]) -> float:
-    mean = math.fsum(part.total or 0 for part in parts) / _count(parts)
-    return float(f"{mean:.9g}")
-
-
 def _chart_of_means(name: str, parts: list[ScoreSum], bars: int) -> ScoreChart:
     in_bar: list[list[ScoreSum]] = [[] for _ in range(bars)]
     for part in parts:
         in_bar[part.period].append(part)
     least = min(part.least or 0 for part in parts)
-    mean = f"{_mean(parts):.3g}"
-    points = [_mean(some) if some else None for some in in_bar]
+    mean = f"{mean_score(parts):.3g}"
+    points = [mean_score(some) if some else None for some in in_bar]
     return ScoreChart(
         name,
         f"mean {mean} of {counted(_count(parts), 'score')}",

@@ -3,7 +3,12 @@
 from msgspec import Struct, structs
 
 from spanloom._reports.formats import money
-from spanloom._runs.tallies import Row, Tally
+from spanloom._runs.costs import rounded
+from spanloom._runs.order import unpaged
+from spanloom._runs.sums import Row, ranked_rows
+from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tally
+from spanloom._stores.queries import queryable
 
 
 class Sums(Struct, frozen=True, kw_only=True):
@@ -18,12 +23,30 @@ class Sums(Struct, frozen=True, kw_only=True):
     partial: bool
 
 
+class Ranked(Struct, frozen=True):
+    rows: list[list[Row]]
+    """For each grouping, the largest first."""
+    run_ms: Percentiles
+    uninspected: int
+
+
+def add_up(store: Store, runs: RunQuery, groupings: list[Grouping], timed: bool = False) -> Ranked:
+    """Ask the store for its sums, and rank their rows."""
+    found = queryable(store).tally(unpaged(runs), groupings, timed)
+    rows = [ranked_rows(*pair) for pair in zip(groupings, found.tallies, strict=True)]
+    return Ranked(rows, found.run_ms, found.uninspected)
+
+
+def score_sums(store: Store, runs: RunQuery, edges: tuple[int, ...] = ()) -> list[ScoreSum]:
+    """Ask the store for the sums of the runs' scores."""
+    return queryable(store).score_sums(unpaged(runs), edges)
+
+
 def sums(tally: Tally) -> Sums:
     """Put a tally into words. Without calls, the tokens and the cost are known to be 0."""
     if not tally.calls:
         tally = structs.replace(tally, usd=0.0, input_tokens=0, output_tokens=0)
-    # The last digits of a long sum depend on the order of its terms.
-    usd = tally.usd and float(f"{tally.usd:.12g}")
+    usd = rounded(tally.usd)
     return Sums(
         runs=tally.runs,
         count=tally.count,

@@ -1,0 +1,379 @@
+"""The grouped sum in SQL. The index gives the runs that it has, and Python adds the others."""
+
+import heapq
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from typing import NamedTuple
+
+import msgspec
+
+from spanloom._runs.assembly import assemble
+from spanloom._runs.days import utc_offsets
+from spanloom._runs.labels import as_key
+from spanloom._runs.search import needs_content
+from spanloom._runs.sums import GroupedSum, Place, add_runs, inspects, percentile_ranks, tally_runs
+from spanloom._schema.run import Run
+from spanloom._schema.sinks import RunQuery
+from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied
+from spanloom._stores.sql import filters, replies
+from spanloom._stores.sql.database import Row, SqlTransaction, as_str
+from spanloom._stores.sql.filters import Where
+from spanloom._stores.sql.loading import load, runs_named
+from spanloom._stores.sql.tables import SUMMED_COLUMNS
+
+# Past this many calls the database sorts their durations, on disk if it must.
+_MOST_SORTED_HERE = 500_000
+_MICROS_A_DAY = 86_400_000_000
+_DAYS_TO_1970 = (date(1970, 1, 1) - date.min).days
+_FAILED_RUNS = "SELECT run FROM labels WHERE name = 'outcome' AND value = 'failed'"
+_decode_times = msgspec.json.Decoder(list[float]).decode
+
+
+def tally(db: SqlTransaction, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
+    """Add up the matching runs for each grouping."""
+    lacks_calls = any(map(_needs_call_sums, groupings)) and not _has_all_call_sums(db)
+    if lacks_calls or not filters.is_exact(runs):
+        every = filters.read_all(db, runs)
+        return tally_runs(_inspectable(db, runs, every, groupings), groupings, timed)
+
+    sums = [GroupedSum(grouping) for grouping in groupings]
+    unlisted = _inspectable(db, runs, filters.unanswered(db, runs), groupings)
+    unlisted_ms = add_runs(unlisted, sums, timed)
+    for each in sums:
+        sorts_here = "call_ms" in each.grouping.figures and _has_few_calls(db, runs, sums, each)
+        _add_listed(db, runs, each, sorts_here)
+    return Tallied(
+        [each.result() for each in sums],
+        _run_ms(db, runs, unlisted_ms) if timed else (None, None),
+        count_uninspected(db, runs, groupings),
+    )
+
+
+def count_uninspected(db: SqlTransaction, runs: RunQuery, groupings: list[Grouping]) -> int:
+    """Count the runs whose findings a sum needs, and the index still lacks."""
+    if not inspects(groupings) or needs_content(runs):
+        return 0
+    return filters.count_in_scope(db, runs, filters.WITHOUT_WORDS)
+
+
+def _needs_call_sums(grouping: Grouping) -> bool:
+    return len(grouping.part_keys) > 1 or "provider" in grouping.keys
+
+
+def _has_all_call_sums(db: SqlTransaction) -> bool:
+    """Runs of format 2 have none until they have been read again."""
+    return db.has_table("call_sums") and not replies.last_unscanned(db)
+
+
+def _inspectable(
+    db: SqlTransaction, query: RunQuery, runs: Iterator[Run], groupings: list[Grouping]
+) -> Iterator[Run]:
+    """Give the runs, with their content if a grouping needs that."""
+    if needs_content(query) or not inspects(groupings):
+        yield from runs
+        return
+    for run in runs:
+        yield from map(assemble, load(db, runs_named(db, [run.id]), content=True))
+
+
+def _has_few_calls(
+    db: SqlTransaction, runs: RunQuery, sums: list[GroupedSum], current: GroupedSum
+) -> bool:
+    """Tell whether the calls are few enough to sort here. An earlier total may know how many."""
+    for earlier in sums[: sums.index(current)]:
+        if not earlier.grouping.keys and "timed" in earlier.grouping.figures:
+            return sum(each.timed for each in earlier.tallies.values()) <= _MOST_SORTED_HERE
+    where = filters.where_listed(db, runs)
+    [(count,)] = db.run(f"SELECT sum(r.timed) FROM run_rows r {where}", where.values)
+    return (count or 0) <= _MOST_SORTED_HERE
+
+
+# How rows are told apart
+
+
+class _Key(NamedTuple):
+    """One key of a grouping, in SQL."""
+
+    columns: list[str]
+    read: Callable[..., str | None]
+    """Gives the key's value for those columns."""
+    join: str = ""
+    test: str = ""
+    label: object = None
+    """The value for the `?` in `test`."""
+
+
+def _keys_in_sql(db: SqlTransaction, grouping: Grouping, key: str, alias: str) -> list[_Key]:
+    """Give a key's ways to find its rows, each of which takes a pass of its own."""
+    if key == "project":
+        return [_Key(["r.project"], as_str)]
+    if key == "day":
+        return [_Key([_day(db, grouping.zone)], _read_day)]
+    if key in grouping.part_keys and _needs_call_sums(grouping):
+        return [_Key([f"(r.{key} IS NOT NULL)", f"r.{key}"], _read_if_keyed)]
+    if key in grouping.part_keys:
+        return [_Key(["r.keyed", "r.key"], _read_if_keyed)]
+    name = db.text(as_key(key))
+    join = f" JOIN labels {alias} ON {alias}.run = r.run"
+    labelled = _Key([f"{alias}.value"], as_str, join, f"{alias}.name = ?", name)
+    if not grouping.with_unlabelled:
+        return [labelled]
+    # They are added up apart, so that the others can be read in the order of an index.
+    lacks = "NOT EXISTS (SELECT 1 FROM labels l WHERE l.run = r.run AND l.name = ?)"
+    return [labelled, _Key([], lambda: None, test=lacks, label=name)]
+
+
+def _read_if_keyed(is_keyed: int, value: object) -> str | None:
+    return as_str(value) if is_keyed else None
+
+
+def _day(db: SqlTransaction, zone: str) -> str:
+    """Write the number of a run's day. It counts from the year 1, as division rounds to zero."""
+    [(first, last)] = db.run(
+        "SELECT (SELECT min(started_at) FROM run_rows), (SELECT max(started_at) FROM run_rows)"
+    )
+    offsets = utc_offsets(zone, (first or 0) // 10**6, (last or 0) // 10**6)
+    cases = " ".join(
+        f"WHEN r.started_at >= {since * 10**6} THEN {ahead * 10**6}"
+        for since, ahead in reversed(offsets)
+    )
+    return f"(r.started_at + {_DAYS_TO_1970 * _MICROS_A_DAY} + CASE {cases} END) / {_MICROS_A_DAY}"
+
+
+def _read_day(number: int) -> str:
+    return date.fromordinal(min(max(number + 1, 1), date.max.toordinal())).isoformat()
+
+
+def _period(grouping: Grouping) -> str | None:
+    """Write the number of a run's period, or give None if there is only one."""
+    if grouping.seconds:
+        length = grouping.seconds * 10**6
+        # Division rounds towards zero, so the count starts before any run.
+        earlier = _DAYS_TO_1970 * _MICROS_A_DAY // length + 1
+        return f"(r.started_at + {earlier * length}) / {length} - {earlier}"
+    return _period_among(grouping.edges, 0) if grouping.edges else None
+
+
+def _period_among(edges: Sequence[int], first: int) -> str:
+    """Write a binary search, so that many periods cost little more than few."""
+    if not edges:
+        return str(first)
+    half = len(edges) // 2
+    before = _period_among(edges[:half], first)
+    after = _period_among(edges[half + 1 :], first + half + 1)
+    return f"CASE WHEN r.started_at < {int(edges[half])} THEN {before} ELSE {after} END"
+
+
+class _Pass:
+    """One pass over the index. Its table `r` has a row for each run, or each part of a run."""
+
+    def __init__(
+        self, db: SqlTransaction, runs: RunQuery, grouping: Grouping, keys: Sequence[_Key]
+    ) -> None:
+        self.grouping = grouping
+        self._db = db
+        self._keys = keys
+        self._source, self._values, self._where = _source(db, runs, grouping)
+        for key in keys:
+            self._source += key.join
+            self._where.add(key.test, key.label)
+        self.key_columns = [column for key in keys for column in key.columns]
+        named = zip(grouping.keys, keys, strict=True)
+        self._has_project = any(name == "session" and key.columns for name, key in named)
+        if self._has_project:
+            self.key_columns.append("r.project")
+        self.period = _period(grouping)
+        self.columns = [*self.key_columns, self.period] if self.period else self.key_columns
+        self.label_index = next((index for index, key in enumerate(keys) if key.join), None)
+        """Which of the keys is a label, if any."""
+        self._wanted_labels: list[object] | None = None
+
+    def place(self, row: Row) -> Place:
+        """Read the `columns`, with which each row begins."""
+        values: list[str | None] = [None, None]
+        first = 0
+        for index, key in enumerate(self._keys):
+            end = first + len(key.columns)
+            values[index] = key.read(*row[first:end])
+            first = end
+        project = as_str(row[first]) if self._has_project else None
+        period = row[len(self.key_columns)] if self.period else 0
+        return Place(values[0], values[1], project, period)
+
+    def select(
+        self, what: Sequence[str], also_by: Sequence[str] = (), join: str = "", end: str = ""
+    ) -> list[Row]:
+        """Give for each group its `columns`, then `also_by`, then the aggregates `what`."""
+        sql, values = self.statement([*self.columns, *also_by], what, join)
+        if self._wanted_labels is None:
+            return self._db.run(f"{sql} {end}", values)
+        return self._db.among(sql, self._wanted_labels, values)
+
+    def statement(self, groups: list[str], what: Sequence[str], join: str = "") -> tuple[str, Row]:
+        sql = f"SELECT {', '.join([*groups, *what])} FROM {self._source}{join} {self._where}"
+        if groups and what:
+            sql += f" GROUP BY {_positions(groups)}"
+        return sql, [*self._values, *self._where.values]
+
+    def order(self) -> str:
+        """Write the clause that keeps the grouping's first keys, as `ranked` does."""
+        size = _aggregate(self.grouping, self.grouping.order)
+        if self.grouping.order == "usd":
+            size = f"coalesce(round({size} * 1e9), -1)"
+        ranks = [f"{size} DESC", _positions(self.key_columns)]
+        if self.grouping.only_with_calls:
+            ranks.insert(0, "sum(r.calls) = 0")
+        return f"ORDER BY {', '.join(ranks)} LIMIT {self.grouping.limit}"
+
+    def keep_largest(self, index: int, unlisted: list[Place]) -> None:
+        """Leave out the values of the label at `index` that cannot be among the first keys."""
+        sql, values = self.statement(self.key_columns, ["count(*)"])
+        column = self._keys[index].columns[0]
+        position = self.key_columns.index(column)
+        largest = {as_str(row[position]) for row in self._db.run(f"{sql} {self.order()}", values)}
+        # A run that is not in the index can lift any key to the top.
+        lifted = {place.second_key if index else place.key for place in unlisted}
+        self._wanted_labels = [self._db.text(each) for each in largest | lifted if each is not None]
+        self._where.add(f"{column} {{}}")
+
+
+def _positions(columns: Sequence[str]) -> str:
+    return ", ".join(str(number + 1) for number in range(len(columns)))
+
+
+def _source(db: SqlTransaction, runs: RunQuery, grouping: Grouping) -> tuple[str, Row, Where]:
+    """Choose the table `r`. Give it, the values that it needs, and the filters on it."""
+    if not grouping.part_keys:
+        return "run_rows r", [], filters.where_listed(db, runs)
+    if _needs_call_sums(grouping):
+        where = filters.where_listed(db, runs)
+        return f"({_calls_by(db, grouping.part_keys, where)}) r", where.values, Where()
+    where = filters.where_summed(db, runs).add("r.kind = ?", db.text(grouping.part_keys[0]))
+    if grouping.only_with_calls:
+        where.add("r.calls > 0")
+    return "span_sums r", [], where
+
+
+def _calls_by(db: SqlTransaction, keys: list[str], where: Where) -> str:
+    """Write a table like `span_sums`, with a row for each run and value of some `CALL_KEYS`."""
+    groups = ["r.run", "r.started_at", "r.project", "r.damaged", *(f"c.{key}" for key in keys)]
+    plain = [name for name in SUMMED_COLUMNS if name not in ("damaged", "unpriced")]
+    sums = [
+        *(f"sum(c.{name}) AS {name}" for name in plain),
+        "coalesce(nullif(sum(c.unpriced), 0), r.damaged) AS unpriced",
+        f"{db.joined('c.call_ms')} AS call_ms",
+    ]
+    return (
+        f"SELECT {', '.join([*groups, *sums])} FROM run_rows r JOIN call_sums c ON c.run = r.run"
+        f" {where} GROUP BY {_positions(groups)}"
+    )
+
+
+# The figures
+
+
+def _aggregate(grouping: Grouping, figure: str) -> str:
+    """Write the aggregate for one of the numbers of a `Tally`."""
+    match figure:
+        case "runs":
+            return "count(*)"
+        case "first_at":
+            return "min(r.started_at)"
+        case "last_at":
+            return "max(r.started_at)"
+        case "failed_runs" if grouping.part_keys:
+            return f"count(CASE WHEN r.run IN ({_FAILED_RUNS}) THEN 1 END)"
+        case "failed_runs":
+            return "sum(r.errors)"
+    return f"sum(r.{figure})"
+
+
+def _add_listed(db: SqlTransaction, runs: RunQuery, found: GroupedSum, sorts_here: bool) -> None:
+    """Add the runs that the index has to those that it lacks."""
+    grouping = found.grouping
+    unlisted = list(found.tallies)
+    ways = [_keys_in_sql(db, grouping, key, f"l{n}") for n, key in enumerate(grouping.keys)]
+    for keys in itertools.product(*ways):
+        rows = _Pass(db, runs, grouping, keys)
+        sorts_there = "call_ms" in grouping.figures and not sorts_here
+        end = ""
+        if grouping.limit is not None and rows.key_columns:
+            if not (unlisted or rows.period):
+                end = rows.order()
+            elif rows.label_index is not None:
+                # A label may have as many values as there are runs.
+                rows.keep_largest(rows.label_index, unlisted)
+        if grouping.numbers:
+            _add_numbers(db, rows, found, sorts_here, end)
+        if "scores" in grouping.figures and db.run("SELECT 1 FROM scores LIMIT 1"):
+            _add_scores(rows, found)
+        if sorts_there:
+            _sort_call_times(db, _Pass(db, runs, grouping, keys), found)
+
+
+def _add_numbers(
+    db: SqlTransaction, rows: _Pass, found: GroupedSum, with_times: bool, end: str
+) -> None:
+    grouping = rows.grouping
+    names = grouping.numbers
+    what = [_aggregate(grouping, name) for name in names]
+    what.append(db.joined("r.call_ms") if with_times else "NULL")
+    what.append(db.joined("DISTINCT r.sources") if "price_sources" in grouping.figures else "NULL")
+    first = len(rows.columns)
+    for row in rows.select(what, end=end):
+        numbers = dict(zip(names, row[first:], strict=False))
+        if not numbers["runs"]:
+            continue
+        place = rows.place(row)
+        found.add(place, numbers)
+        times, sources = row[-2:]
+        if times:
+            found.call_ms[place] += _decode_times(f"[{times}]")
+        if sources:
+            found.price_sources.update(json.loads(f"[{sources}]"))
+
+
+def _add_scores(rows: _Pass, found: GroupedSum) -> None:
+    for row in rows.select(
+        what=["count(*)", "sum(s.number)", "min(s.number)"],
+        also_by=["s.name", "s.is_bool", "s.label"],
+        join=" JOIN scores s ON s.run = r.run",
+    ):
+        place = rows.place(row)
+        name, is_bool, label, *numbers = row[len(rows.columns) :]
+        sums = ScoreSum(as_str(name), bool(is_bool), as_str(label), place.period, *numbers)
+        found.add_scores(place, sums)
+
+
+def _sort_call_times(db: SqlTransaction, rows: _Pass, found: GroupedSum) -> None:
+    """Find each row's percentiles in a stream of durations that the database sorts."""
+    columns = [*rows.columns, "n.value"]
+    sql, values = rows.statement(columns, [], f" CROSS JOIN {db.numbers('r.call_ms')}")
+    stream = db.stream(f"{sql} ORDER BY {_positions(columns)}", values)
+    for head, group in itertools.groupby(stream, lambda row: row[:-1]):
+        place = rows.place(head)
+        if place in found.tallies:
+            times = heapq.merge((row[-1] for row in group), sorted(found.call_ms[place]))
+            found.percentiles[place] = _at(times, *percentile_ranks(found.tallies[place].timed))
+
+
+def _run_ms(db: SqlTransaction, runs: RunQuery, unlisted: list[float]) -> Percentiles:
+    """Find the percentiles of the runs' durations. Counting from the longest reads only half."""
+    where = filters.where_listed(db, runs).add("r.by_duration >= 0")
+    [(listed,)] = db.run(f"SELECT count(*) FROM run_rows r {where}", where.values)
+    count = listed + len(unlisted)
+    if not count:
+        return None, None
+    rows = db.stream(f"SELECT r.by_duration FROM run_rows r {where} ORDER BY 1 DESC", where.values)
+    times = heapq.merge((ms for (ms,) in rows), sorted(unlisted, reverse=True), reverse=True)
+    middle, high = percentile_ranks(count)
+    return _at(times, count - 1 - middle, count - 1 - high)
+
+
+def _at(times: Iterator[float], one: int, other: int) -> Percentiles:
+    """Pick the items at two positions of a stream."""
+    numbered = enumerate(itertools.islice(times, max(one, other) + 1))
+    found = {position: ms for position, ms in numbered if position in (one, other)}
+    return found[one], found[other]
