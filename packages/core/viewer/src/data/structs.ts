@@ -46,7 +46,7 @@ export interface CostLine {
 }
 
 export interface CostRow {
-  key: string | null;
+  key: string | [string | null, string | null] | null;
   calls: number;
   usage: Usage | null;
   cost_usd: number | null;
@@ -59,6 +59,8 @@ export interface CostRow {
   cost_per_run: number | null;
   tokens_per_call: number | null;
   project: string | null;
+  failed_runs: number | null;
+  scores: Record<string, number> | null;
 }
 
 export interface DiffRow {
