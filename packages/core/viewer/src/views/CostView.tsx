@@ -44,7 +44,7 @@ function CostTable({ by, lines }: { by: string; lines: CostLine[] }) {
   const key: Column<CostLine> = {
     title: by,
     isText: true,
-    value: ({ row }) => row.key,
+    value: ({ row }) => row.key as string | null,
     cell: ({ row }) => row.key ?? <span class="hint">(no {by})</span>,
   };
   return <SortedTable label={`Cost by ${by}`} columns={[key, ...METRICS]} rows={lines} />;
