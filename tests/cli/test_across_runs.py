@@ -146,7 +146,7 @@ def test_a_run_that_swallowed_errors_says_so_in_a_fixed_number_of_requests(three
     with serving_store("spanloom.db") as url:
         assert table("runs", "--uri", url) == local
         assert table("cost", "--uri", url) == table("cost")
-    assert paths == ["/api/runs", "/api/findings", "/api/costs"]
+    assert paths == ["/api/runs", "/api/findings", "/api/sums"]
 
 
 def test_one_id_in_two_projects_is_two_sessions():
