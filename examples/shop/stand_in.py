@@ -1,6 +1,7 @@
 """A stand-in for OpenAI's API on this machine, so that the example needs no key and costs nothing.
 
-It follows a script, and counts four characters as a token.
+It follows a script, and counts four characters as a token. Two words in the instructions change
+what it does: "guess" and "capitals".
 """
 
 import json
@@ -18,11 +19,15 @@ def next_message(messages: list[dict[str, Any]]) -> dict[str, Any]:
     results = [message["content"] for message in messages if message["role"] == "tool"]
     if not order:
         return {"content": "What is your order number?"}
+    instructions = messages[0]["content"].lower()
+    if "guess" in instructions:
+        return {"content": "It should arrive soon."}
     if results and "Try again" not in results[-1]:
         return {"content": results[-1]}
     if len(results) == MOST_TRIES:
         return {"content": "Sorry, I have no news of your order."}
-    function = {"name": "track", "arguments": json.dumps({"order": order[0]})}
+    number = order[0].upper() if "capitals" in instructions else order[0]
+    function = {"name": "track", "arguments": json.dumps({"order": number})}
     return {
         "tool_calls": [{"id": f"call_{len(results)}", "type": "function", "function": function}]
     }

@@ -153,3 +153,28 @@ def test_a_run_with_no_counterpart_or_several_fails(baseline):
         "no run of this name in the baselin",
         "2 runs of the baseline have this n",
     ]
+
+
+def test_min_score_holds_the_mean_of_the_latest_scores():
+    for value in True, True, True, False:
+        spanloom.score(last := job(), "correct", True)
+        spanloom.score(last, "correct", value)
+    assert cli("check", "--min-score", "correct=0.75").status == 0
+    failed = cli("check", "--min-score", "correct=0.8")
+    assert failed.status == 1
+    assert "The mean of correct is 0.75 over 4 runs, under the limit of 0.8." in failed.out
+    assert json.loads(cli("check", last, "--min-score", "correct=1", "--json").out)["scores"] == [
+        {"name": "correct", "mean": 0, "runs": 1, "least": 1, "passed": False}
+    ]
+
+
+def test_min_score_fails_a_run_without_that_score():
+    spanloom.score(job(), "correct", 1)
+    spanloom.score(job(), "correct", "unsure")
+    job()
+    assert [each["check"] for each in failures("--min-score", "correct=0")] == ["min-score"] * 2
+
+
+@pytest.mark.parametrize("wrong", ["correct", "correct=nan", "=1", "correct>=1"])
+def test_min_score_needs_a_name_and_a_number(wrong):
+    assert "such as correct=0.9" in cli("check", "--min-score", wrong).err

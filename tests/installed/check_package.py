@@ -116,6 +116,14 @@ def replay():
     assert len(requests) == 1
 
 
+def evals():
+    Path("cases.csv").write_text("input,expected\nhi,Hi\n")
+    for name in "old", "new":
+        scorer = ["--scorer", "spanloom_evals:exact_match"]
+        command("eval", "string:capwords", "cases.csv", *scorer, "--name", name)
+    assert command_json("compare", "old", "new")["scores"]["exact_match"]["new"] == 1
+
+
 def server():
     with listening(b"") as (address, _):
         port = address.rpartition(":")[2]

@@ -12,12 +12,13 @@ from support.processes import run_program
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+CASES = ROOT / "examples/shop/cases.jsonl"
 AS_A_TEST = "if __name__ == '__main__': raise SystemExit(pytest.main([__file__]))"
 
 
 @pytest.fixture
 def programs():
-    for path in *ROOT.glob("examples/*.py"), *ROOT.glob("examples/shop/*.py"):
+    for path in *ROOT.glob("examples/*.py"), *ROOT.glob("examples/shop/*.py"), CASES:
         shutil.copy(path, ".")
 
 

@@ -67,7 +67,9 @@ class Reader:
             return f"$ {line}\n{status}\n"
         assert self._status == 0, f"the command before `{line}` failed"
         line = _ID.sub(lambda found: self._ids.get(found[0], found[0]), line)
-        if re.fullmatch(r"spanloom (?!record|replay)[^|]*", line):  # Spares the start of a process.
+        if re.fullmatch(
+            r"spanloom (?!record|replay|eval)[^|]*", line
+        ):  # Spares the start of a process.
             done = cli(*shlex.split(line)[1:])
             self._status, output = done.status, done.err + done.out
         else:

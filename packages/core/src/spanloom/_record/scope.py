@@ -28,7 +28,7 @@ class RunOptions:
     `sinks` get the span as a run of its own, even when it is part of a larger one.
 
     `default_sinks` says when the process-wide sinks get it too. They always do if it is part of
-    a run of theirs.
+    a run of theirs. With `always_sampled`, any `sample_rate` above 0 keeps the run.
     """
 
     def __init__(
@@ -37,11 +37,13 @@ class RunOptions:
         sinks: Iterable[settings.Target] = (),
         default_sinks: Literal["always", "with-autolog", "never"] = "always",
         anonymizer: Anonymizer | None = None,
+        always_sampled: bool = False,
     ) -> None:
         settings.check_anonymizer(anonymizer)
         if anonymizer is not None:
             watchers.keep_private()
         self.anonymizer = anonymizer
+        self.always_sampled = always_sampled
         self._exporters = tuple(map(exporter_for, settings.check_sinks(sinks)))
         self._default_sinks = default_sinks
         self._dropped = self._count_drops()
@@ -128,7 +130,8 @@ class Scope(Struct, frozen=True, eq=False):
         wanted = options._exporters
         draws = not self.has_drawn and options._wants_default_sinks()
         if draws:
-            wanted += _draw_exporters(self.trace.first_run_id, self.trace.is_sampled)
+            is_sampled = self.trace.is_sampled or options.always_sampled
+            wanted += _draw_exporters(self.trace.first_run_id, is_sampled)
         served = {exporter for run in self.runs for exporter in run.exporters}
         unserved = [each for each in dict.fromkeys(wanted) if each not in served]
         runs = self.runs

@@ -1,5 +1,6 @@
 """Hold runs against limits and a baseline. What cannot be known to be within a limit fails it."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
@@ -11,6 +12,7 @@ from spanloom._reports.costs import Total, total_of
 from spanloom._reports.diff.shares import owner_keys, shares
 from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import error_text, line
+from spanloom._runs.scores import counted_scores
 from spanloom._runs.totals import is_fully_priced
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run, RunSummary
@@ -29,6 +31,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     calls: int | None = None
     no_errors: bool = False
     no_findings: bool = False
+    min_scores: dict[str, float] = {}
+    """The least mean of each score. A single run fails only if it lacks the score."""
     baseline: Run | None = None
     increase: float = 0.0
     """How much more expensive than the baseline a run may be, as a share of it."""
@@ -49,6 +53,38 @@ class Comparison(Struct, frozen=True):
     failures: list[Failure]
     not_run: list[str]
     """The ids of the baseline's runs that no checked run matches."""
+
+
+class MeanScore(Struct, frozen=True):
+    """The mean of a score over the checked runs that have it, against the least that passes."""
+
+    name: str
+    mean: float | None
+    runs: int
+    least: float
+    passed: bool
+
+
+def score_of(run: RunSummary, name: str) -> float | None:
+    """Give a run's latest score of this name, or else the mean of its spans'. True counts as 1."""
+    numbers = {
+        score.span_id: number
+        for score, number, _ in counted_scores(run)
+        if score.name == name and number is not None
+    }
+    if None in numbers:
+        return numbers[None]
+    return statistics.fmean(numbers.values()) if numbers else None
+
+
+def mean_score(runs: Iterable[RunSummary], name: str, least: float) -> MeanScore:
+    """Hold the runs' mean score against the least that passes."""
+    scores = (score_of(run, name) for run in runs)
+    known = [score for score in scores if score is not None]
+    if not known:
+        return MeanScore(name, None, 0, least, passed=False)
+    mean = statistics.fmean(known)
+    return MeanScore(name, mean, len(known), least, passed=round(mean - least, 12) >= 0)
 
 
 def failures(run: Run, limits: Limits) -> list[Failure]:
@@ -79,6 +115,10 @@ class _Checks:
             yield from self._errors()
         if limits.no_findings:
             yield from self._findings()
+        for name in limits.min_scores:
+            if score_of(self._run, name) is None:
+                message = f"the run has no score {line(name)} that is a number, true or false"
+                yield Failure("min-score", message)
 
     def _sum(
         self,

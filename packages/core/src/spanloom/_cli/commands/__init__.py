@@ -63,6 +63,12 @@ GROUPS: dict[str, dict[str, BuiltIn | FromPackage]] = {
             # A negative number looks like an option.
             {"ignore_unknown_options": True},
         ),
+        "cases": FromPackage("spanloom-evals", "Turn runs into the cases of an experiment."),
+        "eval": FromPackage("spanloom-evals", "Run a task on each case, and score its answers."),
+        "judge": FromPackage("spanloom-evals", "Score stored runs that lack a score."),
+        "compare": FromPackage(
+            "spanloom-evals", "Say whether an experiment is better or worse than another."
+        ),
         "replay": FromPackage(
             "spanloom-replay", "Run a program again, answering from a recorded run."
         ),

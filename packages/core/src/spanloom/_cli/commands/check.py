@@ -13,11 +13,20 @@ from spanloom._cli.data_formats import print_json
 from spanloom._cli.filters import NO_FILTERS, Filters, filtered
 from spanloom._cli.terminal import one_line, print_line
 from spanloom._queries import lookup
-from spanloom._reports.checks import Baseline, Comparison, Failure, Limits, failures
+from spanloom._reports.checks import (
+    Baseline,
+    Comparison,
+    Failure,
+    Limits,
+    MeanScore,
+    failures,
+    mean_score,
+)
 from spanloom._reports.costs import Total
 from spanloom._reports.formats import counted, harmless, money
 from spanloom._reports.markdown import code
 from spanloom._runs.assembly import summarize
+from spanloom._runs.scores import typed_value
 from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Run
 from spanloom._schema.sinks import RunQuery
@@ -39,6 +48,7 @@ class Verdict(Struct, frozen=True):
 class Report(NamedTuple):
     verdicts: list[Verdict]
     total: Comparison | None
+    scores: list[MeanScore]
 
     @property
     def failed(self) -> list[Verdict]:
@@ -46,7 +56,9 @@ class Report(NamedTuple):
 
     @property
     def has_passed(self) -> bool:
-        return bool(self.verdicts) and not self.failed and not (self.total and self.total.failures)
+        if not self.verdicts or self.failed or (self.total and self.total.failures):
+            return False
+        return all(score.passed for score in self.scores)
 
 
 @filtered
@@ -68,6 +80,10 @@ def check(
     no_findings: Annotated[
         bool, typer.Option("--no-findings", help="Fail on a loop, or any other finding.")
     ] = False,
+    min_score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="The least mean over the runs. May be repeated."),
+    ] = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN", help="A run, or a file with each case's run.")
     ] = None,
@@ -92,6 +108,7 @@ def check(
         duration_ms=_milliseconds(max_duration),
         no_errors=no_errors,
         no_findings=no_findings,
+        min_scores=dict(map(_least_score, min_score or ())),
         increase=_share(max_increase),
     )
     if limits == Limits() and baseline is None:
@@ -124,6 +141,14 @@ def _share(text: str | None) -> float:
     return float(given[1]) / 100
 
 
+def _least_score(text: str) -> tuple[str, float]:
+    name, _, given = text.partition("=")
+    value = typed_value(given)
+    if not name.strip() or name.endswith(("<", ">")) or isinstance(value, str):
+        raise SettingError(f"--min-score {text}: give a name and a number, such as correct=0.9")
+    return name.strip(), float(value)
+
+
 def _check(
     run: str | None, wanted: RunQuery, uri: str | None, limits: Limits, baseline: str | None
 ) -> Report:
@@ -154,9 +179,10 @@ def _check(
         for each in lookup.load(store, counted_off, content=needs_content):
             verdicts.append(_verdict(each, limits, suite))
             checked.append(summarize(each))
+    scores = [mean_score(checked, name, least) for name, least in limits.min_scores.items()]
     if suite and checked:
-        return Report(verdicts, suite.compare(checked, limits.increase))
-    return Report(verdicts, None)
+        return Report(verdicts, suite.compare(checked, limits.increase), scores)
+    return Report(verdicts, None, scores)
 
 
 def _read_baseline(baseline: str | None, uri: str | None) -> list[Run]:
@@ -194,7 +220,18 @@ def _headline(report: Report) -> str:
         return f"failed: {len(report.failed):,} of {total}"
     if report.has_passed:
         return f"passed: {total}"
+    if not all(score.passed for score in report.scores):
+        return f"failed: the mean score of {total}"
     return f"failed: the total of {total}"
+
+
+def _score_lines(scores: list[MeanScore]) -> Iterator[str]:
+    for score in scores:
+        if score.mean is not None:
+            mean = f"The mean of {one_line(score.name)} is {score.mean:.6g}"
+            runs = counted(score.runs, "run")
+            outcome = "which meets" if score.passed else "under"
+            yield f"{mean} over {runs}, {outcome} the limit of {score.least:g}."
 
 
 def _total_lines(total: Comparison | None) -> Iterator[str]:
@@ -218,6 +255,8 @@ def _print_json(report: Report) -> None:
     fields: dict[str, object] = {"passed": report.has_passed, "runs": report.verdicts}
     if report.total:
         fields["total"] = report.total
+    if report.scores:
+        fields["scores"] = report.scores
     print_json(fields)
 
 
@@ -228,14 +267,14 @@ def _print(report: Report) -> None:
             print_line(f"  --{failure.check}: {failure.message}", "red")
             if failure.nodes:
                 print_line(f"    in {', '.join(failure.nodes)}")
-    for text in _total_lines(report.total):
+    for text in *_total_lines(report.total), *_score_lines(report.scores):
         print_line(text)
     print_line(f"Check {_headline(report)}.", "bold")
 
 
 def _markdown(report: Report) -> Iterator[str]:
     yield f"### Spanloom check {_headline(report)}\n"
-    for text in _total_lines(report.total):
+    for text in *_total_lines(report.total), *_score_lines(report.scores):
         yield f"{code(text)}\n"
     passed = [verdict for verdict in report.verdicts if not verdict.failures]
     ordered = report.failed + passed

@@ -1,0 +1,146 @@
+"""Score runs that are already stored, and measure how often people agree with the scores."""
+
+import functools
+import hashlib
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from spanloom import RunSummary, Store, StoreError
+from spanloom.stores import load_runs, score_event
+from spanloom_evals._grader import FLUSH_SECONDS, JUDGED_BY, Grader, Limit, stored_values
+from spanloom_evals._scorers import Scorer
+from spanloom_evals._trials import JUDGED_RUN, total_cost, was_cut_off
+from spanloom_evals._workers import Workers
+
+
+class Sample(NamedTuple):
+    """Which runs to score: a share of them, or at most so many."""
+
+    share: float = 1.0
+    most: int | None = None
+
+
+class ScorerError(Struct, frozen=True):
+    run_id: str
+    scorer: str
+    error: str
+
+
+class Agreement(Struct, frozen=True):
+    """On how many of the runs that have both a scorer and people said the same."""
+
+    scorer: str
+    people: str
+    """The name of their score."""
+    agreed: int
+    runs: int
+
+
+class Judged(Struct, kw_only=True):
+    scored: int = 0
+    """The runs that got a score."""
+    without_answer: int = 0
+    left: int = 0
+    """The runs that the cost limit left unscored."""
+    errors: list[ScorerError] = []
+    cost_usd: float | None = 0.0
+    cost_complete: bool = True
+    agreement: list[Agreement] = []
+
+
+def judge_runs(
+    found: Iterable[tuple[Store, RunSummary]],
+    scorers: list[Scorer],
+    sample: Sample,
+    max_cost: float | None,
+    concurrency: int,
+) -> Judged:
+    """Give each run that answered the scores that it lacks, in the store that it comes with."""
+    workers = Workers(concurrency)
+    limit = Limit(max_cost)
+    grader = Grader(workers, limit)
+    result = Judged()
+    lock = threading.Lock()
+
+    def score(store: Store, summary: RunSummary) -> None:
+        if limit.is_reached:
+            workers.stop()
+            return
+        with lock:
+            run = next(load_runs(store, [summary]), None)
+            if run is None or was_cut_off(run) or stored_values(run)["output"] is None:
+                result.without_answer += 1
+                result.left -= 1
+                return
+        lacking = _lacking(run, scorers)
+        with limit.in_force():
+            grades = grader.grade(run, lacking, stored_values(run))
+        events = [
+            score_event(run.id, name, grade.score, grade.comment, project=run.project)
+            for name, grade in grades.given.items()
+        ]
+        with lock:
+            if events:
+                store.emit(events)
+                if not store.flush(FLUSH_SECONDS):
+                    raise StoreError("the store did not confirm that it has a score")
+                result.scored += 1
+            result.errors += [ScorerError(run.id, *each) for each in grades.errors.items()]
+            if len(grades.given) + len(grades.errors) == len(lacking):
+                result.left -= 1
+
+    wanted = [each for each in found if _is_wanted(each[1], scorers, sample.share)]
+    wanted.sort(key=lambda each: _lot(each[1]))
+    wanted = wanted[: sample.most]
+    result.left = len(wanted)
+    workers.run([functools.partial(score, *each) for each in wanted], "Scoring")
+    result.cost_usd, result.cost_complete = total_cost(grader.costs)
+    return result
+
+
+def _is_wanted(run: RunSummary, scorers: list[Scorer], share: float) -> bool:
+    if run.status != "ok" or JUDGED_RUN in run.metadata:
+        return False
+    return _lot(run) < share and bool(_lacking(run, scorers))
+
+
+def _lacking(run: RunSummary, scorers: list[Scorer]) -> list[Scorer]:
+    names = {score.name for score in run.scores if score.span_id is None}
+    return [scorer for scorer in scorers if scorer.name not in names]
+
+
+def _lot(run: RunSummary) -> float:
+    """Draw a number from 0 to 1 that is always the same, so that repeats choose the same runs."""
+    return int(hashlib.sha256(run.id.encode()).hexdigest()[:12], 16) / 16**12
+
+
+def agreement(runs: Iterable[RunSummary], names: list[str]) -> list[Agreement]:
+    """Hold the scores of these names against people's, where both are true or false."""
+    both: Counter[tuple[str, str]] = Counter()
+    agreed: Counter[tuple[str, str]] = Counter()
+    for run in runs:
+        for pair, is_same in _pairs(run, names):
+            both[pair] += 1
+            agreed[pair] += is_same
+    return [Agreement(*pair, agreed[pair], both[pair]) for pair in sorted(both)]
+
+
+def _pairs(run: RunSummary, names: list[str]) -> Iterator[tuple[tuple[str, str], bool]]:
+    """Pair a run's scores. The first of a scorer's name is its own, as it scores no run twice."""
+    ours: dict[str, object] = {}
+    theirs: dict[str, object] = {}
+    for score in run.scores:
+        if score.span_id is not None or score.value not in (True, False):
+            continue
+        if score.name in names and score.name not in ours:
+            ours[score.name] = score.value
+        elif not (score.comment or "").startswith(JUDGED_BY):
+            theirs[score.name] = score.value
+    for name, value in ours.items():
+        for other, other_value in theirs.items():
+            if other == name or other not in names:
+                yield (name, other), value == other_value

@@ -1,0 +1,166 @@
+"""A trial is one run of a task on one case. This module reads trials back, and adds them up."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from spanloom import Run, RunSummary, Store
+from spanloom.reports import Totals
+from spanloom.stores import RunQuery, load_runs, queryable
+from spanloom_evals._cases import as_text, digest, input_of
+from spanloom_evals._scorers import ScoreValue
+
+# The metadata of a trial's run.
+EXPERIMENT = "experiment"
+CASE = "case"
+# The attributes of its root span.
+NUMBER = "trial"
+SUITE = "suite"
+PLANNED = "planned_trials"
+SCORERS = "scorers"
+AT_LIMIT = "at_max_cost"
+EXPECTED = "expected"
+CASE_METADATA = "case_metadata"
+# The metadata of a run that holds the cost of judging another.
+JUDGED_RUN = "judged_run"
+JUDGED_EXPERIMENT = "judged_experiment"
+
+_LONGEST_TEXT = 500
+_NOT_ENDED = ("running", "lost", "cancelled")
+
+
+class Trial(Struct, kw_only=True):
+    """One run of a task on one case. Texts are cut short, and the run has them whole."""
+
+    run_id: str
+    case: str
+    input: str | None
+    answer: str | None
+    error: str | None
+    """Why the task failed, if it did."""
+    scores: dict[str, ScoreValue]
+    scorer_errors: dict[str, str] = {}
+    """What each scorer raised. It is not stored: read back, the trial only lacks a score."""
+    cost_usd: float | None
+    cost_complete: bool
+    tokens: int | None
+    duration_ms: float | None
+
+
+def trial_of(run: Run) -> Trial:
+    """Read any run as a trial. Without an experiment, its case is its input."""
+    is_replayed = any(span.billing and span.billing.free == "replayed" for span in run.spans)
+    return Trial(
+        run_id=run.id,
+        case=as_text(run.metadata[CASE]) if is_trial(run) else f"case-{input_digest(run)}",
+        input=_preview(input_of(run)),
+        answer=_preview(output_of(run)),
+        error=_preview(_failure(run)),
+        scores={score.name: score.value for score in run.scores if score.span_id is None},
+        cost_usd=run.cost_usd,
+        # A replay is not charged for the calls that it repeats.
+        cost_complete=run.cost_complete and not is_replayed,
+        tokens=run.usage.input_tokens + run.usage.output_tokens if run.usage else None,
+        # Its time is that of a whole program, which ran no tool.
+        duration_ms=None if original_of(run) else run.duration_ms,
+    )
+
+
+def input_digest(run: Run) -> str:
+    """Identify a run's input. A run whose input is not recorded is like no other."""
+    given = input_of(run)
+    return run.id[:12] if given is None else digest(given)
+
+
+def original_of(run: Run) -> str | None:
+    """Give the id of the run that this one replays."""
+    attrs = run.spans[0].attrs
+    return attrs.get("forked_from") or attrs.get("replay_of")
+
+
+def is_trial(run: RunSummary) -> bool:
+    return EXPERIMENT in run.metadata and CASE in run.metadata
+
+
+def output_of(run: Run) -> Any:
+    if is_trial(run) and run.spans[0].output is not None:
+        return run.spans[0].output
+    return run.answer
+
+
+def _preview(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = as_text(value)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"
+
+
+def _failure(run: Run) -> str | None:
+    if run.status in ("ok", "paused"):
+        return None
+    if run.error:
+        return f"{run.error.type}: {run.error.message}"
+    return f"the run is {run.status}"
+
+
+def was_cut_off(run: Run) -> bool:
+    """Tell whether Ctrl-C, a crash or `max_cost` ended a trial, which is then no fault of the task.
+
+    A task may catch the refusal of a call and answer anyway, so any blocked span counts.
+    """
+    if run.status in _NOT_ENDED:
+        return True
+    is_blocked = any(span.status == "blocked" for span in run.spans)
+    return is_blocked and bool(run.spans[0].attrs.get(AT_LIMIT))
+
+
+def find_runs(store: Store, key: str, name: str, project: str | None) -> list[RunSummary]:
+    """Find the runs whose metadata has an experiment's name under `key`, the newest first."""
+    return queryable(store).search(RunQuery(project=project, metadata=((key, name),)))
+
+
+def counted_runs(store: Store, found: Iterable[RunSummary]) -> Iterator[Run]:
+    """Load the runs that count, given the newest first: of each trial, the last whole attempt."""
+    seen = set()
+    for run in load_runs(store, found):
+        key = (as_text(run.metadata.get(CASE)), as_text(run.spans[0].attrs.get(NUMBER, run.id)))
+        if key not in seen and not (is_trial(run) and was_cut_off(run)):
+            seen.add(key)
+            yield run
+
+
+def by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    cases = defaultdict(list)
+    for trial in trials:
+        cases[trial.case].append(trial)
+    return dict(cases)
+
+
+def number_in(trial: Trial, name: str) -> float | None:
+    value = trial.scores.get(name)
+    return None if value is None or isinstance(value, str) else float(value)
+
+
+def score_of_failure(trials: Iterable[Trial], name: str) -> float:
+    """Give what a failed trial counts as: 0, or the lowest score if some are negative."""
+    return min([0.0, *(number_in(trial, name) or 0.0 for trial in trials)])
+
+
+def case_score(trials: Sequence[Trial], name: str, failure: float) -> float | None:
+    """Give the mean over one case's trials, in which a failed one counts as `failure`."""
+    numbers = [failure if trial.error else number_in(trial, name) for trial in trials]
+    known = [number for number in numbers if number is not None]
+    return statistics.fmean(known) if known else None
+
+
+def total_cost(items: Iterable[Trial | RunSummary | Totals]) -> tuple[float | None, bool]:
+    """Add up the known costs, and tell whether that is all. None if only unknown ones are there."""
+    usd = 0.0
+    is_complete = True
+    for item in items:
+        usd += item.cost_usd or 0.0
+        is_complete &= item.cost_complete
+    return (round(usd, 12) if usd or is_complete else None), is_complete
