@@ -246,7 +246,7 @@ def _judged_lines(result: Judged) -> Iterator[str]:
         yield f"And {counted(len(result.errors) - _MOST_ERRORS, 'more error')}."
     for pair in result.agreement:
         share = f"{pair.agreed:,} of {counted(pair.runs, 'run')} ({pair.agreed / pair.runs:.0%})"
-        yield f"{pair.scorer} agrees with the score {pair.people} on {share}."
+        yield f"{pair.scorer} agrees with the score {pair.other} on {share}."
 
 
 def compare(

@@ -34,8 +34,8 @@ class Agreement(Struct, frozen=True):
     """On how many of the runs that have both a scorer and people said the same."""
 
     scorer: str
-    people: str
-    """The name of their score."""
+    other: str
+    """The name of a score that no model gave, such as a thumb."""
     agreed: int
     runs: int
 
