@@ -193,11 +193,9 @@ def test_plain_runs_are_paired_by_their_input():
 
 
 AGENT = """
-import json, sys, urllib.request
+import sys, httpx
 body = {"model": "gpt-5", "messages": [{"role": "user", "content": sys.argv[2]}]}
-headers = {"Content-Type": "application/json"}
-url = f"{sys.argv[1]}/v1/chat/completions"
-urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
+httpx.post(f"{sys.argv[1]}/v1/chat/completions", json=body)
 """
 
 
@@ -215,9 +213,12 @@ def test_a_suite_replay_is_held_against_its_originals(provider, ask, autolog, ap
         "replay", "originals.jsonl", "--from", 1, "--uri", "replays.jsonl", "--", *program
     )
     assert replayed.status == 0, replayed
-    cli("judge", "--scorer", "app:friday", "originals.jsonl", "replays.jsonl")
-    result = gate("originals.jsonl", "replays.jsonl", "--score", "lambda")
-    assert (result["passed"], result["cases"], result["scores"]["lambda"]["new"]) == (False, 2, 0.5)
+    assert (
+        cli_json("judge", "--scorer", "app:friday", "originals.jsonl", "replays.jsonl")["scored"]
+        == 4
+    )
+    result = gate("originals.jsonl", "replays.jsonl", "--score", "friday")
+    assert (result["passed"], result["cases"], result["scores"]["friday"]["new"]) == (False, 2, 0.5)
     [case] = result["worse_cases"]
     assert (case["old"]["answer"], case["new"]["answer"]) == ("On Friday", "Soon")
     assert result["new"]["cost_usd"] == result["old"]["cost_usd"] == 0.0045

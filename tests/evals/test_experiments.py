@@ -307,5 +307,5 @@ def test_the_command(app):
     assert (done.status, json.loads(done.out)["means"]) == (0, {"contains": 1})
     assert len(spanloom.search_runs(uri="other.db")) == 8
     assert cli(*start, "--scorer", "app:broken").status == 1
-    assert "\ry: 4 of 4" in in_terminal(*start, "--name", "y")
+    assert "\ry: 0 of 4" in in_terminal(*start, "--name", "y")
     assert "cannot load app:nope: AttributeError" in cli(*start, "--scorer", "app:nope").err

@@ -25,6 +25,10 @@ def polite(provider, app):
     return app.polite
 
 
+def total_cost(*filters):
+    return sum(row["cost_usd"] for row in cli_json("cost", *filters))
+
+
 def chat(answer, **labels):
     with spanloom.start_run("chat", input="Hi", **labels) as run:
         run.set_output(answer)
@@ -44,7 +48,7 @@ def test_a_judges_cost_is_apart_and_its_scores_name_the_model(polite, ask, provi
     )
     assert "cost: $0.0045, and $0.0045 for judges" in repr(result)
     assert budget.spent_usd == pytest.approx(provider.billed)
-    rows = cli_json("cost", "--by", "meta.experiment")["rows"]
+    rows = cli_json("cost", "--by", "meta.experiment")
     assert {row["key"]: row["cost_usd"] for row in rows} == {"x": 0.0045, None: 0.0045}
     [score] = spanloom.get_run(result.run_ids[0]).scores
     assert score.comment == "Judged by gpt-5-2025-08-07: It shows."
@@ -67,7 +71,7 @@ def test_other_libraries_judges_are_billed_apart_too(provider, autolog):
     result = evaluate(str, [{"input": "Ada's secret", "expected": "Hi"}], scorers)
     assert (result.means, result.cost_usd) == ({"facts": 1, "chain": 1}, 0)
     assert result.judge_cost_usd == pytest.approx(provider.billed)
-    assert cli_json("cost")["total"]["cost_usd"] == pytest.approx(provider.billed)
+    assert total_cost() == pytest.approx(provider.billed)
     assert [run.id for run in spanloom.search_runs(text="Ada's secret")] == result.run_ids
     comments = [score.comment for score in spanloom.get_run(result.run_ids[0]).scores]
     assert "Judged by gpt-4o-mini-2024-07-18: The same." in comments
@@ -148,8 +152,8 @@ def test_stored_runs_are_scored_once_and_held_against_people(polite, provider):
     assert (again["scored"], len(provider.ledger)) == (0, 3)
     assert {"scorer": "polite", "other": "polite", "agreed": 0, "runs": 1} in again["agreement"]
 
-    assert cli_json("cost", "--user", "ada")["total"]["cost_usd"] == 0
-    assert cli_json("cost")["total"]["cost_usd"] == pytest.approx(provider.billed)
+    assert total_cost("--user", "ada") == 0
+    assert total_cost() == pytest.approx(provider.billed)
     assert cli("delete", "--user", "ada").status == 0
     assert spanloom.search_runs(text="Ada") == spanloom.search_runs(text="It shows") == []
 

@@ -1,6 +1,8 @@
 """`spanloom cases add`, `eval`, `judge` and `compare`."""
 
 import contextlib
+import functools
+import inspect
 import os
 import pkgutil
 import re
@@ -21,7 +23,7 @@ from spanloom_evals import _comparison, _report, _trials
 from spanloom_evals._case_files import add_cases
 from spanloom_evals._cases import as_text, case_from_run
 from spanloom_evals._experiment import Runner
-from spanloom_evals._scorers import prepare
+from spanloom_evals._scorers import name_of, prepare
 from spanloom_evals._stored_runs import Judged, Sample, agreement, judge_runs
 from spanloom_evals._words import counted
 from spanloom_evals._workers import Workers
@@ -107,7 +109,8 @@ def eval_(
     Exits with 1 if the cost limit stopped it, or if a scorer raised.
     """
     workers = Workers(concurrency)
-    with _users_code([task, *(scorer or ())], uri) as (function, *scorers):
+    with _users_code([task, *(scorer or ())], uri) as (function, *functions):
+        scorers = _named(scorer or [], functions)
         runner = Runner(function, file, scorers, name, trials, max_cost, workers)
         try:
             workers.run(runner.jobs, runner.name)
@@ -134,6 +137,19 @@ def _users_code(references: list[str], uri: str | None) -> Iterator[list[Any]]:
         if uri is not None:
             spanloom.set_tracking_uri(uri)
         yield functions
+
+
+def _named(references: list[str], scorers: list[Any]) -> dict[str, Any]:
+    """Name each function as its module does, which a lambda needs. An object has its own name."""
+    named = {}
+    for reference, scorer in zip(references, scorers, strict=True):
+        name = name_of(scorer)
+        if inspect.isfunction(scorer) or isinstance(scorer, functools.partial):
+            name = reference.rpartition(":")[2]
+        if name in named:
+            raise SettingError(f"two scorers are named {name}")
+        named[name] = scorer
+    return named
 
 
 def _import(reference: str) -> Any:
@@ -171,7 +187,7 @@ def judge(
         raise SettingError("name a scorer, such as --scorer scorers:polite")
     chosen = _sample(sample)
     with _users_code(scorer, uri) as functions, contextlib.ExitStack() as stack:
-        scorers = prepare(functions)
+        scorers = prepare(_named(scorer, functions))
         sources = [_source(stack, reference, uri, filters) for reference in _references(runs)]
         result = judge_runs(_found(sources), scorers, chosen, max_cost, concurrency)
         names = [each.name for each in scorers]

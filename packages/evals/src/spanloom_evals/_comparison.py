@@ -108,6 +108,8 @@ def compare(
     `max_drop` is a share of a score's old mean, and `max_increase` one of the old cost. `scores`
     names those to compare, if not all. A higher score is taken for a better one.
     """
+    # An export that this process is writing may not exist yet.
+    spanloom.flush()
     before = _read(os.fspath(old), project, uri)
     after = _read(os.fspath(new), project, uri)
     old_cases, new_cases = _cases_of(before, after)

@@ -38,7 +38,7 @@ class Scorer:
             self._function = function() if isinstance(function, type) else function
         except TypeError as error:
             raise SettingError(f"the scorer {function.__name__} cannot be made: {error}") from None
-        self.name = (name or _name_of(self._function)).strip()
+        self.name = (name or name_of(self._function)).strip()
         _checked(self.name, True)
 
         self._arguments: list[str] = []
@@ -50,6 +50,8 @@ class Scorer:
             elif parameter.default is parameter.empty:
                 choices = f"name its parameters any of {', '.join(ARGUMENTS)}"
                 raise SettingError(f"the scorer {self.name} takes {parameter.name}; {choices}")
+        if isinstance(function, functools.partial):
+            self._arguments = [each for each in self._arguments if each not in function.keywords]
 
     def call(self, values: Mapping[str, Any]) -> Any:
         return self._function(**{name: values[name] for name in self._arguments})
@@ -76,9 +78,9 @@ def _checked(name: str, value: object) -> ScoreValue:
     return stored
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     if isinstance(function, functools.partial):
-        return _name_of(function.func)
+        return name_of(function.func)
     name = getattr(function, "name", None) or getattr(function, "__name__", None)
     return str(name or type(function).__name__).strip("<>")
 

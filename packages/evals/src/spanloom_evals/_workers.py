@@ -31,7 +31,9 @@ class Workers:
         self._lock = threading.Lock()
         self._waiting: list[Job] = []
         self._done = 0
-        self._threads: list[threading.Thread] = []
+        self._working = 0
+        # Not `Thread.join`, which takes a thread for ended once Ctrl-C has interrupted it.
+        self._idle = threading.Event()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._awaited: set[Future[Any]] = set()
         self._crash: BaseException | None = None
@@ -49,14 +51,11 @@ class Workers:
         progress = _Progress(label, len(jobs))
         try:
             self._start(jobs, loop.result())
-            while self._is_busy():
-                self._threads[-1].join(_LOOK_SECONDS)
+            while not self._idle.wait(_LOOK_SECONDS):
                 progress.show(self._done)
         except KeyboardInterrupt:
             self.stop()
-            deadline = time.monotonic() + _GRACE_SECONDS
-            for thread in self._threads:
-                thread.join(max(deadline - time.monotonic(), 0))
+            self._idle.wait(_GRACE_SECONDS)
             raise
         finally:
             self._abandon()
@@ -70,8 +69,7 @@ class Workers:
         progress = _Progress(label, len(jobs))
         try:
             self._start(jobs, asyncio.get_running_loop())
-            while self._is_busy():
-                await asyncio.to_thread(self._threads[-1].join, _LOOK_SECONDS)
+            while not await asyncio.to_thread(self._idle.wait, _LOOK_SECONDS):
                 progress.show(self._done)
         finally:
             self._abandon()
@@ -112,17 +110,20 @@ class Workers:
     def _start(self, jobs: Sequence[Job], loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._waiting = list(reversed(jobs))
-        for _ in range(min(self._concurrency, len(jobs))):
+        count = min(self._concurrency, max(len(jobs), 1))
+        self._working = count
+        for _ in range(count):
             # A daemon, so that a task that hangs cannot keep the program from ending.
             context = contextvars.copy_context()
-            thread = threading.Thread(target=self._work, args=[context], daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            threading.Thread(target=self._work, args=[context], daemon=True).start()
 
     def _work(self, context: contextvars.Context) -> None:
         while True:
             with self._lock:
                 if not self._waiting:
+                    self._working -= 1
+                    if not self._working:
+                        self._idle.set()
                     return
                 job = self._waiting.pop()
             try:
@@ -132,10 +133,6 @@ class Workers:
                 self.stop()
             with self._lock:
                 self._done += 1
-
-    def _is_busy(self) -> bool:
-        self._threads = [thread for thread in self._threads if thread.is_alive()]
-        return bool(self._threads)
 
     def _abandon(self) -> None:
         self.stop()
@@ -168,6 +165,7 @@ class _Progress:
         self._is_live = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
         self._logged_at = time.monotonic()
         self._shown = ""
+        self.show(0)
 
     def show(self, done: int) -> None:
         text = f"{self._label}: {done:,} of {self._total:,}"
