@@ -12,7 +12,7 @@ from msgspec import structs
 
 import spanloom
 from spanloom._queries import erasing
-from spanloom.stores import RunQuery, score_event
+from spanloom.stores import RunQuery, open_store, score_event
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
 from support.processes import run_program
@@ -92,6 +92,38 @@ def test_another_process_scores_a_run_without_knowing_its_project():
     shown = cli("show").out
     assert "Score     thumb = false (Wrong)\nScore     relevance = 0.25 on custom search\n" in shown
     assert "thumb = false (Wrong)" in cli("show", "--format=markdown").out
+
+
+@pytest.mark.parametrize("uri", ["runs.db", "runs.jsonl", None])
+def test_the_flush_after_a_score_on_another_projects_run_is_false(uri, warned):
+    with open_store(uri or spanloom.MemorySink()) as store:
+        store.emit(RUN)
+        spanloom.configure(sinks=[store])
+        flushed = []
+        for project in "shop", "bank", "shop":
+            spanloom.set_project(project)
+            spanloom.score(RUN_ID, project, True)
+            spanloom.score("a" * 32, "ahead of its run", True)
+            flushed.append(spanloom.flush(30))
+        assert [score.name for score in spanloom.get_run(RUN_ID, uri=store).scores] == ["shop"] * 2
+    assert flushed == [True, False, True]
+    assert spanloom.stats().dropped_events == 1
+    assert ["another project's" in warning for warning in warned()] == [True]
+
+
+def test_a_server_tells_an_app_of_a_score_on_another_projects_run():
+    program = f"""
+        import spanloom
+        for project in "shop", "bank":
+            spanloom.set_project(project)
+            spanloom.score({RUN_ID!r}, "thumb", True)
+            print(spanloom.flush(30))
+    """
+    with serving_store() as url:
+        spanloom.HttpSink(url).emit(RUN)
+        done = run_program(program, SPANLOOM_TRACKING_URI=url)
+    assert done.stdout.split() == ["True", "False"]
+    assert "its run is another project's" in done.stderr
 
 
 def test_a_score_does_not_bring_a_lost_run_back_to_life():

@@ -11,10 +11,11 @@ from pathlib import Path
 import httpx
 import psycopg
 import pytest
+from fastapi import HTTPException
 from httpx import MockTransport
 
 import spanloom
-from spanloom.stores import decode_batch, open_store
+from spanloom.stores import SqlStore, decode_batch, open_store
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
 from support.postgres import free_port
@@ -192,6 +193,25 @@ def test_the_apps_flush_says_so_too_and_its_own_runs_are_stored(warned):
     assert [spanloom.flush(30), spanloom.flush(30)] == [False, True]
     assert (len(requests), spanloom.stats().dropped_events) == (6, 0)
     assert "events from an earlier start wait in" in warned()[-1]
+
+
+def test_a_spooled_file_that_always_fails_is_no_failure_of_a_command(monkeypatch):
+    ingest = SqlStore.ingest
+
+    def fail_for_the_first_run(store, events):
+        if any(int(event.run_id, 16) == 1 for event in events):
+            raise HTTPException(500)
+        ingest(store, events)
+
+    monkeypatch.setattr(SqlStore, "ingest", fail_for_the_first_run)
+    spanloom.JsonlSink("runs.jsonl").emit(sample_run(2))
+    with serving_store() as url:
+        spanloom.HttpSink(url).keep_for_later(sample_run(1))
+        assert cli("import", "runs.jsonl", f"--uri={url}").status == 0
+        assert cli("score", "last", "thumb", "true", f"--uri={url}").status == 0
+    [run] = spanloom.search_runs(uri="server.db")
+    assert (int(run.id, 16), len(run.scores)) == (2, 1)
+    assert len(list(Path("state").rglob("*.gz"))) == 1
 
 
 def test_a_spooled_file_that_cannot_be_read_keeps_no_new_event_from_being_sent(warned):

@@ -12,7 +12,7 @@ from msgspec import structs
 import spanloom
 from spanloom._runs.edits import TextEditor
 from spanloom._schema.scores import score_mark
-from spanloom._stores.pooling import Packer
+from spanloom._stores.texts import Packer
 from spanloom.stores import ErasingStore, RunQuery, assemble, open_store
 from spanloom.testing._samples import sample_run
 from spanloom.testing.contracts import _label, _replacing, _run_of

@@ -14,7 +14,7 @@ from spanloom._runs.digest import Digest, digest
 from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import ErasedRun, Erasures, runs_to_erase
 from spanloom._runs.labels import label_filters
-from spanloom._runs.ownership import separate_projects, without_foreign_scores
+from spanloom._runs.ownership import count_foreign_scores, separate_projects, without_foreign_scores
 from spanloom._runs.scores import score_filter
 from spanloom._runs.sums import tally_runs
 from spanloom._runs.words import words_in
@@ -31,13 +31,12 @@ from spanloom._schema.queries import (
 from spanloom._schema.sinks import Aggregate, ApiKey, ErasingStore, RunPage, RunQuery, SharedStore
 from spanloom._schema.sums import Grouping, OverviewStore, ScoreSum, Tallied, Tally
 from spanloom._stores.http.tokens import ServerToken
+from spanloom._stores.jsonl_format import decode_batch, encode_batch
 from spanloom._stores.patches import Patch, encode_snapshot
-from spanloom._stores.pooling import Packer, with_values
 from spanloom._stores.queries import SumStore, queryable
 from spanloom._stores.sql.store import SqlStore
 from spanloom._stores.sql.tables import sql_tables
-from spanloom._stores.unpacking import Unpacker
-from spanloom._stores.wire import decode_batch, encode_batch
+from spanloom._stores.texts import Packer, Unpacker, with_values
 
 __all__ = [
     "Aggregate",
@@ -72,6 +71,7 @@ __all__ = [
     "by_run",
     "copy_marks",
     "cost_row",
+    "count_foreign_scores",
     "decode_batch",
     "digest",
     "encode_batch",

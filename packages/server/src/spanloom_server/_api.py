@@ -92,14 +92,19 @@ def send_events(scope: Writer, request: Request, body: Body) -> dict[str, int | 
     """Commit a batch of JSON Lines, plain or gzipped. Sending it again is harmless.
 
     Events of erased runs and users are dropped, though they count as `stored`. With a key, the
-    answer names its `project`.
+    answer names its `project`. If scores were left out because their run is another project's, it
+    counts them in `foreign_scores`.
     """
     request.app.state.written_at = time.monotonic()
     events = events_in(request, body)
     scope.add(events)
+    receipt: dict[str, int | str] = {"stored": len(events)}
     if scope.key:
-        return {"stored": len(events), "project": scope.key.project}
-    return {"stored": len(events)}
+        receipt["project"] = scope.key.project
+    foreign_scores = scope.count_foreign_scores(events)
+    if foreign_scores:
+        receipt["foreign_scores"] = foreign_scores
+    return receipt
 
 
 @router.post("/scores", openapi_extra={"requestBody": _SCORE})

@@ -35,6 +35,10 @@ class GuestScope(Scope):
         """Store the score. A 404 for another project's run would tell that the run exists."""
         self.add([score])
 
+    def count_foreign_scores(self, added: list[Event]) -> int:
+        """Count none, for the same reason."""
+        return 0
+
 
 class _Batch:
     """The events of one request that may be stored."""

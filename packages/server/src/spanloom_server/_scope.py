@@ -8,6 +8,7 @@ from fastapi import HTTPException
 from msgspec import structs
 
 from spanloom import Event, Mark, Run, RunSummary, SpanSummary, Store, viewer
+from spanloom.records import ScoreRecord
 from spanloom.stores import (
     Aggregate,
     ApiKey,
@@ -21,6 +22,7 @@ from spanloom.stores import (
     SpanQuery,
     SqlStore,
     Tallied,
+    count_foreign_scores,
     load_runs,
     queryable,
     separate_projects,
@@ -111,15 +113,25 @@ class Scope:
         if not self._store.flush(_FLUSH_SECONDS):
             raise HTTPException(503, "the store has not confirmed the batch")
 
+    def count_foreign_scores(self, added: list[Event]) -> int:
+        """Count the scores that `add` has left out, since their run is another project's."""
+        with_spans = {(e.project, e.run_id) for e in added if not isinstance(e, Mark)}
+        alone = [event for event in added if (event.project, event.run_id) not in with_spans]
+        return count_foreign_scores(alone, self._owners)
+
+    def _owners(self, run_ids: list[str]) -> dict[str, str]:
+        """Give the project of each of these runs that holds more than scores."""
+        return {
+            run_id: event.project
+            for run_id in run_ids
+            for event in self._store.events(run_id, content=False)
+            if not ScoreRecord.matches(event)
+        }
+
     def add_score(self, score: Mark) -> None:
         """Store a score, unless its run belongs to another project."""
-
-        def owners(run_ids: list[str]) -> dict[str, str]:
-            queries = (RunQuery(id_prefix=run_id, limit=1) for run_id in run_ids)
-            return {run.id: run.project for query in queries for run in self._store.search(query)}
-
         self._claim([score])
-        kept, _ = separate_projects([score], owners, self._store.events, is_shared=False)
+        kept, _ = separate_projects([score], self._owners, self._store.events, is_shared=False)
         if not kept:
             raise HTTPException(404, "there is no such run in this key's project")
         self.add([score])

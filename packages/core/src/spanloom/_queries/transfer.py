@@ -8,7 +8,7 @@ from spanloom._runs.copies import without_copy_marks
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, merge
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import ErasingStore, RunQuery, Store
+from spanloom._schema.sinks import ErasingStore, RunQuery, Store, confirm
 
 _FLUSH_SECONDS = 60.0
 _BATCH_EVENTS = 2000
@@ -49,7 +49,7 @@ def copy_runs(
             batch = []
     if batch or not present:
         target.emit(batch)
-    if not target.flush(_FLUSH_SECONDS):
+    if not confirm(target, _FLUSH_SECONDS):
         raise StoreError("the target did not confirm that it stored the runs; repeat the command")
 
     dropped = target.erased(sent) if sent and isinstance(target, ErasingStore) else {}

@@ -101,13 +101,14 @@ def count_foreign_scores(events: Sequence[Event], owners: Owners) -> int:
     Call it once the batch is stored. `owners` is as for `separate_projects`.
     """
     scores = [e for e in events if ScoreRecord.matches(e) and e.project != ANY_PROJECT]
-    count = 0
-    for score in scores:
-        part_id = own_id(score.project, score.run_id)
-        held = owners([score.run_id, part_id])
-        if held.get(score.run_id, score.project) != score.project and part_id not in held:
-            count += 1
-    return count
+    if not scores:
+        return 0
+    held = owners(list({score.run_id for score in scores}))
+    foreign = [score for score in scores if held.get(score.run_id, score.project) != score.project]
+    # A project that has added to the trace has a run of its own, which takes the score.
+    part_ids = [own_id(score.project, score.run_id) for score in foreign]
+    parts = owners(part_ids)
+    return sum(part_id not in parts for part_id in part_ids)
 
 
 def report_foreign_scores(count: int) -> None:

@@ -27,6 +27,15 @@ class TraceSink(Protocol):
         """Release resources."""
 
 
+def confirm(sink: TraceSink, timeout: float) -> bool:
+    """Whether all that a command has emitted to a sink is stored.
+
+    A sink whose class sets `commits_on_emit` is not flushed. Its `flush` answers for a spool that
+    other programs have left, which is no fault of the command's.
+    """
+    return getattr(sink, "commits_on_emit", False) or sink.flush(timeout)
+
+
 class RunQuery(Struct, frozen=True, kw_only=True):
     """Which runs to find. A field left as None matches every run."""
 

@@ -22,6 +22,7 @@ def create_private(path: Path) -> None:
 
 @contextlib.contextmanager
 def naming_the_file(path: Path) -> Iterator[None]:
+    """Turn an OSError into a StoreError that names the file."""
     try:
         yield
     except OSError as error:
@@ -29,6 +30,6 @@ def naming_the_file(path: Path) -> Iterator[None]:
 
 
 def state_folder() -> Path:
-    """Where this user's spool and signing key are."""
+    """Return the folder of this user's spool, tokens and signing key."""
     chosen = os.environ.get("SPANLOOM_STATE_DIR")
     return Path(chosen or platformdirs.user_state_path("spanloom")).absolute()

@@ -15,38 +15,49 @@ EXPANSION_A_BYTE = 1000
 """A file may stand for this many instead, since a long conversation repeats itself."""
 
 _CHARACTERS_AN_ITEM = 100
+_BYTES_AT_ONCE = 1 << 20
 
 
-def _marks(json: bytes) -> tuple[int, int]:
+def _count(json: bytes) -> tuple[int, int]:
+    """Count the containers and the items that some JSON's brackets and commas could stand for."""
     containers = json.count(b"[") + json.count(b"{")
     return containers, containers + json.count(b",")
 
 
 def weight(json: bytes) -> int:
-    """About how many items this holds. Long text counts for several."""
-    return 1 + len(json) // _CHARACTERS_AN_ITEM + (0 if json[:1] == b'"' else _marks(json)[1])
+    """Estimate how many items some JSON holds. Long text counts for several."""
+    items = 1 + len(json) // _CHARACTERS_AN_ITEM
+    if json[:1] != b'"':
+        items += _count(json)[1]
+    return items
+
+
+def check_items(json: bytes, place: str) -> None:
+    """Raise BatchTooLargeError, which names `place`, if some JSON holds too many items."""
+    if len(json) <= MAX_CONTAINERS or _fits(*_count(json)) or _fits_without_strings(json):
+        return
+    raise BatchTooLargeError(
+        f"{place} holds more than {MAX_CONTAINERS:,} lists and objects, or {MAX_ITEMS:,} items"
+    )
 
 
 def _fits(containers: int, items: int) -> bool:
     return containers <= MAX_CONTAINERS and items <= MAX_ITEMS
 
 
-def check_items(json: bytes, place: str) -> None:
-    if len(json) <= MAX_CONTAINERS or _fits(*_marks(json)):
-        return
-    # Brackets and commas within strings are only text.
-    plain = json.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if plain.count(b'"') <= 2 * MAX_ITEMS:
-        containers = items = quotes = 0
-        for start in range(0, len(plain), 1 << 20):
-            pieces = plain[start : start + (1 << 20)].split(b'"')
-            found = _marks(b"".join(pieces[quotes % 2 :: 2]))
-            containers, items = containers + found[0], items + found[1]
-            quotes += len(pieces) - 1
-            if not _fits(containers, items):
-                break
-        else:
-            return
-    raise BatchTooLargeError(
-        f"{place} holds more than {MAX_CONTAINERS:,} lists and objects, or {MAX_ITEMS:,} items"
-    )
+def _fits_without_strings(json: bytes) -> bool:
+    """Count again, more slowly, without the brackets and commas that are only text."""
+    unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 2 * MAX_ITEMS:
+        return False
+    containers = items = quotes = 0
+    for start in range(0, len(unescaped), _BYTES_AT_ONCE):
+        pieces = unescaped[start : start + _BYTES_AT_ONCE].split(b'"')
+        outside_strings = b"".join(pieces[quotes % 2 :: 2])
+        more_containers, more_items = _count(outside_strings)
+        containers += more_containers
+        items += more_items
+        quotes += len(pieces) - 1
+        if not _fits(containers, items):
+            return False
+    return True

@@ -15,19 +15,25 @@ from spanloom._runs.assembly import summarize
 from spanloom._runs.copies import ReplyIndex, without_copy_marks
 from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import ErasedRun, HeldErasures, RunKey, by_run_key, runs_to_erase
-from spanloom._runs.ownership import separate_projects, without_foreign_scores
+from spanloom._runs.ownership import (
+    count_foreign_scores,
+    report_foreign_scores,
+    separate_projects,
+    without_foreign_scores,
+)
 from spanloom._runs.run_info import info_of
 from spanloom._runs.search import first_runs, matching
 from spanloom._runs.sums import tally_runs
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import Event, Mark, SpanEnd, merge, time_of
+from spanloom._schema.events import Event, SpanEnd, merge, spans_in, time_of
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Aggregate, RunQuery
 from spanloom._stores.queries import aggregates
 
 _MAX_UNFINISHED = 10_000
+_MAX_EVICTED = 1000
 
 
 class MemorySink:
@@ -49,47 +55,59 @@ class MemorySink:
 
     def emit(self, events: Sequence[Event]) -> None:
         with self._lock:
-            if self._erasures.runs:
-                erased = self._erasures.erased(by_run_key(events))
-                events = [each for each in events if (each.project, each.run_id) not in erased]
-            for _, sent in itertools.groupby(events, attrgetter("project")):
-                kept, moves = separate_projects(
-                    list(sent), self._owners, self.events, is_shared=False
-                )
-                moved = [structs.replace(e, run_id=moves[i]) for i in moves for e in self.events(i)]
-                self._forget(list(moves))
-                for event in without_copy_marks((*moved, *self._admitted(kept))):
-                    if event.run_id not in self._evicted:
-                        self._add(event)
-            if self._max_runs is not None:
-                while len(self._finished) > self._max_runs:
-                    self._evict(next(iter(self._finished)))
-                while len(self._runs) > self._max_runs + _MAX_UNFINISHED:
-                    self._evict(next(iter(self._runs)))
+            self._store(events)
+            report_foreign_scores(count_foreign_scores(events, self._owners))
+
+    def _store(self, events: Sequence[Event]) -> None:
+        if self._erasures.runs:
+            erased = self._erasures.erased(by_run_key(events))
+            events = [each for each in events if (each.project, each.run_id) not in erased]
+        for _, sent in itertools.groupby(events, attrgetter("project")):
+            self._store_of_project(list(sent))
+        if self._max_runs is not None:
+            while len(self._finished) > self._max_runs:
+                self._evict(next(iter(self._finished)))
+            while len(self._runs) > self._max_runs + _MAX_UNFINISHED:
+                self._evict(next(iter(self._runs)))
+
+    def _store_of_project(self, sent: list[Event]) -> None:
+        kept, moves = separate_projects(sent, self._owners, self.events, is_shared=False)
+        moved = []
+        for old_id, new_id in moves.items():
+            moved += [structs.replace(event, run_id=new_id) for event in self.events(old_id)]
+        self._forget(list(moves))
+        for event in without_copy_marks([*moved, *self._admitted(kept)]):
+            if event.run_id not in self._evicted:
+                self._add(event)
 
     def _admitted(self, events: Sequence[Event]) -> Sequence[Event]:
-        """What erasures and edits let in. An erased user's run goes, with what is stored of it."""
+        """Return what erasures and edits let in. What is stored of an erased user's run goes."""
         if not (self._erasures.salts or self._erasures.edited):
             return events
         sent = by_run_key(events)
-        for run in self._erasures.of_erased_users(sent, lambda ids: map(self.events, ids)):
-            del sent[run]
-            self._erasures.add_run(ErasedRun.of(*run, with_user=True))
-            self._forget([run[1]])
+        late = self._erasures.of_erased_users(sent, lambda run_ids: map(self.events, run_ids))
+        for project, run_id in late:
+            del sent[project, run_id]
+            self._erasures.add_run(ErasedRun.of(project, run_id, with_user=True))
+            self._forget([run_id])
         admitted: list[Event] = []
         for (_, run_id), own in sent.items():
-            is_edited = run_id in self._erasures.edited
-            admitted += news_after_edit(self.events(run_id), own) if is_edited else own
+            if run_id in self._erasures.edited:
+                admitted += news_after_edit(self.events(run_id), own)
+            else:
+                admitted += own
         return admitted
 
     def _owners(self, run_ids: list[str]) -> dict[str, str]:
         return {each: self._projects[each] for each in run_ids if each in self._projects}
 
     def _add(self, event: Event) -> None:
-        merge(known := self._runs.setdefault(event.run_id, {}), event)
+        known = self._runs.setdefault(event.run_id, {})
+        merge(known, event)
         self._replies.add([event])
         if event.run_id not in self._projects and not ScoreRecord.matches(event):
             self._projects[event.run_id] = event.project
+            # The run has arrived, so the scores that other projects sent ahead of it go.
             so_far = without_foreign_scores(list(known.values()))
             known.clear()
             for each in so_far:
@@ -100,7 +118,7 @@ class MemorySink:
     def _evict(self, run_id: str) -> None:
         self._forget([run_id])
         self._evicted[run_id] = None
-        if len(self._evicted) > 1000:
+        if len(self._evicted) > _MAX_EVICTED:
             del self._evicted[next(iter(self._evicted))]
 
     def flush(self, timeout: float) -> bool:
@@ -116,7 +134,9 @@ class MemorySink:
 
     def search(self, query: RunQuery) -> list[RunSummary]:
         runs = self._newest_first()
-        prefix, most = query.id_prefix or "", query.limit if query.sort == "started" else None
+        prefix = query.id_prefix or ""
+        # In start order, the first matches are the answer.
+        most = query.limit if query.sort == "started" else None
         named = (
             events
             for events in _progress.over(runs, len(runs), "Listing")
@@ -148,7 +168,7 @@ class MemorySink:
                 self._runs[run_id] = {}
                 self._replies.remove(run_id)
                 self._projects.pop(run_id, None)
-                self.emit(events)
+                self._store(events)
             self._forget([run_id for run_id, events in edited.items() if not events])
             self._erasures.edited.update(edited.keys() & self._runs.keys())
 
@@ -195,12 +215,36 @@ class MemorySink:
             self._erasures.edited.discard(run_id)
 
 
+class FileContents(MemorySink):
+    """All the runs of a file, with its records of erasure."""
+
+    def __init__(self, events: Sequence[Event] = (), erasures: HeldErasures | None = None) -> None:
+        super().__init__(max_runs=None)
+        self.add(events)
+        # The file's own runs have passed these records already.
+        self._erasures = erasures or self._erasures
+
+    @property
+    def erasures(self) -> HeldErasures:
+        return self._erasures
+
+    def add(self, events: Sequence[Event]) -> None:
+        """Store events as `emit` does, but report no loss: they are only being read."""
+        with self._lock:
+            self._store(events)
+
+    def count_foreign_scores(self, events: Sequence[Event]) -> int:
+        """Count the scores among these events whose run is another project's."""
+        return count_foreign_scores(events, self._owners)
+
+
 def _start_order(events: list[Event]) -> tuple[datetime, str]:
-    roots = [e for e in events if not isinstance(e, Mark) and e.span.parent_id is None]
-    own: Sequence[Event] = (
-        roots or [event for event in events if not ScoreRecord.matches(event)] or events
-    )
-    return min(map(time_of, own)), events[0].run_id
+    """Return a run's start and id, without assembling it."""
+    starts = [span.started_at for span in spans_in(events) if span.parent_id is None]
+    if not starts:
+        own = [event for event in events if not ScoreRecord.matches(event)]
+        starts = list(map(time_of, own or events))
+    return min(starts), events[0].run_id
 
 
 def _resumed(newest_first: list[list[Event]], position: int) -> str | None:

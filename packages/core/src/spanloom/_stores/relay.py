@@ -12,8 +12,7 @@ from pathlib import Path
 from spanloom._schema.events import Event, by_run
 from spanloom._stores import jsonl_format
 from spanloom._stores.files import naming_the_file
-from spanloom._stores.pooling import Packer, with_values
-from spanloom._stores.unpacking import Unpacker
+from spanloom._stores.texts import Packer, Unpacker, with_values
 
 _MOST_STREAM_BYTES = 64_000_000
 """Then a new stream begins, so that the reader can forget the texts of the old one."""
@@ -36,7 +35,10 @@ class _Stream:
 
 
 class Relay:
-    """A file is named TIME-SENDER-NUMBER, and the number 0 begins a stream."""
+    """Both ends of the relay: a sink in the recorded process, and `take` in the recorder.
+
+    A file is named TIME-SENDER-NUMBER, and the number 0 begins a stream.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
@@ -76,14 +78,15 @@ class Relay:
         """A file is open only during a write."""
 
     def take(self) -> Iterator[Event]:
+        """Yield the events that have been written so far, and delete their files."""
         # A listing may lack a file that appeared during it, but a second one has all that were
         # written before those of the first.
         newest = max(self._folder.glob("*.jsonl"), default=None)
         if newest is None:
             return
         for path in sorted(each for each in self._folder.glob("*.jsonl") if each <= newest):
-            sender, _, number = path.stem.partition("-")[2].partition("-")
-            if not number.strip("0"):
+            _, sender, number = path.stem.split("-")
+            if int(number) == 0:
                 self._streams[sender] = _Stream()
             yield from self._streams[sender].read(path)
             path.unlink()

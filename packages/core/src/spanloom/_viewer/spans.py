@@ -16,7 +16,7 @@ from spanloom._reports.stories import Clock, Story
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run
 from spanloom._schema.span import Error, Span, Usage
-from spanloom._stores.pooling import Packer
+from spanloom._stores.texts import Packer
 
 _GIST_LENGTH = 80
 

@@ -23,7 +23,7 @@ from spanloom._schema.queries import CostRow
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.span import Usage
 from spanloom._schema.values import PATTERNS
-from spanloom._stores.pooling import Packer
+from spanloom._stores.texts import Packer
 from spanloom._viewer.spans import SpanRow, span_rows
 
 _GROUPINGS = ("node", "agent", "model")

@@ -1,4 +1,4 @@
-// Reads the format that spanloom/_stores/pooling.py writes.
+// Reads the format that spanloom/_stores/texts.py writes.
 import { entriesOf, fields, isFields, parseExactly } from "./json";
 import { pooled } from "./messages";
 import type { Packed } from "./types";

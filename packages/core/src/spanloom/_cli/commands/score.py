@@ -13,6 +13,7 @@ from spanloom._reports.notes import score_text
 from spanloom._runs.scores import scores_in, typed_value
 from spanloom._schema.errors import SettingError, StoreError
 from spanloom._schema.run import Run
+from spanloom._schema.sinks import confirm
 
 _FLUSH_SECONDS = 60.0
 
@@ -45,7 +46,7 @@ def score(
             span_id = _span_id(lookup.get_run(found.id, uri=store), span)
         event = score_event(found.id, name, typed_value(value), comment, span_id, found.project)
         store.emit([event])
-        if not store.flush(_FLUSH_SECONDS):
+        if not confirm(store, _FLUSH_SECONDS):
             raise StoreError("the store did not confirm that it has the score; repeat the command")
     [stored] = scores_in([event])
     if as_json:

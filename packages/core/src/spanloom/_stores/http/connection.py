@@ -23,6 +23,8 @@ _LONGEST_RETRY_AFTER = 300.0
 
 
 class Connection:
+    """Makes requests to one server with its credentials, and pauses when it asks for that."""
+
     def __init__(
         self, url: str, api_key: str | None, timeout: float, client: httpx.Client | None
     ) -> None:
@@ -49,7 +51,7 @@ class Connection:
         return self._given or self._own[os.getpid()]
 
     def _target(self) -> tuple[str, dict[str, str]]:
-        """The base URL and the credentials for the next request. A restart changes the token."""
+        """Return the URL and credentials for the next request. A restart changes the token."""
         if self._api_key:
             return self.url, {"Authorization": f"Bearer {self._api_key}"}
         token = self._local.token() if self._local else None
@@ -59,7 +61,8 @@ class Connection:
         return token.url + urlsplit(self.url).path, {"Authorization": f"Bearer {token.secret}"}
 
     def close(self) -> None:
-        if client := self._own.pop(os.getpid(), None):
+        client = self._own.pop(os.getpid(), None)
+        if client is not None:
             client.close()
 
     def request(
@@ -69,7 +72,9 @@ class Connection:
         headers: dict[str, str] | None = None,
         **options: Any,
     ) -> bytes:
-        if (wait := self._not_before - time.monotonic()) > 0:
+        """Return the body of the answer. Raises a StoreError whose class says what to do."""
+        wait = self._not_before - time.monotonic()
+        if wait > 0:
             raise StoreBusyError(f"{self._shown} has asked for a pause; {wait:.0f} s are left")
         url, credentials = self._target()
         try:
@@ -83,6 +88,7 @@ class Connection:
         return response.content
 
     def _explain(self, response: httpx.Response) -> Exception:
+        """Return the error for an answer that is no success."""
         status = response.status_code
         try:
             detail = str(response.json()["detail"])[:300]
@@ -101,7 +107,9 @@ class Connection:
             return BatchTooLargeError(message)
         if status == 500:
             return ServerError(message)
-        return RefusedError(message) if status in (400, 409, 422) else StoreError(message)
+        if status in (400, 409, 422):
+            return RefusedError(message)
+        return StoreError(message)
 
 
 class RefusedError(StoreError):

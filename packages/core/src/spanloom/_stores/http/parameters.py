@@ -19,6 +19,7 @@ Parameters = dict[str, Any]
 
 
 def given(**values: Any) -> Parameters:
+    """Return the values that are set, with times as text."""
     return {
         name: value.isoformat() if isinstance(value, datetime) else value
         for name, value in values.items()
@@ -27,15 +28,21 @@ def given(**values: Any) -> Parameters:
 
 
 def of_runs(query: RunQuery) -> Parameters:
+    """Write a query for runs. Most of its fields keep their names."""
     fields = structs.asdict(query)
-    before, value, sort = fields.pop("before"), fields.pop("before_value"), fields.pop("sort")
+    before = fields.pop("before")
+    before_value = fields.pop("before_value")
+    if before is not None:
+        fields["before"] = RunPage.cursor(*before)
+        if before_value:
+            fields["before"] += f",{before_value!r}"
+    if query.sort == "started":
+        del fields["sort"]
     return given(
         tag=fields.pop("tags"),
         meta=tuple(f"{quote(key)}={each}" for key, each in fields.pop("metadata")),
         trait=tuple(map("=".join, fields.pop("labels"))),
         score=tuple(filter_text(*each) for each in fields.pop("scores")),
-        before=before and RunPage.cursor(*before) + (f",{value!r}" if value else ""),
-        sort=None if sort == "started" else sort,
         **fields,
     )
 

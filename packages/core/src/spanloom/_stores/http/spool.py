@@ -14,7 +14,7 @@ from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event
 from spanloom._stores.files import create_private, state_folder
-from spanloom._stores.wire import decode_batch
+from spanloom._stores.jsonl_format import decode_batch
 
 MAX_BYTES = 64_000_000
 
@@ -54,14 +54,14 @@ def _origin_of(folder: Path) -> _Origin | None:
 
 
 class Spool:
-    """Each server and key has its own, so that no run is sent to another's project."""
+    """A folder of batches. Each server and key has its own, so none goes to another's project."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
         self.folder = state_folder() / f"spool-{_hash(f'{url} {api_key}')}"
         self._server = _hash(url)
 
     def add(self, body: bytes, event_count: int) -> bool:
-        """False if there is no room."""
+        """Keep a compressed batch. False if there is no room."""
         if len(body) + sum(path.stat().st_size for path in _files_in(self.folder)) > MAX_BYTES:
             return False
         draft = self.folder / f"{time.time_ns()}-{os.getpid()}-{event_count}"
@@ -76,11 +76,13 @@ class Spool:
         return True
 
     def waiting(self) -> list[Path]:
+        """List the files that wait, oldest first."""
         return _files_in(self.folder)
 
     def adopt(self, project: str) -> bool:
         """Take over what waits for this key's project under other keys. False if nothing does."""
-        ours, has_adopted = _Origin(self._server, project), False
+        ours = _Origin(self._server, project)
+        has_adopted = False
         if _origin_of(self.folder) != ours:
             self._note(project)
         for folder in _matching(self.folder.parent, "spool-*"):
@@ -121,6 +123,6 @@ def events_in(path: Path) -> list[Event]:
 
 
 def event_count(path: Path) -> int:
-    """How many events were put in this file. Release 0.2 did not note it, so its count as one."""
+    """Return how many events a file was given. Release 0.2 did not note it, and so gets 1."""
     parts = path.name.removesuffix(_SUFFIX).split("-")
     return int(parts[2]) if len(parts) == 3 and parts[2].isdecimal() else 1

@@ -1,10 +1,6 @@
 """Sends events to `spanloom ui`, and reads them back."""
 
-import gzip
-import math
-import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -12,36 +8,37 @@ import httpx
 import msgspec
 
 from spanloom._runs.erasures import RunKey
-from spanloom._safety.guard import count_dropped, counts, warn_of_loss, warn_once
-from spanloom._schema.errors import BatchTooLargeError, StoreBusyError, StoreError
-from spanloom._schema.events import Event, by_run
+from spanloom._safety.guard import warn_once
+from spanloom._schema.errors import StoreError
+from spanloom._schema.events import Event
 from spanloom._schema.queries import (
     SpanPage,
     SpanQuery,
     SpanSummary,
 )
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunPage, RunQuery
-from spanloom._schema.sums import Grouping, Tallied
-from spanloom._stores.http import parameters, spool
-from spanloom._stores.http.connection import Connection, RefusedError, ServerError
-from spanloom._stores.http.rewriting import Rewriter
-from spanloom._stores.patches import Fingerprints, Patch, decode_snapshot
+from spanloom._schema.sinks import RunPage
+from spanloom._schema.sinks import RunQuery
+from spanloom._schema.sums import Grouping
+from spanloom._schema.sums import Tallied
+from spanloom._stores.http import parameters
+from spanloom._stores.http.connection import Connection
+from spanloom._stores.http.sender import BATCH_HEADERS
+from spanloom._stores.http.sender import Sender
+from spanloom._stores.http.sender import compress
+from spanloom._stores.http.spool import Spool
+from spanloom._stores.jsonl_format import decode_batch
+from spanloom._stores.patches import Fingerprints
+from spanloom._stores.patches import Patch
+from spanloom._stores.patches import Rewriter
+from spanloom._stores.patches import decode_snapshot
 from spanloom._stores.queries import SumStore
-from spanloom._stores.wire import MEDIA_TYPE, decode_batch, encode_batch
 
 T = TypeVar("T")
 
-_BATCH_HEADERS = {"Content-Type": MEDIA_TYPE, "Content-Encoding": "gzip"}
 _PAGE = 500
-_SPOOL_TRIES = 5
 _INSPECTED_AT_ONCE = 100
 _NAMED_AT_ONCE = 20_000
-
-
-class _Stored(msgspec.Struct):
-    project: str | None = None
-    """The key's."""
 
 
 class _Deleted(msgspec.Struct):
@@ -53,18 +50,6 @@ class _Patched(msgspec.Struct):
     conflicts: list[str]
 
 
-def _body(events: Sequence[Event]) -> bytes:
-    return gzip.compress(encode_batch(events), 5)
-
-
-def _halves(events: Sequence[Event], by_runs: bool) -> list[Sequence[Event]]:
-    """None if there is only one event, or with `by_runs` only one run."""
-    parts = list(by_run(events).values()) if by_runs else [[event] for event in events]
-    half = len(parts) // 2
-    pairs = (parts[:half], parts[half:]) if half else ()
-    return [[event for part in some for event in part] for some in pairs]
-
-
 def _decoded(answer: bytes, cls: type[T]) -> T:
     try:
         return msgspec.json.decode(answer, type=cls)
@@ -73,121 +58,27 @@ def _decoded(answer: bytes, cls: type[T]) -> T:
 
 
 class HttpStore(SumStore):
+    """A store on a server."""
+
     merges_events = True
+    commits_on_emit = True
 
     def __init__(
         self, url: str, api_key: str | None, timeout: float, client: httpx.Client | None
     ) -> None:
         base = url.rstrip("/").removesuffix("/api/events")
         self._connection = Connection(base, api_key, timeout, client)
-        self._spool = spool.Spool(base, api_key)
-        self._spool_tries = _SPOOL_TRIES
-        self._has_delivered = self._has_adopted = False
-        self._has_given_up = False
-        """Whether spooled events have been dropped, or left on disk, since the last flush."""
+        self._sender = Sender(self._connection, Spool(base, api_key))
 
     def emit(self, events: Sequence[Event]) -> None:
-        try:
-            self._send_spool()
-            self._send(events)
-        except StoreBusyError as error:
-            warn_once(f"{error}. Events wait, and will be sent again", key=self._connection.url)
-            raise
-        except (RefusedError, BatchTooLargeError) as error:
-            # To the pipeline, any other error means that the events may be at fault.
-            raise ValueError(str(error)) from None
-
-    def _post(self, events: Sequence[Event]) -> None:
-        answer = self._connection.request("POST", "events", _BATCH_HEADERS, content=_body(events))
-        if not self._has_delivered:
-            self._has_delivered = True
-            self._adopt_spools(answer)
-
-    def _adopt_spools(self, answer: bytes) -> None:
-        """Once the key's project is known, what an earlier key has left can be sent too."""
-        try:
-            project = msgspec.json.decode(answer, type=_Stored).project
-        except msgspec.DecodeError:
-            return
-        if project is not None and self._spool.adopt(project):
-            self._has_adopted = True
-
-    def _send(self, events: Sequence[Event]) -> None:
-        try:
-            self._post(events)
-        except BatchTooLargeError:
-            if len(events) < 2:
-                raise
-            for half in _halves(events, by_runs=False):
-                self._send(half)
-
-    def _send_spooled(self, events: Sequence[Event]) -> None:
-        """Drops only the run that is refused, or the event that is too large."""
-        try:
-            self._post(events)
-        except ServerError:
-            raise
-        except (RefusedError, BatchTooLargeError) as error:
-            halves = _halves(events, by_runs=isinstance(error, RefusedError))
-            if not halves:
-                self._count_as_dropped(len(events), error)
-            for half in halves:
-                self._send_spooled(half)
-
-    def _count_as_dropped(self, count: int, error: Exception) -> None:
-        self._has_given_up = True
-        count_dropped(count)
-        warn_of_loss(f"events from an earlier start are dropped: {error}")
-
-    def _leave_for_next_start(self, path: Path, error: Exception) -> None:
-        self._has_given_up = True
-        counts["stranded_events"] += spool.event_count(path)
-        warn_of_loss(f"events from an earlier start wait in {path.parent}: {error}")
-
-    def _send_spool(self, deadline: float = math.inf) -> None:
-        if self._has_adopted:
-            self._has_adopted, self._spool_tries = False, _SPOOL_TRIES
-        tries_left = 0
-        for path in self._spool.waiting() if self._spool_tries else ():
-            if time.monotonic() > deadline:
-                return
-            try:
-                self._send_file(path)
-            except (ServerError, OSError) as error:
-                # The file stays, for a later batch or the next start. New events do not wait.
-                tries_left = self._spool_tries - 1
-                if not tries_left:
-                    self._leave_for_next_start(path, error)
-        self._spool_tries = tries_left
-
-    def _send_file(self, path: Path) -> None:
-        try:
-            events = spool.events_in(path)
-        except ValueError as error:
-            self._count_as_dropped(spool.event_count(path), error)
-        else:
-            if events:
-                self._send_spooled(events)
-        path.unlink(missing_ok=True)
+        self._sender.send(events)
 
     def keep_for_later(self, events: Sequence[Event]) -> str | None:
-        if not self._spool.add(_body(events), len(events)):
-            return None
-        self._spool_tries = _SPOOL_TRIES
-        return str(self._spool.folder)
+        return self._sender.keep_for_later(events)
 
     def flush(self, timeout: float) -> bool:
         """Send the spool. False while some of it waits, and once after giving up on some."""
-        deadline = time.monotonic() + timeout
-        try:
-            self._send_spool(deadline)
-            if self._has_adopted:
-                self._send_spool(deadline)
-        except StoreError:
-            return False
-        is_whole = not (self._spool_tries or self._has_given_up)
-        self._has_given_up = False
-        return is_whole
+        return self._sender.flush(timeout)
 
     def close(self) -> None:
         self._connection.close()
@@ -198,9 +89,11 @@ class HttpStore(SumStore):
     def _pages(
         self, path: str, cls: type[Any], given: parameters.Parameters, limit: int | None
     ) -> list[Any]:
+        """Fetch page after page, whose items are in a field that is named like the path."""
         found: list[Any] = []
-        while (wanted := _PAGE if limit is None else limit - len(found)) > 0:
-            page = self._get(path, cls, given | {"limit": min(wanted, _PAGE)})
+        while limit is None or len(found) < limit:
+            wanted = _PAGE if limit is None else min(limit - len(found), _PAGE)
+            page = self._get(path, cls, given | {"limit": wanted})
             found += getattr(page, path)
             if not page.next:
                 break
@@ -246,8 +139,8 @@ class HttpStore(SumStore):
             return decode_snapshot(self._ask("GET", f"runs/{quote(run_id, safe='')}/snapshot"))
 
         def send(patch: Patch) -> list[str]:
-            body = gzip.compress(patch.encode(), 5)
-            answer = self._ask("PATCH", "events", headers=_BATCH_HEADERS, content=body)
+            body = compress(patch.encode())
+            answer = self._ask("PATCH", "events", headers=BATCH_HEADERS, content=body)
             return _decoded(answer, _Patched).conflicts
 
         if not run_ids:

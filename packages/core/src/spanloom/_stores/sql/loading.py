@@ -23,7 +23,7 @@ from spanloom._schema.records import MediaRecord, RepeatRecord, ScoreRecord
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import AWAITED, OLD, Row, SqlTransaction, as_str
-from spanloom._stores.unpacking import Unpacker
+from spanloom._stores.texts import Unpacker
 
 RUNS_AT_ONCE = 50
 _HASH_BYTES = 16

@@ -9,8 +9,8 @@ import msgspec
 from spanloom._runs.copies import without_copy_marks
 from spanloom._schema.events import Event, Mark, by_run, in_utc, rank_of, to_micros
 from spanloom._schema.records import ScoreRecord
-from spanloom._stores.pooling import Packer
 from spanloom._stores.sql.database import Row
+from spanloom._stores.texts import Packer
 
 _encode = msgspec.json.Encoder().encode
 

@@ -7,7 +7,7 @@ import msgspec
 
 from spanloom._schema.events import Event, Mark, RunInfo, SpanEnd, SpanStart, to_time
 from spanloom._schema.span import Billing, Error, Span, Usage
-from spanloom._stores.unpacking import Unpacker
+from spanloom._stores.texts import Unpacker
 
 _TYPES = {"billing": Billing, "error": Error, "run_info": RunInfo}
 

@@ -1,4 +1,4 @@
-"""The published schema. `python -m stores.test_schema`, run in tests/, writes it anew."""
+"""The published schema. `python -m runs.test_schema`, run in tests/, writes it anew."""
 
 import json
 from pathlib import Path
