@@ -17,21 +17,14 @@ from spanloom._schema.queries import (
     SpanSummary,
 )
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunPage
-from spanloom._schema.sinks import RunQuery
-from spanloom._schema.sums import Grouping
-from spanloom._schema.sums import Tallied
+from spanloom._schema.sinks import RunPage, RunQuery
+from spanloom._schema.sums import Grouping, Tallied
 from spanloom._stores.http import parameters
 from spanloom._stores.http.connection import Connection
-from spanloom._stores.http.sender import BATCH_HEADERS
-from spanloom._stores.http.sender import Sender
-from spanloom._stores.http.sender import compress
+from spanloom._stores.http.sender import BATCH_HEADERS, Sender, compress
 from spanloom._stores.http.spool import Spool
 from spanloom._stores.jsonl_format import decode_batch
-from spanloom._stores.patches import Fingerprints
-from spanloom._stores.patches import Patch
-from spanloom._stores.patches import Rewriter
-from spanloom._stores.patches import decode_snapshot
+from spanloom._stores.patches import Fingerprints, Patch, Rewriter, decode_snapshot
 from spanloom._stores.queries import SumStore
 
 T = TypeVar("T")
