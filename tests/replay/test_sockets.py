@@ -68,3 +68,22 @@ def test_record_bills_a_socket_and_says_that_it_cannot_be_replayed(
     assert done.stderr.count("a WebSocket goes straight to the provider") == 1, done.stderr
     run = only_run()
     assert (len(spans(run, "model")), run.cost_usd) == (1, provider.billed)
+
+
+def test_the_cost_limit_counts_the_turns_of_a_socket_and_stops_it(provider, sockets, record):
+    program = f"""
+        import time
+        from websockets.sync.client import connect
+
+        with connect("{sockets.url}/v1/responses") as connection:
+            for _ in range(500):
+                connection.send({CREATE!r})
+                while "response.completed" not in connection.recv():
+                    pass
+                time.sleep(0.05)
+    """
+    done = record(program, "--max-cost", "0.00001", status=1)
+    run = only_run()
+    assert (run.status, run.cost_complete) == ("blocked", True)
+    assert "is spent, and --max-cost is" in done.stderr
+    assert 0 < len(spans(run, "model")) == len(sockets.received) < 500

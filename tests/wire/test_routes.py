@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import importlib.metadata
 import json
 
 import httpx
@@ -130,7 +131,9 @@ def test_ollamas_embeddings_are_self_hosted(provider):
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("prefix", ["hosted_vllm", "lm_studio", "llamafile"])
-def test_litellms_prefix_for_a_self_hosted_server_counts(provider, prefix, is_async, streamed):
+def test_litellms_prefix_for_a_self_hosted_server_counts(
+    provider, prefix, is_async, streamed, warned
+):
     import litellm  # It takes seconds, which `--quick` does without.
 
     asked = {"model": f"{prefix}/gpt-5", "messages": ASK, "api_key": "k"}
@@ -144,6 +147,18 @@ def test_litellms_prefix_for_a_self_hosted_server_counts(provider, prefix, is_as
     [call] = only_run().spans
     assert (call.usage, call.cost_usd) == (Usage(1000, 100), None)
     assert "self-hosted" in call.cost_note
+    assert not [each for each in warned() if "LiteLLM" in each]
+
+
+def test_a_litellm_that_hides_the_provider_warns_once(provider, warned):
+    import litellm  # noqa: F401
+
+    client = {"__name__": "litellm.llms.changed", "httpx": httpx}
+    exec("def send(url, body): httpx.post(url, json=body)", client)
+    for _ in range(2):
+        client["send"](f"{provider.url}/v1/chat/completions", {"model": "gpt-5", "messages": ASK})
+    [warning] = warned()
+    assert f"LiteLLM {importlib.metadata.version('litellm')}" in warning
 
 
 CLAUDE = {"anthropic_version": "bedrock-2023-05-31", "messages": ASK}

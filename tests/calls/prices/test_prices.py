@@ -477,6 +477,22 @@ def test_deepseeks_peak_hours_are_on_weekdays(model, moment, input_rate):
     assert (call.cost_usd, call.cost_note) == (approx(input_rate), None)
 
 
+@pytest.mark.parametrize(
+    ("moment", "is_bound"),
+    [
+        ("2026-09-25T02:00Z", True),
+        ("2026-10-06T07:00Z", True),
+        ("2027-02-09T02:00Z", True),
+        ("2026-10-06T12:00Z", False),
+    ],
+)
+def test_deepseeks_peak_rate_is_left_out_on_what_may_be_a_holiday(moment, is_bound):
+    reply = {"model": "deepseek-v4-pro", "usage": {"prompt_tokens": 1_000_000}}
+    call = priced("chat", "https://api.deepseek.com", reply, at=datetime.fromisoformat(moment))
+    assert call.cost_usd == approx(0.66)
+    assert ("holiday" in (call.cost_note or "")) == is_bound
+
+
 CACHED_START = {
     "input_tokens": 100,
     "cache_read_input_tokens": 60_000,

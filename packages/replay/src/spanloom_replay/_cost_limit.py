@@ -3,13 +3,14 @@
 import threading
 
 import spanloom
-from spanloom import Usage
-from spanloom.adapter import price, snapshot
+from spanloom import Span, Usage
+from spanloom.adapter import Attr, price, snapshot
 from spanloom.reports import money
 from spanloom.traffic import Exchange
 from spanloom_replay._recordings.calls import is_model_call, read_call, span_of
 
 _BYTES_PER_TOKEN = 4
+_UNREAD = ("gRPC", "unread WebSocket")
 
 
 class CostLimit:
@@ -20,12 +21,26 @@ class CostLimit:
         self._uncounted: dict[str, Exchange] = {}
         self._costs: dict[str, float | None] = {}
         self._estimated: set[str] = set()
+        self._bypasses: set[str | None] = set()
+        """The model spans, and None for no span, within which a WebSocket or gRPC was used."""
         # Prices take a second to load, which the first call need not wait for.
         threading.Thread(target=lambda: spanloom.PRICES_AS_OF, daemon=True).start()
 
     def add(self, exchange: Exchange) -> None:
         """Take an exchange that was sent. It may come again, with more of its reply."""
         self._uncounted[exchange.id] = exchange
+
+    def note_bypass(self, span_id: str | None) -> None:
+        """Note that a WebSocket or gRPC is used, whose cost only the spans will tell."""
+        self._bypasses.add(span_id)
+
+    def add_unseen(self, span: Span) -> None:
+        """Count a model span that has no exchange, if its call went over a WebSocket or gRPC."""
+        if not self._bypasses or span.billing is None or span.billing.service_tier == "batch":
+            return
+        is_unread = span.attrs.get(Attr.OPERATION) in _UNREAD
+        if span.billing.on_wire or is_unread or span.id in self._bypasses:
+            self._costs[span.id] = span.cost_usd
 
     def refusal(self) -> str | None:
         """Say why no further call may be made, if so."""

@@ -29,6 +29,7 @@ from spanloom_replay._protocol import (
 _ARGUMENTS: dict[str, Any] = {
     "decide": tuple[Exchange, Abilities],
     "keep": tuple[Exchange],
+    "admit_bypass": tuple[str | None],
     "answer_tool": tuple[ToolCall],
     "lets_run": tuple[str],
     "stop_at_tool": tuple[str, str],
@@ -125,6 +126,10 @@ class RemoteSession:
 
     def keep(self, exchange: Exchange) -> None:
         self._call("keep", None, _unparsed(exchange))
+
+    def admit_bypass(self, span_id: str | None) -> str | None:
+        reason: str | None = self._call("admit_bypass", str | None, span_id)
+        return reason
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         result: ToolResult | None = self._call("answer_tool", ToolResult | None, call)

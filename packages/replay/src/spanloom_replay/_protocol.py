@@ -102,6 +102,12 @@ class SessionProtocol(Protocol):
     def keep(self, exchange: Exchange) -> None:
         """Take a request that was sent, with as much of its reply as has come."""
 
+    def admit_bypass(self, span_id: str | None) -> str | None:
+        """Say why nothing more may go over a WebSocket or gRPC, if so.
+
+        `span_id` is the framework's model span that the sender works in, if any.
+        """
+
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         """Return the recorded result, or None if the tool is to run."""
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from msgspec import structs
 
+from spanloom import Span
 from spanloom.traffic import Exchange
 from spanloom_replay._cost_limit import CostLimit
 from spanloom_replay._playback.gate import Permissions, ToolGate
@@ -80,6 +81,7 @@ class Session:
         self._pool = MessagePool()
         self._exchanges: dict[str, Exchange] = {}
         self._by_span: dict[str | None, dict[str, None]] = {}
+        self._asking_spans: set[str | None] = set()
         self.replayed: set[str] = set()
         """The ids of the exchanges that were answered from the recording."""
         self.changed: set[str] = set()
@@ -133,6 +135,7 @@ class Session:
 
     def decide(self, exchange: Exchange, abilities: Abilities) -> Decision:
         with self._deciding():
+            self._asking_spans.add(exchange.span_id)
             asked = self._pool.compact(exchange)
             found = self.player.answer(asked) if self.player else None
             if found:
@@ -182,6 +185,21 @@ class Session:
                 self.divergence = self.divergence or str(error)
                 self._live_senders.pop(exchange.id, None)
                 raise
+
+    def admit_bypass(self, span_id: str | None) -> str | None:
+        if self._limit is None:
+            return None
+        with self._lock:
+            self._limit.note_bypass(span_id)
+            reason = self._limit.refusal()
+        self.blocked = reason or self.blocked
+        return reason
+
+    def count_span(self, span: Span) -> None:
+        """Hand the limit a model span that has ended, unless its request passed through here."""
+        if self._limit and span.id not in self._asking_spans:
+            with self._lock:
+                self._limit.add_unseen(span)
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         with self._deciding():

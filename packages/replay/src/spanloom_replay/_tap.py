@@ -51,6 +51,7 @@ class SessionTap:
                 self._calls[span.id] = structs.replace(span, input=None, output=None)
                 if isinstance(event, SpanEnd):
                     event.span = self._as_billed(span)
+                    self._session.count_span(event.span)
         return events
 
     def _note_outcome(self) -> None:

@@ -70,11 +70,15 @@ class Sighting(NamedTuple):
 def sighting_of(
     call: Span, run_id: str = "", project: str = "", parent: Span | None = None
 ) -> Sighting | None:
-    """None for a span that is no model call, or has no response id. `parent` breaks ties."""
+    """Return what a model span knows of its reply. None if it has no response id.
+
+    `parent` breaks ties.
+    """
     reply = _reply_id(call)
     if call.kind != "model" or reply is None:
         return None
-    billing, usage = call.billing or _NO_BILLING, call.usage or Usage()
+    billing = call.billing or _NO_BILLING
+    usage = call.usage or Usage()
     hashed = hashlib.sha256(ascii((project, reply)).encode()).digest()
     started_at = to_micros(call.started_at)
     ended_at = started_at + round(min(call.duration_ms or 0, 1e12) * 1000)
@@ -94,7 +98,7 @@ def sighting_of(
 
 
 def _trust_in(call: Span, billing: Billing, usage: Usage, parent: Span | None) -> int:
-    """Each reason outweighs all those after it."""
+    """Rate a copy of a call. Each reason outweighs all those after it."""
     is_ours = call.actor != RECEIVED
     reasons = (
         _has_tokens(call) or bool(billing.free),
@@ -128,7 +132,7 @@ def _is_one_call(one: Sighting, other: Sighting) -> bool:
 
 
 def copies_among(sightings: Iterable[Sighting]) -> dict[Sighting, Sighting]:
-    """For each sighting that is not billed, a better one of the same call."""
+    """Map each sighting that is not billed to a better one of the same call."""
     by_reply: dict[int, list[Sighting]] = {}
     for sighting in sightings:
         by_reply.setdefault(sighting.reply, []).append(sighting)
@@ -148,13 +152,16 @@ def copies_among(sightings: Iterable[Sighting]) -> dict[Sighting, Sighting]:
 
 
 def _rank(sighting: Sighting) -> tuple[int, int, int, str]:
-    """A batch is billed where it was first read. Otherwise the later is nearer to the provider."""
+    """Order the copies of a call, the one to bill last.
+
+    A batch is billed where it was first read. Otherwise the later is nearer to the provider.
+    """
     start = -sighting.started_at if sighting.ended_at == _FOREVER else sighting.started_at
     return sighting.trust, start, -int(sighting.run_id or "0", 16), sighting.span_id
 
 
 def may_hold_copies(spans: list[Span]) -> bool:
-    """In most runs each call is a leaf, with a reply of its own."""
+    """Whether a run needs settling. In most, each call is a leaf with a reply of its own."""
     calls = [span for span in spans if span.kind == "model"]
     replies = list(filter(None, map(_reply_id, calls)))
     parents = {span.parent_id for span in spans}
@@ -197,7 +204,8 @@ class _Bill:
                 calls = self._settle_outer(span, calls)
                 level += 1
             if level > _MOST_LEVELS:
-                calls, level = calls[-1:], 0
+                calls = calls[-1:]
+                level = 0
             within[span.id] = calls
             levels[span.id] = level
         self._distinct(list(self.spans))
@@ -231,7 +239,7 @@ class _Bill:
         self.spans[billed.id] = billed
 
     def _settle_total(self, total: Span, step: Span, ids: list[str]) -> list[str]:
-        """Another tracer's total for a step counts only while the step's calls have no figures."""
+        """Bill another tracer's total for a step, but only if the step's calls have no figures."""
         alike = [call for call in self._distinct(ids) if _operation(call) == _operation(total)]
         if step.kind != "model" and (not alike or _knows_more(total, alike)):
             for call in alike:
@@ -244,6 +252,7 @@ class _Bill:
         return ids
 
     def _settle_outer(self, outer: Span, ids: list[str]) -> list[str]:
+        """Settle a model span around the calls `ids`. Returns the ids of those that are billed."""
         if not ids:
             return [outer.id]
         calls = self._distinct(ids)
@@ -286,7 +295,7 @@ def _unbilled(span: Span) -> Span:
 
 
 def _joined(lists: list[list[str]]) -> list[str]:
-    """One list of all the items. The longest is reused, so that depth costs nothing."""
+    """Join lists into the longest of them, so that depth costs nothing."""
     longest = max(lists, key=len, default=[])
     for each in lists:
         if each is not longest:
@@ -362,7 +371,10 @@ def _rest_of(outer: Span, inner: list[Span]) -> Span | None:
 
 
 def _completed(billed: Span, copy: Span) -> Span:
-    """A client's own spans often have the figures, and a framework's the id or the messages."""
+    """Give the billed span the id or the messages that only its copy has.
+
+    A client's own spans often have the figures, and a framework's the id or the messages.
+    """
     if _reply_id(copy) and not _reply_id(billed):
         billed = structs.replace(billed, attrs=billed.attrs | {Attr.RESPONSE_ID: _reply_id(copy)})
     if billed.actor == RECEIVED and billed.input is None and billed.output is None:

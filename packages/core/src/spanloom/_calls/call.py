@@ -18,7 +18,7 @@ from spanloom._calls.providers.data import Fields
 from spanloom._calls.providers.model_call import ModelCall
 from spanloom._calls.request import ModelRequest
 from spanloom._schema.attrs import Attr
-from spanloom._schema.span import Billing, Error
+from spanloom._schema.span import Billing, Error, Usage
 from spanloom._values.formats import MessageCache
 from spanloom._values.snapshot import Snapshot, snapshot
 
@@ -35,7 +35,7 @@ class Sent(NamedTuple):
 
 
 class Call:
-    """It holds no reference to its span, so a span that is dropped unended can end."""
+    """A call's attempts. It does not hold its span, so a span that is dropped unended can end."""
 
     def __init__(self, request: ModelRequest, attempt: Attempt, shows_content: bool) -> None:
         self.shows_content = shows_content
@@ -101,8 +101,6 @@ class Call:
             is_all = attempt.reached_end and not reply.is_cut
             body = reply.body(attempt.content_type)
             model_call.read_reply(body, attempt.status, attempt.header_fields(), ended=is_all)
-        else:
-            model_call._read_no_reply(attempt.free_because)
         if has_ended:
             self._reading = attempt, model_call
         return model_call
@@ -119,6 +117,9 @@ class Call:
         model_call = self.read(cache)
         reply = self.latest.reply()
         ending = model_call.ending(content=self.shows_content)
+        if self.latest.free_because and not self.latest.status:
+            ending["usage"] = Usage()
+            ending["billing"] = structs.replace(ending["billing"], free=self.latest.free_because)
         ending["billing"] = self._billing(
             ending["billing"], reply.is_cut and not model_call.is_whole
         )

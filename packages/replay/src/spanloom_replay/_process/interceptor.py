@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from spanloom.adapter import find_api, warn_once
+from spanloom import BudgetExceeded
+from spanloom.adapter import current_span, find_api, warn_once
 from spanloom.traffic import Exchange, intercept
 from spanloom_replay._link import RemoteSession
 from spanloom_replay._process import providers, subprocesses
@@ -112,17 +113,21 @@ class _Interceptor:
         return decision.reply
 
     def bypassed(self, description: str) -> None:
-        if not self._terms.is_offline:
-            warn_once(
-                f"{description} goes straight to the provider: "
-                "it cannot be replayed, and --max-cost does not count it"
-            )
+        """Stop a replay, or else refuse the message once `--max-cost` is reached."""
+        if self._terms.is_offline:
+            with stopping():
+                self._session.stop(
+                    f"the program reaches a model through {description}, "
+                    "which a recording cannot answer"
+                )
+        warn_once(f"{description} goes straight to the provider, so it cannot be replayed")
+        if not self._terms.asks_first:
             return
+        span = current_span()
         with stopping():
-            self._session.stop(
-                f"the program reaches a model through {description}, "
-                "which a recording cannot answer"
-            )
+            reason = self._session.admit_bypass(span.id if span and span.kind == "model" else None)
+        if reason:
+            raise BudgetExceeded(reason)
 
     def keep(self, exchange: Exchange) -> None:
         if exchange.id not in self._others:

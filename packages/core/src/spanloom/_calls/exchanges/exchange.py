@@ -106,7 +106,7 @@ class Exchange(Struct, kw_only=True, eq=False):
         return self.request
 
     def stored_request(self) -> Any:
-        """The request as a run would give it back: masked, and with hashes for its media."""
+        """Return the request as a run would give it back: masked, with hashes for its media."""
         settings, lists = requests.split(self.read_body())
         return masker_for(credentials=True).value(
             requests.join(snapshot(settings), snapshot(lists))
@@ -114,7 +114,7 @@ class Exchange(Struct, kw_only=True, eq=False):
 
     @staticmethod
     def to_attrs(exchanges: "Sequence[Exchange]") -> list[dict[str, Any]]:
-        """The attrs of their marks, masked, with the media of their replies."""
+        """Return the attrs of the exchanges' marks, masked, with the media of their replies."""
         found = [attrs_of(exchange, media=True) for exchange in exchanges]
         # In one snapshot, so that a message which recurs is one object.
         for attrs, lists in zip(found, snapshot([each["lists"] for each in found]), strict=True):
@@ -198,6 +198,7 @@ def attrs_of(exchange: Exchange, *, media: bool) -> dict[str, Any]:
 
 
 def _too_much(exchange: Exchange) -> str | None:
+    """Say why a reply is too much to keep without being asked to, if it is."""
     content_type = exchange.headers.get("content-type", "")
     if content_type.startswith(("audio/", "image/", "video/", "application/octet-stream")):
         return "is binary"

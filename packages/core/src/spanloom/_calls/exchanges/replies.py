@@ -13,12 +13,10 @@ from typing import Any
 
 import msgspec
 
-from spanloom._calls.exchanges import framing
-from spanloom._calls.providers.data import parse_json
+from spanloom._calls.providers import streams
+from spanloom._calls.providers.data import Fields, parse_json
 from spanloom._calls.providers.messages import without_credentials
 from spanloom._privacy.masker import masker_for
-
-Fields = dict[str, Any]
 
 _PIECE = "<piece of text>"
 _HOLDERS = ("delta", "choices", "candidates", "message", "contentBlockDelta")
@@ -34,6 +32,7 @@ _LONGEST_STRING = 1_000_000
 
 
 def pack(reply: bytes, content_type: str) -> Fields:
+    """Turn a reply into plain data."""
     packed = _pack(reply, content_type)
     # These spell the text out once more, token by token.
     if _LOGPROBS.search(reply) and masker_for(credentials=True).value(packed) != packed:
@@ -42,9 +41,12 @@ def pack(reply: bytes, content_type: str) -> Fields:
 
 
 def _pack(reply: bytes, content_type: str) -> Fields:
-    if stream := framing.split(reply, content_type):
-        return {"framing": stream[0], **_pack_events(stream[1])}
-    if (value := parse_json(reply)) is not None:
+    stream = streams.split(reply, content_type)
+    if stream is not None:
+        framing, frames = stream
+        return {"framing": framing, **_pack_events(frames)}
+    value = parse_json(reply)
+    if value is not None:
         _pack_echo(value)
         return {"json": value}
     try:
@@ -56,8 +58,9 @@ def _pack(reply: bytes, content_type: str) -> Fields:
 
 
 def unpack(packed: Fields) -> bytes:
+    """Turn what `pack` made into a reply that a client reads as it did the first."""
     if "framing" in packed:
-        return framing.join(packed["framing"], list(_unpack_events(packed)))
+        return streams.join(packed["framing"], list(_unpack_events(packed)))
     if "json" in packed:
         return json.dumps(_with_echo(packed["json"])).encode()
     if "binary" in packed:
@@ -66,9 +69,9 @@ def unpack(packed: Fields) -> bytes:
 
 
 def _pack_echo(response: Any) -> None:
-    """The Responses API repeats the request's tools. As text, a store keeps them once."""
-    if type(response) is dict and (tools := response.get("tools")):
-        response["tools"] = {"json": _tools_as_text(msgspec.json.encode(tools))}
+    """Turn the tools that a Responses reply repeats into text, which a store keeps once."""
+    if type(response) is dict and response.get("tools"):
+        response["tools"] = {"json": _tools_as_text(msgspec.json.encode(response["tools"]))}
 
 
 @functools.lru_cache(maxsize=16)
@@ -83,7 +86,8 @@ def _with_echo(response: Any) -> Any:
     return response
 
 
-def _pack_events(frames: list[framing.Frame]) -> Fields:
+def _pack_events(frames: list[streams.Frame]) -> Fields:
+    """Take the pieces of text out of a stream's events, and count the events that repeat."""
     texts: dict[object, tuple[int, list[str]]] = {}
     series: list[Fields] = []
 
@@ -120,7 +124,7 @@ def _pack_events(frames: list[framing.Frame]) -> Fields:
     }
 
 
-def _unpack_events(packed: Fields) -> Iterator[framing.Frame]:
+def _unpack_events(packed: Fields) -> Iterator[streams.Frame]:
     pieces = [_cut(*each) for each in zip(packed["texts"], packed["lengths"], strict=True)]
 
     def filled(value: Any) -> Any:
@@ -134,7 +138,8 @@ def _unpack_events(packed: Fields) -> Iterator[framing.Frame]:
 
     events = (event for event in packed["events"] for _ in range(event["times"]))
     for position, event in enumerate(events):
-        if isinstance(data := filled(event["data"]), dict):
+        data = filled(event["data"])
+        if isinstance(data, dict):
             if type(data.get(_NUMBER)) is int:
                 data[_NUMBER] += position
             if "response" in data:
@@ -143,7 +148,7 @@ def _unpack_events(packed: Fields) -> Iterator[framing.Frame]:
 
 
 def _cut(text: str, lengths: str) -> Iterator[str]:
-    """Masking may have changed the text's length, so the last piece is all the rest."""
+    """Cut a text into its pieces. Masking may have changed it, so the last is all the rest."""
     start = 0
     for length in lengths.split()[:-1]:
         end = start + (int(length) if length.isdecimal() else 0)
@@ -156,5 +161,6 @@ def _drop_logprobs(value: Any) -> None:
     if isinstance(value, dict):
         value.update({key: None for key in ("logprobs", "logprobsResult") if value.get(key)})
         value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        _drop_logprobs(item)
+    if isinstance(value, list):
+        for item in value:
+            _drop_logprobs(item)

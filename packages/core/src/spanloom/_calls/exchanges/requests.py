@@ -23,25 +23,28 @@ _MEDIA = re.compile(r"data:[\w.+/;=-]{0,200};base64,|[A-Za-z0-9+/_-]{1000}")
 _BASE64 = re.compile(r"[\w+/=;,:.-]+")
 _MAY_BE_MEDIA = re.compile(rb'"[\w+/=;,:.\\-]{48}')
 _MOST_CONTAINERS = 50
-_BOUNDARY = re.compile(r'^multipart/.*boundary="?([^";]+)', re.I)
-_FIELD = re.compile(rb'; name="([^"]*)"')
+_FORM = re.compile("multipart/.*boundary=", re.I)
 
 
 def read_body(body: bytes, content_type: str) -> Any:
-    """JSON, a form's fields, or text. A file is known by its hash."""
-    if boundary := _BOUNDARY.match(content_type):
-        return _form(body, boundary[1].encode())
-    return _text_or_hash(body) if (value := parse_json(body)) is None else value
+    """Read a body as JSON, a form's fields, or text. A file is known by its hash."""
+    if _FORM.match(content_type):
+        return _form(body, content_type)
+    value = parse_json(body)
+    if value is None:
+        return _text_or_hash(body)
+    return value
 
 
-def _form(body: bytes, boundary: bytes) -> dict[str, Any]:
+def _form(body: bytes, content_type: str) -> dict[str, Any]:
+    # The parser is slow to import, and only a recording reads forms.
+    from spanloom._calls.exchanges.forms import fields_in
+
     found: dict[str, list[str]] = {}
-    for part in (b"\r\n" + body).split(b"\r\n--" + boundary)[1:-1]:
-        head, _, content = part.partition(b"\r\n\r\n")
-        name = named[1].decode(errors="replace") if (named := _FIELD.search(head)) else ""
-        value = _hashed("file", content) if b"filename=" in head else _text_or_hash(content)
+    for name, content, is_file in fields_in(body, content_type):
+        value = _hashed("file", content) if is_file else _text_or_hash(content)
         found.setdefault(name, []).append(value)
-    return {name: values if values[1:] else values[0] for name, values in found.items()}
+    return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
 def _text_or_hash(content: bytes) -> str:
@@ -122,5 +125,6 @@ def split(request: Any) -> tuple[Any, dict[str, list[object]]]:
 
 
 def join(settings: Any, lists: dict[str, list[list[Any]]]) -> Any:
+    """Put a request together from the two parts that `split` gave."""
     whole = {key: [item for part in parts for item in part] for key, parts in lists.items()}
     return settings | whole if whole else settings

@@ -32,7 +32,9 @@ sending: "ContextVar[Attempt | None]" = ContextVar("spanloom_sending", default=N
 
 
 class Attempt:
-    """As a context manager, it stands around the sending of the request.
+    """One request and its reply.
+
+    As a context manager, it stands around the sending of the request.
 
     Once it has ended nothing changes it, so another thread can read it.
     """

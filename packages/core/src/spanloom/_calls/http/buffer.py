@@ -20,7 +20,9 @@ _AWS_PRELUDE = re.compile(rb"(?=(\0...\0\0..)(....))", re.DOTALL)
 
 
 class ReplyBuffer:
-    """Of a reply over `MOST_BYTES` it keeps the two ends, where a stream states its usage.
+    """Holds a reply's bytes as they arrive.
+
+    Of a reply over `MOST_BYTES` it keeps the two ends, where a stream states its usage.
 
     A reply that comes in one piece is in the app's memory already, and is kept whole.
     """
@@ -64,22 +66,22 @@ class ReplyBuffer:
         return len(self._start) + len(self._end)
 
     def time_of(self, offset: int) -> float | None:
-        """When the reply had reached this many bytes, if that is known."""
+        """Return when the reply had reached this many bytes, if that is known."""
         place = bisect.bisect_left(self._arrivals, offset, key=lambda arrival: arrival[0])
         return self._arrivals[place][1] if place < len(self._arrivals) else None
 
     def start(self, content_type: str) -> bytes:
-        """The whole reply, or if it is cut, the whole events at its start."""
+        """Return the whole reply, or if it is cut, the whole events at its start."""
         start = bytes(self._start)
         return start[: max(_breaks(start, content_type), default=0)] if self.is_cut else start
 
     def body(self, content_type: str) -> bytes:
-        """The whole reply, or if it is cut, the whole events at both its ends."""
+        """Return the whole reply, or if it is cut, the whole events at both its ends."""
         end = bytes(self._end)
         return self.start(content_type) + end[next(_breaks(end, content_type), len(end)) :]
 
     def inflated(self, inflate: Inflate) -> "ReplyBuffer":
-        """If this one is cut, only its start can be inflated."""
+        """Return a buffer with the reply inflated. Of one that is cut, only the start can be."""
         result = ReplyBuffer()
         taken = 0
 
@@ -87,7 +89,8 @@ class ReplyBuffer:
             nonlocal taken
             for end in (*(size for size, _ in self._arrivals), self.size):
                 while taken < min(end, len(self._start)):
-                    start, taken = taken, min(taken + _BYTES_INFLATED_AT_ONCE, end)
+                    start = taken
+                    taken = min(taken + _BYTES_INFLATED_AT_ONCE, end)
                     yield bytes(self._start[start:taken])
 
         # A body that was cut short cannot be inflated to its end.
@@ -95,13 +98,14 @@ class ReplyBuffer:
             for piece in inflate(pieces()):
                 result.add(piece, self.time_of(taken))
         if self.is_cut:
-            result.is_cut, result._end = True, bytearray()
+            result.is_cut = True
+            result._end = bytearray()
             result._start = result._start[:_BYTES_AT_EACH_END]
         return result
 
 
 def _breaks(piece: bytes, content_type: str) -> Iterator[int]:
-    """The offsets in a piece of a stream at which one event ends and the next begins."""
+    """Yield the offsets in a piece of a stream at which one event ends and the next begins."""
     if "amazon.eventstream" in content_type:
         preludes = _AWS_PRELUDE.finditer(piece)
         return (each.start() for each in preludes if zlib.crc32(each[1]) == int.from_bytes(each[2]))

@@ -69,17 +69,20 @@ def calculate(
             saving = _cache_saving(usage, billing, rates, total)
     except ValueError:
         return Quote(note="the reply's token counts contradict each other")
-    fees = {
-        unit: float(fee)
-        for unit, count in billing.units.items()
-        if unit in units.FEES and (fee := units.fee(unit, count, rates.prices)) is not None
-    }
+    fees = {}
+    for unit, count in billing.units.items():
+        fee = units.fee(unit, count, rates.prices) if unit in units.FEES else None
+        if fee is not None:
+            fees[unit] = float(fee)
     note = "; ".join(dict.fromkeys(notes)) or None
     return Quote(float(total), rates.source, note, fees=fees, cache_saving=saving)
 
 
 def _cache_saving(usage: Usage, billing: Billing, rates: Rates, total: Decimal) -> float | None:
-    """Stored, so that a reader needs no price data. None unless all fresh tokens cost the same."""
+    """Return what a cached prompt would have saved. None unless all fresh tokens cost the same.
+
+    It is stored, so that a reader needs no price data.
+    """
     size = usage.input_tokens
     if size < LEAST_CACHED_TOKENS or usage.cache_read_tokens * 2 >= size:
         return None
@@ -133,10 +136,10 @@ def _cost(part: _Part, is_bound: bool) -> Decimal:
 
 
 def exact_cost(prices: types.ModelPrice, usage: Usage, unit_counts: dict[str, int]) -> Decimal:
-    """Raises ValueError if the counts contradict each other."""
+    """Have genai-prices work out a cost. Raises ValueError if the counts disagree."""
     counts = {unit: count for unit, count in unit_counts.items() if unit in unit_data}
-    if seconds := counts.get("input_audio_seconds"):
-        counts["audio_seconds"] = seconds
+    if counts.get("input_audio_seconds"):
+        counts["audio_seconds"] = counts["input_audio_seconds"]
     # Where a reply does not say how much of a modality was cached, it is as little as can be.
     for modality in "audio", "image", "video":
         if tokens := counts.get(f"input_{modality}_tokens"):
@@ -155,7 +158,7 @@ def exact_cost(prices: types.ModelPrice, usage: Usage, unit_counts: dict[str, in
 
 
 def linear_cost(prices: types.ModelPrice, usage: Usage, unit_counts: dict[str, int]) -> Decimal:
-    """The same figure as `exact_cost`."""
+    """Work out the same figure as `exact_cost`, as rates times tokens, which is far quicker."""
     fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
     visible = usage.output_tokens - usage.reasoning_tokens
     if unit_counts or min(fresh, visible, usage.cache_read_tokens, usage.cache_write_tokens) < 0:
@@ -183,8 +186,9 @@ def _at_size(rate: Decimal | types.TieredPrices | None, input_tokens: int) -> De
 
 @functools.lru_cache(maxsize=1024)
 def _rates(in_force: tuple[tuple[str, Decimal | None], ...]) -> list[Decimal]:
-    """The fee for a request, then the rate of each part, found by pricing that part alone."""
-    prices, n = types.ModelPrice(**dict(in_force)), _ANY_SIZE
+    """Return the fee for a request, then the rate of each part, found by pricing it alone."""
+    prices = types.ModelPrice(**dict(in_force))
+    n = _ANY_SIZE
     fee = exact_cost(prices, Usage(), {})
     alone = Usage(n), Usage(n, 0, n), Usage(n, 0, 0, n), Usage(0, n), Usage(0, n, 0, 0, n)
     return [fee, *((exact_cost(prices, usage, {}) - fee) / n for usage in alone)]

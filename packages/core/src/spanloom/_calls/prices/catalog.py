@@ -26,7 +26,7 @@ _CHECKED = re.compile(
 
 @functools.lru_cache(maxsize=256)
 def provider_at(host: str | None) -> types.Provider | None:
-    """Who bills the calls to this host, if the data knows."""
+    """Return who bills the calls to this host, if the data knows."""
     if host is None:
         return None
     host = re.sub(r"^\w+\.(?=api\.openai\.com$)", "", host).replace("together.ai", "together.xyz")
@@ -37,8 +37,12 @@ def provider_at(host: str | None) -> types.Provider | None:
 
 @functools.lru_cache(maxsize=1024)
 def find(model: str, provider: str | None, host: str | None = None) -> Entry | None:
-    """A known host has its own rates or none. Otherwise the names say whose to take."""
-    if (seller := provider_at(host)) is None:
+    """Find a model's entry.
+
+    A known host has its own rates or none. Otherwise the names say whose to take.
+    """
+    seller = provider_at(host)
+    if seller is None:
         return _first(lookups(model, provider))
     names = spellings(model)
     # Hosts of open models list them under their makers, as in `openai/gpt-oss-120b`.
@@ -76,7 +80,7 @@ def _first(candidates: Iterable[tuple[str, str | None]]) -> Entry | None:
 
 
 def _is_same_model(clause: types.MatchLogic, name: str) -> bool:
-    """The data matches many names by their beginning, which a new model may share."""
+    """Whether a name is the entry's model, and not a new one whose name begins alike."""
     if isinstance(clause, types.ClauseOr):
         return any(_is_same_model(each, name) for each in clause.or_)
     if isinstance(clause, types.ClauseAnd):
@@ -101,7 +105,7 @@ def entries() -> Iterator[Entry]:
 
 @functools.cache
 def as_of() -> str:
-    """The newest day on which the data's notes say that a price was checked."""
+    """Return the newest day on which the data's notes say that a price was checked."""
     notes = " ".join(f"{p.price_comments} {m.price_comments}" for p, m in entries())
     checked = " ".join(_CHECKED.findall(notes))
     return max(re.findall(r"\d{4}-\d\d-\d\d", checked), default="an unknown date")

@@ -11,14 +11,14 @@ from spanloom._calls.prices.rates import base_rate, find_rates
 from spanloom._schema.errors import SettingError
 from spanloom._schema.span import Billing
 
-_RATES = (
-    "input_mtok",
-    "output_mtok",
-    "cache_read_mtok",
-    "cache_write_mtok",
-    "cache_write_1h_mtok",
-    "web_searches_kcount",
-)
+_RATES = {
+    "input_per_1m": "input_mtok",
+    "output_per_1m": "output_mtok",
+    "cache_read_per_1m": "cache_read_mtok",
+    "cache_write_per_1m": "cache_write_mtok",
+    "cache_write_1h_per_1m": "cache_write_1h_mtok",
+    "web_search_per_1k": "web_searches_kcount",
+}
 
 
 class Listing(Struct, frozen=True):
@@ -37,12 +37,15 @@ class Listing(Struct, frozen=True):
 def _listing(
     model: str, provider: str | None, source: str, prices: types.ModelPrice, notes: list[str]
 ) -> Listing:
-    rates = [base_rate(getattr(prices, name)) for name in _RATES]
-    for side in ("input", "output"):
-        if isinstance(rate := getattr(prices, f"{side}_mtok"), types.TieredPrices):
+    for side in "input", "output":
+        rate = getattr(prices, f"{side}_mtok")
+        if isinstance(rate, types.TieredPrices):
             notes += [f"{side} ${t.price} past {t.start:,} input tokens" for t in rate.tiers]
-    a, b, c, d, e, f = (None if rate is None else float(rate) for rate in rates)
-    return Listing(model, provider, source, a, b, c, d, e, f, notes)
+    rates = {}
+    for field, key in _RATES.items():
+        rate = base_rate(getattr(prices, key))
+        rates[field] = None if rate is None else float(rate)
+    return Listing(model=model, provider=provider, source=source, notes=notes, **rates)
 
 
 def _tiers(model: types.ModelInfo, now: datetime) -> list[str]:
@@ -57,18 +60,25 @@ def _tiers(model: types.ModelInfo, now: datetime) -> list[str]:
 
 
 def listing_of(name: str) -> Listing | None:
+    """Return the rates in force for one model, or None if it has none."""
     now = datetime.now(UTC)
-    if (rates := find_rates(name, Billing(), now, overrides.registered)) is None:
+    rates = find_rates(name, Billing(), now, overrides.registered)
+    if rates is None:
         return None
-    notes = [] if rates.model.lower() == name.lower() else [f"priced as {rates.model}"]
+    notes = []
+    if rates.model.lower() != name.lower():
+        notes.append(f"priced as {rates.model}")
     entry = None
     if rates.source == catalog.source():
         entry = catalog.find(name, None) or catalog.find(rates.model, None)
-    notes += _tiers(entry[1], now) if entry else []
-    return _listing(name, entry and entry[0].id, rates.source, rates.prices, notes)
+    if entry is None:
+        return _listing(name, None, rates.source, rates.prices, notes)
+    provider, model = entry
+    return _listing(name, provider.id, rates.source, rates.prices, notes + _tiers(model, now))
 
 
 def _near(model: str) -> str:
+    """Suggest the known names that are near to a model's."""
     names, typed = sorted({each.id for _, each in catalog.entries()}), model.lower()
     near = [name for name in names if name.startswith(typed)][-3:]
     near = near or difflib.get_close_matches(typed, names, cutoff=0.75)
@@ -76,10 +86,11 @@ def _near(model: str) -> str:
 
 
 def listings(model: str | None) -> list[Listing]:
-    """One model, or else the user's own entries and then the whole catalog."""
+    """List one model, or else the user's own entries and then the whole catalog."""
     own = project_file.read()
     if model is not None:
-        if (found := listing_of(model)) is None:
+        found = listing_of(model)
+        if found is None:
             raise SettingError(
                 f"no price is known for {model}{_near(model)}; add "
                 f'[tool.spanloom.prices."{model}"] with input_per_1m and output_per_1m to '

@@ -31,14 +31,14 @@ _MAKERS_ADDRESS = re.compile(r"(?:^|\.)(?:ollama|vllm|lmstudio)\.(?:com|ai)$")
 
 
 def spellings(model: str) -> list[str]:
-    """The name in lower case, then without each gateway prefix, then without its date."""
+    """List the name in lower case, then without each gateway prefix, then without its date."""
     parts = model.lower().split("/")
     names = ["/".join(parts[start:]) for start in range(len(parts))]
     return list(dict.fromkeys([*names, *(_DATE.sub("", name) for name in names)]))
 
 
 def is_self_hosted(model: str, billing: Billing) -> bool:
-    """A model on the user's own hardware does not cost what its maker charges for it."""
+    """Whether a model runs on the user's own hardware, where its maker's price does not apply."""
     # A local Ollama passes its "cloud" models on to ollama.com.
     if _MAKERS_ADDRESS.search(billing.host or "") or model.endswith((":cloud", "-cloud")):
         return False
@@ -49,7 +49,7 @@ def is_self_hosted(model: str, billing: Billing) -> bool:
 
 
 def lookups(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
-    """The pairs of name and provider to try in the price data, the most exact first."""
+    """Yield the pairs of name and provider to try in the price data, the most exact first."""
     prefixes = model.lower().split("/")[:-1]
     hosts = [*prefixes, provider.lower()] if provider else prefixes
     # Any server can speak OpenAI's protocol, so that name says the least about who bills.

@@ -20,9 +20,11 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read() -> Overrides:
-    """The nearest file with the table counts, so a monorepo can keep its rates at the top."""
+    """Read the nearest file that has the table, so a monorepo can keep its rates at the top."""
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (path := folder / FILE_NAME).is_file() and (found := _read(path)) is not None:
+        path = folder / FILE_NAME
+        found = _read(path) if path.is_file() else None
+        if found is not None:
             return found
     return Overrides()
 

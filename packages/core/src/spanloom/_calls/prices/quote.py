@@ -35,6 +35,7 @@ def load() -> None:
 
 
 def quote(span: Span, own: Overrides) -> Quote:
+    """Work out what a model span costs, with the user's `own` rates before the listed ones."""
     billing = span.billing or _NO_BILLING
     if billing.free:
         return Quote(0.0, f"free ({billing.free})")
@@ -57,8 +58,10 @@ def _calculator() -> Callable[..., Quote]:
 
 
 def priced(span: Span, found: Quote) -> Span:
+    """Return a copy of the span with the figures of a quote."""
     billing = span.billing
-    if billing and (searches := _SEARCHES.intersection(billing.units)):
+    if billing and not _SEARCHES.isdisjoint(billing.units):
+        searches = _SEARCHES.intersection(billing.units)
         fees = {unit: found.fees.get(unit) for unit in sorted(searches)}
         billing = structs.replace(billing, fees_usd=fees)
     if found.cache_saving != (billing or _NO_BILLING).cache_saving_usd:
@@ -69,6 +72,7 @@ def priced(span: Span, found: Quote) -> Span:
 
 
 def how_to_price(model: str) -> str:
+    """Return the code with which a user gives a model its rates."""
     name = json.dumps(model)
     return (
         f"spanloom.register_price({name}, spanloom.ModelPrice(input_per_1m=..., "

@@ -2,14 +2,14 @@
 
 import functools
 import re
-from datetime import UTC, date, datetime
+from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 from genai_prices import types
 from msgspec import Struct, structs
 
-from spanloom._calls.prices import catalog, project_file
+from spanloom._calls.prices import catalog, deepseek, project_file
 from spanloom._calls.prices.names import is_self_hosted, spellings
 from spanloom._calls.prices.overrides import IN_CODE, ModelPrice, Overrides
 from spanloom._calls.prices.units import surcharge
@@ -19,12 +19,6 @@ ASSUMED = ", where the vendor's list price is assumed"
 _STANDARD_TIERS = frozenset({"default", "standard", "auto", "on_demand", "standard_only"})
 _NOT_TEXT = re.compile("audio|image|video|searches")
 _TIER_SETTINGS = ("service_tier", "speed", "processing")
-# The price data gives DeepSeek's peak hours for every day. Its notes have these dates.
-_DEEPSEEK_V3 = ("deepseek-chat", "deepseek-reasoner")
-_PEAK_HOURS_SINCE = date(2026, 8, 17)
-_OFF_PEAK_WEEKENDS_SINCE = date(2026, 8, 23)
-_SATURDAY = 5
-_OFF_PEAK_HOUR = 12
 _VARYING_FEE = "the reply does not say what Perplexity's fee for the request was"
 
 
@@ -68,44 +62,64 @@ def _find_rates(
     model: str, served: _Where, at: datetime, in_code: Overrides, in_file: Overrides
 ) -> Rates | None:
     billing = Billing(**served._asdict())
-    aliases = in_file.aliases | in_code.aliases if in_file.aliases else in_code.aliases
-    name, where = _aliased(model, aliases), (billing.provider, billing.host)
-    entry = catalog.find(name, *where)
-    requested = billing.requested_model
-    if entry is None and requested and (alias := _aliased(requested, aliases)) != requested:
-        name, entry = alias, catalog.find(alias, *where)
-    # An alias is the user's word on whose price applies, wherever the model runs.
-    is_aliased = name != model
-    if is_aliased:
-        entry = entry or catalog.find(name, None)
-    elif catalog.provider_at(billing.host) is None and is_self_hosted(model, billing):
-        entry = None
-
+    name, entry = _find_entry(model, billing, in_file.aliases | in_code.aliases)
     if in_code.prices or in_file.prices:
-        names = [*spellings(model), *spellings(name)]
-        # A deployment's own rates apply whatever it serves; those of a real model do not.
-        if requested and catalog.find(requested, *where) is None:
-            names += spellings(requested)
-        if entry:
-            names.append(entry[1].id.lower())
-        for each in names:
+        for spelling in _own_names(model, name, entry, billing):
             for source, table in (IN_CODE, in_code), (project_file.FILE_NAME, in_file):
-                if each in table.prices:
-                    known = entry[1].get_prices(at) if entry else types.ModelPrice()
-                    own = Rates(each, source, _complete(table.prices[each], known))
-                    return _for_a_batch(own, entry, at) if billing.service_tier == "batch" else own
+                if spelling not in table.prices:
+                    continue
+                known = entry[1].get_prices(at) if entry else types.ModelPrice()
+                own = Rates(spelling, source, _complete(table.prices[spelling], known))
+                return _for_a_batch(own, entry, at) if billing.service_tier == "batch" else own
     if entry is None:
         return None
-    prices, unknown_tier = _in_tier(entry[1], billing.service_tier, _priced_at(entry, at))
-    gap = None
-    if entry[0].id == "perplexity" and prices.requests_kcount:
+    return _listed_rates(entry, billing, at, is_aliased=name != model)
+
+
+def _find_entry(
+    model: str, billing: Billing, aliases: dict[str, str]
+) -> tuple[str, catalog.Entry | None]:
+    """Return the name by which a model is priced, and its entry in the catalog if it has one."""
+    name = _aliased(model, aliases)
+    entry = catalog.find(name, billing.provider, billing.host)
+    if entry is None and billing.requested_model:
+        alias = _aliased(billing.requested_model, aliases)
+        if alias != billing.requested_model:
+            name = alias
+            entry = catalog.find(name, billing.provider, billing.host)
+    # An alias is the user's word on whose price applies, wherever the model runs.
+    if name != model:
+        return name, entry or catalog.find(name, None)
+    if catalog.provider_at(billing.host) is None and is_self_hosted(model, billing):
+        return name, None
+    return name, entry
+
+
+def _own_names(model: str, name: str, entry: catalog.Entry | None, billing: Billing) -> list[str]:
+    """List the names under which the user may have given rates, the most exact first."""
+    names = [*spellings(model), *spellings(name)]
+    requested = billing.requested_model
+    # A deployment's own rates apply whatever it serves; those of a real model do not.
+    if requested and catalog.find(requested, billing.provider, billing.host) is None:
+        names += spellings(requested)
+    if entry:
+        names.append(entry[1].id.lower())
+    return names
+
+
+def _listed_rates(entry: catalog.Entry, billing: Billing, at: datetime, is_aliased: bool) -> Rates:
+    provider, model = entry
+    at, gap = deepseek.priced_at(entry, at)
+    prices, unknown_tier = _in_tier(model, billing.service_tier, at)
+    if provider.id == "perplexity" and prices.requests_kcount:
         # The fee depends on how much was searched, and the data has only the highest.
         prices = types.ModelPrice(**(vars(prices) | {"requests_kcount": None}))
         gap = _VARYING_FEE
-    is_assumed = billing.host and not is_aliased and catalog.provider_at(billing.host) is None
-    source = catalog.source() + (ASSUMED if is_assumed else "")
-    factor = surcharge(entry[1].id, entry[0].id, billing)
-    return Rates(entry[1].id, source, prices, unknown_tier, factor, gap)
+    source = catalog.source()
+    if billing.host and not is_aliased and catalog.provider_at(billing.host) is None:
+        source += ASSUMED
+    factor = surcharge(model.id, provider.id, billing)
+    return Rates(model.id, source, prices, unknown_tier, factor, gap)
 
 
 def _for_a_batch(own: Rates, entry: catalog.Entry | None, at: datetime) -> Rates:
@@ -119,19 +133,6 @@ def _for_a_batch(own: Rates, entry: catalog.Entry | None, at: datetime) -> Rates
     return structs.replace(own, unknown_tier="batch")
 
 
-def _priced_at(entry: catalog.Entry, at: datetime) -> datetime:
-    """Move a call to an off-peak hour of its day, if DeepSeek had no peak hours on that day."""
-    provider, model = entry
-    if provider.id != "deepseek" or model.id in _DEEPSEEK_V3:
-        return at
-    # In the peak hours, it is the same day in UTC as in Beijing.
-    at = at.astimezone(UTC)
-    is_weekend = at.weekday() >= _SATURDAY and at.date() >= _OFF_PEAK_WEEKENDS_SINCE
-    if is_weekend or at.date() < _PEAK_HOURS_SINCE:
-        return at.replace(hour=_OFF_PEAK_HOUR)
-    return at
-
-
 def _aliased(name: str, aliases: dict[str, str]) -> str:
     if not aliases:
         return name
@@ -141,7 +142,7 @@ def _aliased(name: str, aliases: dict[str, str]) -> str:
 def _in_tier(
     model: types.ModelInfo, tier: str | None, at: datetime
 ) -> tuple[types.ModelPrice, str | None]:
-    """With the tier, if it is not known and these are the standard rates."""
+    """Return a tier's rates and None, or else the standard rates and the tier's name."""
     if tier is None or tier in _STANDARD_TIERS:
         return model.get_prices(at), None
     for variant in model.price_variants or ():
@@ -158,6 +159,7 @@ def base_rate(rate: Decimal | types.TieredPrices | None) -> Decimal | None:
 
 
 def _complete(price: ModelPrice, known: types.ModelPrice) -> types.ModelPrice:
+    """Fill in the rates that the user has left out, from those of the known model."""
     input_rate = Decimal(str(price.input_per_1m))
     known_input = base_rate(known.input_mtok)
 
@@ -189,6 +191,8 @@ def _complete(price: ModelPrice, known: types.ModelPrice) -> types.ModelPrice:
             rates[key] = Decimal(str(given))
     # genai-prices wants a rate for each way in which a priced modality can be cached.
     for modality in "audio", "image", "video":
-        for use in ("read", "write", "write_1h") if f"input_{modality}_mtok" in rates else ():
+        if f"input_{modality}_mtok" not in rates:
+            continue
+        for use in "read", "write", "write_1h":
             rates.setdefault(f"cache_{modality}_{use}_mtok", rates[f"cache_{use}_mtok"])
     return types.ModelPrice(**rates)

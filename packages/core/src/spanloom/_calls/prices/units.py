@@ -42,7 +42,7 @@ def fee(unit: str, count: int, prices: types.ModelPrice) -> Decimal | None:
 def without_rate(
     model: str, usage: Usage, units: dict[str, int], prices: types.ModelPrice
 ) -> list[str]:
-    """The names of the figures that the rates leave out, or price too low."""
+    """Name the figures that the rates leave out, or price too low."""
     names = [
         unit for unit, count in units.items() if count and not _is_covered(unit, model, prices)
     ]
@@ -70,7 +70,7 @@ def _is_covered(unit: str, model: str, prices: types.ModelPrice) -> bool:
 
 
 def surcharge(model: str, provider: str | None, billing: Billing) -> Decimal | None:
-    """The factor on tokens for keeping a call in one region. None if it is not known."""
+    """Return the factor on tokens for keeping a call in one region. None if it is not known."""
     if provider == "anthropic" and billing.region:
         return _SURCHARGE if billing.region == "us" else None
     if _VERTEX_REGION.fullmatch(billing.host or ""):

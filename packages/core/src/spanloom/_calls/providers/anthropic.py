@@ -11,9 +11,10 @@ from spanloom._calls.providers.data import (
     given,
     objects,
     parse_json,
+    parsed_or_text,
     text,
 )
-from spanloom._calls.providers.messages import MESSAGES, split_results
+from spanloom._calls.providers.messages import MESSAGES, split_results, system_message
 from spanloom._calls.providers.reader import Counts, Reader, Reply
 from spanloom._schema.span import BillingPass, Usage
 
@@ -28,24 +29,29 @@ _DELTAS = ("text", "thinking", "partial_json", "content")
 
 
 def _read_prompt(request: Fields) -> Any:
-    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-    said = split_results(
-        objects(request.get("messages")), "content", lambda b: b.get("type") == "tool_result"
-    )
-    return MESSAGES.wrap([*system, *said])
+    messages = split_results(objects(request.get("messages")), "content", _is_result)
+    return MESSAGES.wrap([*system_message(request.get("system")), *messages])
 
 
-def _counted(told: Fields) -> Reply:
-    """Anthropic counts cached tokens beside the input."""
-    reply, counts = Reply(), Counts(told)
-    read = counts.take("cache_read_input_tokens")
+def _is_result(block: Fields) -> bool:
+    return block.get("type") == "tool_result"
+
+
+def _counted(usage: Fields) -> Reply:
+    """Read a usage, in which Anthropic counts the cached tokens beside the input."""
+    reply = Reply()
+    counts = Counts(usage)
     lifetimes = counts.take_cache_lifetimes()
-    written = counts.take("cache_creation_input_tokens") or sum(lifetimes.values())
-    sent, made = counts.take("input_tokens") + read + written, counts.take("output_tokens")
+    reads = counts.take("cache_read_input_tokens")
+    writes = counts.take("cache_creation_input_tokens") or sum(lifetimes.values())
+    input_tokens = counts.take("input_tokens") + reads + writes
+    output_tokens = counts.take("output_tokens")
     reasoning = counts.take("output_tokens_details.thinking_tokens")
-    reply.usage = Usage(sent, made, read, written, reasoning) if sent or made else None
+    if input_tokens or output_tokens:
+        reply.usage = Usage(input_tokens, output_tokens, reads, writes, reasoning)
     reply.add_cache_writes(lifetimes)
-    if searches := counts.take("server_tool_use.web_search_requests"):
+    searches = counts.take("server_tool_use.web_search_requests")
+    if searches:
         reply.units["web_searches"] = searches
     counts.take("total_tokens", *(f"server_tool_use.{name}" for name in _FREE_TOOLS))
     reply.units |= counts.unknown()
@@ -53,31 +59,40 @@ def _counted(told: Fields) -> Reply:
 
 
 def _read_reply(body: Fields, request: Fields) -> Reply:
-    told, blocks = fields(body.get("usage")), objects(body.get("content"))
-    reply = _counted(told)
-    reply.id, reply.finish_reason = text(body.get("id")), text(body.get("stop_reason"))
-    # Bedrock's own id for the model decides the price there.
-    is_bedrock = "anthropic." in str(request.get("model"))
-    reply.model = None if is_bedrock else text(body.get("model"))
-    reply.provider = "aws" if is_bedrock else "anthropic"
-    reply.output = MESSAGES.wrap([{"role": "assistant", "content": blocks}]) if blocks else None
-    reply.has_cache_count = "cache_read_input_tokens" in given(told)
-    is_fast = (told.get("speed") or request.get("speed")) == "fast"
-    reply.tier = "fast" if is_fast else text(told.get("service_tier"))
-    region = text(told.get("inference_geo") or request.get("inference_geo"))
-    reply.region = None if region in _NO_SURCHARGE else region
-    _add_hosted_tools(reply, blocks, has_count="server_tool_use" in given(told))
+    usage = given(body.get("usage"))
+    blocks = objects(body.get("content"))
+    reply = _counted(usage)
+    reply.id = text(body.get("id"))
+    reply.finish_reason = text(body.get("stop_reason"))
+    if "anthropic." in str(request.get("model")):
+        # Bedrock's own id for the model decides the price there.
+        reply.provider = "aws"
+    else:
+        reply.provider = "anthropic"
+        reply.model = text(body.get("model"))
+    if blocks:
+        reply.output = MESSAGES.wrap([{"role": "assistant", "content": blocks}])
+    reply.has_cache_count = "cache_read_input_tokens" in usage
+    reply.tier = text(usage.get("service_tier"))
+    if (usage.get("speed") or request.get("speed")) == "fast":
+        reply.tier = "fast"
+    region = text(usage.get("inference_geo") or request.get("inference_geo"))
+    if region not in _NO_SURCHARGE:
+        reply.region = region
+    _add_hosted_tools(reply, blocks, has_count="server_tool_use" in usage)
 
-    is_refusal = reply.finish_reason == "refusal" and not count(told.get("output_tokens"))
+    is_refusal = reply.finish_reason == "refusal" and not count(usage.get("output_tokens"))
     if is_refusal and fields(body.get("stop_details")).get("category") not in _BILLED_REFUSALS:
-        reply.usage, reply.units = Usage(), {}
-    _add_passes(reply, objects(told.get("iterations")), blocks)
+        reply.usage = Usage()
+        reply.units = {}
+    _add_passes(reply, objects(usage.get("iterations")), blocks)
     if reply.usage == Usage():
         reply.free = "refused"
     return reply
 
 
 def _add_hosted_tools(reply: Reply, blocks: list[Fields], has_count: bool) -> None:
+    """Add the searches that Anthropic ran, and note any other tool whose fee is unknown."""
     used = [b for b in blocks if b.get("type") in ("server_tool_use", "server_tool_call")]
     # A search that fails is not billed.
     failed = [b.get("tool_use_id") for b in blocks if fields(b.get("content")).get("error_code")]
@@ -102,7 +117,7 @@ def _add_hosted_tools(reply: Reply, blocks: list[Fields], has_count: bool) -> No
 
 
 def _add_passes(reply: Reply, iterations: list[Fields], blocks: list[Fields]) -> None:
-    """The top-level counts cover only the passes of the model that answered."""
+    """Add the passes that the top-level counts, which are the answering model's, leave out."""
     fallbacks = {
         str(fields(block.get("from")).get("model")): fields(block.get("trigger")).get("category")
         for block in blocks
@@ -112,9 +127,12 @@ def _add_passes(reply: Reply, iterations: list[Fields], blocks: list[Fields]) ->
     if served and not fallbacks:
         # The block that names the new model was in the middle of a stream too long to keep.
         reply.model = text(served[-1]) or reply.model
-    own, extra = [], []
-    for told in iterations:
-        kind, model, part = str(told.get("type"))[:40], text(told.get("model")), _counted(told)
+    own = []
+    extra = []
+    for iteration in iterations:
+        kind = str(iteration.get("type"))[:40]
+        model = text(iteration.get("model"))
+        part = _counted(iteration)
         if part.usage is None:
             continue
         found = BillingPass(kind, part.usage, model if model != reply.model else None, part.units)
@@ -154,7 +172,8 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
     blocks: dict[int, Fields] = {}
     is_whole = False
     for event in events:
-        at, delta = count(event.get("index")), fields(event.get("delta"))
+        at = count(event.get("index"))
+        delta = fields(event.get("delta"))
         match event.get("type"):
             case "message_start":
                 body |= fields(event.get("message"))
@@ -168,8 +187,9 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
                 body |= delta | {"usage": usage}
                 is_whole = True
     for block in blocks.values():
-        if arguments := block.pop("partial_json", None):
-            block["input"] = arguments if (value := parse_json(arguments)) is None else value
+        arguments = block.pop("partial_json", None)
+        if arguments:
+            block["input"] = parsed_or_text(arguments)
         if block.get("type") == "fallback":
             body["model"] = fields(block.get("to")).get("model") or body.get("model")
     return body | {"content": list(blocks.values())}, is_whole

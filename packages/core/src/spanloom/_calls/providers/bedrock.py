@@ -14,6 +14,7 @@ from spanloom._calls.providers.messages import (
     reasoning_part,
     result_part,
     split_results,
+    system_message,
     text_part,
 )
 from spanloom._calls.providers.openai import embedded_texts, vectors_note
@@ -24,7 +25,7 @@ from spanloom._values.media import media_part
 
 _MODALITIES = {"image": "image", "video": "video", "audio": "audio", "document": "file"}
 _PROMPTS = ("inputText", "texts", "prompt", "messages", "system")
-_OTHER_COUNTS = ("output", "cacheReadInput", "cacheWriteInput")
+_NO_CHEAPER_TIERS = (None, "default", "standard", "priority")
 _BEDROCKS = ("amazon-", "serviceTier", "performanceConfig")
 _CHAT = openai.READERS["chat"]
 
@@ -43,13 +44,16 @@ def _part(block: Fields) -> Any:
     if "reasoningContent" in block:
         thought = fields(fields(block["reasoningContent"]).get("reasoningText"))
         return reasoning_part(thought.get("text"))
-    if call := fields(block.get("toolUse")):
+    call = fields(block.get("toolUse"))
+    if call:
         return call_part(call.get("toolUseId"), call.get("name"), call.get("input", {}))
-    if result := fields(block.get("toolResult")):
+    result = fields(block.get("toolResult"))
+    if result:
         parts = list(filter(None, map(_part, objects(result.get("content")))))
         return result_part(result.get("toolUseId"), parts, result.get("status") == "error")
     for key, modality in _MODALITIES.items():
-        if source := fields(fields(block.get(key)).get("source")):
+        source = fields(fields(block.get(key)).get("source"))
+        if source:
             found = source.get("bytes") or fields(source.get("s3Location")).get("uri")
             return media_part(modality, found)
     return None if "cachePoint" in block else block
@@ -63,25 +67,34 @@ _MESSAGES = MessageFormat(_read_message)
 
 
 def _read_prompt(request: Fields) -> Any:
-    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-    said = split_results(objects(request.get("messages")), "content", lambda b: "toolResult" in b)
-    return _MESSAGES.wrap([*system, *said])
+    messages = objects(request.get("messages"))
+    turns = split_results(messages, "content", lambda block: "toolResult" in block)
+    return _MESSAGES.wrap([*system_message(request.get("system")), *turns])
 
 
-def _read_reply(body: Fields, request: Fields) -> Reply:
-    told = fields(body.get("usage"))
-    reply, counts = Reply(), Counts(told)
-    message = fields(fields(body.get("output")).get("message"))
-    reply.output = _MESSAGES.wrap([message]) if message else None
-    reply.finish_reason = text(body.get("stopReason"))
-    read = counts.take("cacheReadInputTokens", "cacheReadInputTokenCount")
-    written = counts.take("cacheWriteInputTokens", "cacheWriteInputTokenCount")
-    sent, made = counts.take("inputTokens") + read + written, counts.take("outputTokens")
-    reply.usage = Usage(sent, made, read, written) if sent or made else None
-    lifetimes = objects(told.get("cacheDetails"))
+def _counted(usage: Fields) -> Reply:
+    """Read a usage of Converse, which counts the cached tokens beside the input."""
+    reply = Reply()
+    counts = Counts(usage)
+    reads = counts.take("cacheReadInputTokens", "cacheReadInputTokenCount")
+    writes = counts.take("cacheWriteInputTokens", "cacheWriteInputTokenCount")
+    input_tokens = counts.take("inputTokens") + reads + writes
+    output_tokens = counts.take("outputTokens")
+    if input_tokens or output_tokens:
+        reply.usage = Usage(input_tokens, output_tokens, reads, writes)
+    lifetimes = objects(usage.get("cacheDetails"))
     reply.add_cache_writes({str(d.get("ttl"))[:10]: count(d.get("inputTokens")) for d in lifetimes})
     counts.take("totalTokens")
     reply.units |= counts.unknown()
+    return reply
+
+
+def _read_reply(body: Fields, request: Fields) -> Reply:
+    reply = _counted(fields(body.get("usage")))
+    message = fields(fields(body.get("output")).get("message"))
+    if message:
+        reply.output = _MESSAGES.wrap([message])
+    reply.finish_reason = text(body.get("stopReason"))
     tool = _hosted_tool(objects(message.get("content")), request)
     if tool:
         reply.missing = f"the reply does not say what its {tool[:80]} tool cost"
@@ -108,42 +121,49 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
     blocks: dict[int, Fields] = {}
     for event in events:
         body |= fields(event.get("messageStop")) | fields(event.get("metadata"))
-        if piece := fields(event.get("contentBlockStart") or event.get("contentBlockDelta")):
+        piece = fields(event.get("contentBlockStart") or event.get("contentBlockDelta"))
+        if piece:
             block = blocks.setdefault(count(piece.get("contentBlockIndex")), {})
-            delta = fields(piece.get("start") or piece.get("delta"))
-            append(block, "text", delta.get("text"))
-            if call := fields(delta.get("toolUse")):
-                known = block.setdefault("toolUse", {})
-                known |= {key: value for key, value in call.items() if key != "input"}
-                append(known, "input", call.get("input") or None)
-            if "citation" in delta:
-                cited = block.setdefault("citationsContent", {"citations": []})
-                cited["citations"].append(delta["citation"])
-            if thought := fields(delta.get("reasoningContent")):
-                known = block.setdefault("reasoningContent", {"reasoningText": {}})
-                append(known["reasoningText"], "text", thought.get("text"))
-    message = {"role": "assistant", "content": list(blocks.values())}
-    return body | {"output": {"message": message}}, any("metadata" in each for each in events)
+            _add_delta(block, fields(piece.get("start") or piece.get("delta")))
+    body["output"] = {"message": {"role": "assistant", "content": list(blocks.values())}}
+    return body, any("metadata" in event for event in events)
+
+
+def _add_delta(block: Fields, delta: Fields) -> None:
+    append(block, "text", delta.get("text"))
+    call = fields(delta.get("toolUse"))
+    if call:
+        known = block.setdefault("toolUse", {})
+        known |= {key: value for key, value in call.items() if key != "input"}
+        append(known, "input", call.get("input") or None)
+    if "citation" in delta:
+        cited = block.setdefault("citationsContent", {"citations": []})
+        cited["citations"].append(delta["citation"])
+    thought = fields(delta.get("reasoningContent"))
+    if thought:
+        known = block.setdefault("reasoningContent", {"reasoningText": {}})
+        append(known["reasoningText"], "text", thought.get("text"))
 
 
 def _read_invoked_prompt(request: Fields) -> Any:
-    if said := objects(request.get("messages")):
-        blocks = objects(said[0].get("content"))
-        is_converse = blocks and "type" not in blocks[0]
-        return _read_prompt(request) if is_converse else _CHAT.read_prompt(request)
-    return embedded_texts(next(filter(None, map(request.get, _PROMPTS)), None))
+    messages = objects(request.get("messages"))
+    if not messages:
+        return embedded_texts(next(filter(None, map(request.get, _PROMPTS)), None))
+    blocks = objects(messages[0].get("content"))
+    is_converse = blocks and "type" not in blocks[0]
+    return _read_prompt(request) if is_converse else _CHAT.read_prompt(request)
 
 
 def _read_invoked(body: Fields, request: Fields) -> Reply:
-    """Each maker has a format of its own. Bedrock adds the counts to all of them."""
-    read = _read_reply if "output" in body else _CHAT.read_reply if "choices" in body else None
-    reply = read(body, request) if read else Reply()
+    """Read a reply in any maker's format. Bedrock adds the counts to all of them."""
+    if "output" in body:
+        reply = _read_reply(body, request)
+    elif "choices" in body:
+        reply = _CHAT.read_reply(body, request)
+    else:
+        reply = Reply()
     reply.finish_reason = reply.finish_reason or text(body.get("stop_reason"))
-    if reply.usage is None:
-        metrics = fields(body.get(_METRICS))
-        sent = count(metrics.get("inputTokenCount") or body.get("inputTextTokenCount"))
-        made, *cached = (count(metrics.get(f"{kind}TokenCount")) for kind in _OTHER_COUNTS)
-        reply.usage = Usage(sent + sum(cached), made, *cached) if sent or any(cached) else None
+    reply.usage = reply.usage or _invoked_usage(body)
     vectors = [body["embedding"]] if "embedding" in body else body.get("embeddings")
     if isinstance(vectors, dict):
         vectors = next(iter(vectors.values()), None)
@@ -154,14 +174,26 @@ def _read_invoked(body: Fields, request: Fields) -> Reply:
     return reply
 
 
+def _invoked_usage(body: Fields) -> Usage | None:
+    metrics = fields(body.get(_METRICS))
+    reads = count(metrics.get("cacheReadInputTokenCount"))
+    writes = count(metrics.get("cacheWriteInputTokenCount"))
+    fresh = count(metrics.get("inputTokenCount") or body.get("inputTextTokenCount"))
+    input_tokens = fresh + reads + writes
+    if not input_tokens:
+        return None
+    return Usage(input_tokens, count(metrics.get("outputTokenCount")), reads, writes)
+
+
 def _join_invoked(events: list[Fields]) -> tuple[Fields, bool]:
     last = events[-1] if events else {}
+    is_whole = False
     if any("messageStart" in event for event in events):
         body, is_whole = _join_stream(events)
     elif any("choices" in event for event in events):
-        body, is_whole = _CHAT.join_stream(events)[0], False
+        body, _ = _CHAT.join_stream(events)
     else:
-        body, is_whole = {"chunks": events[:-1]}, False
+        body = {"chunks": events[:-1]}
     return last | body, is_whole or _METRICS in last
 
 
@@ -171,20 +203,21 @@ def _header(headers: Mapping[str, Any], name: str) -> str | None:
 
 
 def settings_in(headers: Mapping[str, Any]) -> Fields:
-    """Under the names that Converse has for them."""
+    """Return the settings in InvokeModel's headers, under the names that Converse has."""
     found = {}
     for name, setting, key in (
         ("service-tier", "serviceTier", "type"),
         ("performanceconfig-latency", "performanceConfig", "latency"),
         ("guardrailidentifier", "guardrailConfig", "guardrailIdentifier"),
     ):
-        if value := _header(headers, name):
+        value = _header(headers, name)
+        if value:
             found[setting] = {key: value[:200]}
     return found
 
 
 def reply_fields_in(headers: Mapping[str, Any]) -> Fields:
-    """The counts are named as in the last event of a stream."""
+    """Return what a reply's headers say, with the counts named as in a stream's last event."""
     counts = {
         key: parse_json(_header(headers, name) or "0") for name, key in _COUNT_HEADERS.items()
     }
@@ -192,18 +225,13 @@ def reply_fields_in(headers: Mapping[str, Any]) -> Fields:
 
 
 def add_extras(reply: Reply, body: Fields, request: Fields) -> None:
-    """What decides the price besides the counts. The reply's word wins over the request's."""
+    """Add what decides the price besides the counts. The reply's word wins over the request's."""
     latency = fields(body.get("performanceConfig") or request.get("performanceConfig"))
     tier = text(fields(body.get("serviceTier") or request.get("serviceTier")).get("type"))
     reply.provider = "aws"
     reply.tier = tier or reply.tier
     # Another tier may cost less, so it must not be hidden by this dearer one.
-    if latency.get("latency") == "optimized" and reply.tier in (
-        None,
-        "default",
-        "standard",
-        "priority",
-    ):
+    if latency.get("latency") == "optimized" and reply.tier in _NO_CHEAPER_TIERS:
         reply.tier = "latency-optimized"
     # The price goes by Bedrock's id for the model, not by its maker's. A router names it.
     reply.model = text(fields(fields(body.get("trace")).get("promptRouter")).get("invokedModelId"))

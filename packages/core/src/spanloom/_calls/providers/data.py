@@ -28,28 +28,39 @@ def parse_json(text: bytes | str) -> Any:
             return None
 
 
+def parsed_or_text(value: Any) -> Any:
+    """Parse a tool's arguments, which travel as JSON text that a model can get wrong."""
+    parsed = parse_json(value) if isinstance(value, str) else None
+    return value if parsed is None else parsed
+
+
 def fields(value: Any) -> Fields:
+    """Return a JSON object, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def objects(value: Any) -> list[Fields]:
+    """Return the objects in a JSON array."""
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def text(value: Any) -> str | None:
+    """Return a string that is not empty, or else None."""
     return value if isinstance(value, str) and value else None
 
 
 def count(value: Any) -> int:
+    """Return a plausible number of tokens or uses, or else 0."""
     return round(value) if type(value) in (int, float) and 0 < value < _MAX_COUNT else 0
 
 
 def dollars(value: Any) -> float | None:
+    """Return a plausible amount of money, or else None."""
     return float(value) if type(value) in (int, float) and 0 <= value < 1e9 else None
 
 
 def given(value: Any) -> Fields:
-    """Without the fields that are null."""
+    """Return a JSON object without the fields that are null."""
     return {key: item for key, item in fields(value).items() if item is not None}
 
 

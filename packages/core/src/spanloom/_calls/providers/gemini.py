@@ -13,6 +13,7 @@ from spanloom._calls.providers.messages import (
     reasoning_part,
     result_part,
     split_results,
+    system_message,
     text_part,
 )
 from spanloom._calls.providers.openai import embedded_texts, vectors_note
@@ -54,7 +55,7 @@ _STEP_ROLES = {"user_input": "user", "model_output": "assistant"}
 
 
 def camel_cased(value: Any) -> Fields:
-    """The API takes both spellings of a key, and clients differ."""
+    """Return an object with its keys in camel case. The API takes both, and clients differ."""
     return {
         re.sub("_(.)", lambda found: found[1].upper(), key) if "_" in key else key: item
         for key, item in fields(value).items()
@@ -65,15 +66,18 @@ def _part(block: Fields) -> Any:
     part = camel_cased(block)
     if "text" in part:
         return reasoning_part(part["text"]) if part.get("thought") else text_part(part["text"])
-    if call := fields(part.get("functionCall")):
+    call = fields(part.get("functionCall"))
+    if call:
         return call_part(call.get("id"), call.get("name"), call.get("args", {}))
-    if result := fields(part.get("functionResponse")):
+    result = fields(part.get("functionResponse"))
+    if result:
         response = result.get("response")
         # A result must be an object, so clients wrap any other value in one of these keys.
         if list(fields(response)) in (["output"], ["content"], ["result"]):
             [response] = fields(response).values()
         return result_part(result.get("id"), response)
-    if media := camel_cased(part.get("inlineData") or part.get("fileData")):
+    media = camel_cased(part.get("inlineData") or part.get("fileData"))
+    if media:
         mime_type = text(media.get("mimeType"))
         modality = _MODALITIES.get(str(mime_type).partition("/")[0], "file")
         return media_part(modality, media.get("data") or media.get("fileUri"), mime_type)
@@ -89,20 +93,26 @@ _MESSAGES = MessageFormat(_read_message)
 
 
 def _read_prompt(request: Fields) -> Any:
+    messages = []
     system = fields(camel_cased(request).get("systemInstruction"))
-    said = split_results(
-        objects(request.get("contents")),
-        "parts",
-        lambda part: "functionResponse" in camel_cased(part),
-    )
-    return _MESSAGES.wrap([*[system | {"role": "system"}] * bool(system), *said])
+    if system:
+        messages.append(system | {"role": "system"})
+    messages += split_results(objects(request.get("contents")), "parts", _is_result)
+    return _MESSAGES.wrap(messages)
 
 
-def _add_modalities(reply: Reply, unit: str, tokens: list[tuple[Any, Any]]) -> None:
-    for name, number in tokens:
-        if modality := _MODALITIES.get(str(name).lower()):
-            key = unit.format(modality)
-            reply.units[key] = reply.units.get(key, 0) + count(number)
+def _is_result(part: Fields) -> bool:
+    return "functionResponse" in camel_cased(part)
+
+
+def _add_modalities(reply: Reply, usage: Fields, units: dict[str, str], count_key: str) -> None:
+    """Add the counts by modality. `units` has the pattern of the unit for each list in `usage`."""
+    for key, pattern in units.items():
+        for detail in objects(usage.get(key)):
+            modality = _MODALITIES.get(str(detail.get("modality")).lower())
+            if modality:
+                unit = pattern.format(modality)
+                reply.units[unit] = reply.units.get(unit, 0) + count(detail.get(count_key))
 
 
 def _tier_of(name: Any) -> str | None:
@@ -111,24 +121,26 @@ def _tier_of(name: Any) -> str | None:
 
 
 def _add_searches(reply: Reply, model: str, queries: int) -> None:
-    """Before Gemini 3, the fee is for each grounded prompt, however many its queries."""
+    """Count the billed searches. Before Gemini 3, a prompt pays once for all its queries."""
     is_older = re.search(r"gemini-[12]\b", model)
     reply.units["web_searches"] = min(queries, 1) if is_older else queries
 
 
-def _counted(told: Fields) -> Reply:
-    reply, counts = Reply(provider="google"), Counts(told)
-    sent = counts.take("promptTokenCount") + counts.take("toolUsePromptTokenCount")
+def _counted(usage: Fields) -> Reply:
+    """Read a `usageMetadata`, which counts thoughts beside the output."""
+    reply = Reply(provider="google")
+    counts = Counts(usage)
+    input_tokens = counts.take("promptTokenCount") + counts.take("toolUsePromptTokenCount")
     reasoning = counts.take("thoughtsTokenCount")
-    made = counts.take("candidatesTokenCount") + reasoning
-    read, total = counts.take("cachedContentTokenCount"), counts.take("totalTokenCount")
-    if sent or made or total:
-        reply.usage = Usage(sent or max(total - made, 0), made, read, 0, reasoning)
-    for key, unit in _BY_MODALITY.items():
-        details = objects(told.get(key))
-        _add_modalities(reply, unit, [(d.get("modality"), d.get("tokenCount")) for d in details])
+    output_tokens = counts.take("candidatesTokenCount") + reasoning
+    reads = counts.take("cachedContentTokenCount")
+    total = counts.take("totalTokenCount")
+    input_tokens = input_tokens or max(total - output_tokens, 0)
+    if input_tokens or output_tokens:
+        reply.usage = Usage(input_tokens, output_tokens, reads, 0, reasoning)
+    _add_modalities(reply, usage, _BY_MODALITY, "tokenCount")
     reply.units |= counts.unknown()
-    reply.tier = _tier_of(told.get("serviceTier")) or _tier_of(told.get("trafficType"))
+    reply.tier = _tier_of(usage.get("serviceTier")) or _tier_of(usage.get("trafficType"))
     return reply
 
 
@@ -157,11 +169,11 @@ def _used_charged_tool(candidate: Fields) -> bool:
     )
 
 
-def _read_usage(told: Fields, candidates: list[Fields], request: Fields) -> Reply:
-    """Google counts what Search and Maps retrieve, and does not charge for it."""
-    if not told.get("toolUsePromptTokenCount") or not _is_grounded(candidates, request):
-        return _counted(told)
-    reply = _counted({key: value for key, value in told.items() if key not in _TOOL_TOKENS})
+def _read_usage(usage: Fields, candidates: list[Fields], request: Fields) -> Reply:
+    """Read the usage without what Search and Maps retrieved, which is counted but not charged."""
+    if not usage.get("toolUsePromptTokenCount") or not _is_grounded(candidates, request):
+        return _counted(usage)
+    reply = _counted({key: value for key, value in usage.items() if key not in _TOOL_TOKENS})
     if any(map(_used_charged_tool, candidates)):
         reply.missing = _MIXED_TOOL_TOKENS
     return reply
@@ -170,26 +182,32 @@ def _read_usage(told: Fields, candidates: list[Fields], request: Fields) -> Repl
 def _read_reply(body: Fields, request: Fields) -> Reply:
     candidates = objects(body.get("candidates"))
     reply = _read_usage(fields(body.get("usageMetadata")), candidates, request)
-    reply.id, reply.model = text(body.get("responseId")), text(body.get("modelVersion"))
+    reply.id = text(body.get("responseId"))
+    reply.model = text(body.get("modelVersion"))
     reply.finish_reason = text(fields(body.get("promptFeedback")).get("blockReason"))
     if candidates:
         reply.finish_reason = finish_reasons.most_telling(c.get("finishReason") for c in candidates)
-        said = (fields(each.get("content")) | {"role": "model"} for each in candidates)
-        reply.output = _MESSAGES.wrap(said)
+        messages = (fields(each.get("content")) | {"role": "model"} for each in candidates)
+        reply.output = _MESSAGES.wrap(messages)
+    _add_groundings(reply, candidates, reply.model or str(request.get("model")))
+    return reply
+
+
+def _add_groundings(reply: Reply, candidates: list[Fields], model: str) -> None:
+    """Add the searches that Google ran, and count its uses of Maps and of retrieval."""
     queries: dict[str, None] = {}
     others: Counter[str] = Counter()
-    for grounding in (camel_cased(each.get("groundingMetadata")) for each in candidates):
+    for candidate in candidates:
+        grounding = camel_cased(candidate.get("groundingMetadata"))
         for key in "webSearchQueries", "imageSearchQueries":
-            asked = grounding.get(key)
-            queries |= dict.fromkeys(filter(text, asked if isinstance(asked, list) else ()))
-        others["Google Maps groundings"] += any(
-            chunk.get("maps") for chunk in objects(grounding.get("groundingChunks"))
-        )
+            if isinstance(grounding.get(key), list):
+                queries |= dict.fromkeys(filter(text, grounding[key]))
+        chunks = objects(grounding.get("groundingChunks"))
+        others["Google Maps groundings"] += any(chunk.get("maps") for chunk in chunks)
         others["retrieval groundings"] += bool(grounding.get("retrievalQueries"))
     reply.searches = [{"tool": "web_search", "input": query} for query in queries]
-    _add_searches(reply, reply.model or str(request.get("model")), len(queries))
+    _add_searches(reply, model, len(queries))
     reply.units |= others
-    return reply
 
 
 def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
@@ -197,36 +215,38 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
     candidates: dict[int, Fields] = {}
     for event in events:
         # Each chunk has the running totals, but not always every one of them.
-        told = fields(body.get("usageMetadata")) | fields(event.get("usageMetadata"))
-        body |= event | {"usageMetadata": told}
+        usage = fields(body.get("usageMetadata")) | fields(event.get("usageMetadata"))
+        body |= event | {"usageMetadata": usage}
         for piece in objects(event.get("candidates")):
             candidate = candidates.setdefault(count(piece.get("index")), {"content": {"parts": []}})
             candidate |= {key: value for key, value in piece.items() if value and key != "content"}
-            parts = candidate["content"]["parts"]
             for part in objects(fields(piece.get("content")).get("parts")):
-                is_alike = parts and parts[-1].get("thought") == part.get("thought")
-                if is_alike and "text" in part and "text" in parts[-1]:
-                    append(parts[-1], "text", part["text"])
-                    # A gateway states its cost there.
-                    if "partMetadata" in part:
-                        parts[-1]["partMetadata"] = part["partMetadata"]
-                else:
-                    parts.append(dict(part))
-    is_whole = "promptFeedback" in body and not candidates
-    is_whole = is_whole or any("finishReason" in each for each in candidates.values())
-    return body | {"candidates": list(candidates.values())}, is_whole
+                _add_part(candidate["content"]["parts"], part)
+    is_blocked = "promptFeedback" in body and not candidates
+    is_finished = any("finishReason" in each for each in candidates.values())
+    return body | {"candidates": list(candidates.values())}, is_blocked or is_finished
+
+
+def _add_part(parts: list[Fields], part: Fields) -> None:
+    """Add a streamed part, or its text to the last part if it goes on from that."""
+    last = parts[-1] if parts else {}
+    if "text" in part and "text" in last and last.get("thought") == part.get("thought"):
+        append(last, "text", part["text"])
+        # A gateway states its cost there.
+        if "partMetadata" in part:
+            last["partMetadata"] = part["partMetadata"]
+    else:
+        parts.append(dict(part))
 
 
 def _read_embedded(request: Fields) -> Any:
     items = objects(request.get("requests") or request.get("instances")) or [request]
-    contents = [item.get("content") for item in items]
-    return embedded_texts(
-        [
-            text(each)
-            or "".join(str(p.get("text", "")) for p in objects(fields(each).get("parts")))
-            for each in contents
-        ]
-    )
+    texts = []
+    for item in items:
+        content = item.get("content")
+        parts = objects(fields(content).get("parts"))
+        texts.append(text(content) or "".join(str(part.get("text", "")) for part in parts))
+    return embedded_texts(texts)
 
 
 def _read_embeddings(body: Fields, request: Fields) -> Reply:
@@ -234,71 +254,82 @@ def _read_embeddings(body: Fields, request: Fields) -> Reply:
     from_vertex = [fields(each.get("embeddings")) for each in objects(body.get("predictions"))]
     vectors = from_vertex or objects(body.get("embeddings") or [body.get("embedding")])
     reply.output = vectors_note([each.get("values") for each in vectors])
-    if tokens := sum(count(fields(each.get("statistics")).get("token_count")) for each in vectors):
-        reply.usage = reply.usage or Usage(tokens)
+    tokens = sum(count(fields(each.get("statistics")).get("token_count")) for each in vectors)
+    if tokens and reply.usage is None:
+        reply.usage = Usage(tokens)
     return reply
 
 
 def _as_message(step: Fields, role: str) -> Fields:
-    if (kind := str(step.get("type"))) in _STEP_ROLES:
+    """Convert an interaction's step to a message, which is `role`'s unless the step says whose."""
+    kind = str(step.get("type"))
+    if kind in _STEP_ROLES:
         return {"role": _STEP_ROLES[kind], "content": step.get("content")}
     if kind == "function_result":
         return {"role": "tool", "tool_call_id": step.get("call_id"), "content": step.get("result")}
-    is_the_models = kind in ("thought", "function_call")
-    return (
-        step
-        if "role" in step
-        else {"role": "assistant" if is_the_models else role, "content": [step]}
-    )
+    if "role" in step:
+        return step
+    if kind in ("thought", "function_call"):
+        role = "assistant"
+    return {"role": role, "content": [step]}
 
 
 def _read_interaction_prompt(request: Fields) -> Any:
-    said, system = request.get("input"), request.get("system_instruction")
-    steps = [{"type": "text", "text": said}] if text(said) else objects(said) or objects([said])
-    messages = [_as_message(step, "user") for step in steps]
-    return MESSAGES.wrap([*[{"role": "system", "content": system}] * bool(system), *messages])
+    steps = request.get("input")
+    if text(steps):
+        steps = {"type": "text", "text": steps}
+    messages = [_as_message(step, "user") for step in objects(steps) or objects([steps])]
+    return MESSAGES.wrap([*system_message(request.get("system_instruction")), *messages])
 
 
 def _charged_usage(body: Fields) -> tuple[Fields, str | None]:
     """Return the usage without what Search and Maps retrieved, and what is then unknown."""
-    told = fields(body.get("usage"))
-    groundings = objects(told.get("grounding_tool_count"))
+    usage = fields(body.get("usage"))
+    groundings = objects(usage.get("grounding_tool_count"))
     is_grounded = any(g.get("type") in _FREE_RETRIEVAL and g.get("count") for g in groundings)
-    if not is_grounded or not told.get("total_tool_use_tokens"):
-        return told, None
-    charged = {key: value for key, value in told.items() if key not in _INTERACTION_TOOL_TOKENS}
+    if not is_grounded or not usage.get("total_tool_use_tokens"):
+        return usage, None
+    charged = {key: value for key, value in usage.items() if key not in _INTERACTION_TOOL_TOKENS}
     steps = objects(body.get("steps")) + objects(body.get("started_steps"))
     is_mixed = any(step.get("type") in _CHARGED_STEPS for step in steps)
     return charged, _MIXED_TOOL_TOKENS if is_mixed else None
 
 
 def _read_interaction(body: Fields, request: Fields) -> Reply:
-    told, missing = _charged_usage(body)
-    reply, counts = Reply(id=text(body.get("id")), model=text(body.get("model"))), Counts(told)
-    reply.provider, reply.tier = "google", _tier_of(body.get("service_tier"))
-    reply.missing = missing
+    usage, missing = _charged_usage(body)
+    reply = Reply(
+        id=text(body.get("id")),
+        model=text(body.get("model")),
+        provider="google",
+        tier=_tier_of(body.get("service_tier")),
+        missing=missing,
+        is_pending=body.get("status") == "in_progress" and bool(request.get("background")),
+    )
     if body.get("status") in _FAILURES:
         reply.finish_reason = body["status"]
-    steps = [_as_message(step, "assistant") for step in objects(body.get("steps"))]
-    reply.output = (
-        MESSAGES.wrap(each for each in steps if each["role"] != "user") if steps else None
-    )
-    reply.is_pending = body.get("status") == "in_progress" and bool(request.get("background"))
-    sent = counts.take("total_input_tokens") + counts.take("total_tool_use_tokens")
-    reasoning, read = counts.take("total_thought_tokens"), counts.take("total_cached_tokens")
-    made = counts.take("total_output_tokens") + reasoning
-    reply.usage = Usage(sent, made, read, 0, reasoning) if sent or made else None
-    for key, unit in _INTERACTION_MODALITIES.items():
-        details = objects(told.get(key))
-        _add_modalities(reply, unit, [(d.get("modality"), d.get("tokens")) for d in details])
-    for tool in objects(told.get("grounding_tool_count")):
+    messages = [_as_message(step, "assistant") for step in objects(body.get("steps"))]
+    if messages:
+        reply.output = MESSAGES.wrap(each for each in messages if each["role"] != "user")
+    _add_interaction_usage(reply, usage)
+    return reply
+
+
+def _add_interaction_usage(reply: Reply, usage: Fields) -> None:
+    counts = Counts(usage)
+    input_tokens = counts.take("total_input_tokens") + counts.take("total_tool_use_tokens")
+    reasoning = counts.take("total_thought_tokens")
+    output_tokens = counts.take("total_output_tokens") + reasoning
+    reads = counts.take("total_cached_tokens")
+    if input_tokens or output_tokens:
+        reply.usage = Usage(input_tokens, output_tokens, reads, 0, reasoning)
+    _add_modalities(reply, usage, _INTERACTION_MODALITIES, "tokens")
+    for tool in objects(usage.get("grounding_tool_count")):
         if tool.get("type") == "google_search":
             _add_searches(reply, reply.model or "", count(tool.get("count")))
         else:
             reply.units[f"{str(tool.get('type'))[:40]} groundings"] = count(tool.get("count"))
     counts.take("total_tokens", "initial_input_tokens")
     reply.units |= counts.unknown()
-    return reply
 
 
 def _join_interaction(events: list[Fields]) -> tuple[Fields, bool]:

@@ -35,7 +35,7 @@ def _words(said: str) -> Fields:
 
 
 class GeminiLiveSession(Conversation):
-    """Each turn reports its own usage, in which the prompt is the whole conversation so far."""
+    """Reads a Live session. Each turn has its own usage, whose prompt is all said so far."""
 
     session_name = "voice session"
 
@@ -54,22 +54,29 @@ class GeminiLiveSession(Conversation):
 
     def read_sent(self, event: Fields, sender: object) -> None:
         event = camel_cased(event)
-        if setup := camel_cased(event.get("setup")):
+        if event.get("setup"):
+            setup = camel_cased(event["setup"])
             self._settings = {key: setup.get(key) for key in ("systemInstruction", "tools")}
             self._settings["model"] = str(setup.get("model")).rpartition("models/")[2]
-        elif content := camel_cased(event.get("clientContent")):
+        elif event.get("clientContent"):
+            content = camel_cased(event["clientContent"])
             said = list(map(_without_audio, objects(content.get("turns"))))
             self._send(sender, said, asks_for_turn=bool(content.get("turnComplete")))
-        elif live := camel_cased(event.get("realtimeInput")):
-            if words := text(live.get("text")):
-                self._send(sender, [_words(words)], asks_for_turn=True)
-            elif not live.keys().isdisjoint(_INPUTS):
-                if not self._is_answering():
-                    self.observer.input_offered(sender)
-                self._has_new_media = True
-                self.sender = sender
-        elif results := camel_cased(event.get("toolResponse")):
-            self._send_results(sender, objects(results.get("functionResponses")))
+        elif event.get("realtimeInput"):
+            self._send_live(sender, camel_cased(event["realtimeInput"]))
+        elif event.get("toolResponse"):
+            results = camel_cased(event["toolResponse"]).get("functionResponses")
+            self._send_results(sender, objects(results))
+
+    def _send_live(self, sender: object, live: Fields) -> None:
+        words = text(live.get("text"))
+        if words:
+            self._send(sender, [_words(words)], asks_for_turn=True)
+        elif not live.keys().isdisjoint(_INPUTS):
+            if not self._is_answering():
+                self.observer.input_offered(sender)
+            self._has_new_media = True
+            self.sender = sender
 
     def _is_answering(self) -> bool:
         return self._turn is not None and not self._turn.is_whole
@@ -112,8 +119,9 @@ class GeminiLiveSession(Conversation):
         self._add_heard(turn)
 
     def _add_heard(self, turn: Turn) -> None:
-        if turn.sender == self.sender and (heard := self._heard.pop("text", None)):
-            turn.request["contents"].append(_words(heard))
+        """Move what has been transcribed into the turn's prompt, if its sender said it."""
+        if turn.sender == self.sender and self._heard.get("text"):
+            turn.request["contents"].append(_words(self._heard.pop("text")))
 
     def _answering_turn(self) -> Turn:
         if self._turn is not None and not self._turn.is_whole:
@@ -152,7 +160,7 @@ class GeminiLiveSession(Conversation):
             self.observer.tool_called(turn, _call_id(call), name, call.get("args"))
 
     def _read_usage(self, usage: Fields) -> None:
-        """Within a turn, a later report replaces an earlier one."""
+        """Take a turn's usage. Within a turn, a later report replaces an earlier one."""
         if self._turn is None and usage == self._last_usage:
             return
         turn = self._turn or self._answering_turn()
@@ -198,7 +206,7 @@ class GeminiLiveSession(Conversation):
 
 
 def _call_id(call: Fields) -> str:
-    """Vertex gives a call no id."""
+    """Return the id of a tool's call, or its name at Vertex, which gives no id."""
     return str(call.get("id") or call.get("name"))
 
 

@@ -5,7 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from spanloom._calls.providers.data import Fields, fields, given, objects, parse_json
+from spanloom._calls.providers.data import (
+    Fields,
+    fields,
+    given,
+    objects,
+    parse_json,
+    parsed_or_text,
+)
 from spanloom._schema.values import MASK
 from spanloom._values.formats import MessageFormat
 from spanloom._values.media import media_part
@@ -32,6 +39,11 @@ _CONTAINERS = (dict, list, tuple, Mapping)
 _DEEPEST = 20
 
 
+def system_message(content: Any) -> list[Fields]:
+    """Return a list with the system's message, or an empty one if it says nothing."""
+    return [{"role": "system", "content": content}] if content else []
+
+
 def text_part(said: Any) -> Fields | None:
     return {"type": "text", "content": said} if said else None
 
@@ -41,14 +53,13 @@ def reasoning_part(thought: Any) -> Fields:
 
 
 def call_part(call_id: Any, name: Any, arguments: Any, kind: str = "tool_call") -> Fields:
-    # Arguments travel as JSON text, which a model can get wrong.
-    if isinstance(arguments, str) and (value := parse_json(arguments)) is not None:
-        arguments = value
+    if isinstance(arguments, str):
+        arguments = parsed_or_text(arguments)
     return {"type": kind, "id": call_id, "name": name, "arguments": arguments}
 
 
 def result_part(call_id: Any, response: Any, failed: bool = False) -> Fields:
-    """`response` is any value, or a list of parts."""
+    """Make the part for a tool's result. `response` is any value, or a list of parts."""
     match response:
         case [{"type": "text", "content": said}]:
             response = said
@@ -57,6 +68,7 @@ def result_part(call_id: Any, response: Any, failed: bool = False) -> Fields:
 
 
 def message_of(role: Any, parts: Iterable[Any]) -> Fields:
+    """Make a message of the parts that are not empty. One of only results is the tool's."""
     kept = list(filter(None, parts))
     for part in kept:
         if fields(part).get("type") != "tool_call_response":
@@ -76,20 +88,25 @@ def _reasoning(block: Fields) -> Fields:
 
 
 def _media(kind: str, block: Fields) -> Fields | None:
+    """Return the part for an image, sound, video or file. None if the block has no such source."""
     inner = block.get(kind) or block.get("source") or block.get("image_url")
-    known = block | {"image_url": None} | (inner if isinstance(inner, dict) else {"url": inner})
+    if not isinstance(inner, dict):
+        inner = {"url": inner}
+    known = block | {"image_url": None} | inner
     known["url"] = known.get("url") or block.get("url")
-    if "text" in (known.get("type"), known.get("source_type")):
-        return None
     source = next(filter(None, map(known.get, _MEDIA_KEYS)), None)
+    if source is None or "text" in (known.get("type"), known.get("source_type")):
+        return None
     mime_type = known.get("mime_type") or known.get("media_type")
-    return media_part(_MODALITIES[kind], source, mime_type) if source else None
+    return media_part(_MODALITIES[kind], source, mime_type)
 
 
 def _part(block: Any) -> Any:
+    """Convert one block of OpenAI, Anthropic or LangChain. An unknown one is kept as it is."""
     if not isinstance(block, dict):
         return text_part(block)
-    match kind := str(block.get("type")):
+    kind = str(block.get("type"))
+    match kind:
         case "text" | "input_text" | "output_text" | "refusal":
             return text_part(block.get("text") or block.get("refusal"))
         case "thinking" | "redacted_thinking" | "reasoning" | "reasoning_content" | "thought":
@@ -110,7 +127,8 @@ def _part(block: Any) -> Any:
             return media_part("image", block.get("result"))
     if kind.endswith("_output") and "call_id" in block:
         return _result(block["call_id"], block.get("output"))
-    if kind in _MODALITIES and (media := _media(kind, block)):
+    media = _media(kind, block) if kind in _MODALITIES else None
+    if media:
         return media
     return {key: value for key, value in given(block).items() if key not in _NOT_CONTENT}
 
@@ -125,7 +143,8 @@ def read_message(message: Mapping[str, Any]) -> dict[str, Any]:
     Its `content` is text, or a list of the blocks that either provider or LangChain uses.
     Or it has `parts`, as in OpenTelemetry's GenAI conventions.
     """
-    role, content = message.get("role"), message.get("content")
+    role = message.get("role")
+    content = message.get("content")
     if content is None and type(message.get("parts")) is list:
         return _read_genai_message(message)
     if role in ("tool", "function"):
@@ -141,20 +160,23 @@ def read_message(message: Mapping[str, Any]) -> dict[str, Any]:
         parts = _with_asides(parts, message)
     parts += map(_call, objects(message.get("tool_calls")))
     result = message_of(role or "assistant", parts)
-    return result | {"name": name} if (name := message.get("name")) else result
+    if message.get("name"):
+        result["name"] = message["name"]
+    return result
 
 
 def _with_asides(parts: list[Any], message: Mapping[str, Any]) -> list[Any]:
+    """Add what a message holds beside its content: reasoning, a refusal, media or a call."""
     thought = message.get("reasoning_content") or message.get("reasoning")
     if isinstance(thought, str) and thought:
         parts = [reasoning_part(thought), *parts]
-    if refusal := message.get("refusal"):
-        parts += _parts(refusal)
-    if sound := fields(message.get("audio")):
+    parts += _parts(message.get("refusal") or [])
+    sound = fields(message.get("audio"))
+    if sound:
         parts += [*_parts(sound.get("transcript")), media_part("audio", sound.get("data"))]
     parts += _parts(message.get("images") or [])
-    if legacy := message.get("function_call"):
-        parts.append(_call({"function": legacy}))
+    if message.get("function_call"):
+        parts.append(_call({"function": message["function_call"]}))
     return parts
 
 
@@ -172,7 +194,7 @@ TOOL_SCHEMAS = MessageFormat(
 def split_results(
     messages: list[Fields], key: str, is_result: Callable[[Fields], bool]
 ) -> Iterator[Fields]:
-    """A turn that holds tools' results becomes a message for each, and one for the rest."""
+    """Yield a message for each tool's result in a turn, and one for the rest of that turn."""
     for message in messages:
         blocks = message.get(key)
         if not isinstance(blocks, list) or len(blocks) < 2:
@@ -189,10 +211,13 @@ def split_results(
 
 
 def _read_genai_message(message: Mapping[str, Any]) -> Fields:
-    read = {k: v for k, v in message.items() if v is not None and k != "finish_reason"}
-    parts = read["parts"] = list(map(_genai_part, message["parts"]))
-    only_results = all(type(p) is dict and p.get("type") == "tool_call_response" for p in parts)
-    return read | {"role": "tool"} if parts and only_results else read
+    """Convert a message in OpenTelemetry's GenAI conventions, from which ours differ a little."""
+    converted = {k: v for k, v in message.items() if v is not None and k != "finish_reason"}
+    parts = list(map(_genai_part, message["parts"]))
+    converted["parts"] = parts
+    if parts and all(fields(part).get("type") == "tool_call_response" for part in parts):
+        converted["role"] = "tool"
+    return converted
 
 
 def _genai_part(part: Any) -> Any:
@@ -205,10 +230,10 @@ def _genai_part(part: Any) -> Any:
             return media | {"file_id": part["file_id"]} if "file_id" in part else media
         case {"type": "tool_call", "builtin": True, **rest}:
             return _genai_part({"type": "tool_call"} | rest) | {"type": "server_tool_call"}
-        case {"type": "tool_call", "arguments": str(text)} if isinstance(
-            given := parse_json(text), dict
-        ):
-            return part | {"arguments": given}
+        case {"type": "tool_call", "arguments": str(text)}:
+            arguments = parse_json(text)
+            if isinstance(arguments, dict):
+                return part | {"arguments": arguments}
         case {"type": "tool_call_response", "result": result} if "response" not in part:
             return {"type": "tool_call_response", "id": part.get("id"), "response": result}
         case {"type": "server_tool_call", "server_tool_call": {"arguments": arguments}, **rest}:

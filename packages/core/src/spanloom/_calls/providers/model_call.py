@@ -71,7 +71,8 @@ class ModelCall:
         self._start_reply()
 
     def _start_reply(self) -> None:
-        self._reply, self._has_reply = Reply(), False
+        self._reply = Reply()
+        self._has_reply = False
         self._is_stream = False
         self.error: Error | None = None
         """What the reply says went wrong."""
@@ -82,7 +83,7 @@ class ModelCall:
 
     @property
     def is_model_call(self) -> bool:
-        """False for other traffic on a path such as `/messages`."""
+        """Whether this is a model call, and not other traffic on a path such as `/messages`."""
         # At a provider's own host, a request that we cannot make sense of is billed all the same.
         return self._looks_like_a_call() or routes.may_be_billed(self._host or "", self._path)
 
@@ -97,7 +98,7 @@ class ModelCall:
         return self._reply.id if self._reply.is_pending else None
 
     def opening(self, *, content: bool = True) -> dict[str, Any]:
-        """The arguments of `open_span`, after the kind."""
+        """Return the arguments of `open_span`, after the kind."""
         opening: Fields = {
             "name": self._requested_model or self._name or "model call",
             "model": self._requested_model,
@@ -110,7 +111,8 @@ class ModelCall:
             }
             opening["input"] = self._reader.read_prompt(self.request)
             opening["details"] = {Attr.SETTINGS: without_credentials(settings)}
-            if isinstance(tools := self._reader.read_tools(self.request), list) and tools:
+            tools = self._reader.read_tools(self.request)
+            if tools and isinstance(tools, list):
                 opening["details"][Attr.TOOLS] = TOOL_SCHEMAS.wrap(tools)
         return opening
 
@@ -122,7 +124,7 @@ class ModelCall:
         *,
         ended: bool = False,
     ) -> None:
-        """Bytes may be a stream, whole or in part. This replaces what was read before.
+        """Read a reply, in place of what was read before. Bytes may be a stream, whole or in part.
 
         `ended` says that the server has sent all that it will.
         """
@@ -130,13 +132,10 @@ class ModelCall:
         if isinstance(reply, bytes):
             body = self._parse(reply, ended)
         else:
-            body, self.is_whole = dict(reply), True
-        failure = body.get("error")
-        if status >= 300 or failure:
-            said = text(failure) or text(fields(failure or body).get("message"))
-            raw = reply[:500].decode(errors="replace") if isinstance(reply, bytes) else ""
-            kind = text(fields(failure).get("type")) or "ProviderError"
-            self.error = Error(f"HTTP{status}" if status >= 300 else kind[:80], said or raw)
+            body = dict(reply)
+            self.is_whole = True
+        if status >= 300 or body.get("error"):
+            self.error = _error_in(body, reply, status)
         if status >= 300:
             # A gateway may have paid for work that it then withheld.
             self._reply.stated_usd = gateways.cost_in_headers(headers or {}) or None
@@ -161,6 +160,7 @@ class ModelCall:
             found.units["maybe_cached_tokens"] = usage.input_tokens
 
     def _read_gateway(self, found: Reply, body: Fields, headers: Mapping[str, str]) -> None:
+        """Apply what a gateway says: a cache hit, or the call's cost."""
         if gateways.is_cache_hit(headers):
             # The id and the counts are those of the earlier call, which has the bill.
             self._reply = Reply(
@@ -179,29 +179,36 @@ class ModelCall:
             found.units["tokens that the gateway may have had cached"] = found.usage.input_tokens
 
     def _parse(self, reply: bytes, ended: bool) -> Fields:
-        reader, is_marked = self._reader, False
-        if (located := reader.split_stream(reply)) is not None:
+        """Return the reply as it would have come unstreamed, and note whether it is whole."""
+        reader = self._reader
+        located = reader.split_stream(reply)
+        if located is not None:
             events = [event for _, event in located if event is not streams.END_MARKER]
-            is_marked = len(events) < len(located)
             self.first_token_offset = next((end for end, e in located if reader.has_token(e)), None)
-        elif isinstance(whole := reader.parse(reply), list):
+            return self._join(events, ended, has_end_marker=len(events) < len(located))
+        whole = reader.parse(reply)
+        if isinstance(whole, list):
             # Without `alt=sse`, Gemini streams one JSON array.
-            events = objects(whole)
-        else:
-            self.is_whole = ended or isinstance(whole, dict) or self.operation == "speech"
-            return fields(whole)
+            return self._join(objects(whole), ended, has_end_marker=False)
+        self.is_whole = ended or isinstance(whole, dict) or self.operation == "speech"
+        return fields(whole)
+
+    def _join(self, events: list[Fields], ended: bool, has_end_marker: bool) -> Fields:
         self._is_stream = True
-        body, is_whole = reader.join_stream(events)
-        if is_whole and not body.get("usage") and reader.asks_for_usage(self.request):
-            is_whole = None
-        self.is_whole = is_marked or (ended if is_whole is None else is_whole)
+        body, is_whole = self._reader.join_stream(events)
+        awaits_usage = not body.get("usage") and self._reader.asks_for_usage(self.request)
+        if is_whole is None or (is_whole and awaits_usage):
+            is_whole = ended
+        self.is_whole = has_end_marker or is_whole
         if ended and not self.is_whole:
             self.error = _CUT
-        failure = next((event["error"] for event in events if event.get("error")), None)
-        return body | {"error": failure} if failure else body
+        for event in events:
+            if event.get("error"):
+                return body | {"error": event["error"]}
+        return body
 
     def _infer_cache_lifetime(self, found: Reply, written: int) -> None:
-        """Some clients and gateways drop the lifetimes of cache writes, which the request names."""
+        """Take the lifetime of cache writes from the request, if a gateway has dropped it."""
         lifetimes = set(_cache_lifetimes(self.request))
         if len(lifetimes) == 1:
             found.add_cache_writes({lifetimes.pop(): written})
@@ -211,31 +218,28 @@ class ModelCall:
             )
 
     def read_failure(self, error: BaseException) -> None:
-        """For a call that `error` ended before any reply."""
-        self._read_no_reply(refusals.why_free(error))
-
-    def _read_no_reply(self, free_because: str | None) -> None:
+        """Read the exception that ended a call before any reply."""
         self._start_reply()
-        self._reply.free = free_because
+        self._reply.free = refusals.why_free(error)
 
     @property
     def model(self) -> str | None:
-        """The one that answered, if a reply says; else the one that was asked for."""
+        """The model that answered, if a reply says, or else the one that was asked for."""
         return self._reply.model or self._requested_model
 
     def ending(self, *, content: bool = True) -> dict[str, Any]:
-        """The arguments of `OpenSpan.end`, but for the status and the error."""
+        """Return the arguments of `OpenSpan.end`, but for the status and the error."""
         reply = self._reply
         attrs = {Attr.FINISH_REASON: reply.finish_reason, Attr.RESPONSE_ID: reply.id}
+        model = self.model
+        requested = self._requested_model
         ending: Fields = {
-            "model": self.model,
+            "model": model,
             "usage": Usage() if reply.free else reply.usage,
             "billing": Billing(
                 provider=reply.provider,
                 host=self._host,
-                requested_model=None
-                if self.model == self._requested_model
-                else self._requested_model,
+                requested_model=None if model == requested else requested,
                 service_tier=reply.tier,
                 region=reply.region,
                 units={unit: count for unit, count in reply.units.items() if count},
@@ -252,6 +256,7 @@ class ModelCall:
         return ending
 
     def _missing(self) -> str | None:
+        """Say why the reply's figures may not be the whole bill, if they may not."""
         reply = self._reply
         if not self._has_reply or reply.free:
             return None
@@ -269,8 +274,20 @@ class ModelCall:
         return reply.missing
 
 
+def _error_in(body: Fields, reply: object, status: int) -> Error:
+    """Return what a failed reply says went wrong, or else the start of its bytes."""
+    failure = body.get("error")
+    message = text(failure) or text(fields(failure or body).get("message"))
+    if message is None and isinstance(reply, bytes):
+        message = reply[:500].decode(errors="replace")
+    if status >= 300:
+        return Error(f"HTTP{status}", message or "")
+    kind = text(fields(failure).get("type")) or "ProviderError"
+    return Error(kind[:80], message or "")
+
+
 def _asks_for_flex(request: Fields) -> bool:
-    """A request for the cheaper tier is served in it or refused, though a gateway may not say."""
+    """Whether a request asks for the cheaper tier, in which it is served or else refused."""
     return "flex" in (request.get("service_tier"), request.get("serviceTier"))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from spanloom._calls.providers import openai, streams
 from spanloom._calls.providers.data import Fields, append, count, fields, objects, text
-from spanloom._calls.providers.messages import MESSAGES
+from spanloom._calls.providers.messages import MESSAGES, system_message
 from spanloom._calls.providers.openai import embedded_texts, vectors_note
 from spanloom._calls.providers.reader import Reader, Reply
 from spanloom._schema.span import Usage
@@ -17,19 +17,23 @@ def _as_openai(message: Fields) -> Fields:
 
 
 def _read_prompt(request: Fields) -> Any:
-    said = objects(request.get("messages")) or [
-        {"role": "user", "content": request.get("prompt"), "images": request.get("images")}
-    ]
-    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-    return MESSAGES.wrap(map(_as_openai, system + said))
+    messages = objects(request.get("messages"))
+    if not messages:
+        messages = [
+            {"role": "user", "content": request.get("prompt"), "images": request.get("images")}
+        ]
+    return MESSAGES.wrap(map(_as_openai, system_message(request.get("system")) + messages))
 
 
 def _counted(body: Fields) -> Reply:
     reply = Reply(model=text(body.get("model")), finish_reason=text(body.get("done_reason")))
-    sent, made = count(body.get("prompt_eval_count")), count(body.get("eval_count"))
-    reply.usage = Usage(sent, made) if sent or made else None
+    input_tokens = count(body.get("prompt_eval_count"))
+    output_tokens = count(body.get("eval_count"))
+    if input_tokens or output_tokens:
+        reply.usage = Usage(input_tokens, output_tokens)
     # An app's own server may have the same paths.
-    reply.provider = "ollama" if reply.usage or "done" in body or "embedding" in body else None
+    if reply.usage or "done" in body or "embedding" in body:
+        reply.provider = "ollama"
     return reply
 
 

@@ -26,90 +26,6 @@ from spanloom._values.media import media_part
 # What a server on the user's own hardware says of itself in `system_fingerprint`.
 _SELF_HOSTED = {"fp_ollama": "ollama", "vllm": "vllm"}
 
-_TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
-_NO_USAGE = 'the reply reported no usage; for a stream, pass stream_options={"include_usage": True}'
-
-_BASE64_PER_FLOAT = 16 / 3
-
-
-def read_usage(body: Fields) -> Reply:
-    """All that these routes have in common."""
-    told = fields(fields(body.get("x_groq")).get("usage")) | given(body.get("usage"))
-    reply = Reply(
-        id=text(body.get("id")),
-        model=text(body.get("model")),
-        tier=text(body.get("service_tier")),
-        provider=_own_server(body),
-    )
-    if told:
-        read_counts(reply, told)
-    return reply
-
-
-def _own_server(body: Fields) -> str | None:
-    """Name the kind of server, if the reply shows that it runs on the user's own hardware."""
-    if "predicted_n" in fields(body.get("timings")):
-        return "llamacpp"
-    return _SELF_HOSTED.get(str(body.get("system_fingerprint")).partition("-")[0])
-
-
-def read_counts(reply: Reply, told: Fields) -> None:
-    counts = Counts(told)
-    into = next(filter(told.get, _INPUT_DETAILS), "")
-    out = next(filter(told.get, _OUTPUT_DETAILS), "")
-    sent = counts.take("prompt_tokens", "input_tokens")
-    made = counts.take("completion_tokens", "output_tokens")
-    total = counts.take("total_tokens")
-    read = counts.take(f"{into}.cached_tokens", *_CACHE_READS, f"{into}.cache_read_input_tokens")
-    written = counts.take(
-        f"{into}.cache_write_tokens",
-        f"{into}.cache_creation_tokens",
-        f"{into}.cache_creation_input_tokens",
-        "cache_creation_input_tokens",
-    )
-    reasoning = counts.take(f"{out}.reasoning_tokens", "reasoning_tokens")
-
-    # Some hosts count outside the input or output what OpenAI counts within. The total tells.
-    beyond = total - sent - made
-    if reasoning and (beyond == reasoning or reasoning > made):
-        made += reasoning
-    elif beyond > 0 and beyond == read + written:
-        sent += beyond
-    elif beyond > 0 and not (sent or made):
-        sent = total
-    elif beyond > 0 and "gemini" in (reply.model or ""):
-        # LiteLLM's total includes what Google's searches retrieved, which is not charged.
-        if not any(map(fields(told.get(into)).get, _GROUNDINGS)):
-            made, reasoning = made + beyond, reasoning + beyond
-    elif beyond > 0:
-        reply.units["tokens outside the input and output"] = beyond
-
-    # Some clients and gateways fill in zeros for a reply that had no usage.
-    if sent or made:
-        reply.usage = Usage(sent, made, read, written, reasoning)
-    if counts:
-        _read_units(reply, counts, into, out)
-
-
-def _read_units(reply: Reply, counts: Counts, into: str, out: str) -> None:
-    for modality in "audio", "image", "video":
-        reply.units[f"input_{modality}_tokens"] = counts.take(f"{into}.{modality}_tokens")
-        reply.units[f"output_{modality}_tokens"] = counts.take(f"{out}.{modality}_tokens")
-    for modality in "audio", "image":
-        reply.units[f"cache_{modality}_read_tokens"] = counts.take(
-            f"{into}.cached_tokens_details.{modality}_tokens",
-            f"cached_tokens_details.cached_{modality}_tokens",
-        )
-    reply.units["web_searches"] = counts.take(*_WEB_SEARCHES, f"{into}.web_search_requests")
-    reply.add_cache_writes(counts.take_cache_lifetimes())
-    counts.take(
-        *("prompt_cache_miss_tokens", "requests", "cached_tokens_details.cached_text_tokens"),
-        *(f"{into}.text_tokens", f"{out}.text_tokens", f"{into}.cached_tokens_details.text_tokens"),
-        *(f"{out}.accepted_prediction_tokens", f"{out}.rejected_prediction_tokens"),
-    )
-    reply.units |= counts.unknown()
-
-
 _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
 _CACHE_READS = (
@@ -126,10 +42,101 @@ _WEB_SEARCHES = (
     "tool_calls_details.search_web.invocation",  # Perplexity
 )
 _GROUNDINGS = ("web_search_requests", "google_maps_grounding_requests")
+_TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
+_NO_USAGE = 'the reply reported no usage; for a stream, pass stream_options={"include_usage": True}'
+
+_BASE64_PER_FLOAT = 16 / 3
 
 
-def place(item: Fields) -> int:
-    """The `index` of a choice or a block in a stream."""
+def read_common(body: Fields) -> Reply:
+    """Read what the replies of all these routes have: the id, the model and the usage."""
+    usage = fields(fields(body.get("x_groq")).get("usage")) | given(body.get("usage"))
+    reply = Reply(
+        id=text(body.get("id")),
+        model=text(body.get("model")),
+        tier=text(body.get("service_tier")),
+        provider=_own_server(body),
+    )
+    if usage:
+        read_counts(reply, usage)
+    return reply
+
+
+def _own_server(body: Fields) -> str | None:
+    """Name the kind of server, if the reply shows that it runs on the user's own hardware."""
+    if "predicted_n" in fields(body.get("timings")):
+        return "llamacpp"
+    return _SELF_HOSTED.get(str(body.get("system_fingerprint")).partition("-")[0])
+
+
+def read_counts(reply: Reply, usage: Fields) -> None:
+    """Give a reply the tokens and units of a `usage`, under any host's names for them."""
+    counts = Counts(usage)
+    inputs = next(filter(usage.get, _INPUT_DETAILS), "")
+    outputs = next(filter(usage.get, _OUTPUT_DETAILS), "")
+    input_tokens = counts.take("prompt_tokens", "input_tokens")
+    output_tokens = counts.take("completion_tokens", "output_tokens")
+    total = counts.take("total_tokens")
+    reads = counts.take(
+        f"{inputs}.cached_tokens", *_CACHE_READS, f"{inputs}.cache_read_input_tokens"
+    )
+    writes = counts.take(
+        f"{inputs}.cache_write_tokens",
+        f"{inputs}.cache_creation_tokens",
+        f"{inputs}.cache_creation_input_tokens",
+        "cache_creation_input_tokens",
+    )
+    reasoning = counts.take(f"{outputs}.reasoning_tokens", "reasoning_tokens")
+
+    # Some hosts count outside the input or output what OpenAI counts within. The total tells.
+    beyond = total - input_tokens - output_tokens
+    if reasoning and (beyond == reasoning or reasoning > output_tokens):
+        output_tokens += reasoning
+    elif beyond > 0:
+        if beyond == reads + writes or not (input_tokens or output_tokens):
+            input_tokens += beyond
+        elif "gemini" not in (reply.model or ""):
+            reply.units["tokens outside the input and output"] = beyond
+        # LiteLLM's total includes what Google's searches retrieved, which is not charged.
+        elif not any(map(fields(usage.get(inputs)).get, _GROUNDINGS)):
+            output_tokens += beyond
+            reasoning += beyond
+
+    # Some clients and gateways fill in zeros for a reply that had no usage.
+    if input_tokens or output_tokens:
+        reply.usage = Usage(input_tokens, output_tokens, reads, writes, reasoning)
+    if counts:
+        _read_units(reply, counts, inputs, outputs)
+
+
+def _read_units(reply: Reply, counts: Counts, inputs: str, outputs: str) -> None:
+    """Read the counts that are left. `inputs` and `outputs` name the objects of details."""
+    for modality in "audio", "image", "video":
+        reply.units[f"input_{modality}_tokens"] = counts.take(f"{inputs}.{modality}_tokens")
+        reply.units[f"output_{modality}_tokens"] = counts.take(f"{outputs}.{modality}_tokens")
+    for modality in "audio", "image":
+        reply.units[f"cache_{modality}_read_tokens"] = counts.take(
+            f"{inputs}.cached_tokens_details.{modality}_tokens",
+            f"cached_tokens_details.cached_{modality}_tokens",
+        )
+    reply.units["web_searches"] = counts.take(*_WEB_SEARCHES, f"{inputs}.web_search_requests")
+    reply.add_cache_writes(counts.take_cache_lifetimes())
+    # These are parts of other counts, at the same rate.
+    counts.take(
+        "prompt_cache_miss_tokens",
+        "requests",
+        "cached_tokens_details.cached_text_tokens",
+        f"{inputs}.text_tokens",
+        f"{inputs}.cached_tokens_details.text_tokens",
+        f"{outputs}.text_tokens",
+        f"{outputs}.accepted_prediction_tokens",
+        f"{outputs}.rejected_prediction_tokens",
+    )
+    reply.units |= counts.unknown()
+
+
+def _index(item: Fields) -> int:
+    """Return the `index` of a choice or a tool's call in a stream."""
     return count(item.get("index"))
 
 
@@ -140,13 +147,14 @@ def _read_prompts(request: Fields) -> Any:
 
 
 def _native_reason(choice: Fields) -> Any:
-    """Gateways turn most reasons into `stop`. OpenRouter and LiteLLM pass the provider's on."""
+    """Return the provider's own finish reason, where a gateway has turned it into `stop`."""
     holder = fields(choice.get("provider_specific_fields")) | choice
     return holder.get("native_finish_reason")
 
 
 def _read_chat(body: Fields, request: Fields) -> Reply:
-    reply, choices = read_usage(body), objects(body.get("choices"))
+    reply = read_common(body)
+    choices = objects(body.get("choices"))
     if choices:
         reply.output = MESSAGES.wrap(
             fields(each.get("message")) or {"content": each.get("text")} for each in choices
@@ -172,13 +180,13 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
     for event in events:
         body |= {key: value for key, value in event.items() if value}
         for piece in objects(event.get("choices")):
-            choice = choices.setdefault(place(piece), {"message": {}})
+            choice = choices.setdefault(_index(piece), {"message": {}})
             choice["finish_reason"] = piece.get("finish_reason") or choice.get("finish_reason")
             choice["native_finish_reason"] = _native_reason(piece) or _native_reason(choice)
             # Moonshot puts the usage in the last choice.
             body["usage"] = body.get("usage") or piece.get("usage")
             delta = fields(piece.get("delta")) or {"content": piece.get("text")}
-            _add_delta(choice["message"], delta, calls.setdefault(place(piece), {}))
+            _add_delta(choice["message"], delta, calls.setdefault(_index(piece), {}))
     for index, choice in choices.items():
         choice["message"] |= {"role": "assistant", "tool_calls": list(calls[index].values())}
     is_whole = bool(choices) and all(choice["finish_reason"] for choice in choices.values())
@@ -195,15 +203,21 @@ def _add_delta(message: Fields, delta: Fields, calls: dict[Any, Fields]) -> None
         elif key in ("images", "executed_tools"):
             message[key] = message.get(key, []) + objects(value)
     for piece in objects(delta.get("tool_calls")):
-        # Some hosts give every call the same index, and only a new id.
-        call_id, known = text(piece.get("id")), calls.get(place(piece))
-        if known and call_id and known["id"] not in (None, call_id):
-            calls[known["id"]] = calls.pop(place(piece))
-        call = calls.setdefault(place(piece), {"id": None, "function": {}})
-        named = fields(piece.get("function") or piece.get("custom"))
-        call["id"] = call["id"] or call_id
-        call["function"]["name"] = call["function"].get("name") or named.get("name")
-        append(call["function"], "arguments", named.get("arguments", named.get("input")))
+        _add_call_piece(calls, piece)
+
+
+def _add_call_piece(calls: dict[Any, Fields], piece: Fields) -> None:
+    index = _index(piece)
+    call_id = text(piece.get("id"))
+    # Some hosts give every call the same index, and only a new id.
+    if index in calls and call_id and calls[index]["id"] not in (None, call_id):
+        earlier = calls.pop(index)
+        calls[earlier["id"]] = earlier
+    call = calls.setdefault(index, {"id": None, "function": {}})
+    function = fields(piece.get("function") or piece.get("custom"))
+    call["id"] = call["id"] or call_id
+    call["function"]["name"] = call["function"].get("name") or function.get("name")
+    append(call["function"], "arguments", function.get("arguments", function.get("input")))
 
 
 def _has_token(event: Fields) -> bool:
@@ -228,7 +242,7 @@ class _Embeddings(msgspec.Struct):
 
 
 def _parse_embeddings(body: bytes) -> Any:
-    """The vectors are most of the reply, and only the first is looked at."""
+    """Parse a reply, but only the first of its vectors, which are most of its bytes."""
     try:
         found = msgspec.json.decode(body, type=_Embeddings)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -238,7 +252,7 @@ def _parse_embeddings(body: bytes) -> Any:
 
 
 def embedded_texts(texts: Any) -> Any:
-    """LangChain sends token ids, which are noted by their number."""
+    """Return the texts of a request for embeddings. Token ids are noted by their number."""
     if not isinstance(texts, list) or not texts:
         return texts
     if type(texts[0]) is int:
@@ -248,6 +262,7 @@ def embedded_texts(texts: Any) -> Any:
 
 
 def vectors_note(vectors: list[Any]) -> Fields | None:
+    """Describe the vectors of a reply, which are too large to keep."""
     if not vectors:
         return None
     first = vectors[0]
@@ -258,14 +273,16 @@ def vectors_note(vectors: list[Any]) -> Fields | None:
 
 
 def _read_embeddings(body: Fields, request: Fields) -> Reply:
-    reply = read_usage(body)
+    reply = read_common(body)
     reply.output = vectors_note([each.get("embedding") for each in objects(body.get("data"))])
     return reply
 
 
 def _read_images(body: Fields, request: Fields) -> Reply:
-    reply = read_usage(body)
-    images = objects(body.get("data")) or [body] * ("b64_json" in body)
+    reply = read_common(body)
+    images = objects(body.get("data"))
+    if not images and "b64_json" in body:
+        images = [body]
     reply.output = [media_part("image", i.get("b64_json") or i.get("url")) for i in images] or None
     if reply.usage and not fields(body.get("usage")).get("output_tokens_details"):
         reply.units["output_image_tokens"] = reply.usage.output_tokens
@@ -275,8 +292,8 @@ def _read_images(body: Fields, request: Fields) -> Reply:
 
 
 def _read_speech(body: Fields, request: Fields) -> Reply:
-    """Most replies are sound alone. The older models bill the characters that were sent."""
-    reply = read_usage(body)
+    """Read a reply that may be sound alone. Older models bill the characters that were sent."""
+    reply = read_common(body)
     reply.output = media_part("audio", None)
     if reply.usage is None:
         reply.usage = Usage()
@@ -285,12 +302,17 @@ def _read_speech(body: Fields, request: Fields) -> Reply:
 
 
 def _read_transcription(body: Fields, request: Fields) -> Reply:
-    told = fields(body.get("usage"))
-    by_time = told.get("type") == "duration" or not told
-    reply = read_usage(body | {"usage": None} if by_time else body)
+    """Read a transcription, which is billed by the token or by the second."""
+    usage = fields(body.get("usage"))
+    if usage and usage.get("type") != "duration":
+        reply = read_common(body)
+    else:
+        reply = read_common(body | {"usage": None})
+        seconds = count(usage.get("seconds", body.get("duration")))
+        if seconds:
+            reply.usage = Usage()
+            reply.units["input_audio_seconds"] = seconds
     reply.output = body.get("text")
-    if by_time and (seconds := count(told.get("seconds", body.get("duration")))):
-        reply.usage, reply.units["input_audio_seconds"] = Usage(), seconds
     return reply
 
 

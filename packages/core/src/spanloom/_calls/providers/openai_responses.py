@@ -45,7 +45,7 @@ _TURNS = MessageFormat(_read_turn)
 
 
 def _as_messages(items: list[Fields]) -> Any:
-    """The items of one answer make one message, as in every other API."""
+    """Convert items to messages. The items of one answer make one, as in every other API."""
     turns: list[list[Fields]] = []
     is_answering = False
     for item in items:
@@ -70,20 +70,24 @@ def _read_prompt(request: Fields) -> Any:
 
 
 def _read_reply(body: Fields, request: Fields) -> Reply:
-    reply, items = openai.read_usage(body), objects(body.get("output"))
-    reply.output = _as_messages(items) if items else None
-    cut_short = text(fields(body.get("incomplete_details")).get("reason"))
-    reply.finish_reason = "length" if cut_short == "max_output_tokens" else cut_short
-    reply.is_pending = body.get("status") in ("queued", "in_progress") and bool(
-        request.get("background") or body.get("background")
-    )
+    reply = openai.read_common(body)
+    items = objects(body.get("output"))
+    if items:
+        reply.output = _as_messages(items)
+    reply.finish_reason = text(fields(body.get("incomplete_details")).get("reason"))
+    if reply.finish_reason == "max_output_tokens":
+        reply.finish_reason = "length"
+    if body.get("status") in ("queued", "in_progress"):
+        reply.is_pending = bool(request.get("background") or body.get("background"))
     _add_hosted_tools(reply, body, items, objects(body.get("tools") or request.get("tools")))
     return reply
 
 
 def _add_hosted_tools(reply: Reply, body: Fields, items: list[Fields], tools: list[Fields]) -> None:
+    """Add the uses of the tools that OpenAI ran, and note any whose fee is unknown."""
     hosted = [item for item in items if item.get("type") not in ("message", "function_call")]
-    if not (used := fields(body.get("tool_usage"))) and not hosted:
+    used = fields(body.get("tool_usage"))
+    if not used and not hosted:
         return
     by_type = {str(tool.get("type")): tool for tool in tools}
     if _add_image_pass(reply, fields(used.get("image_gen")), by_type.get("image_generation", {})):
@@ -102,15 +106,17 @@ def _add_hosted_tools(reply: Reply, body: Fields, items: list[Fields], tools: li
     is_older = (reply.model or "").startswith("gpt-4")
     if "web_searches" in units and is_older and "web_search_preview" in "".join(by_type):
         reply.missing = "web_search_preview costs more on this model than the known fee"
-    if other := next((k for k in used if k not in ("image_gen", "web_search") and used[k]), None):
-        reply.missing = f"no rate is known for the reply's tool_usage.{other[:80]}"
+    others = [name for name in used if used[name] and name not in ("image_gen", "web_search")]
+    if others:
+        reply.missing = f"no rate is known for the reply's tool_usage.{others[0][:80]}"
 
 
-def _add_image_pass(reply: Reply, told: Fields, tool: Fields) -> bool:
-    """The image tool is another model, with tokens of its own."""
+def _add_image_pass(reply: Reply, usage: Fields, tool: Fields) -> bool:
+    """Add the image tool's tokens, which are another model's. Returns whether it had any."""
     image = Reply()
-    openai.read_counts(image, told)
-    if image.usage is None or not (model := text(tool.get("model"))):
+    openai.read_counts(image, usage)
+    model = text(tool.get("model"))
+    if image.usage is None or model is None:
         return False
     units = {unit: n for unit, n in image.units.items() if n}
     units.setdefault("output_image_tokens", image.usage.output_tokens)
@@ -122,13 +128,15 @@ def _add_image_pass(reply: Reply, told: Fields, tool: Fields) -> bool:
 
 
 def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
-    if last := next((each for each in reversed(events) if each.get("type") in _LAST_EVENTS), None):
-        return fields(last.get("response")), True
+    for event in reversed(events):
+        if event.get("type") in _LAST_EVENTS:
+            return fields(event.get("response")), True
     body: Fields = {}
     items: dict[int, Fields] = {}
     for event in events:
         body |= fields(event.get("response"))
-        at, kind = count(event.get("output_index")), str(event.get("type"))
+        at = count(event.get("output_index"))
+        kind = str(event.get("type"))
         if kind == "error":
             body["error"] = event.get("error") or event
         elif "item" in event:
@@ -139,7 +147,7 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool]:
 
 
 def _is_call(request: Fields) -> Any:
-    """A stored prompt may stand in for the model and the input."""
+    """Whether a request names a model, or a stored prompt that stands in for one."""
     stored = str(fields(request.get("prompt")).get("id"))
     return request.get("model") or stored.startswith("pmpt_")
 
@@ -220,6 +228,8 @@ class _Lane(Struct):
 
 
 class ResponsesSocket(Conversation):
+    """Reads Responses over a WebSocket. Each lane, named by `stream_id`, answers in order."""
+
     def __init__(self, url: str, observer: Observer, opener: object) -> None:
         super().__init__(url, observer, opener)
         self._lanes: dict[str | None, _Lane] = {}

@@ -196,7 +196,7 @@ class RealtimeSession(Conversation):
         return self._responses[response_id]
 
     def _take_waiting(self, response: Fields) -> Turn | None:
-        """A response repeats its request's metadata, and nothing else that tells requests apart."""
+        """Find the request for a response, by the metadata: it repeats nothing else of it."""
         for place, (_, turn) in enumerate(self._waiting):
             is_alike = fields(turn.request.get("metadata")) == fields(response.get("metadata"))
             if is_alike or "metadata" not in response:

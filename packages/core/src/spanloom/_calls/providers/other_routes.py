@@ -23,22 +23,23 @@ def _read_prompt(request: Fields) -> Any:
 
 
 def _read_reply(body: Fields, request: Fields) -> Reply:
-    """Decisions and rerankers count as OpenAI does, and Cohere in `billed_units`."""
-    told = fields(body.get("usage") or body.get("meta"))
-    billed = dict(fields(told.get("billed_units")) or told)
+    """Read a reply that counts as OpenAI does, or as Cohere does in `billed_units`."""
+    usage = fields(body.get("usage") or body.get("meta"))
+    billed = dict(fields(usage.get("billed_units")) or usage)
     searches = count(billed.pop("search_units", None))
-    reply = openai.read_usage(body | {"usage": billed})
+    reply = openai.read_common(body | {"usage": billed})
     if searches:
-        reply.usage, reply.units["rerank_searches"] = reply.usage or Usage(), searches
+        reply.usage = reply.usage or Usage()
+        reply.units["rerank_searches"] = searches
     _add_pages(reply, fields(body.get("usage_info")), request)
     reply.finish_reason = text(body.get("finish_reason"))
     reply.output = body.get("message") or body.get("results") or body.get("answers")
     return reply
 
 
-def _add_pages(reply: Reply, told: Fields, request: Fields) -> None:
-    """Mistral's OCR is billed by the page, and an annotated page costs more."""
-    counts = Counts(told)
+def _add_pages(reply: Reply, usage: Fields, request: Fields) -> None:
+    """Add the pages of Mistral's OCR, of which the annotated ones cost more."""
+    counts = Counts(usage)
     pages = counts.take("pages_processed")
     # Azure counts the annotated pages apart from the others.
     annotated = counts.take("pages_processed_annotation")
@@ -60,7 +61,9 @@ def _join_stream(events: list[Fields]) -> tuple[Fields, bool | None]:
 
 
 def _is_job(request: Fields) -> bool:
-    if (requests := request.get("requests")) and isinstance(requests, list):
+    """Whether a request starts a batch, a video or one of Google's predictions."""
+    requests = request.get("requests")
+    if requests and isinstance(requests, list):
         return "custom_id" in fields(requests[0])
     is_video = "prompt" in request and "sora" in str(request.get("model", "sora"))
     is_googles = request.get("model") and ("instances" in request or "batch" in request)
@@ -68,13 +71,13 @@ def _is_job(request: Fields) -> bool:
 
 
 def _is_hosted_run(request: Fields) -> bool:
-    """A turn of an agent that the provider hosts, or an eval."""
+    """Whether a request starts an eval, or a turn of an agent that the provider hosts."""
     is_turn = any(_TURN.match(str(each.get("type"))) for each in objects(request.get("events")))
     return is_turn or "foundationModel" in request or isinstance(request.get("data_source"), dict)
 
 
 def _is_graph_run(request: Fields) -> bool:
-    """A request that makes a LangGraph server run a graph, as those of a `RemoteGraph` do."""
+    """Whether a request makes a LangGraph server run a graph, as a `RemoteGraph`'s do."""
     return "assistant_id" in request or request.get("method") in ("run.start", "input.respond")
 
 

@@ -19,7 +19,7 @@ _DEEPEST = 4
 
 
 class Reply(Struct, kw_only=True):
-    """`usage` and `units` include the `passes`."""
+    """What a reader has found in a reply. `usage` and `units` include the `passes`."""
 
     id: str | None = None
     model: str | None = None
@@ -56,6 +56,8 @@ def _last_with_usage(events: list[Fields]) -> tuple[Fields, bool | None]:
 
 
 class Reader(Struct, frozen=True, kw_only=True):
+    """How to read the requests and replies of one API."""
+
     content: tuple[str, ...]
     """The request's fields that hold its prompt. The rest, but for the tools, are settings."""
     read_prompt: Callable[[Fields], Any]
@@ -80,7 +82,10 @@ class Reader(Struct, frozen=True, kw_only=True):
 
 
 class Counts:
-    """The figures above zero, by their dotted paths."""
+    """A usage's figures above zero, by their dotted paths.
+
+    Those that a reader does not take stay, and make the call's cost a lower bound.
+    """
 
     def __init__(self, usage: dict[str, Any]) -> None:
         self._left: dict[str, int] = {}
@@ -96,11 +101,13 @@ class Counts:
             if isinstance(value, dict):
                 if prefix.count(".") < _DEEPEST:
                     self._add(value, f"{prefix}{key}.")
-            elif found := count(value):
+                continue
+            found = count(value)
+            if found:
                 self._left[f"{prefix}{key}"] = found
 
     def take(self, *paths: str) -> int:
-        """The first of several spellings of one figure."""
+        """Remove several spellings of one figure, and return the first that is there."""
         if not self._left:
             return 0
         first = 0
@@ -110,7 +117,7 @@ class Counts:
         return first
 
     def take_cache_lifetimes(self) -> dict[str, int]:
-        """Cache writes by lifetime, as Anthropic, OpenAI and LiteLLM name them."""
+        """Remove and return the cache writes by their lifetime, such as `1h`."""
         found = {}
         for path in list(self._left):
             if named := re.search(r"\.(?:ephemeral|ttl)_(\w{1,10}?)(?:_input)?_tokens$", path):
@@ -118,5 +125,6 @@ class Counts:
         return found
 
     def unknown(self) -> dict[str, int]:
+        """Return the figures that nobody has taken, and that may be billed."""
         left = [(path[:80], n) for path, n in self._left.items() if not _NOT_BILLED.search(path)]
         return dict(left[:_MOST_UNKNOWN])

@@ -18,6 +18,7 @@ _NO_CONNECTION = frozenset(
 
 
 def is_refusal(status: int) -> bool:
+    """Whether an HTTP status means that the provider did no work."""
     return 300 <= status < 600 and status not in _UNKNOWN_FATE
 
 
