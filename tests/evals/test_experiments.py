@@ -131,6 +131,17 @@ def test_a_task_that_raises_counts_against_the_mean():
     assert evaluate(int, CASES, [exact_match]).means == {"exact_match": 0}
 
 
+def test_a_task_that_exits_or_awaits_something_cancelled_only_fails():
+    async def task(text):
+        if text == "a":
+            raise SystemExit(0)
+        if text == "b":
+            raise asyncio.CancelledError
+        return text.upper()
+
+    assert evaluate(task, CASES, [contains]).means == {"contains": 0.5}
+
+
 @pytest.mark.parametrize("wrong", [ZeroDivisionError, float("nan"), ["a list"]], ids=str)
 def test_a_scorer_that_fails_is_reported_and_can_be_tried_again(wrong, warned):
     def flaky(input):
@@ -189,7 +200,7 @@ def test_max_cost_stops_within_a_trial_and_keeps_what_is_done(ask, provider, swa
     run = functools.partial(evaluate, task, CASES, {"ok": lambda output: output == "okok"})
     stopped = run(name="x", concurrency=1, max_cost=0.006)
     assert (len(provider.ledger), len(stopped.trials), stopped.means) == (3, 1, {"ok": 1})
-    assert not stopped.finished
+    assert (stopped.finished, stopped.cost_usd) == (False, 0.00675)
     assert "stopped the experiment after 1 of 4 trials" in repr(stopped)
     assert not compare("x", "x").passed
 

@@ -8,12 +8,14 @@
 | `diff` | A change to agent.py |
 """
 
+import contextlib
 import os
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 from support.cli import cli
 from support.processes import environment
@@ -22,7 +24,7 @@ BLOCK = re.compile(r"^```(console|console varies|diff|python \S+)\n(.*?)^```", r
 _ID = re.compile(r"\b[0-9a-f]{8}(?=\b|[0-9a-f]{24}\b)")
 _TIME = r"[\d,.]+ ?(?:ms|s)\b"
 _UNSTEADY = (
-    r"^(?:Prices:|Time ).*",
+    r"^(?:Prices:|Time |mean time ).*",
     r"\b[0-9a-f]{8,32}\b",
     r"\d{4}-\d\d-\d\d(?: \d\d:\d\d(?::\d\d)?)?",
     r"\d+ kB",
@@ -34,6 +36,15 @@ def shell(line):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     env = environment(PATH=path, PYTHONUNBUFFERED="1", PYTHONDONTWRITEBYTECODE="1", COLUMNS="80")
     return subprocess.run(["sh", "-ec", line], env=env, capture_output=True, text=True)
+
+
+@contextlib.contextmanager
+def own_modules():
+    """Forget the reader's modules that a command imports, as the end of its process would."""
+    with mock.patch.multiple(sys, path=list(sys.path), dont_write_bytecode=True):
+        yield
+    for path in Path().glob("*.py"):
+        sys.modules.pop(path.stem, None)
 
 
 def steady(block, varies):
@@ -67,10 +78,9 @@ class Reader:
             return f"$ {line}\n{status}\n"
         assert self._status == 0, f"the command before `{line}` failed"
         line = _ID.sub(lambda found: self._ids.get(found[0], found[0]), line)
-        if re.fullmatch(
-            r"spanloom (?!record|replay|eval)[^|]*", line
-        ):  # Spares the start of a process.
-            done = cli(*shlex.split(line)[1:])
+        if re.fullmatch(r"spanloom (?!record|replay)[^|]*", line):  # Spares the start of a process.
+            with own_modules():
+                done = cli(*shlex.split(line)[1:])
             self._status, output = done.status, done.err + done.out
         else:
             done = shell(f"exec 2>&1; {line}")

@@ -349,7 +349,11 @@ def _worse_cases(pairs: Pairs, falls: dict[str, dict[str, tuple[float, float]]])
         if fallen or _share_failed(new) > _share_failed(old):
             rank = functools.partial(_rank, names=fallen)
             found.append(WorseCase(case, fallen, max(old, key=rank), min(new, key=rank)))
-    return sorted(found, key=lambda each: sum(now - was for was, now in each.scores.values()))
+    return sorted(found, key=lambda each: (_total_change(each), each.case))
+
+
+def _total_change(case: WorseCase) -> float:
+    return sum(now - was for was, now in case.scores.values())
 
 
 def _share_failed(trials: list[Trial]) -> float:

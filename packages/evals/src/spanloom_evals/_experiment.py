@@ -26,7 +26,7 @@ from spanloom_evals._case_files import read_cases
 from spanloom_evals._cases import Case, checked_cases, digest
 from spanloom_evals._grader import FLUSH_SECONDS, Grader, Limit, Recorder, stored_values
 from spanloom_evals._scorers import SKIPPED, Scorer, Scorers, prepare
-from spanloom_evals._trials import Trial, total_cost, trial_of
+from spanloom_evals._trials import Cost, Trial, total_cost, trial_of
 from spanloom_evals._words import counted, figure
 from spanloom_evals._workers import Job, Workers
 
@@ -47,7 +47,7 @@ class Experiment(Struct, kw_only=True, frozen=True):
     labels: dict[str, dict[str, int]]
     """For the scores that are labels, how many trials got each."""
     cost_usd: float | None
-    """Of the trials, without their judges."""
+    """Of all its trials, also those that were cut off, and without their judges."""
     cost_complete: bool
     judge_cost_usd: float | None
     judge_cost_complete: bool
@@ -199,7 +199,12 @@ class Runner:
         self._suite = digest([trials, sorted(digest(case) for case in checked)])
         self._done: dict[tuple[str, int], Trial] = {}
         self._unscored: dict[tuple[str, int], Run] = {}
-        self._limit = Limit(max_cost, self._read_earlier_attempts())
+        self._task_costs: list[Cost] = []
+        self._earlier_judge_costs: list[Cost] = []
+        if name is not None:
+            self._read_earlier_attempts()
+        spent, _ = total_cost(self._task_costs + self._earlier_judge_costs)
+        self._limit = Limit(max_cost, spent or 0.0)
         self._recorder = Recorder(is_stored=True)
         self._grader = Grader(workers, self._limit)
 
@@ -214,8 +219,8 @@ class Runner:
             kept = f"{len(self._done):,} of {counted(len(self._plan), 'trial')}"
             _log.warning("going on with %s, and keeping the answers of %s", self.name, kept)
 
-    def _read_earlier_attempts(self) -> float:
-        """Take over the trials that are stored under this name. Returns all that it has spent."""
+    def _read_earlier_attempts(self) -> None:
+        """Take over the trials that are stored under this name."""
         project = spanloom.get_project()
         with open_store() as store:
             found = _trials.find_runs(store, _trials.EXPERIMENT, self.name, project)
@@ -232,8 +237,8 @@ class Runner:
                 self._done[key] = trial
                 if self._scorers_left(trial):
                     self._unscored[key] = run
-        self._earlier_judges = judges
-        return total_cost([*found, *judges])[0] or 0.0
+        self._task_costs += found
+        self._earlier_judge_costs += judges
 
     def _scorers_left(self, trial: Trial) -> list[Scorer]:
         if trial.error:
@@ -252,9 +257,11 @@ class Runner:
                 output = stored_values(run)["output"]
             else:
                 run, output = self._run_task(case, number)
+                attempt = trial_of(run)
+                self._task_costs.append(attempt)
                 if _trials.was_cut_off(run):
                     return
-                self._done[key] = trial_of(run)
+                self._done[key] = attempt
             trial = self._done[key]
             values = {**structs.asdict(case), "output": output}
             grades = self._grader.grade(run, self._scorers_left(trial), values)
@@ -282,14 +289,14 @@ class Runner:
         try:
             with span.as_current():
                 output = self._workers.result_of(self._call_task(case))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = error
         except BaseException as error:
             span.end(error=error, status="cancelled")
             raise
         attrs = {_trials.AT_LIMIT: True} if self._limit.is_reached else None
         status = None
-        if failure is not None and status_of(failure) == "cancelled":
+        if failure is not None and status_of(failure) in ("ok", "cancelled"):
             # Such as the task's own timeout. Only a trial that we interrupt is run again.
             status = "error"
         span.end(output=output, error=failure, status=status, attrs=attrs)
@@ -324,9 +331,9 @@ class Runner:
                 labels[scorer.name] = dict(counts.most_common())
             if counts.total() < len(given) or counts.keys() <= {SKIPPED}:
                 means[scorer.name] = _mean(trials, scorer.name)
-        cost_usd, cost_complete = total_cost(trials)
+        cost_usd, cost_complete = total_cost(self._task_costs)
         judge_cost_usd, judge_cost_complete = total_cost(
-            [*self._earlier_judges, *self._grader.costs]
+            [*self._earlier_judge_costs, *self._grader.costs]
         )
         return Experiment(
             name=self.name,

@@ -108,8 +108,11 @@ def exact_match(output: Any, expected: Any) -> bool:
 def contains(output: Any, expected: Any) -> bool:
     """Score whether the output holds the expected text, or each of a list, in any case."""
     wanted = expected if isinstance(expected, list) and expected else [expected]
-    text = as_text(output).casefold()
-    return all(_expected_text(each).casefold() in text for each in wanted)
+    texts = [_expected_text(each).casefold() for each in wanted]
+    if "" in texts:
+        raise ValueError("the expected text is empty, so any answer would hold it")
+    said = as_text(output).casefold()
+    return all(text in said for text in texts)
 
 
 def _expected_text(expected: Any) -> str:

@@ -50,6 +50,10 @@ class Trial(Struct, kw_only=True):
     duration_ms: float | None
 
 
+Cost = Trial | RunSummary | Totals
+"""Anything with `cost_usd` and `cost_complete`."""
+
+
 def trial_of(run: Run) -> Trial:
     """Read any run as a trial. Without an experiment, its case is its input."""
     is_replayed = any(span.billing and span.billing.free == "replayed" for span in run.spans)
@@ -156,7 +160,7 @@ def case_score(trials: Sequence[Trial], name: str, failure: float) -> float | No
     return statistics.fmean(known) if known else None
 
 
-def total_cost(items: Iterable[Trial | RunSummary | Totals]) -> tuple[float | None, bool]:
+def total_cost(items: Iterable[Cost]) -> tuple[float | None, bool]:
     """Add up the known costs, and tell whether that is all. None if only unknown ones are there."""
     usd = 0.0
     is_complete = True

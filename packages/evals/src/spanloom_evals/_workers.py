@@ -93,9 +93,11 @@ class Workers:
         return value
 
     def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
-        assert self._loop
-        future = asyncio.run_coroutine_threadsafe(_outcome(awaitable), self._loop)
-        self._awaited.add(future)
+        with self._lock:
+            if self._loop is None:
+                raise asyncio.CancelledError
+            future = asyncio.run_coroutine_threadsafe(_outcome(awaitable), self._loop)
+            self._awaited.add(future)
         try:
             value, error = future.result()
         except CancelledError:
@@ -103,6 +105,8 @@ class Workers:
             raise asyncio.CancelledError from None
         finally:
             self._awaited.discard(future)
+        if isinstance(error, asyncio.CancelledError):
+            raise RuntimeError("something that it awaited was cancelled") from error
         if error is not None:
             raise error
         return value
@@ -136,6 +140,8 @@ class Workers:
 
     def _abandon(self) -> None:
         self.stop()
+        with self._lock:
+            self._loop = None
         for future in list(self._awaited):
             future.cancel()
 
