@@ -20,6 +20,9 @@ from spanloom._schema.sinks import TraceSink
 _exporters: "weakref.WeakValueDictionary[object, Exporter]" = weakref.WeakValueDictionary()
 _lock = ForkLock()
 
+# A thread from before a monkey-patch may fail to wake us.
+_LOOK_SECONDS = 0.1
+
 
 def submit(record: Record) -> None:
     """Put a record in the queue of each sink of its runs."""
@@ -87,8 +90,6 @@ def _leave_queues_to_parent() -> None:
 in_forked_child(_leave_queues_to_parent)
 
 
-# A thread from before a monkey-patch may fail to wake us.
-_LOOK_SECONDS = 0.1
 dropped_at_last_flush = 0
 
 

@@ -43,6 +43,16 @@ CONTENT_LABELS = ("tags", "metadata")
 _AGENT_KINDS = frozenset({"agent", "handoff"})
 _AGENT_ATTRS = frozenset({Attr.FROM, Attr.TO, Attr.HANDOFFS})
 
+_DETAILS = {
+    Attr.METADATA,
+    Attr.PYTHON_TYPES,
+    Attr.QUESTION,
+    Attr.SEARCHES,
+    Attr.SETTINGS,
+    Attr.TOOLS,
+}
+_STRUCTURAL = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
+
 
 def event_for(record: Record, run: LiveRun) -> Event | None:
     """Return a record's event in one of its runs, or None if a processor has dropped it.
@@ -273,17 +283,6 @@ def _media_in(event: Event) -> Iterator[Media]:
             pending += value.values()
         elif type(value) is list:
             pending += value
-
-
-_DETAILS = {
-    Attr.METADATA,
-    Attr.PYTHON_TYPES,
-    Attr.QUESTION,
-    Attr.SEARCHES,
-    Attr.SETTINGS,
-    Attr.TOOLS,
-}
-_STRUCTURAL = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
 
 
 def prepare_events(events: Iterable[Event]) -> list[Event]:

@@ -20,6 +20,15 @@ from spanloom._schema.records import HeartbeatRecord, LossRecord, record_type
 from spanloom._schema.sinks import Spooling, TraceSink
 from spanloom._values.snapshot import as_name
 
+MAX_FAILING = 100
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 2.0
+_LONGEST_PAUSE_IN_FLUSH = 0.2
+_SINK_FLUSH_SECONDS = 5.0
+_QUIET_OUTAGE_SECONDS = 60.0
+# Exporters share records, and the app's anonymizer need not be thread-safe.
+_PREPARING = ForkLock(patience=0)
+
 
 class Flush:
     """One call of `flush()`, waiting for its exporters."""
@@ -47,15 +56,6 @@ class Flush:
             release(self.answered)
 
 
-MAX_FAILING = 100
-_FIRST_PAUSE = 0.02
-_LONGEST_PAUSE = 2.0
-_LONGEST_PAUSE_IN_FLUSH = 0.2
-_SINK_FLUSH_SECONDS = 5.0
-_QUIET_OUTAGE_SECONDS = 60.0
-
-# Exporters share records, and the app's anonymizer need not be thread-safe.
-_PREPARING = ForkLock(patience=0)
 failing: dict["Exporter", None] = {}
 
 

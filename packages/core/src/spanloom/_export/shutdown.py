@@ -20,6 +20,9 @@ from spanloom._safety.guard import counts, guard, warn_of_loss
 # Less than uvicorn's shortest stop.
 _SHORT_INTERVAL = 0.04
 
+EXIT_SECONDS = 5.0
+LONGEST_EXIT_SECONDS = 45.0
+
 
 class UvicornStop:
     """Notices that uvicorn stops, without touching any signal handler.
@@ -91,9 +94,6 @@ class UvicornStop:
             with guard("storing the last runs"):
                 self._on_stop()
 
-
-EXIT_SECONDS = 5.0
-LONGEST_EXIT_SECONDS = 45.0
 
 _exited = process.is_exiting
 

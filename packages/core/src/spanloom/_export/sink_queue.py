@@ -21,6 +21,14 @@ from spanloom._schema.values import DROPPED
 BATCH_BYTES = 4_000_000
 _STRIKES = 5
 
+MAX_BYTES = 64_000_000
+# How far past its limit a queue takes records without content. An end holds all that a start does.
+_ROOM_FOR_OTHERS = 1.1
+_ROOM_FOR_ENDS = 1.3
+_ROOM_FOR_BILLS = 1.5
+_SMALL_ATTR = 200
+_LARGE_LABELS = 1000
+
 
 class Item(Struct):
     """An event that is ready for the sink, and the room that it takes."""
@@ -174,15 +182,6 @@ class Losses:
         return LossRecord(**new).to_mark(
             run_id=run.id, project=run.project, id=os.urandom(8).hex(), at=datetime.now(UTC)
         )
-
-
-MAX_BYTES = 64_000_000
-# How far past its limit a queue takes records without content. An end holds all that a start does.
-_ROOM_FOR_OTHERS = 1.1
-_ROOM_FOR_ENDS = 1.3
-_ROOM_FOR_BILLS = 1.5
-_SMALL_ATTR = 200
-_LARGE_LABELS = 1000
 
 
 class SinkQueue:

@@ -19,6 +19,8 @@ from spanloom._schema.span import Billing, Usage
 from spanloom._settings.watchers import keep_private
 from spanloom._values.snapshot import as_name, snapshot
 
+_LARGEST = 10**12
+
 
 class Block:
     """A span around a `with` or `async with` block. Made by `start_run` and `span`."""
@@ -203,9 +205,6 @@ def untraced() -> Iterator[None]:
         muted.set(outer)
         if generator:
             context.release_from_generator(generator, silent)
-
-
-_LARGEST = 10**12
 
 
 def _number(value: Any) -> float | None:

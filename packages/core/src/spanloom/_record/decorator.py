@@ -20,6 +20,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], LiveSpan]
 ArgumentNamer = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any] | None]
 
+_MAX_YIELDS = 10_000
+_WEB_RESPONSE = "streamed web response"
+
 
 @overload
 def trace(function: F, /) -> F: ...
@@ -109,10 +112,6 @@ def _coroutine(function: Callable[..., Any], opener: Opener) -> Callable[..., An
         return end_with(span, returned)
 
     return wrapper
-
-
-_MAX_YIELDS = 10_000
-_WEB_RESPONSE = "streamed web response"
 
 
 class Steps:

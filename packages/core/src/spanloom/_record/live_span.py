@@ -3,7 +3,7 @@
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,18 +15,24 @@ from spanloom._calls.providers.refusals import was_refused
 from spanloom._export import pool, shutdown
 from spanloom._export.delivery import submit
 from spanloom._export.pool import alarms
-from spanloom._export.records import BARE_BYTES, LiveRun, Record, next_number
+from spanloom._export.records import BARE_BYTES, Record, next_number
 from spanloom._record import context, sources
 from spanloom._record.context import current
 from spanloom._record.open_span import Fields, OpenSpan, TraceIds, error_in_result, status_for
 from spanloom._record.scope import RunOptions, Scope, add_anonymizers_to_runs, label_runs, relay
 from spanloom._record.tools import with_types
-from spanloom._record.unfinished import open_spans, send_heartbeats, set_heartbeat
+from spanloom._record.unfinished import (
+    Pauses,
+    Postponement,
+    open_spans,
+    send_heartbeats,
+    set_heartbeat,
+)
 from spanloom._safety.forks import random_id
 from spanloom._safety.guard import guard, guarded, report, warn_once
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
-from spanloom._schema.events import Mark, ResumePoint, SpanEnd, SpanStart
+from spanloom._schema.events import Mark, SpanEnd, SpanStart
 from spanloom._schema.records import ExchangeRecord, is_reserved_name
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._settings import watchers
@@ -40,6 +46,12 @@ if TYPE_CHECKING:
 _DEFAULT_OPTIONS = RunOptions()
 # Stores refuse a duration of over 31 years.
 _FURTHEST_START_SECONDS = 9e8
+
+_PREFIX = "app."
+# These change how a whole run is read. Other keys of ours only describe the span that has them.
+_RESERVED_ATTRS = frozenset({Attr.REMOTE_PARENT, Attr.ORCHESTRATOR, Attr.PHRASES})
+# To us, a model call that has an operation generates no text.
+_OPERATIONS = ("embeddings", "compaction", "image_generation", "speech", "transcription")
 
 
 class LiveSpan(OpenSpan):
@@ -209,7 +221,7 @@ class LiveSpan(OpenSpan):
             yield span
             span = span.parent
 
-    def _status_with(self, pauses: "Pauses", status: str) -> str:
+    def _status_with(self, pauses: Pauses, status: str) -> str:
         """Return the status of a span that takes part in a pause, and pass that pause outwards.
 
         It reaches the app's own spans around it, which see no exception.
@@ -312,6 +324,8 @@ class LiveSpan(OpenSpan):
             mark.attrs = copies.take(attrs) or {}
         size = BARE_BYTES + copies.size
         submit(Record(next_number(), Mark, mark, size, scope.runs, scope.policy))
+
+    # The end
 
     def end(
         self,
@@ -432,6 +446,8 @@ class LiveSpan(OpenSpan):
             self.scope.trace.forget_messages()
             shutdown.run_ended()
 
+    # An end that waits for a stream or a background task
+
     def wait_for(self, work: object) -> None:
         """Postpone the span's end until `stop_waiting_for` is called with `work`."""
         # Made and read in this order, so that two threads cannot lose each other's work.
@@ -500,87 +516,6 @@ def _add_bill(span: Span, model: str | None, usage: Usage | None, billing: Billi
         span.model = model
         if span.name == UNNAMED:
             span.name = model
-
-
-class Pauses:
-    """A span's part in lines of work that pause in one run and resume in another."""
-
-    def __init__(self) -> None:
-        self.thread: str | None = None
-        """The key of the line of work that this span runs."""
-        self.waiting: set[str] = set()
-        """Those that paused within this span of the app's, and have not been resumed."""
-
-    def join(self, key: str, resumed: bool, runs: Iterable[LiveRun]) -> None:
-        self.thread = key
-        for run in runs:
-            first = run.threads.get(key)
-            run.threads[key] = ResumePoint(key, first.resumed if first else resumed)
-
-    def pause(self, key: str, runs: Iterable[LiveRun]) -> None:
-        for run in runs:
-            run.threads[key] = ResumePoint(
-                key, key in run.threads and run.threads[key].resumed, True
-            )
-
-    def pass_on(self, old: LiveRun, new: LiveRun) -> None:
-        new.threads = {key: each for key, each in old.threads.items() if key == self.thread}
-
-
-class Postponement:
-    """The end of a span that waits for the streams and background tasks that were made in it.
-
-    Threads share it without a lock, since a hold may be released by the garbage collector.
-    """
-
-    __slots__ = ("ending", "error", "holds", "is_abandoned")
-
-    def __init__(self) -> None:
-        self.holds: set[object] = set()
-        """The work that the span waits for."""
-        self.ending: dict[str, Any] | None = None
-        """The arguments of the span's `end`, once that has been called."""
-        self.error: Exception | None = None
-        """The first exception of that work."""
-        self.is_abandoned = False
-
-    def note(self, ending: dict[str, Any]) -> None:
-        """Add what a call of `end` says. A stream may give its block's output later."""
-        given = {name: value for name, value in ending.items() if value is not None}
-        self.ending = (self.ending or {}) | given
-
-    def release(self, hold: object, error: Exception | None, is_abandoned: bool) -> None:
-        if self.error is None:
-            self.error = error
-        # A response that the block itself discards says nothing of how the block went.
-        if is_abandoned and self.ending is not None:
-            self.is_abandoned = True
-        self.holds.discard(hold)
-
-    @property
-    def is_over(self) -> bool:
-        """Whether the span can end. After a failure it can, since the other work may never run."""
-        if self.ending is None:
-            return False
-        return not self.holds or self.error is not None or "error" in self.ending
-
-    def outcome(self) -> dict[str, Any]:
-        """Return the arguments with which the span ends."""
-        ending = self.ending or {}
-        if "error" in ending or "status" in ending:
-            return ending
-        if self.error is not None:
-            return ending | {"error": self.error}
-        if self.is_abandoned:
-            return ending | {"status": "cancelled"}
-        return ending
-
-
-_PREFIX = "app."
-# These change how a whole run is read. Other keys of ours only describe the span that has them.
-_RESERVED_ATTRS = frozenset({Attr.REMOTE_PARENT, Attr.ORCHESTRATOR, Attr.PHRASES})
-# To us, a model call that has an operation generates no text.
-_OPERATIONS = ("embeddings", "compaction", "image_generation", "speech", "transcription")
 
 
 def _mark_name(name: str, actor: str) -> str:

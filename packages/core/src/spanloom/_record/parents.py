@@ -25,6 +25,11 @@ from spanloom._safety.guard import guarded, muted, report, warn_once
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._values.snapshot import as_name
 
+# A later version may add fields.
+_HEADER = re.compile(
+    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
+)
+
 
 def open_span(
     kind: str,
@@ -120,12 +125,6 @@ def admit_next_call() -> BudgetExceeded | None:
     parent = find_span()
     meter = parent.meter if parent else budgets.meter_under(None)
     return meter.admit_next(is_traced=parent is not None) if meter else None
-
-
-# A later version may add fields.
-_HEADER = re.compile(
-    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
-)
 
 
 class Caller(NamedTuple):

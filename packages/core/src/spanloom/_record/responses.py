@@ -14,6 +14,11 @@ from spanloom._safety.guard import guarded
 _closing: "contextvars.ContextVar[Hold]" = contextvars.ContextVar("spanloom_closing")
 """Keeps a hold for as long as the task in which asyncio closes a dropped generator."""
 
+_STARLETTE = "starlette.responses"
+_WERKZEUG = "werkzeug.wrappers.response"
+_DJANGO = "django.http.response"
+_TASK_HOLD = "_spanloom_hold"
+
 
 class Hold:
     """Keeps a block's context, and its spans open, for work that a server does after the block.
@@ -206,12 +211,6 @@ def held_body(body: Iterable[Any] | AsyncIterable[Any], context: Context) -> Hel
     """Return a stand-in of the same kind as `body`."""
     kind = SyncBody if isinstance(body, Iterable) else AsyncBody
     return kind(body, Hold(context, is_stream=True))
-
-
-_STARLETTE = "starlette.responses"
-_WERKZEUG = "werkzeug.wrappers.response"
-_DJANGO = "django.http.response"
-_TASK_HOLD = "_spanloom_hold"
 
 
 def install() -> None:

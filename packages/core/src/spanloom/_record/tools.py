@@ -20,6 +20,13 @@ from spanloom._values import limits
 from spanloom._values.formats import Formatted, format_of
 from spanloom._values.snapshot import simplify
 
+ERROR_FIELDS = "error_fields"
+_ALWAYS_PLAIN = frozenset({str, bool, type(None), Formatted})
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque, msgspec.Struct)
+_MOST_ENTRIES = 2000
+_UNKNOWN = "value too large to describe"
+_OS_ERROR_FIELDS = ("errno", "strerror", "filename", "filename2")
+
 
 class ToolInterceptor(Protocol):
     """Decides whether the app's tools run. What it raises reaches the app."""
@@ -55,14 +62,6 @@ def intercept_tools(chosen: ToolInterceptor) -> Iterator[Set[str]]:
 
 Types = dict[str, str]
 """Relative to one value, whose own path is empty."""
-
-ERROR_FIELDS = "error_fields"
-
-_ALWAYS_PLAIN = frozenset({str, bool, type(None), Formatted})
-_CONTAINERS = (dict, list, tuple, set, frozenset, deque, msgspec.Struct)
-_MOST_ENTRIES = 2000
-_UNKNOWN = "value too large to describe"
-_OS_ERROR_FIELDS = ("errno", "strerror", "filename", "filename2")
 
 
 def name_of(cls: type) -> str:

@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from spanloom._schema.sinks import Store
 
+VARIABLE = "SPANLOOM_RECORDER"
+PRIVATE = "private"
+_VARIABLES = [VARIABLE + suffix for suffix in ("", "_RUN", "_PROJECT", "_URI")]
+
 
 class Watcher:
     """A test that gets every run while it lasts, whatever the settings and the sampling."""
@@ -29,10 +33,6 @@ def note_privacy() -> None:
         watcher.saw_privacy = True
 
 
-VARIABLE = "SPANLOOM_RECORDER"
-PRIVATE = "private"
-
-
 class Link(NamedTuple):
     """A process's tie to the `spanloom record` that started it."""
 
@@ -43,9 +43,6 @@ class Link(NamedTuple):
 
     def environment(self) -> dict[str, str]:
         return dict(zip(_VARIABLES, self, strict=True))
-
-
-_VARIABLES = [VARIABLE + suffix for suffix in ("", "_RUN", "_PROJECT", "_URI")]
 
 
 def _link_in_environment() -> Link | None:

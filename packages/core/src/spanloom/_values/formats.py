@@ -12,6 +12,12 @@ from spanloom._schema.values import Shared
 _encode = msgspec.msgpack.Encoder().encode
 _MAX_FINGERPRINT = 16_000
 
+LONG_CONVERSATION = 12
+"""From this many messages, comparing them in bulk is quicker than a key for each."""
+_MAX_BYTES = 32_000_000
+_MAX_CONVERSATIONS = 4
+_MAX_LEADING = 3
+
 
 def fingerprint(value: object) -> bytes | None:
     """Make bytes that are equal only for equal plain data, or None for any other value."""
@@ -69,13 +75,6 @@ def format_of(cls: type) -> MessageFormat | None:
             by_type[cls] = _registered[base]
             return _registered[base]
     return None
-
-
-LONG_CONVERSATION = 12
-"""From this many messages, comparing them in bulk is quicker than a key for each."""
-_MAX_BYTES = 32_000_000
-_MAX_CONVERSATIONS = 4
-_MAX_LEADING = 3
 
 
 class Conversation(msgspec.Struct, eq=False):
