@@ -2,11 +2,13 @@
 
 import base64
 import json
+from pathlib import Path
 
 import httpx
 from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+CAPTURED = Path(__file__).parents[1] / "otel/senders/captured"
 TRACE = "ab" * 16
 NOON = 1_780_000_000 * 10**9
 
@@ -78,3 +80,26 @@ def as_protobuf(message):
 def client_of(url):
     # The server speaks plain HTTP, so the slow loading of certificates is skipped.
     return httpx.Client(base_url=url, verify=False, timeout=60)
+
+
+def captured(name):
+    """What a real sender was billed, and an OTLP request with the spans that it sent."""
+    ledger, *spans = map(json.loads, (CAPTURED / f"{name}.jsonl").read_text("utf-8").splitlines())
+    return ledger, {"resourceSpans": list(map(_resource_spans, spans))}
+
+
+def _resource_spans(span):
+    written = dict(zip(("traceId", "spanId", "parentSpanId"), span["ids"], strict=True))
+    written |= {
+        "name": span["name"],
+        "startTimeUnixNano": str(span["times"][0]),
+        "endTimeUnixNano": str(span["times"][1]),
+        "status": {"code": 2 if span["has_failed"] else 0},
+        "attributes": pairs(span["attributes"]),
+        "events": [
+            {"name": name, "timeUnixNano": str(time), "attributes": pairs(attributes)}
+            for name, time, attributes in span["events"]
+        ],
+    }
+    scope = {"scope": {"name": span["scope"]}, "spans": [written]}
+    return {"resource": {"attributes": pairs(span["resource"])}, "scopeSpans": [scope]}

@@ -40,7 +40,7 @@ class Batch:
         self._labels: dict[tuple[str, str, str], Mark] = {}
         # By the project that their sender named.
         events: dict[str, list[Event]] = {}
-        for span in told:
+        for span in _with_parents(told):
             try:
                 named = self._project_named_by(span)
                 events.setdefault(named, []).extend(self._events_of(span, named))
@@ -119,6 +119,14 @@ class Batch:
             for place, moment in enumerate(moments):
                 events.append(_ordinary(_mark(told, project, place, moment)))
         return events
+
+
+def _with_parents(spans: Iterable[OtelSpan]) -> list[OtelSpan]:
+    listed = list(spans)
+    by_id = {(span.trace_id, span.id): span for span in listed}
+    for span in listed:
+        span.parent = by_id.get((span.trace_id, span.parent_id))
+    return listed
 
 
 def _mark(told: OtelSpan, project: str, key: object, event: OtelEvent) -> Mark:

@@ -1,7 +1,7 @@
 """What a span says of its model, its tokens and whatever else decides the price."""
 
-import math
 import re
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,8 +15,10 @@ from spanloom_otel._spans.model import (
     FREE,
     MISSING,
     REPLY,
+    SERVICE_TIER,
     USAGE,
     Attributes,
+    OtelSpan,
     dig,
     fields,
     parsed,
@@ -65,8 +67,10 @@ _MOST_USD = 10**9
 
 _TIERS = (
     *("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
-    "anthropic.response.service_tier",
+    *("anthropic.response.service_tier", SERVICE_TIER),
 )
+_SEARCH_TOOL = re.compile(r"web_search|google_?search", re.IGNORECASE)
+_NO_SEARCH_COUNT = "the model could search the web, and the span does not say how often it did"
 _QUOTED_STATUS = re.compile(r"(?:^|Error code: |status_code: )([45]\d\d)\b")
 # After a timeout or a gateway's failure, the model may still have done the work.
 _REFUSALS = frozenset(map(str, range(400, 600))) - {"408", "499", "502", "504", "524"}
@@ -96,10 +100,17 @@ def has_usage(attributes: Attributes) -> bool:
     return any(name.startswith(_PREFIXES) for name in attributes)
 
 
+def note_uncounted_cache(span: OtelSpan, reason: str) -> None:
+    """Say that a sender leaves out the cache. The least that the call cost is then all cached."""
+    span.offer(MISSING, reason)
+    span.offer(USAGE + "maybe_cached_tokens", span.attributes.get(USAGE + "input_tokens"))
+
+
 def take_bill(
     attributes: Attributes,
     *,
     settings: Attributes,
+    tools: Sequence[Attributes] = (),
     output: Any = None,
     error: Error | None = None,
     is_embedding: bool = False,
@@ -114,6 +125,8 @@ def take_bill(
     stated_usd = _usd(take(attributes, COST))
     counts = _take_counts(attributes, is_embedding)
     missing = take_text(attributes, MISSING) or counts.missing
+    if "web_searches" not in counts.units and any(map(_is_search, tools)):
+        missing = missing or _NO_SEARCH_COUNT
     free = take_text(attributes, FREE)
     if error and counts.usage is None and _was_refused(error, attributes):
         free = "refused"
@@ -135,6 +148,15 @@ def take_bill(
     if reply and not free:
         _add_reply(bill, reply, settings | {"model": requested})
     return bill
+
+
+def _is_search(tool: Attributes) -> bool:
+    """Tell whether a tool is the provider's own search, for which it charges a fee."""
+    kind = str(tool.get("type", ""))
+    if kind == "function":
+        return False
+    # Gemini names such a tool by its key, and Vercel's AI SDK by its id.
+    return bool(_SEARCH_TOOL.search(f"{kind} {tool.get('id')} {list(tool)}"))
 
 
 def _take_counts(attributes: Attributes, is_embedding: bool) -> _Counts:
@@ -202,17 +224,17 @@ def as_count(value: Any) -> int | None:
 def _usd(value: Any) -> float | None:
     """Return a stated cost. Senders state 0 for a model whose price they do not know."""
     value = parsed(value, is_json=True)
-    if type(value) in (int, float) and 0 < value < _MOST_USD and math.isfinite(value):
+    if type(value) in (int, float) and 0 < value < _MOST_USD:
         return float(value)
     return None
 
 
 def _take_host(attributes: Attributes) -> str | None:
     host = take_text(attributes, "server.address")
-    if host:
+    if host and "://" not in host:
         port = take_text(attributes, "server.port")
         return (host if port in (None, "443") else f"{host}:{port}").lower()
-    base = take_text(attributes, "gen_ai.openai.api_base", "openai.api_base")
+    base = host or take_text(attributes, "gen_ai.openai.api_base", "openai.api_base")
     if not base:
         return None
     try:
@@ -247,6 +269,8 @@ def _api_of(reply: Attributes) -> str | None:
         return "responses"
     if reply.get("type") == "message" and "stop_reason" in reply:
         return "anthropic"
+    if "usageMetadata" in reply:
+        return "gemini"
     return None
 
 

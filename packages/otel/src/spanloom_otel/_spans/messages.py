@@ -1,8 +1,9 @@
 """A span's messages: in the GenAI conventions, or as OpenAI, Anthropic or LangChain write them."""
 
+import itertools
 from typing import Any
 
-from spanloom.adapter import MessageFormat, read_message
+from spanloom.adapter import MessageFormat, ModelCall, read_message
 from spanloom_otel._spans.model import (
     INPUT_MESSAGES,
     OUTPUT_MESSAGES,
@@ -32,6 +33,11 @@ def converted(message: Message) -> Message:
         return read_message(message)
     if "role" not in message:
         message = _from_langchain(message) or message
+    if "role" not in message and "type" in message:
+        # An item of the Responses API.
+        return read_message(message)
+    if message.get("tool_calls"):
+        message = message | {"tool_calls": _tool_calls(message)}
     role = str(message.get("role") or "assistant")
     return read_message(message | {"role": _ROLES.get(role, role)})
 
@@ -40,16 +46,41 @@ MESSAGES = MessageFormat(converted)
 
 
 def _from_langchain(message: Message) -> Message | None:
-    """Convert what `dumpd` or `message_to_dict` wrote to OpenAI's shape. None for anything else."""
+    """Unwrap what `dumpd` or `message_to_dict` wrote. None for anything else."""
     inner = fields(message.get("kwargs") or message.get("data") or message)
     role = inner.get("type")
     if role not in _LANGCHAIN_TYPES:
         return None
+    return inner | {"role": role}
+
+
+def _tool_calls(message: Message) -> list[Message]:
+    """List a message's tool calls in OpenAI's shape, without those that its content has too."""
+    in_content = [
+        block.get("call_id") or block.get("id") for block in objects(message.get("content"))
+    ]
     calls = []
-    for call in objects(inner.get("tool_calls")):
-        function = {"name": call.get("name"), "arguments": call.get("args")}
-        calls.append({"id": call.get("id"), "function": function})
-    return inner | {"role": role, "tool_calls": calls}
+    for call in objects(message["tool_calls"]):
+        if call.get("id") and call["id"] in in_content:
+            continue
+        if "args" in call:
+            function = {"name": call.get("name"), "arguments": call["args"]}
+            calls.append({"id": call.get("id"), "function": function})
+        else:
+            calls.append(call)
+    return calls
+
+
+def prompt_in(api: str, request: Attributes) -> Any:
+    """Read the messages in a request to a provider's API, as `ModelCall` names it."""
+    return ModelCall(api, request).opening()["input"]
+
+
+def answer_in(api: str, reply: Attributes | bytes) -> Any:
+    """Read the messages in a reply of a provider's API."""
+    call = ModelCall(api, {})
+    call.read_reply(reply)
+    return call.ending()["output"]
 
 
 def is_message(value: Any) -> bool:
@@ -104,7 +135,21 @@ def take_reply(attributes: Attributes, events: list[OtelEvent]) -> tuple[Any, An
         reply = [_from_event(choice.attributes, "assistant") for choice in choices]
     if type(reply) is not list or not reply:
         return reply or None, None
-    return _as_messages(reply), fields(reply[-1]).get("finish_reason")
+    last = reply[-1]
+    return _as_messages([*reply[:-1], *_turns(last)]), fields(last).get("finish_reason")
+
+
+def _turns(message: Any) -> list[Any]:
+    """Split an answer that also holds tools' results, as an agent's may, into its turns."""
+    parts = objects(fields(message).get("parts"))
+    turns = [list(turn) for _, turn in itertools.groupby(parts, _is_result)]
+    if len(turns) < 2:
+        return [message]
+    return [message | {"parts": turn} for turn in turns]
+
+
+def _is_result(part: Message) -> bool:
+    return part.get("type") == "tool_call_response"
 
 
 def _as_messages(listed: list[Any]) -> Any:

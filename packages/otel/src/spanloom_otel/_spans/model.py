@@ -14,6 +14,7 @@ OUTPUT_MESSAGES = "gen_ai.output.messages"
 TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 USAGE = "gen_ai.usage."
 COST = "gen_ai.usage.cost"
+SERVICE_TIER = "gen_ai.response.service_tier"
 # The conventions have no name for these.
 REPLY = "spanloom.reply"
 """The provider's own reply, as an object or as JSON."""
@@ -68,6 +69,8 @@ class OtelSpan(Struct, kw_only=True):
     id: str = ""
     parent_id: str = ""
     has_remote_parent: bool = False
+    parent: "OtelSpan | None" = None
+    """The span around it, if that came in the same request or file. It may have been read."""
 
     def rename(self, names: Mapping[str, str]) -> None:
         """Give attributes their new names. One that has such a name already keeps its value."""

@@ -11,8 +11,8 @@ from msgspec import Struct
 from spanloom import Billing, Error, Usage
 from spanloom.adapter import Attr, MessageFormat, without_credentials
 from spanloom_otel._conventions import JSON
-from spanloom_otel._dialects.table import DialectTable
 from spanloom_otel._spans import billing, messages
+from spanloom_otel._spans.dialects.table import DialectTable
 from spanloom_otel._spans.model import (
     KINDS,
     OPERATION,
@@ -22,6 +22,7 @@ from spanloom_otel._spans.model import (
     OtelEvent,
     OtelSpan,
     fields,
+    objects,
     parsed,
     take,
     take_text,
@@ -46,8 +47,14 @@ _FINISH_REASONS = (
     "gen_ai.response.stop_reason",
 )
 
-_SESSION = ("session.id", "langfuse.session.id", "gen_ai.conversation.id")
-_USER = ("user.id", "enduser.id", "langfuse.user.id", "gen_ai.user")
+_FIRST_CHUNK = (
+    "gen_ai.response.time_to_first_chunk",
+    "gen_ai.client.operation.time_to_first_chunk",
+)
+
+_SESSION = ("session.id", "gen_ai.conversation.id")
+_USER = ("user.id", "enduser.id", "gen_ai.user")
+_RELEASE = "service.version"
 _LABELS = frozenset({*_SESSION, *_USER, "tag.tags"})
 # LangChain's own entries in the metadata describe one step, and not the run.
 _OF_A_STEP = ("langgraph_", "ls_", "lc_", "checkpoint_")
@@ -113,7 +120,7 @@ class SpanReader:
             _read_outcome(reading, span)
         metadata = _take_metadata(attributes)
         reading.labels = _take_labels(attributes, metadata, span.resource)
-        release = _text_in(span.resource, "service.version")
+        release = take_text(attributes, _RELEASE) or _text_in(span.resource, _RELEASE)
         if release:
             reading.labels["release"] = release
         operation = _take_operation(attributes)
@@ -228,8 +235,15 @@ def _read_call(reading: Reading, span: OtelSpan, is_embedding: bool) -> None:
     settings = dict(fields(parsed(take(attributes, SETTINGS))))
     given = _take_value(attributes, _INPUTS, "input.mime_type")
     result = _take_value(attributes, _OUTPUTS, "output.mime_type")
+    among_settings = take(settings, "tools")
+    tools = objects(parsed(take(attributes, TOOL_DEFINITIONS)) or among_settings)
     bill = billing.take_bill(
-        attributes, settings=settings, output=result, error=reading.error, is_embedding=is_embedding
+        attributes,
+        settings=settings,
+        tools=tools,
+        output=result,
+        error=reading.error,
+        is_embedding=is_embedding,
     )
     _add_bill(reading, bill)
     reading.name = bill.billing.requested_model or bill.model or reading.name
@@ -248,7 +262,9 @@ def _read_call(reading: Reading, span: OtelSpan, is_embedding: bool) -> None:
     waited = _take_seconds_to_first_token(span)
     if waited is not None:
         reading.attrs[Attr.TIME_TO_FIRST_TOKEN_MS] = round(waited * 1000, 3)
-    _read_request(reading, attributes, settings)
+    if tools:
+        reading.details[Attr.TOOLS] = _TOOL_SCHEMAS.wrap(tools)
+    _read_settings(reading, attributes, settings)
 
 
 def _add_bill(reading: Reading, bill: billing.Bill) -> None:
@@ -259,7 +275,7 @@ def _add_bill(reading: Reading, bill: billing.Bill) -> None:
 
 
 def _take_seconds_to_first_token(span: OtelSpan) -> float | None:
-    stated: float | None = take(span.attributes, "gen_ai.response.time_to_first_chunk")
+    stated: float | None = take(span.attributes, *_FIRST_CHUNK)
     if type(stated) in (int, float):
         return stated
     chunks = [event.time for event in span.events if event.name in _CHUNK_EVENTS]
@@ -268,12 +284,7 @@ def _take_seconds_to_first_token(span: OtelSpan) -> float | None:
     return max(min(chunks) - span.start, 0) / 1e9
 
 
-def _read_request(reading: Reading, attributes: Attributes, settings: Attributes) -> None:
-    """Read a call's tools and settings."""
-    among_settings = take(settings, "tools")
-    tools = parsed(take(attributes, TOOL_DEFINITIONS)) or among_settings
-    if type(tools) is list and set(map(type, tools)) == {dict}:
-        reading.details[Attr.TOOLS] = _TOOL_SCHEMAS.wrap(tools)
+def _read_settings(reading: Reading, attributes: Attributes, settings: Attributes) -> None:
     settings |= take_under(attributes, "gen_ai.request.")
     take(settings, "stream", "_type")
     settings = {name: value for name, value in settings.items() if value is not None}

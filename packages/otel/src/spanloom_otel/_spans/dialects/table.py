@@ -1,13 +1,33 @@
 """The table of dialects: those of plug-ins, then ours."""
 
 from spanloom.adapter import extensions, warn_once
-from spanloom_otel._dialects import frameworks, instrumentations
+from spanloom_otel._spans.dialects import (
+    clients,
+    coding_agents,
+    frameworks,
+    instrumentations,
+    tracing_sdks,
+    vercel,
+)
 from spanloom_otel._spans.model import MISSING, Dialect, OtelSpan
 
 _BUILT_IN = (
+    vercel.VERCEL,
+    tracing_sdks.LANGFUSE,
+    tracing_sdks.LANGSMITH,
+    clients.LITELLM,
+    clients.ANTHROPIC,
+    coding_agents.CLAUDE_CODE,
+    coding_agents.CODEX,
+    coding_agents.GEMINI_CLI,
+    frameworks.ADK,
+    frameworks.STRANDS,
+    frameworks.AGENT_FRAMEWORK,
+    frameworks.CREWAI,
+    frameworks.PYDANTIC_AI,
+    # Other senders borrow their attributes, so these come last.
     instrumentations.OPENINFERENCE,
     instrumentations.OPENLLMETRY,
-    frameworks.PYDANTIC_AI,
 )
 _MOST_SHAPES = 1000
 _LONGEST_SHAPE = 4000
