@@ -73,7 +73,8 @@ def test_each_call_is_billed_once_as_the_provider_billed_it(received, case):
         (entry.model, entry.tokens.input, entry.tokens.output) for entry in ledger
     ]
     assert sum(run.cost_usd for run in runs) == pytest.approx(sum(each.usd for each in ledger))
-    assert all(run.cost_complete for run in runs)
+    # The span that Anthropic's client makes has no count of searches.
+    assert all(run.cost_complete for run in runs) == ("anthropic" not in case)
 
 
 @pytest.mark.parametrize("case", [*OPENAI, *ANTHROPIC, *AGENTS])

@@ -1,5 +1,6 @@
 """`POST /v1/traces` against the OTLP/HTTP specification."""
 
+import base64
 import gzip
 import json
 
@@ -139,6 +140,35 @@ def test_a_key_decides_the_project_and_the_real_exporter_sends_it(shared_uri):
         tracing.shutdown()
     [run] = spanloom.search_runs(uri=shared_uri)
     assert (run.project, run.cost_usd) == ("shop", 0.00225)
+
+
+def as_langfuse(secret):
+    credentials = base64.b64encode(f"pk-lf-1:{secret}".encode()).decode()
+    return "/api/public/otel/v1/traces", {"Authorization": f"Basic {credentials}"}
+
+
+def as_langsmith(secret):
+    return "/otel/v1/traces", {"x-api-key": secret}
+
+
+@pytest.mark.parametrize("sdk", [as_langfuse, as_langsmith])
+def test_another_tracers_sdk_needs_only_our_address_and_key(sdk):
+    def status(url, secret):
+        path, headers = sdk(secret)
+        with client_of(url) as client:
+            return client.post(path, json=request(*SPANS), headers=headers).status_code
+
+    writer, reader = (
+        cli_json("keys", "create", "--project", "shop", "--role", role)["key"]
+        for role in ("write", "read")
+    )
+    with serving_store(spanloom.get_tracking_uri(), auth=True) as url:
+        secrets = "their-old-key", "sk-loom-unknown", reader, writer
+        assert [status(url, secret) for secret in secrets] == [401, 401, 403, 200]
+    assert only_run().project == "shop"
+    with serving_store("local.db") as url:
+        assert status(url, "their-old-key") == 200
+    assert [run.cost_usd for run in spanloom.search_runs(uri="local.db")] == [0.00225]
 
 
 def test_spans_that_name_no_project_join_their_traces_run(send):

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 import spanloom
 from spanloom.adapter import open_span
 from spanloom.stores import assemble, decode_batch, digest, encode_batch
-from spanloom_otel._otlp.receiver import Receiver
 from support.cli import cli
-from support.otel import NOON, TRACE, chat, client_of, otlp_span, pairs, request, usage
+from support.otel import NOON, TRACE, chat, client_of, events_in, otlp_span, pairs, request, usage
 from support.runs import all_runs, assert_tree, only_run, span, spans, stored_bytes
 from support.server import serving_store
 
@@ -26,8 +25,7 @@ SECRET = "sk-proj-" + "a1B2" * 12
 
 
 def events_of(*spans):
-    batch = Receiver().read_request(json.dumps(request(*spans)).encode(), "application/json", None)
-    return [event for events in batch.events(lambda run_id: None) for event in events]
+    return events_in(request(*spans))
 
 
 @pytest.mark.parametrize("name", ["labels", "score", "loss", "repeat", "exchange", "heartbeat"])

@@ -103,3 +103,11 @@ def _resource_spans(span):
     }
     scope = {"scope": {"name": span["scope"]}, "spans": [written]}
     return {"resource": {"attributes": pairs(span["resource"])}, "scopeSpans": [scope]}
+
+
+def events_in(message):
+    """The events that a request becomes."""
+    from spanloom_otel._otlp.receiver import Receiver
+
+    batch = Receiver().read_request(json.dumps(message).encode(), "application/json", None)
+    return [event for events in batch.events(lambda run_id: None) for event in events]

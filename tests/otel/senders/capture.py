@@ -164,6 +164,11 @@ def command(name, folder, home, env):
         (home / ".gemini/system.md").write_text("Be brief.")
         env |= {"GEMINI_SYSTEM_MD": "1", "GEMINI_TELEMETRY_OTLP_ENDPOINT": collector}
         return [modules / ".bin/gemini", "-m", "gemini-3.5-flash", "-p", QUESTION]
+    if sender in ("strands", "agent_framework", "crewai"):
+        env["TRACING"] = "exporter"
+        env |= dict.fromkeys(("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_VERSION_CHECK"), "true")
+        env |= dict.fromkeys(("CREWAI_TRACING_ENABLED", "ANONYMIZED_TELEMETRY"), "false")
+        return [folder / "bin/python", HERE.parents[1] / f"frameworks/apps/{sender}_app.py"]
     return [folder / "bin/python", HERE / f"{sender}_app.py", variant]
 
 
@@ -174,7 +179,9 @@ def run_sender(name, folder, collector, home, **settings):
         provider.script = script
         env = environment(home, provider.url, collector) | settings
         started = command(name, folder, home, env)
-        subprocess.run(started, env=env, cwd=home, stdin=subprocess.DEVNULL, timeout=180, check=True)
+        subprocess.run(
+            started, env=env, cwd=home, stdin=subprocess.DEVNULL, timeout=180, check=True
+        )
     return provider.ledger
 
 

@@ -1,11 +1,16 @@
-"""`POST /v1/traces`, as OTLP/HTTP specifies it. spanloom-otel reads and writes the messages."""
+"""`POST /v1/traces`, as OTLP/HTTP specifies it. spanloom-otel reads and writes the messages.
 
+The same route answers at the paths that the SDKs of Langfuse and LangSmith add to an address.
+"""
+
+import base64
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders
 
 from spanloom import StoreError
 from spanloom.adapter import extensions
@@ -29,6 +34,23 @@ def _receiver(request: Request) -> Any:
     return state.receivers[0] if state.receivers else None
 
 
+def _key_of_an_sdk(request: Request) -> str | None:
+    """Find our key where LangSmith's SDK sends its API key, or Langfuse's its secret key.
+
+    Both must send one, so anything else there counts as no key at all.
+    """
+    secret = request.headers.get("x-api-key", "")
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return None
+    if scheme.lower() == "basic":
+        try:
+            secret = base64.b64decode(credentials).decode("ascii").partition(":")[2]
+        except ValueError:
+            return None
+    return secret if secret.startswith("sk-loom-") else None
+
+
 class _OtlpRoute(APIRoute):
     """Each refusal, that of a key too, is a Status message in the request's own encoding."""
 
@@ -36,6 +58,10 @@ class _OtlpRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def answer(request: Request) -> Response:
+            key = _key_of_an_sdk(request)
+            if key:
+                MutableHeaders(scope=request.scope)["Authorization"] = f"Bearer {key}"
+                request = Request(request.scope, request.receive)
             try:
                 return await handle(request)
             except HTTPException as error:
@@ -55,6 +81,8 @@ class _OtlpRoute(APIRoute):
 router = APIRouter(route_class=_OtlpRoute)
 
 
+@router.post("/api/public/otel/v1/traces", include_in_schema=False)
+@router.post("/otel/v1/traces", include_in_schema=False)
 @router.post("/v1/traces", openapi_extra={"requestBody": _BODY}, response_class=Response)
 def send_traces(scope: Writer, request: Request, body: Body) -> Response:
     """Commit OpenTelemetry spans, plain or gzipped. Sending them again is harmless."""

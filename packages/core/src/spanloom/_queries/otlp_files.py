@@ -1,4 +1,4 @@
-"""Files in OpenTelemetry's JSON, which spanloom-otel reads."""
+"""Files in the JSON of OpenTelemetry, Tempo or Jaeger, which spanloom-otel reads."""
 
 import os
 import re
@@ -11,8 +11,10 @@ from spanloom._schema.sinks import RunQuery, Store
 from spanloom._stores.files import naming_the_file
 from spanloom._stores.memory import MemorySink
 
-# The first key of a request, before any value that could hold such a text.
-_OPENING = re.compile(rb'[^"]*"resource_?(spans|logs|metrics)"', re.IGNORECASE)
+# The first key of a request or an export, before any value that could hold such a text.
+_OPENING = re.compile(
+    rb'[^"]*"(resource_?(spans|logs|metrics)|batches|trace|result|data|traceID)"', re.IGNORECASE
+)
 
 
 def otlp_file(location: str) -> Path | None:

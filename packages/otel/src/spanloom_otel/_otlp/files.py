@@ -1,4 +1,4 @@
-"""The spans of a file: requests in JSON, one a line as a collector writes them, or indented."""
+"""The spans of a file of JSON values: one a line as a collector writes them, or indented."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from spanloom import StoreError
 from spanloom.adapter import warn_once
-from spanloom_otel._otlp import limits, requests
+from spanloom_otel._otlp import exports, limits
 from spanloom_otel._spans.model import OtelSpan
 
 _CONTENT = re.compile(r"[^\s\ufeff]")
@@ -18,6 +18,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def read(path: Path) -> Iterator[OtelSpan]:
+    """Read a file. Raises a StoreError that names the line, if it cannot be read."""
     spans = 0
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -28,13 +29,13 @@ def read(path: Path) -> Iterator[OtelSpan]:
     except UnicodeError:
         raise StoreError(f"{path}: the file must be saved as UTF-8") from None
     if not spans:
-        raise StoreError(f"{path} holds no spans under resourceSpans, scopeSpans and spans")
+        raise StoreError(f"{path} holds no spans in the JSON of OTLP, Tempo or Jaeger")
 
 
 def _spans_in(parsed: Any, place: str) -> Iterator[OtelSpan]:
     try:
         for request in parsed if isinstance(parsed, list) else [parsed]:
-            yield from requests.read_parsed(request)
+            yield from exports.read(request)
     except StoreError as error:
         raise StoreError(f"{place}: {error}") from None
 
@@ -43,7 +44,8 @@ class _JsonFile:
     """JSON values, one after another. No more of the file is read than the next one needs."""
 
     def __init__(self, path: Path, file: TextIO) -> None:
-        self._path, self._file = path, file
+        self._path = path
+        self._file = file
         self._text = ""
         """The part of the file that is at hand. It ends where a line does."""
         self._start = 0
@@ -52,7 +54,7 @@ class _JsonFile:
         """The number of the line in which it does."""
 
     def values(self) -> Iterator[tuple[int, Any]]:
-        """Each with the number of its first line."""
+        """Yield each value, after the number of its first line."""
         is_first = True
         while self._skip_space():
             try:
@@ -71,13 +73,15 @@ class _JsonFile:
             is_first = False
 
     def _skip_space(self) -> bool:
-        """False at the end of the file."""
-        while not (content := _CONTENT.search(self._text, self._start)):
+        """Move to the next value. Returns false at the end of the file."""
+        while True:
+            content = _CONTENT.search(self._text, self._start)
+            if content:
+                self._move_to(content.start())
+                return True
             self._move_to(len(self._text))
             if not self._read_more():
                 return False
-        self._move_to(content.start())
-        return True
 
     def _move_to(self, offset: int) -> None:
         self._line += self._text.count("\n", self._start, offset)
@@ -90,12 +94,14 @@ class _JsonFile:
         wanted = min(size, limits.MAX_FILE_REQUEST - size)
         more = self._file.read(wanted) + self._rest_of_line()
         if more:
-            self._text, self._start = self._text[self._start :] + more, 0
+            self._text = self._text[self._start :] + more
+            self._start = 0
             self._check_lines(size)
         return bool(more)
 
     def _rest_of_line(self) -> str:
-        pieces, size = [], 0
+        pieces = []
+        size = 0
         while piece := self._file.readline(_CHARACTERS_AT_ONCE):
             if "\0" in piece:
                 raise StoreError(f"{self._path} holds zero bytes, so it is not JSON in UTF-8")
@@ -119,7 +125,7 @@ class _JsonFile:
                 raise StoreError(f"{self._place(line.start())}: {error}") from None
 
     def _is_cut_off(self, error: json.JSONDecodeError) -> bool:
-        """As the file is while a collector still writes to it."""
+        """Tell whether the error is only that a collector is still writing the last line."""
         rest = self._text[self._start :]
         is_at_end = error.pos >= len(self._text) - len("false") or "Unterminated" in error.msg
         return is_at_end and rest.startswith('{"resource') and "\n" not in rest

@@ -225,7 +225,10 @@ def _translate_langsmith(span: OtelSpan) -> None:
     metadata = take_under(attributes, "langsmith.metadata.")
     span.offer("user.id", take(metadata, "user_id"))
     span.offer("session.id", take(metadata, "session_id", "thread_id", "conversation_id"))
+    span.offer("service.version", take(metadata, "revision_id"))
     usage = fields(parsed(take(metadata, "usage_metadata")))
+    # The SDK adds its own settings, from the environment.
+    metadata = {k: v for k, v in metadata.items() if not k.startswith(("LANGSMITH_", "LANGCHAIN_"))}
     if kind_of(operation) == "model":
         span.offer("gen_ai.provider.name", metadata.get("ls_provider"))
         attributes["langsmith.metadata"] = metadata
