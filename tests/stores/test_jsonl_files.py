@@ -1,6 +1,7 @@
 """A JSON Lines file as editors and crashes leave it."""
 
 import codecs
+import json
 import os
 from pathlib import Path
 
@@ -105,3 +106,13 @@ def test_an_erasure_leaves_the_file_to_those_who_had_it(clean):
     assert cli("prune", "--keep", "0", "--uri", str(PATH)).out.endswith("Deleted 1 run.\n")
     facts = PATH.stat()
     assert (facts.st_uid, facts.st_gid, facts.st_mode & 0o777) == (*owner, 0o660)
+
+
+def test_erasures_hold_after_a_tool_has_written_the_lines_anew():
+    sink = spanloom.JsonlSink(PATH)
+    sink.emit([*sample_run(1), *sample_run(2)])
+    sink.delete([f"{2:032x}"])
+    lines = map(json.loads, PATH.read_text("utf-8").split("\n")[:-1])
+    PATH.write_text("".join(json.dumps(line, sort_keys=True) + "\n" for line in lines))
+    spanloom.JsonlSink(PATH).emit(sample_run(2))
+    assert [int(run.id, 16) for run in spanloom.search_runs(uri=str(PATH))] == [1]

@@ -21,14 +21,16 @@ from spanloom._runs.words import words_in
 from spanloom._schema.errors import BatchTooLargeError
 from spanloom._schema.events import by_run, rank_of, time_of
 from spanloom._schema.queries import (
+    Aggregate,
     CostQuery,
     CostReport,
-    QueryStore,
+    RunPage,
+    RunQuery,
     SessionAggregate,
     SpanPage,
     SpanQuery,
 )
-from spanloom._schema.sinks import Aggregate, ApiKey, ErasingStore, RunPage, RunQuery, SharedStore
+from spanloom._schema.sinks import ApiKey, ErasingStore, QueryStore, SharedStore
 from spanloom._schema.sums import Grouping, OverviewStore, ScoreSum, Tallied, Tally
 from spanloom._stores.http.tokens import ServerToken
 from spanloom._stores.jsonl_format import decode_batch, encode_batch

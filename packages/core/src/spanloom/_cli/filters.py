@@ -13,7 +13,7 @@ from spanloom._queries.searching import RUN_STATUSES, check_query
 from spanloom._runs.days import LOCAL, zone_named
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError
-from spanloom._schema.sinks import RunQuery
+from spanloom._schema.queries import RunQuery
 
 
 class Filters(NamedTuple):

@@ -8,8 +8,9 @@ from spanloom._queries import lookup
 from spanloom._reports.stories import ABSENT
 from spanloom._runs.run_info import info_of
 from spanloom._schema.errors import SettingError
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run, RunSummary
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sinks import Store
 from spanloom._stores.queries import queryable
 
 

@@ -9,11 +9,11 @@ from spanloom._runs.assembly import assemble
 from spanloom._runs.edits import Mapper, TextEditor, like
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark
-from spanloom._schema.queries import QueryStore
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
-from spanloom._schema.sinks import ErasingStore, RunQuery, Store
+from spanloom._schema.sinks import ErasingStore, QueryStore, Store
 from spanloom._schema.values import SCRUBBED
 from spanloom._stores.queries import queryable
 

@@ -12,9 +12,10 @@ from spanloom._runs.assembly import assemble
 from spanloom._runs.labels import with_findings
 from spanloom._runs.run_info import info_of
 from spanloom._schema.errors import RunNotFoundError, SettingError
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.scores import AWAITED
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sinks import Store
 from spanloom._settings import settings, watchers
 
 Source = Store | uris.Location | None

@@ -7,7 +7,8 @@ from pathlib import Path
 from spanloom._plugins import uris
 from spanloom._plugins.registry import extensions
 from spanloom._schema.errors import StoreError
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.queries import RunQuery
+from spanloom._schema.sinks import Store
 from spanloom._stores.files import naming_the_file
 from spanloom._stores.memory import MemorySink
 

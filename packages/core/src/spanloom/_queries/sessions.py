@@ -2,8 +2,9 @@
 
 from spanloom._queries.searching import check_query, each_found
 from spanloom._schema.errors import RunNotFoundError, SettingError
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sinks import Store
 
 
 def session_runs(store: Store, session_id: str, project: str | None = None) -> list[RunSummary]:

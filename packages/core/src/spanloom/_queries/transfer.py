@@ -7,8 +7,9 @@ from spanloom import _progress
 from spanloom._runs.copies import without_copy_marks
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, merge
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import ErasingStore, RunQuery, Store, confirm
+from spanloom._schema.sinks import ErasingStore, Store, confirm
 
 _FLUSH_SECONDS = 60.0
 _BATCH_EVENTS = 2000

@@ -16,10 +16,10 @@ from spanloom._runs.ownership import own_id
 from spanloom._runs.run_info import info_of, labelled, users_named
 from spanloom._runs.tree import Tree, one_tree
 from spanloom._schema.events import Event, by_run, marks_in, spans_in, time_of, to_micros, to_time
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import ANY_PROJECT
-from spanloom._schema.sinks import RunQuery
 
 RunKey = tuple[str, str]
 """A run's project and id."""

@@ -29,9 +29,8 @@ from spanloom._runs.outcomes import error_origins
 from spanloom._runs.run_info import tags_in
 from spanloom._runs.tree import Tree, owner_of
 from spanloom._safety.guard import guard
-from spanloom._schema.queries import METADATA
+from spanloom._schema.queries import METADATA, RunQuery
 from spanloom._schema.run import FAILED, FAILED_STATUSES, Finding, Run
-from spanloom._schema.sinks import RunQuery
 
 Label = tuple[str, str]
 Others = tuple[str, list[str], bool]

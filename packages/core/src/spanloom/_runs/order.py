@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from spanloom._schema.events import to_micros
-from spanloom._schema.queries import SORTS, SpanSummary
+from spanloom._schema.queries import SORTS, RunQuery, SpanSummary
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery
 from spanloom._schema.span import Span
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from spanloom._runs.labels import as_key
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Mark
+from spanloom._schema.queries import ScoreFilter
 from spanloom._schema.records import ScoreRecord, ScoreValue, is_score_number
 from spanloom._schema.run import RunSummary, Score
-from spanloom._schema.sinks import ScoreFilter
 
 COMPARISONS = {
     "<": operator.lt,

@@ -18,11 +18,10 @@ from spanloom._runs.order import first, place_before, run_place, span_place
 from spanloom._runs.scores import counted_scores, passes
 from spanloom._runs.words import Search, fold, readings
 from spanloom._schema.events import Event
-from spanloom._schema.queries import SpanQuery, SpanSummary
+from spanloom._schema.queries import RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.records import ExchangeRecord
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.scores import AWAITED
-from spanloom._schema.sinks import RunQuery
 from spanloom._schema.span import Error, Span
 
 # Under these, every request and reply has words that nobody said, such as "completed".

@@ -1,12 +1,10 @@
 """Questions across runs, and their answers."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
-from spanloom._schema.sinks import Aggregate, RunQuery, Store
+from spanloom._schema.run import RunSummary
 from spanloom._schema.span import Error, Usage
 
 SORTS = ("started", "cost", "duration", "tokens")
@@ -25,6 +23,59 @@ GROUPINGS = (
 METADATA = "meta."
 """Begins the grouping, and the label, of a metadata key."""
 CostKey = str | tuple[str | None, str | None] | None
+
+ScoreFilter = tuple[str, str, float | str]
+"""A name, one of < <= = >= >, and a number or, after =, a label."""
+
+
+class RunQuery(Struct, frozen=True, kw_only=True):
+    """Which runs to find. A field left as None matches every run."""
+
+    id_prefix: str | None = None
+    project: str | None = None
+    session_id: str | None = None
+    status: str | None = None
+    """A run's status, or `failed` for both error and lost."""
+    since: datetime | None = None
+    until: datetime | None = None
+    text: str | None = None
+    """Stands anywhere in the run, case and accents aside. Every run must be read to tell."""
+    words: str | None = None
+    """Each of these begins a word of the run, and those in quotes stand together."""
+    before: tuple[datetime, str] | None = None
+    """The start and id of the last run on the previous page."""
+    limit: int | None = None
+    # Only a `QueryStore` is given the rest.
+    user_id: str | None = None
+    tags: tuple[str, ...] = ()
+    """The run has each of these."""
+    metadata: tuple[tuple[str, str], ...] = ()
+    """The run has each of these keys and values. A value that is no text is written as JSON."""
+    model: str | None = None
+    tool: str | None = None
+    min_cost: float | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    """The run has each of these labels of its `Digest`, such as ("finding", "loop")."""
+    sort: str = "started"
+    """Or cost, duration or tokens. The largest comes first, and an unknown one last."""
+    before_value: float = 0
+    """What the last run on the previous page was sorted by, if not its start; -1 if unknown."""
+    scores: tuple[ScoreFilter, ...] = ()
+    """The run has a score that passes each. Of one name on one span, the latest counts."""
+    release: str | None = None
+    """Any store but a `SumStore` is given this, and the status `failed`, among `labels`."""
+
+
+class RunPage(Struct, frozen=True):
+    """One page of runs from the HTTP API."""
+
+    runs: list[RunSummary]
+    next: str | None
+    """Pass this as `before` to get the next page."""
+
+    @staticmethod
+    def cursor(started_at: datetime, run_id: str) -> str:
+        return f"{started_at.isoformat()},{run_id}"
 
 
 class SpanQuery(Struct, frozen=True, kw_only=True):
@@ -121,26 +172,27 @@ class CostReport(Struct, frozen=True):
     """Those that lost something, so that calls may be missing."""
 
 
+class Aggregate(Struct, frozen=True):
+    """Sums for one key, over the runs that started in one period."""
+
+    key: str | None
+    period: datetime | None
+    last_at: datetime
+    count: int
+    """Of runs for a project or session, and otherwise of spans of that kind."""
+    errors: int
+    ended: int
+    duration_ms: float
+    """The sum over those that have ended."""
+    calls: int
+    unpriced: int
+    """The calls whose cost is unknown, or only a lower bound. Each damaged run adds one."""
+    input_tokens: int
+    output_tokens: int
+    known_usd: float
+
+
 class SessionAggregate(Aggregate, frozen=True):
     """The sums of a session, which belongs to its project."""
 
     project: str | None = None
-
-
-@runtime_checkable
-class QueryStore(Store, Protocol):
-    """A store that answers questions across runs itself. Any other is read run by run.
-
-    Its `search` honours every field of the query.
-    """
-
-    def search_spans(self, query: SpanQuery) -> list[SpanSummary]:
-        """The matching spans, largest or newest first."""
-
-    def costs(self, query: CostQuery) -> CostReport: ...
-
-    def holding(self, spellings: Sequence[str]) -> list[str]:
-        """For `scrub`: the runs that brought JSON with one of these texts, in any case.
-
-        What a run still shows may be left out, since `search` finds that.
-        """

@@ -7,10 +7,15 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 
 from spanloom._schema.events import Event
+from spanloom._schema.queries import (
+    Aggregate,
+    CostQuery,
+    CostReport,
+    RunQuery,
+    SpanQuery,
+    SpanSummary,
+)
 from spanloom._schema.run import RunSummary
-
-ScoreFilter = tuple[str, str, float | str]
-"""A name, one of < <= = >= >, and a number or, after =, a label."""
 
 
 @runtime_checkable
@@ -34,76 +39,6 @@ def confirm(sink: TraceSink, timeout: float) -> bool:
     other programs have left, which is no fault of the command's.
     """
     return getattr(sink, "commits_on_emit", False) or sink.flush(timeout)
-
-
-class RunQuery(Struct, frozen=True, kw_only=True):
-    """Which runs to find. A field left as None matches every run."""
-
-    id_prefix: str | None = None
-    project: str | None = None
-    session_id: str | None = None
-    status: str | None = None
-    """A run's status, or `failed` for both error and lost."""
-    since: datetime | None = None
-    until: datetime | None = None
-    text: str | None = None
-    """Stands anywhere in the run, case and accents aside. Every run must be read to tell."""
-    words: str | None = None
-    """Each of these begins a word of the run, and those in quotes stand together."""
-    before: tuple[datetime, str] | None = None
-    """The start and id of the last run on the previous page."""
-    limit: int | None = None
-    # Only a `QueryStore` is given the rest.
-    user_id: str | None = None
-    tags: tuple[str, ...] = ()
-    """The run has each of these."""
-    metadata: tuple[tuple[str, str], ...] = ()
-    """The run has each of these keys and values. A value that is no text is written as JSON."""
-    model: str | None = None
-    tool: str | None = None
-    min_cost: float | None = None
-    labels: tuple[tuple[str, str], ...] = ()
-    """The run has each of these labels of its `Digest`, such as ("finding", "loop")."""
-    sort: str = "started"
-    """Or cost, duration or tokens. The largest comes first, and an unknown one last."""
-    before_value: float = 0
-    """What the last run on the previous page was sorted by, if not its start; -1 if unknown."""
-    scores: tuple[ScoreFilter, ...] = ()
-    """The run has a score that passes each. Of one name on one span, the latest counts."""
-    release: str | None = None
-    """Any store but a `SumStore` is given this, and the status `failed`, among `labels`."""
-
-
-class RunPage(Struct, frozen=True):
-    """One page of runs from the HTTP API."""
-
-    runs: list[RunSummary]
-    next: str | None
-    """Pass this as `before` to get the next page."""
-
-    @staticmethod
-    def cursor(started_at: datetime, run_id: str) -> str:
-        return f"{started_at.isoformat()},{run_id}"
-
-
-class Aggregate(Struct, frozen=True):
-    """Sums for one key, over the runs that started in one period."""
-
-    key: str | None
-    period: datetime | None
-    last_at: datetime
-    count: int
-    """Of runs for a project or session, and otherwise of spans of that kind."""
-    errors: int
-    ended: int
-    duration_ms: float
-    """The sum over those that have ended."""
-    calls: int
-    unpriced: int
-    """The calls whose cost is unknown, or only a lower bound. Each damaged run adds one."""
-    input_tokens: int
-    output_tokens: int
-    known_usd: float
 
 
 class ApiKey(Struct, frozen=True):
@@ -150,6 +85,25 @@ class Store(TraceSink, Protocol):
 
 
 @runtime_checkable
+class QueryStore(Store, Protocol):
+    """A store that answers questions across runs itself. Any other is read run by run.
+
+    Its `search` honours every field of the query.
+    """
+
+    def search_spans(self, query: SpanQuery) -> list[SpanSummary]:
+        """The matching spans, largest or newest first."""
+
+    def costs(self, query: CostQuery) -> CostReport: ...
+
+    def holding(self, spellings: Sequence[str]) -> list[str]:
+        """For `scrub`: the runs that brought JSON with one of these texts, in any case.
+
+        What a run still shows may be left out, since `search` finds that.
+        """
+
+
+@runtime_checkable
 class ErasingStore(Store, Protocol):
     """A store that remembers what it has deleted. Its `emit` drops what comes for that later.
 
@@ -185,5 +139,7 @@ class SharedStore(Store, Protocol):
 
 @runtime_checkable
 class Spooling(Protocol):
+    """A sink that can keep events on disk for the next start."""
+
     def keep_for_later(self, events: Sequence[Event]) -> str | None:
         """At exit, keep what could not be delivered. Returns where, or None if there is no room."""

@@ -6,8 +6,8 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct, structs
 
 from spanloom._schema.errors import SettingError
-from spanloom._schema.queries import QueryStore
-from spanloom._schema.sinks import RunQuery
+from spanloom._schema.queries import RunQuery
+from spanloom._schema.sinks import QueryStore
 
 Percentiles = tuple[float | None, float | None]
 """p50 and p95, by nearest rank."""

@@ -22,10 +22,10 @@ from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import warn
 from spanloom._schema.errors import StoreBusyError, StoreError
 from spanloom._schema.events import Event
+from spanloom._schema.queries import Aggregate, RunQuery
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import ANY_PROJECT
-from spanloom._schema.sinks import Aggregate, RunQuery
 from spanloom._stores import jsonl_format, limits
 from spanloom._stores.files import create_private, naming_the_file
 from spanloom._stores.memory import FileContents

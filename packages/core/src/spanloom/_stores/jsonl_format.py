@@ -11,7 +11,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, structs
@@ -87,6 +87,7 @@ class _ErasureLine(Struct, tag_field="type", tag="erasures", omit_defaults=True)
 class _Versioned(Struct):
     """What every format's lines have in common."""
 
+    type: Any = None
     version: int = SCHEMA_VERSION
 
 
@@ -147,7 +148,7 @@ def read_file(path: Path) -> tuple[list[Event], HeldErasures | None]:
     with path.open("rb") as file:
         lines = _without_cut_off_end(numbered_lines(file), path)
         if erasures is not None:
-            lines = (each for each in lines if not each[1].startswith(_ERASURES_START))
+            lines = (each for each in lines if not _is_erasure_line(each[1]))
         return [event for _, event in _events_in(lines, path, room)], erasures
 
 
@@ -343,15 +344,26 @@ def _by_line(records: Iterable[T]) -> Iterator[list[T]]:
 def read_erasures(path: Path) -> HeldErasures | None:
     """Read a file's records of erasure, and no further. None if it has none."""
     with path.open("rb") as file:
-        if _ERASURES_START not in file.read(100):
-            return None
-        file.seek(0)
-        erasures = HeldErasures()
-        for number, line in numbered_lines(file):
-            if not line.startswith(_ERASURES_START):
-                break
-            _add_erasures(erasures, line, f"{path}, line {number}")
+        leading = itertools.takewhile(lambda each: _is_erasure_line(each[1]), numbered_lines(file))
+        lines = list(leading)
+    if not lines:
+        return None
+    erasures = HeldErasures()
+    for number, line in lines:
+        _add_erasures(erasures, line, f"{path}, line {number}")
     return erasures
+
+
+def _is_erasure_line(line: bytes) -> bool:
+    """Whether a line holds records of erasure, even if a tool has sorted or spaced its keys."""
+    if line.startswith(_ERASURES_START):
+        return True
+    if b'"erasures"' not in line:
+        return False
+    try:
+        return bool(msgspec.json.decode(line, type=_Versioned).type == "erasures")
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
 
 
 def _add_erasures(erasures: HeldErasures, line: bytes, place: str) -> None:

@@ -27,9 +27,9 @@ from spanloom._runs.sums import tally_runs
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, SpanEnd, merge, spans_in, time_of
+from spanloom._schema.queries import Aggregate, RunQuery
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import Aggregate, RunQuery
 from spanloom._stores.queries import aggregates
 
 _MAX_UNFINISHED = 10_000

@@ -16,15 +16,16 @@ from spanloom._runs.search import first_runs, first_spans, matching, matching_sp
 from spanloom._runs.sums import inspects, tally_runs
 from spanloom._schema.events import to_time
 from spanloom._schema.queries import (
+    Aggregate,
     CostQuery,
     CostReport,
-    QueryStore,
+    RunQuery,
     SessionAggregate,
     SpanQuery,
     SpanSummary,
 )
 from spanloom._schema.run import Run, RunSummary
-from spanloom._schema.sinks import Aggregate, RunQuery, Store
+from spanloom._schema.sinks import QueryStore, Store
 from spanloom._schema.sums import SPAN_KEYS, Grouping, OverviewStore, ScoreSum, Tallied, Tally
 
 _KNOWN_TO_EVERY_STORE = ("id_prefix", "project", "session_id", "status", "since", "until", "text")

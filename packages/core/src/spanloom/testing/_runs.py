@@ -11,8 +11,8 @@ from spanloom._runs.assembly import PROVIDER
 from spanloom._runs.totals import is_fully_priced, lost_something, totals
 from spanloom._runs.tree import Tree, owners
 from spanloom._schema.attrs import Attr
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Finding, Run
-from spanloom._schema.sinks import RunQuery
 from spanloom._schema.span import Span, Usage
 from spanloom._settings import settings, watchers
 from spanloom._stores.memory import MemorySink

@@ -15,10 +15,11 @@ from msgspec import structs
 from spanloom._runs.assembly import assemble, summarize
 from spanloom._runs.edits import TextEditor
 from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.records import LabelsRecord
 from spanloom._schema.run import Run
 from spanloom._schema.scores import ANY_PROJECT, score_mark
-from spanloom._schema.sinks import ErasingStore, RunQuery, Store, TraceSink
+from spanloom._schema.sinks import ErasingStore, Store, TraceSink
 from spanloom.testing._samples import EPOCH, sample_run
 
 __all__ = ["ErasingStoreContract", "SinkContract", "StoreContract"]

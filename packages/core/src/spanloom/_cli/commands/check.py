@@ -28,8 +28,8 @@ from spanloom._reports.markdown import code
 from spanloom._runs.assembly import summarize
 from spanloom._runs.scores import typed_value
 from spanloom._schema.errors import SettingError
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run
-from spanloom._schema.sinks import RunQuery
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _MILLISECONDS = {"ms": 1, "": 1000, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000}

@@ -21,8 +21,8 @@ from spanloom._reports.notes import prices_footer
 from spanloom._runs.costs import cost_groupings, costs_of_runs
 from spanloom._runs.days import zone_named
 from spanloom._schema.errors import SettingError
-from spanloom._schema.queries import GROUPINGS, CostQuery, CostReport, CostRow
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.queries import GROUPINGS, CostQuery, CostReport, CostRow, RunQuery
+from spanloom._schema.sinks import Store
 from spanloom._stores.queries import queryable
 
 _LONGEST_NAME = 24

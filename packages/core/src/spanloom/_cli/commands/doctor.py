@@ -20,7 +20,7 @@ from spanloom._plugins.specs import Adapter
 from spanloom._queries import lookup
 from spanloom._safety.guard import logger
 from spanloom._schema.errors import SpanloomError
-from spanloom._schema.sinks import RunQuery
+from spanloom._schema.queries import RunQuery
 from spanloom._settings import settings
 
 # For each framework's distribution, the adapter that it needs.

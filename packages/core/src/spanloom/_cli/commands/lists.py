@@ -17,9 +17,9 @@ from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.notes import prices_footer
 from spanloom._reports.previews import error_text
 from spanloom._runs.days import zone_named
-from spanloom._schema.queries import SpanQuery, SpanSummary
+from spanloom._schema.queries import RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sinks import Store
 
 _SCREENFUL = 50
 _WIDE_SCREEN = 120

@@ -18,8 +18,9 @@ from spanloom._queries.otlp_files import otlp_file, read_otlp
 from spanloom._queries.transfer import Copied, copy_runs
 from spanloom._reports.formats import counted
 from spanloom._schema.errors import SettingError, StoreError
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.sinks import Store
 from spanloom._stores.files import naming_the_file
 
 

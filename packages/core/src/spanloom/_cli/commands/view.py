@@ -14,8 +14,8 @@ from spanloom._queries import lookup
 from spanloom._queries.sessions import session_runs
 from spanloom._reports.formats import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run
-from spanloom._schema.sinks import RunQuery
 from spanloom._viewer.page import render_html, session_page
 
 _HOLDS = {

@@ -11,8 +11,7 @@ from msgspec import structs
 from spanloom._runs.days import portable
 from spanloom._runs.order import unpaged
 from spanloom._runs.scores import filter_text
-from spanloom._schema.queries import SpanQuery
-from spanloom._schema.sinks import RunPage, RunQuery
+from spanloom._schema.queries import RunPage, RunQuery, SpanQuery
 from spanloom._schema.sums import Grouping
 
 Parameters = dict[str, Any]

@@ -12,12 +12,13 @@ from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event
 from spanloom._schema.queries import (
+    RunPage,
+    RunQuery,
     SpanPage,
     SpanQuery,
     SpanSummary,
 )
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunPage, RunQuery
 from spanloom._schema.sums import Grouping, Tallied
 from spanloom._stores.http import parameters
 from spanloom._stores.http.connection import Connection

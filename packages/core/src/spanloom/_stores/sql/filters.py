@@ -12,8 +12,8 @@ from spanloom._runs.words import Search
 from spanloom._schema import scores
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import to_micros
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run
-from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql.database import AWAITED, LISTED, SqlTransaction
 from spanloom._stores.sql.loading import RUNS_AT_ONCE, STORED, Stored, load
 

@@ -12,9 +12,9 @@ from spanloom._runs.words import run_words
 from spanloom._safety.guard import guard, logger, report, warn
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, SpanEnd
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.records import RepeatRecord
 from spanloom._schema.run import Run
-from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql import replies, writing
 from spanloom._stores.sql.database import (
     ENDED,

@@ -9,9 +9,8 @@ from spanloom._runs.assembly import assemble, summarize
 from spanloom._runs.labels import as_key
 from spanloom._runs.order import unpaged
 from spanloom._runs.search import first_runs, first_spans, matching_spans, summarize_span
-from spanloom._schema.queries import SpanQuery, SpanSummary
+from spanloom._schema.queries import RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import RunQuery
 from spanloom._stores.sql import filters
 from spanloom._stores.sql.database import Row, SqlTransaction
 from spanloom._stores.sql.loading import load, runs_keyed

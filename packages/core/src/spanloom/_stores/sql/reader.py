@@ -7,9 +7,9 @@ import msgspec
 from spanloom._runs.order import unpaged
 from spanloom._runs.sums import inspects, tally_runs
 from spanloom._schema.events import Event
-from spanloom._schema.queries import SpanQuery, SpanSummary
+from spanloom._schema.queries import RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
-from spanloom._schema.sinks import ApiKey, RunQuery
+from spanloom._schema.sinks import ApiKey
 from spanloom._schema.sums import Grouping, Tallied
 from spanloom._stores.sql import erasing, indexing, listing, loading, sums
 from spanloom._stores.sql.database import SqlDatabase

@@ -13,7 +13,8 @@ from spanloom._runs.copies import sightings_in
 from spanloom._runs.erasures import RunKey, runs_to_erase
 from spanloom._safety.guard import warn_once
 from spanloom._schema.errors import StoreError
-from spanloom._schema.sinks import ApiKey, RunQuery
+from spanloom._schema.queries import RunQuery
+from spanloom._schema.sinks import ApiKey
 from spanloom._stores.queries import SumStore
 from spanloom._stores.sql import erasing, packing, writing
 from spanloom._stores.sql.database import ENDED, SqlDatabase, SqlTransaction

@@ -14,8 +14,8 @@ from spanloom._runs.days import utc_offsets
 from spanloom._runs.labels import as_key
 from spanloom._runs.search import needs_content
 from spanloom._runs.sums import GroupedSum, Place, add_runs, inspects, percentile_ranks, tally_runs
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run
-from spanloom._schema.sinks import RunQuery
 from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied
 from spanloom._stores.sql import filters, replies
 from spanloom._stores.sql.database import Row, SqlTransaction, as_str

@@ -6,7 +6,8 @@ import msgspec
 
 from spanloom._queries.searching import check_query
 from spanloom._schema.errors import SettingError
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.queries import RunQuery
+from spanloom._schema.sinks import Store
 from spanloom._viewer.screens import lists, overview
 from spanloom._viewer.screens.options import Options
 

@@ -21,8 +21,9 @@ from spanloom._runs.dialogue import as_text
 from spanloom._runs.order import unpaged
 from spanloom._runs.sums import Row
 from spanloom._schema.events import to_time
+from spanloom._schema.queries import RunPage, RunQuery
 from spanloom._schema.run import Run, RunSummary
-from spanloom._schema.sinks import RunPage, RunQuery, Store
+from spanloom._schema.sinks import Store
 from spanloom._schema.sums import Grouping, Tally
 from spanloom._stores.queries import queryable
 from spanloom._viewer.screens.options import Options

@@ -12,8 +12,8 @@ from spanloom._runs.labels import FINDING
 from spanloom._runs.sums import Row
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import to_micros, to_time
-from spanloom._schema.queries import CostQuery
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.queries import CostQuery, RunQuery
+from spanloom._schema.sinks import Store
 from spanloom._schema.sums import Grouping, Tally
 from spanloom._viewer.screens.options import Options
 from spanloom._viewer.screens.scores import ScoreChart, score_charts

@@ -6,7 +6,8 @@ from spanloom._reports.formats import money
 from spanloom._runs.costs import rounded
 from spanloom._runs.order import unpaged
 from spanloom._runs.sums import Row, ranked_rows
-from spanloom._schema.sinks import RunQuery, Store
+from spanloom._schema.queries import RunQuery
+from spanloom._schema.sinks import Store
 from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tally
 from spanloom._stores.queries import queryable
 
