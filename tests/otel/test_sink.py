@@ -15,8 +15,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 import spanloom
 from spanloom.adapter import open_span
 from spanloom.testing.contracts import SinkContract
-from spanloom_otel import _client
-from spanloom_otel._sink import OtlpSink
+from spanloom_otel._sink import client as otlp_client
+from spanloom_otel._sink.sink import OtlpSink
 from support import stories
 from support.cli import cli
 from support.plain_calls import ask
@@ -129,7 +129,7 @@ def test_a_mark_whose_span_never_ends_is_sent_alone(collector, monkeypatch, unti
     if until == "the sink closes":
         sink.close()
     else:
-        monkeypatch.setattr("spanloom_otel._sink._MOST_REMEMBERED", 0)
+        monkeypatch.setattr("spanloom_otel._sink.sink._MOST_REMEMBERED", 0)
         sink.emit([])
     assert [span.name for span in collector.spans.values()] == ["halfway"]
 
@@ -145,7 +145,7 @@ def recorded_events(calls=1):
 @pytest.mark.parametrize("as_date", [False, True])
 def test_nothing_is_sent_before_retry_after(collector, monkeypatch, as_date):
     now, wall = 0, time.time()
-    monkeypatch.setattr(_client, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(otlp_client, "time", SimpleNamespace(monotonic=lambda: now))
     monkeypatch.setattr(
         "spanloom._calls.providers.refusals.time", SimpleNamespace(time=lambda: wall)
     )

@@ -14,8 +14,9 @@ ACTOR = "otel"
 PROJECT = "spanloom.project"
 OWN_SPAN = "spanloom.span"
 OWN_MARK = "spanloom.mark"
-MARKED_RUN, MARKED_SPAN = "spanloom.run_id", "spanloom.span_id"
-"""On a span that only carries a mark, whose own span could not."""
+MARKED_RUN = "spanloom.run_id"
+MARKED_SPAN = "spanloom.span_id"
+"""These two are on a span that only carries a mark, whose own span could not."""
 OWN_ATTRS = "spanloom.attrs."
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
@@ -58,6 +59,8 @@ class OwnSpan(Struct, omit_defaults=True):
 
 
 class OwnMark(Struct, omit_defaults=True):
+    """What a span event cannot hold of one of our marks."""
+
     id: str
     actor: str
     encoded: list[str] = []
@@ -65,7 +68,7 @@ class OwnMark(Struct, omit_defaults=True):
 
 
 def derived_id(span_id: str, key: object) -> str:
-    """The same for a span that is sent again."""
+    """Make an id for something within a span. It is the same when the span is sent again."""
     return hashlib.sha256(f"{span_id} {key}".encode()).hexdigest()[:16]
 
 
@@ -78,7 +81,7 @@ def to_time(nanoseconds: int) -> datetime:
 
 
 def is_conversation(value: Any) -> bool:
-    """Whether this is a list of messages, in the shape that the conventions and we share."""
+    """Tell whether this is a list of messages, in the shape that the conventions and we share."""
     if type(value) is not list or not value:
         return False
     return all(

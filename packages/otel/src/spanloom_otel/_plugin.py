@@ -7,7 +7,7 @@ from spanloom.hooks import hookimpl
 
 
 def _open(uri: str) -> "spanloom.TraceSink":
-    from spanloom_otel._sink import OtlpSink
+    from spanloom_otel._sink.sink import OtlpSink
 
     return OtlpSink(uri)
 

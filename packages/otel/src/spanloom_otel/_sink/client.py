@@ -33,7 +33,7 @@ _COMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
 
 
 class RefusedError(Exception):
-    """The same request must not be sent again."""
+    """The collector has refused a request, which must not be sent again."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -41,14 +41,19 @@ class RefusedError(Exception):
 
 
 def pairs_in(text: str) -> dict[str, str]:
-    """`a=1,b=2`, as OpenTelemetry's variables hold headers and attributes."""
-    pairs = (each.partition("=") for each in text.split(","))
-    return {unquote(k).strip(): unquote(v).strip() for k, sign, v in pairs if sign and k.strip()}
+    """Read `a=1,b=2`, which is how OpenTelemetry's variables hold headers and attributes."""
+    pairs = {}
+    for pair in text.split(","):
+        name, sign, value = pair.partition("=")
+        if sign and name.strip():
+            pairs[unquote(name).strip()] = unquote(value).strip()
+    return pairs
 
 
 def _setting(name: str) -> str:
-    names = f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}"
-    return next(filter(None, (os.environ.get(each, "").strip() for each in names)), "")
+    """Read one of the exporter's variables. That for traces comes before the general one."""
+    for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}", "").strip()
+    return for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "").strip()
 
 
 def _endpoint(uri: str) -> str:
@@ -61,7 +66,8 @@ def _endpoint(uri: str) -> str:
 
 
 def _tls() -> ssl.SSLContext | bool:
-    authority, own = _setting("CERTIFICATE"), _setting("CLIENT_CERTIFICATE")
+    authority = _setting("CERTIFICATE")
+    own = _setting("CLIENT_CERTIFICATE")
     if not (authority or own):
         return True
     context = ssl.create_default_context(cafile=authority or None)
@@ -71,7 +77,7 @@ def _tls() -> ssl.SSLContext | bool:
 
 
 class Client:
-    """A URI without a host leaves the endpoint to the OTEL_EXPORTER_OTLP_* settings."""
+    """Posts requests to a collector. A URI without a host leaves that to the variables."""
 
     def __init__(self, uri: str) -> None:
         self._url = _endpoint(uri)
@@ -80,17 +86,21 @@ class Client:
         try:
             self._headers = httpx.Headers(pairs_in(_setting("HEADERS")))
             # In seconds, as Python's own exporter reads it.
-            self._timeout, self._tls = float(_setting("TIMEOUT") or 10), _tls()
+            self._timeout = float(_setting("TIMEOUT") or 10)
+            self._tls = _tls()
         except (ValueError, OSError) as error:
             raise SettingError(f"an OTEL_EXPORTER_OTLP_* setting is wrong: {error}") from None
         self._headers["Content-Type"] = PROTOBUF
         if self._compression in _COMPRESSORS:
             self._headers["Content-Encoding"] = self._compression
         self._clients: dict[int, httpx.Client] = {}
-        self._pause = self._not_before = 0.0
+        self._pause = 0.0
+        self._not_before = 0.0
 
     def check_ready(self) -> None:
-        if (wait := self._not_before - time.monotonic()) > 0:
+        """Raise a StoreBusyError while the pause after a failure lasts."""
+        wait = self._not_before - time.monotonic()
+        if wait > 0:
             raise StoreBusyError(f"{self.name} is tried again in {wait:.1f} s")
 
     def send(self, body: bytes) -> int:
@@ -98,8 +108,8 @@ class Client:
 
         Raises a StoreBusyError if the request is to come again.
         """
-        if compress := _COMPRESSORS.get(self._compression):
-            body = compress(body, 5)
+        if self._compression in _COMPRESSORS:
+            body = _COMPRESSORS[self._compression](body, 5)
         # A forked child must not share its parent's connections.
         if os.getpid() not in self._clients:
             self._clients[os.getpid()] = httpx.Client(timeout=self._timeout, verify=self._tls)
@@ -123,6 +133,7 @@ class Client:
         return self._count_rejected(response.content)
 
     def _later(self, cause: str, asked: float = 0) -> StoreBusyError:
+        """Begin a pause, each twice the last, and make the error that asks for another try."""
         self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
         # The app may have seeded `random`, and count on its sequence.
         pause = self._pause * random.SystemRandom().uniform(0.8, 1.2)
@@ -142,7 +153,9 @@ class Client:
         return max(told.rejected_spans, 0)
 
     def close(self) -> None:
-        if client := self._clients.pop(os.getpid(), None):
+        """Close this process's connections."""
+        client = self._clients.pop(os.getpid(), None)
+        if client:
             client.close()
 
 

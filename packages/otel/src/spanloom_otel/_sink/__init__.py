@@ -1,0 +1,1 @@
+"""The sink that sends runs to a collector, as OTLP."""
