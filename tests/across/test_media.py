@@ -12,7 +12,7 @@ from langchain_core.prompts import ChatPromptTemplate
 
 import spanloom
 from spanloom import SettingError
-from spanloom._queries import erasing
+from spanloom._queries import erasure
 from spanloom.adapter import media_part
 from support import otel
 from support.cli import cli, cli_json
@@ -158,7 +158,7 @@ class InEveryStore:
         spanloom.configure(capture_media=True, sinks=[store])
         first, second = record({"photo": PNG, "of": BASE64[40:50]}), record(PNG)
         assert [run.id for run in spanloom.search_runs(text=BASE64[40:50], uri=store)] == [first]
-        erasing.scrub(store, BASE64[40:50], dry_run=False)
+        erasure.scrub(store, BASE64[40:50], dry_run=False)
         assert spanloom.get_run(first, uri=store).media == {HASH: BASE64}
         store.delete([first])
         assert spanloom.get_run(second, uri=store).media == {HASH: BASE64}

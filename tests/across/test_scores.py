@@ -11,7 +11,7 @@ import pytest
 from msgspec import structs
 
 import spanloom
-from spanloom._queries import erasing
+from spanloom._queries import erasure
 from spanloom.stores import RunQuery, open_store, score_event
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
@@ -58,13 +58,13 @@ class InEveryStore:
         waiting = score_event("a" * 32, "thumb", False, "I am Ann Lee")
         waiting.at -= timedelta(days=2)
         store.emit([*RUN, waiting, score_event(RUN_ID, "who", "Ann Lee", "ask ann lee")])
-        assert len(erasing.scrub(store, "Ann Lee", dry_run=False).runs) == 2
+        assert len(erasure.scrub(store, "Ann Lee", dry_run=False).runs) == 2
         assert said(spanloom.get_run(RUN_ID, uri=store)) == [
             ("who", "[scrubbed]", "ask [scrubbed]")
         ]
         [awaited] = spanloom.search_runs(status="awaited", uri=store)
         assert said(awaited) == [("thumb", False, "I am [scrubbed]")]
-        store.delete([run.id for run in erasing.to_prune(store, None, None, 0)])
+        store.delete([run.id for run in erasure.to_prune(store, None, None, 0)])
         assert store.events(RUN_ID) == store.events("a" * 32) == []
 
 

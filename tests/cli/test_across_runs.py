@@ -18,8 +18,8 @@ import spanloom
 from spanloom import Error, Span, SpanEnd, Usage
 from spanloom._cli import main
 from spanloom._schema.events import RunInfo
-from spanloom._stores.sql import indexing
-from spanloom.stores import RunQuery, open_store
+from spanloom._stores.sql import index
+from spanloom.stores import RunQuery, open_store, score_event
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
 from support.processes import command
@@ -97,7 +97,7 @@ def test_spans_across_runs(three):
 
 def test_lists_go_page_by_page(three, monkeypatch):
     whole = cli("spans", "--json").out, cli("runs", "--csv", "--sort=cost").out
-    monkeypatch.setattr("spanloom._queries.searching._PAGE", 1)
+    monkeypatch.setattr("spanloom._queries.search._PAGE", 1)
     assert (cli("spans", "--json").out, cli("runs", "--csv", "--sort=cost").out) == whole
     assert cli("runs", "--json", "--user=nobody").out == "[]\n"
 
@@ -215,7 +215,7 @@ def test_deleting_a_user_erases_their_runs_alone(three):
 
 
 def test_a_run_that_is_killed_after_a_sum_has_seen_it_counts_as_failed(shared_uri, monkeypatch):
-    monkeypatch.setattr(indexing, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(index, "_QUIET_SECONDS", 0)
     program = f"""
         import sys, spanloom
         spanloom.set_tracking_uri({shared_uri!r})
@@ -312,3 +312,69 @@ def test_csv_is_utf_8_whatever_the_code_page():
         main.run(["runs", "--csv"])
     [row] = csv.DictReader(Path("runs.csv").read_text("utf-8").splitlines())
     assert (row["name"], row["user_id"]) == ("注文", "Zoë")
+
+
+@pytest.fixture(params=["file", "server"])
+def releases(request):
+    """The options for a store with two runs of v1, of which one failed, and one of v2."""
+    runs = [run_of(1, release="v1"), run_of(2, release="v1"), run_of(3, tokens=500, release="v2")]
+    runs[1][0].span.status = "error"
+    scores = [score_event(f"{n:032x}", "correct", n == 1) for n in (1, 2)]
+    store(*runs, scores, run_of(4, at=NOW - timedelta(days=9), tokens=1))
+    if request.param == "file":
+        yield []
+    else:
+        with serving_store(spanloom.get_tracking_uri()) as url:
+            yield ["--uri", url]
+
+
+def test_releases_are_compared_by_cost_failures_and_scores(releases):
+    rows = cli_json("cost", "--by=release", *releases)
+    assert [(r["key"], r["cost_usd"], r["failed_runs"], r["scores"]) for r in rows] == [
+        ("v1", 2, 1, {"correct": 0.5}),
+        ("v2", 0.5, 0, {}),
+        (None, 0.001, 0, {}),
+    ]
+    assert sorted(numbers("--release=v1", *releases)) == [1, 2]
+    assert numbers("--status=failed", *releases) == [2]
+    pairs = "cost", "--by=release", "--by=model", "--since=7d", *releases
+    assert [row["key"] for row in cli_json(*pairs)] == [["v1", "m"], ["v2", "m"]]
+    assert [line.split()[:3] for line in table(*pairs)[:2]] == [
+        ["release", "model", "runs"],
+        ["v1", "m", "2"],
+    ]
+    first, _ = csv.DictReader(io.StringIO(cli(*pairs, "--csv").out))
+    assert (first["key"], first["second_key"], first["failed_runs"]) == ("v1", "m", "1")
+    compared = {tuple(r["key"]): r["previous"]["runs"] for r in cli_json(*pairs, "--compare")}
+    assert compared == {("v1", "m"): 0, ("v2", "m"): 0, (None, "m"): 1}
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"), [("day day", "another besides day"), ("day user tag", "once or twice")]
+)
+def test_keys_that_make_no_pair_are_refused(keys, cause):
+    result = cli("cost", *(f"--by={key}" for key in keys.split()))
+    assert result.status != 0
+    assert cause in result.err
+
+
+def test_python_takes_the_times_and_statuses_of_the_command():
+    failed = run_of(2, release="v1")
+    failed[0].span.status = "error"
+    store(run_of(1, at=NOW - timedelta(days=9)), failed, run_of(3))
+    assert len(spanloom.search_runs(since="7d")) == 2
+    assert len(spanloom.search_runs(since="2001-01-31", until="1w")) == 1
+    assert [run.release for run in spanloom.search_runs(status="failed")] == ["v1"]
+    assert len(spanloom.search_spans(release="v1")) == 3
+    for wrong, cause in ("soon", "give an age such as 7d"), ("3M", "months as days"):
+        with pytest.raises(spanloom.SettingError, match=cause):
+            spanloom.search_runs(since=wrong)
+
+
+def test_the_api_takes_two_keys_and_refuses_a_sum_that_it_does_not_know():
+    store(run_of(1, release="v1"))
+    with serving_store(spanloom.get_tracking_uri()) as url:
+        [row] = httpx.get(f"{url}/api/costs?by=model&by=release&release=v1").json()["rows"]
+        assert row["key"] == ["m", "v1"]
+        for wrong in {"figures": ["1); --"]}, {"order": "id"}, {"limit": -1}, {"zone": "Mars"}:
+            assert httpx.post(f"{url}/api/sums", json=[wrong]).status_code == 400

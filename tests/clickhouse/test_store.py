@@ -35,7 +35,7 @@ from spanloom.stores import (
 from spanloom.testing._samples import sample_run
 from spanloom.testing.contracts import ErasingStoreContract, _label, _replacing
 from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
-from stores.test_tallies import (  # noqa: F401
+from stores.test_sums import (  # noqa: F401
     test_all_others_can_name_their_runs,
     test_costs_by_one_key_or_two_have_the_plain_answer,
     test_each_row_can_name_its_runs,
@@ -54,7 +54,7 @@ pytest.importorskip("chdb", reason="it is large, so only `nox -s clickhouse` ins
 import clickhouse_connect
 
 from clickhouse.front import serving_engine
-from spanloom_clickhouse import _events, _spans, _store, _sums, _tables, _writing
+from spanloom_clickhouse import _events, _search, _store, _sums, _tables, _writes
 from spanloom_clickhouse._database import Database
 
 TABLES = "events", "texts", "run_texts", "writes", "erasures", "runs", "summaries"
@@ -208,7 +208,7 @@ def killed_at(statement):
 def test_an_erasure_that_is_killed_loses_nothing_and_a_repeat_ends_it(
     uri, store, command, statements, monkeypatch
 ):
-    monkeypatch.setattr(_writing, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(_writes, "_TURN_SECONDS", 0)
     store.emit(sample_run(2))
     for statement in statements:
         store.restore([("shop", f"{1:032x}")])
@@ -329,7 +329,7 @@ def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):
     store.emit([event for n in range(1, 8) for event in sample_run(n, question="un café")])
     store.search(RunQuery())
     loaded, load = [], _events.load
-    monkeypatch.setattr("spanloom_clickhouse._indexing.RUNS_AT_ONCE", 2)
+    monkeypatch.setattr("spanloom_clickhouse._index.RUNS_AT_ONCE", 2)
     monkeypatch.setattr(_events, "load", lambda db, ids: loaded.extend(ids) or load(db, ids))
     assert (len(store.search(RunQuery(text="cafe", limit=3))), len(loaded)) == (3, 4)
     assert store.costs(CostQuery(runs=RunQuery(words="café"))).total.runs == 7
@@ -341,8 +341,8 @@ def test_a_page_of_spans_is_right_when_the_first_runs_do_not_hold_it(store, monk
     events = [event for number in range(30) for event in some_run(chance, number)]
     store.emit(events)
     (plain := spanloom.MemorySink()).emit(events)
-    monkeypatch.setattr(_spans, "_RUNS_AT_ONCE", 2)
-    monkeypatch.setattr(_spans, "_MOST_RANKED", 3)
+    monkeypatch.setattr(_search, "_RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(_search, "_MOST_RANKED", 3)
     for kind in None, "tool":
         query = SpanQuery(kind=kind, sort=sort, limit=7)
         for _ in range(3):
@@ -370,10 +370,10 @@ def test_percentiles_that_are_sorted_on_disk_are_the_same(store, monkeypatch):
 def test_a_page_of_spans_reads_no_events_and_few_runs(store, monkeypatch):
     store.emit([event for number in range(1, 21) for event in sample_run(number)])
     store.search(RunQuery(limit=1))
-    read, summaries = [], _spans.summaries
+    read, summaries = [], _search.summaries
     monkeypatch.delattr(_events, "load")
-    monkeypatch.setattr(_spans, "_RUNS_AT_ONCE", 2)
-    monkeypatch.setattr(_spans, "summaries", lambda *a: read.extend(a[2]) or summaries(*a))
+    monkeypatch.setattr(_search, "_RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(_search, "summaries", lambda *a: read.extend(a[2]) or summaries(*a))
     found = store.search_spans(SpanQuery(kind="model", sort="cost", limit=3))
     assert ([int(span.run_id, 16) for span in found], len(read)) == ([20, 19, 18], 4)
 

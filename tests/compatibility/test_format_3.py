@@ -47,11 +47,11 @@ def test_an_upgrade_that_is_killed_leaves_the_store_as_it_was(request, kind):
     uri = old_store(request, kind)
     program = f"""
         import os, signal
-        from spanloom._stores.sql import writing
+        from spanloom._stores.sql import writes
         from spanloom.stores import open_store
         from spanloom_postgres import _migrations
 
-        writing.insert = _migrations._grant = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        writes.insert = _migrations._grant = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         with open_store({uri!r}) as store:
             store.emit([])
     """
@@ -106,6 +106,18 @@ def test_a_copy_of_an_old_call_is_found(request, kind):
         total = queryable(store).costs(CostQuery()).total
         assert total.runs == len(before) + 1
         assert total.cost_usd == pytest.approx(sum(run.cost_usd or 0 for run in before))
+
+
+@pytest.mark.parametrize("kind", ["runs.db", "postgresql"])
+def test_old_runs_add_up_by_provider_before_and_after_the_upgrade(request, kind):
+    query = CostQuery(by="provider", then_by="agent")
+    with open_store(old_store(request, "runs.jsonl")) as plain:
+        expected = queryable(plain).costs(query)
+    assert "openai" in {row.key[0] for row in expected.rows}
+    with open_store(uri := old_store(request, kind)) as store:
+        assert store.costs(query) == expected
+        store.restore([])
+        assert (store.costs(query), format_of(uri)) == (expected, 3)
 
 
 RUNNING_APP = """

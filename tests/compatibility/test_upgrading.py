@@ -17,7 +17,7 @@ import pytest
 import spanloom
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
-from spanloom._stores.sql import indexing
+from spanloom._stores.sql import index
 from spanloom.stores import open_store
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
@@ -65,8 +65,8 @@ def test_the_app_moves_nothing_and_its_late_events_join_an_old_run(uri):
 
 
 def test_it_fills_the_new_columns_and_shows_progress(uri, monkeypatch, warned):
-    monkeypatch.setattr(indexing, "RUNS_AT_ONCE", 2)
-    monkeypatch.setattr(indexing, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(index, "RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(index, "_PROGRESS_SECONDS", 0)
     [run] = cli_json("runs", "--uri", uri, "--tag=beta", "--model=gpt-5", "--tool=tool")
     assert run["project"] == "shop"
     assert [line.rpartition(": ")[2] for line in warned() if "upgrading" in line] == [
@@ -79,9 +79,9 @@ def test_it_fills_the_new_columns_and_shows_progress(uri, monkeypatch, warned):
 def test_it_survives_kill_9_in_the_midst_of_a_step(uri):
     program = f"""
         import os, signal, spanloom
-        from spanloom._stores.sql import indexing
-        indexing.RUNS_AT_ONCE, steps, add = 2, iter([0, signal.SIGKILL]), indexing.add_written
-        indexing.add_written = lambda *given: (add(*given), os.kill(os.getpid(), next(steps)))
+        from spanloom._stores.sql import index
+        index.RUNS_AT_ONCE, steps, add = 2, iter([0, signal.SIGKILL]), index.add_written
+        index.add_written = lambda *given: (add(*given), os.kill(os.getpid(), next(steps)))
         spanloom.search_runs(uri={uri!r}, sort="cost")
     """
     assert subprocess.run(command(program)).returncode == -signal.SIGKILL

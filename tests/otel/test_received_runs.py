@@ -327,3 +327,9 @@ VALUES = st.recursive(
 def test_an_attribute_of_any_shape_costs_no_span(known, odd):
     events = events_of(otlp_span(1, attributes=known | odd))
     assert digest(decode_batch(encode_batch(events))).summary.status == "ok"
+
+
+def test_the_services_version_is_the_release(send):
+    spanloom.configure(capture_content=False)
+    send(otlp_span(1), otlp_span(2, parent=1), resource={"service.version": "2.1"})
+    assert [run.release for run in spanloom.search_runs(release="2.1")] == ["2.1"]

@@ -310,3 +310,10 @@ def test_the_second_span_with_a_calls_id_brings_no_tokens(collector):
     sink.emit(run_of(2, seen("gateway", 3), seen("wire", 4)))
     told = [fields(collector.spans[f"{number:016x}"].attributes) for number in (2, 3, 4)]
     assert [each.get("gen_ai.usage.input_tokens") for each in told] == [1000, None, 1000]
+
+
+def test_the_release_is_the_services_version(collector):
+    spanloom.configure(sinks=[f"otlp+{collector.url}"], release="2.1")
+    record_call()
+    assert spanloom.flush()
+    assert collector.resource["service.version"] == "2.1"

@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 import spanloom
-from spanloom._stores.sql import indexing
+from spanloom._stores.sql import index
 from spanloom._stores.sql.database import SEARCHABLE
 from spanloom.stores import SqlStore, open_store
 from spanloom_server import create_app
@@ -52,14 +52,14 @@ def catch_up(store):
 def test_a_run_that_cannot_be_indexed_is_named_and_stops_no_other(
     write, step, monkeypatch, swallowed, warned
 ):
-    real = getattr(indexing, step)
+    real = getattr(index, step)
 
     def failing_for_one(run):
         if run.name == "run 30":
             raise KeyError("a fault of ours")
         return real(run)
 
-    monkeypatch.setattr(indexing, step, failing_for_one)
+    monkeypatch.setattr(index, step, failing_for_one)
     with open_store("server.db") as store:
         getattr(store, write)([event for number in range(1, 61) for event in plain_run(number)])
         catch_up(store)

@@ -17,7 +17,7 @@ from spanloom import Error, Mark, Span, SpanEnd, SpanStart, Usage
 from spanloom._runs import liveness
 from spanloom._runs.sums import percentiles
 from spanloom._schema.events import RunInfo
-from spanloom._stores.sql import indexing
+from spanloom._stores.sql import index
 from spanloom.records import LabelsRecord, LossRecord, ScoreRecord
 from spanloom.reports import Tree, owners
 from spanloom.stores import (
@@ -322,10 +322,10 @@ def store(request, monkeypatch):
     source, _, variant = request.param.partition(", ")
     if variant == "large":
         monkeypatch.setattr("spanloom._stores.sql.sums._MOST_SORTED_HERE", 0)
-        monkeypatch.setattr("spanloom._stores.sql.listing._SAMPLED_RUNS", 12)
-        monkeypatch.setattr(indexing, "_QUIET_SECONDS", 0)
+        monkeypatch.setattr("spanloom._stores.sql.queries._SAMPLED_RUNS", 12)
+        monkeypatch.setattr(index, "_QUIET_SECONDS", 0)
     elif variant == "no index":
-        monkeypatch.setattr(indexing.Indexer, "prepare_for", lambda *_: None)
+        monkeypatch.setattr(index.Indexer, "prepare_for", lambda *_: None)
     with contextlib.ExitStack() as stack:
         if source == "postgresql":
             source = request.getfixturevalue("postgres").new_database()
@@ -335,8 +335,9 @@ def store(request, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "1"))))
-def test_every_query_has_the_plain_answer(store, seed):
-    chance = random.Random(seed)
+def test_every_query_has_the_plain_answer(store, seed, request):
+    # Each store gets runs and queries of its own, so one pass tries as many seeds as stores.
+    chance = random.Random(f"{seed} {request.node.callspec.params.get('store')}")
     pick, asked = chance.choice, queryable(store)
     events = [event for number in range(56) for event in some_run(chance, number)]
     events += [e for n in range(3) for e in some_scores(chance, f"{n:032x}", PROJECTS, BEGIN)]

@@ -14,7 +14,7 @@ import psycopg
 import pytest
 
 import spanloom
-from spanloom._stores.sql import erasing
+from spanloom._stores.sql import edits
 from spanloom._stores.sqlite import cleaner, pages
 from spanloom.stores import RunQuery, assemble, open_store
 from spanloom.testing._samples import sample_run
@@ -296,8 +296,8 @@ def test_a_repeat_clears_what_a_prune_left_that_was_killed_before_its_sweep(monk
     with open_store("runs.db") as store:
         store.emit([*marked_run(1), *marked_run(2)])
     with monkeypatch.context() as patch:
-        patch.setattr(erasing, "_EVENTS_OF_A_LARGE_RUN", 1)
-        patch.setattr(erasing, "sweep", lambda database: None)
+        patch.setattr(edits, "_EVENTS_OF_A_LARGE_RUN", 1)
+        patch.setattr(edits, "sweep", lambda database: None)
         cli("prune", "--keep", "1", "--uri", "runs.db")
     assert marks_in(stored_bytes()) == {1, 2}
     assert cli("prune", "--keep", "1", "--uri", "runs.db").out == "Deleted 0 runs.\n"
@@ -316,16 +316,16 @@ def test_a_small_store_gives_its_room_back():
 def test_a_text_that_a_writer_takes_up_during_a_sweep_stays(shared_uri, fate):
     """Between the walk that found it unused and its deletion, and even if it is listed anew."""
 
-    def write_first(*given, delete=erasing._delete_texts):
+    def write_first(*given, delete=edits._delete_texts):
         monkeypatch.undo()
         store.emit([*sample_run(2), *sample_run(3)])
         if fate == "listed anew":
-            erasing.delete(store._database, [run_id(3)])
+            edits.delete(store._database, [run_id(3)])
         delete(*given)
 
     with open_store(shared_uri) as store, pytest.MonkeyPatch.context() as monkeypatch:
         store.emit(sample_run(1))
-        monkeypatch.setattr(erasing, "_delete_texts", write_first)
+        monkeypatch.setattr(edits, "_delete_texts", write_first)
         store.delete([run_id(1)])
         assert assemble(store.events(run_id(2))) == assemble(sample_run(2))
 

@@ -169,9 +169,9 @@ def test_an_idle_connection_that_hangs_is_replaced(uri, monkeypatch):
 
 
 def test_a_write_that_hangs_is_given_up_and_can_be_made_again(uri, monkeypatch, caplog):
-    from spanloom._stores.sql import writing
+    from spanloom._stores.sql import writes
 
-    def freeze_and_insert(*arguments, insert=writing.insert):
+    def freeze_and_insert(*arguments, insert=writes.insert):
         with frozen_sessions(uri):
             return insert(*arguments)
 
@@ -179,7 +179,7 @@ def test_a_write_that_hangs_is_given_up_and_can_be_made_again(uri, monkeypatch, 
         store.emit(sample_run(1))
         with monkeypatch.context() as patch:
             patch.setattr("spanloom_postgres._database._WRITE_SECONDS", 1)
-            patch.setattr(writing, "insert", freeze_and_insert)
+            patch.setattr(writes, "insert", freeze_and_insert)
             with pytest.raises(spanloom.StoreBusyError, match="no answer in 1 seconds"):
                 store.emit(sample_run(2))
         store.emit(sample_run(2))

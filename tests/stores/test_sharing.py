@@ -6,17 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 
 from spanloom import StoreBusyError
-from spanloom._stores.sql import indexing
+from spanloom._stores.sql import index
 from spanloom.stores import CostQuery, RunQuery, assemble, open_store
 from spanloom.testing._samples import sample_run
 
 
 def test_an_event_that_comes_while_its_run_is_being_indexed_is_not_missed(shared_uri, monkeypatch):
-    events, add = sample_run(), indexing._add_runs
+    events, add = sample_run(), index._add_runs
     with open_store(shared_uri) as store, open_store(shared_uri) as other:
         store.emit(events[-1:])
         with monkeypatch.context() as patch:
-            patch.setattr(indexing, "_add_runs", lambda *a: (other.emit(events[:-1]), add(*a)))
+            patch.setattr(index, "_add_runs", lambda *a: (other.emit(events[:-1]), add(*a)))
             store.catch_up()
         assert [store.costs(CostQuery()).total.calls for _ in range(2)] == [1, 1]
 

@@ -96,16 +96,17 @@ class Database:
 
     @property
     def is_upgraded(self) -> bool:
-        """Format 3 adds only what writers need, so a reader leaves format 2 as it is."""
+        """Whether the database is in the current format. A reader leaves format 2 as it is."""
         with self._client():
             return self._format == FORMAT
 
     def upgrade(self) -> None:
         with self._client() as client:
-            if self._format < FORMAT and _format_of(client) < FORMAT:
+            if self._format == FORMAT:
+                return
+            if _format_of(client) < FORMAT:
                 _create_tables(client)
-            if self._format < FORMAT:
-                self._layouts.clear()
+            self._layouts.clear()
             self._format = FORMAT
 
     def rows(self, sql: str, **values: Any) -> Sequence[Row]:
@@ -113,7 +114,7 @@ class Database:
             return client.query(sql, values, settings=_querying.get()).result_rows
 
     def append(self, table: str, rows: Sequence[Row]) -> None:
-        """Each row has the table's first columns."""
+        """Insert rows, each of which has the table's first columns."""
         if not rows:
             return
         with self._client() as client:
@@ -131,11 +132,11 @@ class Database:
         self.append("writes", [(run_id, batch, 1, run_id in ended) for run_id in run_ids])
 
     def now(self) -> int:
-        """By the server's clock, in microseconds."""
+        """Read the server's clock, in microseconds."""
         return int(self.rows("SELECT toUnixTimestamp64Micro(now64(6))")[0][0])
 
     def erase(self, table: str, test: str, **values: Any) -> None:
-        """Writes the parts anew. A DELETE statement would only hide the rows.
+        """Erase rows by writing their parts anew. A DELETE statement would only hide them.
 
         Values stand as %(name)s. Bound ones would travel in the URL, which proxies keep short.
         """
@@ -144,7 +145,8 @@ class Database:
             client.command(sql, values, settings=_MUTATING)
 
     def close(self) -> None:
-        if client := self._clients.pop(os.getpid(), None):
+        client = self._clients.pop(os.getpid(), None)
+        if client:
             client.close()
 
 
@@ -158,18 +160,18 @@ def _format_of(client: Client) -> int:
 
 
 def _create_tables(client: Client, is_new: bool = False) -> int:
-    """Those that are missing. The format is noted last, so this can be cut short and repeated."""
+    """Create the missing tables. The format is noted last, so this is safe to cut short."""
     if not client.min_version(_OLDEST):
         raise StoreError(f"this is ClickHouse {client.server_version}; a store needs {_OLDEST}")
     engine = client.command("SELECT engine FROM system.databases WHERE name = currentDatabase()")
     for name in TABLES:
         client.command(creation(name, engine == "Replicated"))
-    if not is_new:
+    if is_new:
+        client.insert("spanloom_scans", [(SCANNED,)])
+    else:
         client.command(
             f"ALTER TABLE spanloom_runs ADD COLUMN IF NOT EXISTS {CALLS} AFTER `tool.call_ms`"
         )
-    if is_new:
-        client.insert("spanloom_scans", [(SCANNED,)])
     client.insert("spanloom_format", [(FORMAT,)])
     return FORMAT
 

@@ -50,7 +50,7 @@ class Head(NamedTuple):
 
 
 def heads(db: Database, run_ids: Iterable[str]) -> dict[str, Head]:
-    """Should two projects race for one id, the first to write has it."""
+    """Read the heads of runs. Should two projects race for one id, the first to write has it."""
     own = "NOT startsWith(id, 's')"
     sql = (
         f"SELECT run, argMinIf(project, written_at, {own}), max({own}), max(edition) > 0"
@@ -60,7 +60,7 @@ def heads(db: Database, run_ids: Iterable[str]) -> dict[str, Head]:
 
 
 def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
-    """In an order that is safe to cut short, or to overlap with an erasure."""
+    """Store events, in an order that is safe to cut short or to overlap with an erasure."""
     runs = by_run(without_copy_marks(events))
     rows: list[Row] = []
     links: list[Row] = []
@@ -70,7 +70,8 @@ def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
     for event in itertools.chain(*runs.values()):
         parts[event.run_id, event.project].append(event)
     for (run_id, project), latest in parts.items():
-        packer, whose = Packer(), (run_id, project, edition)
+        packer = Packer()
+        whose = run_id, project, edition
         for event in latest:
             at = micros(time_of(event))
             # An end outranks a start, and a later mark an earlier.
@@ -78,7 +79,8 @@ def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
             body = _encode(with_values(event, packer.pack))
             rows.append((*whose, row_id(event), rank, at, body))
         for name, body in packer.take_new().items():
-            links.append((*whose, text := UUID(name)))
+            text = UUID(name)
+            links.append((*whose, text))
             texts[project, text] = body
     db.append("run_texts", links)
     db.append("texts", [(*name, body) for name, body in texts.items()])
@@ -89,7 +91,7 @@ def append(db: Database, events: Sequence[Event], edition: int = 0) -> None:
 
 
 def load(db: Database, run_ids: Sequence[str]) -> dict[str, list[Event]]:
-    """Until a rewrite has erased the older edition of an event, that one counts."""
+    """Load runs' events. Until a rewrite has erased an event's older edition, that one counts."""
     rows = db.rows(
         f"SELECT run, project, body FROM spanloom_events WHERE {THESE}"
         " ORDER BY edition, written_at",
@@ -106,16 +108,15 @@ def load(db: Database, run_ids: Sequence[str]) -> dict[str, list[Event]]:
         texts[project][name.hex] = body
     unpackers = {project: Unpacker(texts[project].get) for _, project, _ in rows}
     owners: dict[str, str] = {}
-    decoded = (_decode(body) for _, _, body in rows)
-    packed = (
-        e
-        for e in decoded
-        if ScoreRecord.matches(e) or owners.setdefault(e.run_id, e.project) == e.project
-    )
-    runs = {
-        run_id: without_foreign_scores(
-            [with_values(e, unpackers[e.project].unpack) for e in sorted(events, key=time_of)]
-        )
-        for run_id, events in by_run(packed).items()
-    }
+    packed = []
+    for _, _, body in rows:
+        event = _decode(body)
+        is_score = ScoreRecord.matches(event)
+        if is_score or owners.setdefault(event.run_id, event.project) == event.project:
+            packed.append(event)
+    runs = {}
+    for run_id, events in by_run(packed).items():
+        events.sort(key=time_of)
+        unpacked = [with_values(event, unpackers[event.project].unpack) for event in events]
+        runs[run_id] = without_foreign_scores(unpacked)
     return _replies.with_copy_marks(db, runs)

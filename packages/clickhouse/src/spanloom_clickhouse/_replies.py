@@ -25,7 +25,7 @@ def append(db: Database, events: Iterable[Event], edition: int) -> set[str]:
 
 
 def rivals(db: Database, run_ids: Sequence[str]) -> set[str]:
-    """The runs whose bills may depend on these runs' calls, with those of these that have any."""
+    """Find the runs whose bills may depend on these runs' calls, and the reverse."""
     found = set()
     for sightings in _contested(db, run_ids).values():
         found |= {each.run_id for each in sightings}
@@ -33,7 +33,7 @@ def rivals(db: Database, run_ids: Sequence[str]) -> set[str]:
 
 
 def _contested(db: Database, run_ids: Sequence[str]) -> dict[str, set[Sighting]]:
-    """For each run, its sightings that may have a copy, and those copies."""
+    """Find each run's sightings that may have a copy, and those copies."""
     found: defaultdict[str, set[Sighting]] = defaultdict(set)
     for some in in_pieces(run_ids):
         sightings = [Sighting(*row) for row in db.rows(_CONTESTED, ids=some)]
@@ -52,7 +52,7 @@ def _contested(db: Database, run_ids: Sequence[str]) -> dict[str, set[Sighting]]
 
 
 def last_scanned(db: Database) -> str:
-    """Runs of format 2 with a later id do not have their response ids indexed yet."""
+    """Give the id after which the runs of format 2 do not have their replies indexed yet."""
     return str(db.rows("SELECT max(last) FROM spanloom_scans")[0][0])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from spanloom import Usage
 from spanloom.stores import Grouping, RunQuery, ScoreSum, Tallied, Tally, label_filters, utc_offsets
 from spanloom_clickhouse._database import Database, Row
-from spanloom_clickhouse._finding import RUNS, Where
+from spanloom_clickhouse._filters import RUNS, Where
 from spanloom_clickhouse._tables import METADATA
 
 MOST_IN_MEMORY = 10_000_000

@@ -5,7 +5,7 @@ from ._export.delivery import Stats, stats
 from ._pending import flush
 from ._privacy.anonymizer import PatternAnonymizer
 from ._queries.lookup import get_run
-from ._queries.searching import search_runs, search_spans
+from ._queries.search import search_runs, search_spans
 from ._record.autolog import autolog
 from ._record.blocks import Block, log_event, span, start_run, untraced
 from ._record.budgets import Budget, budget
@@ -35,7 +35,7 @@ from ._settings.settings import (
 )
 from ._stores.jsonl import JsonlSink
 from ._stores.memory import MemorySink
-from ._stores.sqlite.sink import SqliteSink
+from ._stores.sqlite.database import SqliteSink
 from ._viewer.page import render_html
 
 __all__ = [

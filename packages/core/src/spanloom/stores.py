@@ -1,11 +1,11 @@
 """What a store of your own, or a server, is built from."""
 
 from spanloom._calls.bill import Sighting
+from spanloom._queries.lookup import finding_kinds, story_of
 from spanloom._queries.lookup import load as load_runs
 from spanloom._queries.lookup import opened as open_store
-from spanloom._queries.lookup import story_of
-from spanloom._queries.scoring import score_event
-from spanloom._queries.searching import next_page
+from spanloom._queries.scores import score_event
+from spanloom._queries.search import next_page
 from spanloom._runs.assembly import assemble
 from spanloom._runs.copies import copy_marks, sightings_in, without_copy_marks
 from spanloom._runs.costs import cost_row
@@ -14,7 +14,9 @@ from spanloom._runs.digest import Digest, digest
 from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import ErasedRun, Erasures, runs_to_erase
 from spanloom._runs.labels import label_filters
+from spanloom._runs.order import cursor_of
 from spanloom._runs.ownership import count_foreign_scores, separate_projects, without_foreign_scores
+from spanloom._runs.resumes import ThreadStep, find_resumes
 from spanloom._runs.scores import score_filter
 from spanloom._runs.sums import tally_runs
 from spanloom._runs.words import words_in
@@ -68,16 +70,20 @@ __all__ = [
     "SumStore",
     "Tallied",
     "Tally",
+    "ThreadStep",
     "Unpacker",
     "assemble",
     "by_run",
     "copy_marks",
     "cost_row",
     "count_foreign_scores",
+    "cursor_of",
     "decode_batch",
     "digest",
     "encode_batch",
     "encode_snapshot",
+    "find_resumes",
+    "finding_kinds",
     "label_filters",
     "load_runs",
     "news_after_edit",

@@ -68,7 +68,7 @@ class Database:
                 yield Transaction(db)
 
     def has_room(self) -> bool:
-        """Format 1 has no tables for the index."""
+        """Tell whether the index can be filled. Format 1 has no tables for it."""
         return self._format != 1
 
     def erase_free_space(self, *, patient: bool = True) -> None:
@@ -83,7 +83,10 @@ class Database:
             db.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON, TRUNCATE OFF) {tables}".encode())
 
     def _migrate(self, db: Db) -> None:
-        if self._format < FORMAT and (version := version_of(db)) < FORMAT:
+        if self._format == FORMAT:
+            return
+        version = version_of(db)
+        if version < FORMAT:
             try:
                 with db.transaction():
                     migrate(db)

@@ -80,15 +80,17 @@ def _tables(after: int) -> list[str]:
 
 
 def stand_in(db: Db) -> None:
-    """For a role that may not upgrade format 1, the same in temporary tables. Roll them back."""
+    """Upgrade format 1 in temporary tables, for a role that may not do more. Roll them back."""
     views = [f"CREATE VIEW old_{name} AS SELECT * FROM spanloom.{name}" for name in _OLD_TABLES]
     steps = [*views, *_tables(after=1), _WORDS, _COPY_OLD_RUNS]
     db.execute(";".join(["SET LOCAL search_path = pg_temp, spanloom", *steps]).encode())
 
 
 def migrate(db: Db) -> None:
+    """Bring the schema to the current format. Call within a transaction."""
     db.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
-    if (version := version_of(db)) == FORMAT:
+    version = version_of(db)
+    if version == FORMAT:
         return
     # Even with IF NOT EXISTS, creating a schema takes a right that its owner may lack.
     if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'spanloom'").fetchall():
@@ -108,7 +110,7 @@ def migrate(db: Db) -> None:
 
 
 def _grant(db: Db, rights: list[tuple[str | None, str]], tables: list[str]) -> None:
-    """Each role may do in the new tables what it could do in the old."""
+    """Let each role do in the new tables what it could do in the old."""
     names = sql.SQL(", ").join(map(sql.Identifier, tables))
     for role, right in rights:
         grantee = sql.SQL("PUBLIC") if role is None else sql.Identifier(role)

@@ -19,6 +19,7 @@ from spanloom.stores import (
     RunQuery,
     SpanPage,
     Tallied,
+    cursor_of,
     encode_batch,
     encode_snapshot,
     next_page,
@@ -34,7 +35,7 @@ from spanloom_server._bodies import (
     refusing,
     refusing_bad_values,
 )
-from spanloom_server._filters import Filters, Runs, Spans, Text, aware, cursor_of
+from spanloom_server._filters import Filters, Runs, Spans, Text, aware
 
 router = APIRouter(prefix="/api")
 

@@ -9,7 +9,7 @@ import msgspec
 from fastapi import Depends, HTTPException, Query
 from msgspec import Meta, structs
 
-from spanloom.stores import RunPage, RunQuery, SpanQuery, score_filter
+from spanloom.stores import RunQuery, SpanQuery, score_filter
 from spanloom_server._bodies import refusing_bad_values
 
 Text = Annotated[str | None, Query(max_length=2000)]
@@ -136,15 +136,3 @@ def _spans(
 
 Runs = Annotated[RunQuery, Depends(_runs)]
 Spans = Annotated[SpanQuery, Depends(_spans)]
-
-
-def cursor_of(query: RunQuery | SpanQuery) -> str | None:
-    """Write where a query's page begins, as `before` takes it."""
-    if isinstance(query, SpanQuery):
-        return msgspec.json.encode(query.before).decode()
-    if query.before is None:
-        return None
-    cursor = RunPage.cursor(*query.before)
-    if query.before_value:
-        cursor += f",{query.before_value!r}"
-    return cursor

@@ -23,6 +23,7 @@ from spanloom.stores import (
     SqlStore,
     Tallied,
     count_foreign_scores,
+    finding_kinds,
     load_runs,
     queryable,
     separate_projects,
@@ -30,7 +31,6 @@ from spanloom.stores import (
 )
 
 _FLUSH_SECONDS = 30
-_MOST_SPANS_INSPECTED = 5000
 
 
 @dataclass
@@ -64,12 +64,7 @@ class Scope:
 
     def finding_kinds(self, run_ids: Sequence[str]) -> dict[str, list[str] | None]:
         """List the kinds of each run's findings, or give None for a run too large to inspect."""
-        found = list(filter(None, map(self._find, run_ids)))
-        kinds: dict[str, list[str] | None] = dict.fromkeys(run.id for run in found)
-        small = [run for run in found if run.span_count <= _MOST_SPANS_INSPECTED]
-        for run in load_runs(self._store, small):
-            kinds[run.id] = sorted({finding.kind for finding in run.findings})
-        return kinds
+        return finding_kinds(self._store, list(filter(None, map(self._find, run_ids))))
 
     def project_of(self, run_id: str) -> str | None:
         found = self._find(run_id)

@@ -9,7 +9,7 @@ from typer import Option
 
 from spanloom._cli import options
 from spanloom._cli.terminal import print_note
-from spanloom._queries.searching import RUN_STATUSES, check_query
+from spanloom._queries.search import RUN_STATUSES, check_query
 from spanloom._runs.days import LOCAL, zone_named
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import SettingError

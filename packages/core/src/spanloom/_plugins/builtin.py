@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _sqlite(uri: str) -> TraceSink:
-    from spanloom._stores.sqlite.sink import SqliteSink
+    from spanloom._stores.sqlite.database import SqliteSink
 
     return SqliteSink(uri.removeprefix("sqlite:///"))
 

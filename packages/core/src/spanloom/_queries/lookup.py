@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Protocol, runtime_checkable
 
 from spanloom import _pending
@@ -27,9 +28,9 @@ _MOST_SPANS_INSPECTED = 5000
 class _Server(Protocol):
     """The HTTP store, whose module is too slow to load for a check."""
 
-    def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]: ...
+    def finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]: ...
 
-    def _story(self, run_id: str) -> list[RunSummary]: ...
+    def story(self, run_id: str) -> list[RunSummary]: ...
 
 
 @runtime_checkable
@@ -65,26 +66,29 @@ def opened(source: Source = None) -> Iterator[Store]:
 
 
 def is_file_reference(reference: uris.Location) -> bool:
-    """No id has a dot or a slash."""
+    """Tell a file from a run's id, which has no dot or slash."""
     return not isinstance(reference, str) or any(mark in reference for mark in "./\\")
 
 
 def existing(location: uris.Location) -> str:
+    """Give the URI of a store, and refuse a file that is not there."""
     uri = uris.normalize(location)
     _pending.wait_for(uri)
-    if (path := uris.file_of(uri)) and not os.path.exists(path):
+    path = uris.file_of(uri)
+    if path and not os.path.exists(path):
         raise RunNotFoundError(f"there is no file {path}")
     return uri
 
 
 def locate(reference: uris.Location, source: Source) -> tuple[str, Source]:
-    """A file as a reference stands for its newest run."""
+    """Tell which run a reference names, and in which store. A file stands for its newest run."""
     if is_file_reference(reference):
         return "last", existing(reference)
     return str(reference), source
 
 
 def find(store: Store, reference: str, *, awaited_too: bool = False) -> RunSummary:
+    """Find the one run with this id or prefix, or the "last". Raises RunNotFoundError."""
     prefix = reference.strip().lower()
     if not prefix:
         raise RunNotFoundError("name a run: an id, a prefix of one, last, or a file")
@@ -92,7 +96,8 @@ def find(store: Store, reference: str, *, awaited_too: bool = False) -> RunSumma
     found = store.search(RunQuery(limit=1) if is_last else RunQuery(id_prefix=prefix, limit=2))
     if awaited_too and not found:
         found = store.search(RunQuery(id_prefix=prefix, status=AWAITED, limit=2))
-    where = f" in {path}" if (path := getattr(store, "path", None)) else ""
+    path = getattr(store, "path", None)
+    where = f" in {path}" if path else ""
     if len(found) > 1:
         raise RunNotFoundError(f"several runs{where} begin with {prefix}; give more of the id")
     if found:
@@ -106,24 +111,27 @@ def load(store: Store, summaries: Iterable[RunSummary], content: bool = True) ->
     """Read whole runs, one at a time. Without content, they have no findings."""
     for summary in summaries:
         # Another process may have deleted the run meanwhile.
-        if events := store.events(summary.id, content=content):
+        events = store.events(summary.id, content=content)
+        if events:
             run = assemble(events, summary.resumes)
             yield with_findings(run) if content else run
 
 
 def finding_kinds(store: Store, runs: Sequence[RunSummary]) -> dict[str, list[str] | None]:
-    """The kinds of each run's findings, or None for a run too large to inspect for a list."""
+    """List the kinds of each run's findings, or give None for a run too large to inspect."""
     small = [run for run in runs if run.span_count <= _MOST_SPANS_INSPECTED]
     found: dict[str, list[str] | None] = dict.fromkeys(run.id for run in runs)
     if isinstance(store, _Server):
-        return found | store._finding_kinds([run.id for run in small])
-    return found | {r.id: sorted({each.kind for each in r.findings}) for r in load(store, small)}
+        return found | store.finding_kinds([run.id for run in small])
+    for run in load(store, small):
+        found[run.id] = sorted({finding.kind for finding in run.findings})
+    return found
 
 
 def story_of(store: Store, run: RunSummary) -> list[RunSummary]:
     """Find a run, the paused runs that led to it, and those that resumed it."""
     if isinstance(store, _Server) and run.status == "paused":
-        story = store._story(run.id)
+        story = store.story(run.id)
         if story:
             return story
     known = {run.id: run}
@@ -148,9 +156,16 @@ def resumers(store: Store, runs: Sequence[RunSummary]) -> dict[str, str]:
     since = min(run.started_at for run in paused)
     found: dict[str, str] = {}
     for project, session_id in {(run.project, run.session_id) for run in paused}:
-        later = store.search(RunQuery(project=project, session_id=session_id, since=since))
+        later = _resumers_since(store, project, session_id, since)
         found |= {run.resumes: run.id for run in later if run.resumes}
     return found
+
+
+def _resumers_since(
+    store: Store, project: str, session_id: str | None, since: datetime
+) -> list[RunSummary]:
+    later = store.search(RunQuery(project=project, session_id=session_id, since=since))
+    return [run for run in later if run.resumes]
 
 
 def _with_id(store: Store, run_id: str) -> list[RunSummary]:
@@ -158,12 +173,11 @@ def _with_id(store: Store, run_id: str) -> list[RunSummary]:
 
 
 def _resumes_after(store: Store, run: RunSummary) -> Iterator[RunSummary]:
-    """Later runs that resume another. Those of this run's story are all among them."""
+    """Find later runs that resume another. Those of this run's story are all among them."""
     while run.status == "paused":
         # A store names one resumer, but each line of work that paused may have its own.
         if not isinstance(store, _KnowsResumers) or _count_pauses(store, run) > 1:
-            later = RunQuery(project=run.project, session_id=run.session_id, since=run.started_at)
-            yield from (each for each in store.search(later) if each.resumes)
+            yield from _resumers_since(store, run.project, run.session_id, run.started_at)
             return
         resumer_id = store.resumers([run.id]).get(run.id)
         found = _with_id(store, resumer_id) if resumer_id else []

@@ -1,15 +1,22 @@
-"""Copy runs from one store to another."""
+"""Copy runs from one store to another, or from a file in OpenTelemetry's JSON."""
 
+import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from spanloom import _progress
+from spanloom._plugins import uris
+from spanloom._plugins.registry import extensions
 from spanloom._runs.copies import without_copy_marks
 from spanloom._schema.errors import StoreError
 from spanloom._schema.events import Event, merge
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import ErasingStore, Store, confirm
+from spanloom._stores.files import naming_the_file
+from spanloom._stores.memory import MemorySink
 
 _FLUSH_SECONDS = 60.0
 _BATCH_EVENTS = 2000
@@ -69,3 +76,40 @@ def _news(events: list[Event], stored: list[Event]) -> list[Event]:
         merge(merged, event)
     kept = set(map(id, merged.values()))
     return [event for event in events if id(event) in kept]
+
+
+# Files in the JSON of OpenTelemetry, Tempo or Jaeger, which spanloom-otel reads
+
+
+# The first key of a request or an export, before any value that could hold such a text.
+_OPENING = re.compile(
+    rb'[^"]*"(resource_?(spans|logs|metrics)|batches|trace|result|data|traceID)"', re.IGNORECASE
+)
+
+
+def otlp_file(location: str) -> Path | None:
+    """Give the path of a file in OpenTelemetry's JSON, or None if `location` is anything else."""
+    path = uris.file_of(uris.normalize(location))
+    if not (path and os.path.isfile(path)):
+        return None
+    with naming_the_file(Path(path)), open(path, "rb") as file:
+        head = file.read(1000)
+    is_json = path.lower().endswith(".json") and not head.startswith((b"SQLite", b'{"type"'))
+    return Path(path) if is_json or _OPENING.match(head) else None
+
+
+def read_otlp(path: Path, target: Store) -> tuple[Store, str | None]:
+    """Read the file's runs, and tell what was wrong with the spans that are left out."""
+    receivers = extensions("otlp")
+    if not receivers:
+        raise StoreError(f"{path} is read as OpenTelemetry's JSON, which needs spanloom-otel")
+
+    def project_of(run_id: str) -> str | None:
+        return next((r.project for r in target.search(RunQuery(id_prefix=run_id, limit=1))), None)
+
+    with naming_the_file(path):
+        batch = receivers[0].read_file(path)
+    runs = MemorySink(max_runs=None)
+    for events in batch.events(project_of):
+        runs.emit(events)
+    return runs, batch.fault

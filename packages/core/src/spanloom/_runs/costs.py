@@ -7,12 +7,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import structs
-
 from spanloom._runs.days import offsets_of
 from spanloom._runs.sums import ranked, tally_runs
 from spanloom._schema.errors import SettingError
-from spanloom._schema.queries import GROUPINGS, METADATA, CostQuery, CostReport, CostRow
+from spanloom._schema.queries import GROUPINGS, METADATA, CostKey, CostQuery, CostReport, CostRow
 from spanloom._schema.run import Run
 from spanloom._schema.span import Usage
 from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied, Tally
@@ -65,8 +63,8 @@ def costs_of_runs(runs: Iterable[Run], query: CostQuery) -> CostReport:
 
 
 def _row(tally: Tally, total: Tally, has_two_keys: bool) -> CostRow:
-    row = cost_row(
-        tally.key,
+    return cost_row(
+        (tally.key, tally.second_key) if has_two_keys else tally.key,
         tally.detail,
         runs=tally.runs,
         calls=tally.calls,
@@ -75,10 +73,6 @@ def _row(tally: Tally, total: Tally, has_two_keys: bool) -> CostRow:
         complete=not tally.unpriced,
         times=tally.call_ms,
         total_usd=total.usd,
-    )
-    return structs.replace(
-        row,
-        key=(tally.key, tally.second_key) if has_two_keys else tally.key,
         failed_runs=tally.failed_runs,
         scores=_means(tally.scores) if tally.scores else {},
     )
@@ -112,7 +106,7 @@ def mean_score(sums: list[ScoreSum]) -> float:
 
 
 def cost_row(
-    key: str | None,
+    key: CostKey,
     project: str | None,
     *,
     runs: int,
@@ -122,6 +116,8 @@ def cost_row(
     complete: bool,
     times: Percentiles,
     total_usd: float | None,
+    failed_runs: int | None = None,
+    scores: dict[str, float] | None = None,
 ) -> CostRow:
     """Make a row from a database's sums, with its shares and means. `times` are p50 and p95."""
     if not calls:
@@ -151,6 +147,8 @@ def cost_row(
         cost_per_run=cost_per_run,
         tokens_per_call=tokens_per_call,
         project=project,
+        failed_runs=failed_runs,
+        scores=scores,
     )
 
 

@@ -4,10 +4,11 @@ import heapq
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec import structs
 
 from spanloom._schema.events import to_micros
-from spanloom._schema.queries import SORTS, RunQuery, SpanSummary
+from spanloom._schema.queries import SORTS, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
 from spanloom._schema.span import Span
 
@@ -67,3 +68,14 @@ def first(items: Iterable[T], place: Callable[[T], Any], limit: int | None) -> l
     if limit is None:
         return sorted(items, key=place, reverse=True)
     return heapq.nlargest(limit, items, place)
+
+
+def cursor_of(query: RunQuery | SpanQuery) -> str | None:
+    """Write where a query's page begins, as the API's `before` takes it."""
+    if query.before is None:
+        return None
+    if isinstance(query, SpanQuery):
+        return msgspec.json.encode(query.before).decode()
+    started_at, run_id = query.before
+    cursor = f"{started_at.isoformat()},{run_id}"
+    return f"{cursor},{query.before_value!r}" if query.before_value else cursor

@@ -73,10 +73,6 @@ class RunPage(Struct, frozen=True):
     next: str | None
     """Pass this as `before` to get the next page."""
 
-    @staticmethod
-    def cursor(started_at: datetime, run_id: str) -> str:
-        return f"{started_at.isoformat()},{run_id}"
-
 
 class SpanQuery(Struct, frozen=True, kw_only=True):
     """Which spans to find. A field left as None matches every span."""

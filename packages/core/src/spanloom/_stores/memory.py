@@ -21,13 +21,13 @@ from spanloom._runs.ownership import (
     separate_projects,
     without_foreign_scores,
 )
+from spanloom._runs.resumes import find_resumes, neighbours_among
 from spanloom._runs.run_info import info_of
 from spanloom._runs.search import first_runs, matching
 from spanloom._runs.sums import tally_runs
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
-from spanloom._schema.events import Event, SpanEnd, merge, spans_in, time_of
-from spanloom._schema.queries import Aggregate, RunQuery
+from spanloom._schema.events import Event, ResumePoint, SpanEnd, merge, spans_in, time_of, to_micros
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._stores.queries import aggregates
@@ -143,9 +143,11 @@ class MemorySink:
             if events[0].run_id.startswith(prefix)
         )
         found = first_runs(query, map(summarize, itertools.islice(matching(query, named), most)))
-        positions = {events[0].run_id: position for position, events in enumerate(runs)}
-        for run in found:
-            run.resumes = _resumed(runs, positions[run.id])
+        by_id = {events[0].run_id: events for events in runs}
+        if any(thread.resumed for run in found for thread in info_of(by_id[run.id]).threads):
+            paused = find_resumes(neighbours_among(map(_with_threads, runs))).paused
+            for run in found:
+                run.resumes = paused.get(run.id)
         return found
 
     def aggregate(self, by: str, *, seconds: int | None = None, **filters: Any) -> list[Aggregate]:
@@ -247,13 +249,6 @@ def _start_order(events: list[Event]) -> tuple[datetime, str]:
     return min(starts), events[0].run_id
 
 
-def _resumed(newest_first: list[list[Event]], position: int) -> str | None:
-    events = newest_first[position]
-    for thread in info_of(events).threads:
-        for earlier in newest_first[position + 1 :] if thread.resumed else ():
-            same = [each for each in info_of(earlier).threads if each.key == thread.key]
-            if same and earlier[0].project == events[0].project:
-                if same[0].paused:
-                    return earlier[0].run_id
-                break
-    return None
+def _with_threads(events: list[Event]) -> tuple[str, int, str, Sequence[ResumePoint]]:
+    started_at, run_id = _start_order(events)
+    return events[0].project, to_micros(started_at), run_id, info_of(events).threads

@@ -13,9 +13,9 @@ from spanloom._cli.data_formats import csv_headings, csv_row, print_csv, print_j
 from spanloom._cli.filters import NO_FILTERS, Filters, filtered
 from spanloom._cli.tables import Row, print_fitted, token_cells
 from spanloom._cli.terminal import local_time, print_line, print_wrapped, styled
-from spanloom._queries import comparing, lookup
-from spanloom._queries.comparing import Compared
-from spanloom._queries.searching import each_found
+from spanloom._queries import comparison, lookup
+from spanloom._queries.comparison import Compared
+from spanloom._queries.search import each_found
 from spanloom._reports.formats import counted, duration, harmless, money
 from spanloom._reports.notes import prices_footer
 from spanloom._runs.costs import cost_groupings, costs_of_runs
@@ -69,11 +69,11 @@ def cost(
         _check_priced(as_model)
     with selection.scope(run, uri, filters.query) as (store, runs):
         query = structs.replace(query, runs=runs)
-        earlier = comparing.period_before(query) if compare else None
+        earlier = comparison.period_before(query) if compare else None
         reports = [_report(store, each, as_model) for each in (query, earlier) if each]
 
     now = reports[0]
-    pairs = comparing.side_by_side(query, *reports) if earlier else None
+    pairs = comparison.side_by_side(query, *reports) if earlier else None
     notes = _notes(query, earlier, reports, as_model)
     if as_json:
         _print_json(now.rows, pairs)
@@ -98,19 +98,19 @@ def cost(
 def _check_priced(model: str) -> None:
     # The price data is slow to load, and only an estimate needs it.
     from spanloom._calls.prices import project_file
-    from spanloom._queries import repricing
+    from spanloom._queries import prices
 
     project_file.read()
-    repricing.check_priced(model)
+    prices.check_priced(model)
 
 
 def _report(store: Store, query: CostQuery, as_model: str | None) -> CostReport:
     if as_model is None:
         return queryable(store).costs(query)
-    from spanloom._queries import repricing
+    from spanloom._queries import prices
 
     runs = lookup.load(store, each_found(store, query.runs), content=False)
-    return costs_of_runs((repricing.as_model(run, as_model) for run in runs), query)
+    return costs_of_runs((prices.as_model(run, as_model) for run in runs), query)
 
 
 def _notes(
@@ -121,7 +121,7 @@ def _notes(
     now = reports[0]
     if earlier:
         zone = zone_named(query.zone)
-        since, until = comparing.period_of(earlier)
+        since, until = comparison.period_of(earlier)
         period = f"from {local_time(since, zone)} to {local_time(until, zone)}"
         notes.append(f"The period before is {period}.")
     if "tag" in (query.by, query.then_by):

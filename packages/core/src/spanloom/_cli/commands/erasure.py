@@ -9,7 +9,7 @@ from spanloom._cli import options, selection
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.tables import print_fitted
 from spanloom._cli.terminal import local_time, print_line, print_note
-from spanloom._queries import erasing, lookup
+from spanloom._queries import erasure, lookup
 from spanloom._reports.formats import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import RunSummary
@@ -26,7 +26,7 @@ def scrub(
 ) -> None:
     """Remove a text from every run, and from the store's bytes."""
     with selection.open_existing(uri) as store:
-        scrubbed = erasing.scrub(store, match, dry_run)
+        scrubbed = erasure.scrub(store, match, dry_run)
     _report("Would scrub" if dry_run else "Scrubbed", scrubbed.runs, as_json)
     if scrubbed.unfinished:
         say = print_note if as_json else print_line
@@ -57,7 +57,7 @@ def delete(
         raise SettingError("to delete a run from a file, give its id, and the file as --uri")
     with selection.open_existing(uri) as store:
         if user:
-            found = erasing.delete_user(store, user, project, dry_run)
+            found = erasure.delete_user(store, user, project, dry_run)
         else:
             found = _delete_named(store, runs or [], dry_run)
         _note_if_forgetful(store)
@@ -81,9 +81,9 @@ def prune(
         raise SettingError("say what to prune: --older-than 30d, or --keep N")
     before = options.moment(older_than, "--older-than")
     with selection.open_existing(uri) as store:
-        found = erasing.to_prune(store, project, before, keep)
+        found = erasure.to_prune(store, project, before, keep)
         if not dry_run:
-            erasing.prune(store, found)
+            erasure.prune(store, found)
         if found:
             _note_if_forgetful(store)
     _report("Would delete" if dry_run else "Deleted", found, as_json)

@@ -12,7 +12,7 @@ from spanloom._cli.filters import NO_FILTERS, Filters, filtered
 from spanloom._cli.tables import Row, print_fitted, token_cells
 from spanloom._cli.terminal import local_time, print_line, print_wrapped, screen_width, status_text
 from spanloom._queries import lookup
-from spanloom._queries.searching import check_span_query, each_found
+from spanloom._queries.search import check_span_query, each_found
 from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.notes import prices_footer
 from spanloom._reports.previews import error_text

@@ -11,7 +11,7 @@ from spanloom._cli.data_formats import print_json
 from spanloom._cli.filters import NO_FILTERS, Filters, filtered
 from spanloom._cli.tables import print_table
 from spanloom._cli.terminal import print_line
-from spanloom._queries import repricing
+from spanloom._queries.prices import reprice as reprice_runs
 from spanloom._reports.formats import counted, money, price_note
 
 _LISTED = 50
@@ -58,7 +58,7 @@ def reprice(
     """Price stored calls again, after new price data or a correction in pyproject.toml."""
     project_file.read()
     with selection.matching_runs(run, uri, filters.query) as (store, found):
-        changes = repricing.reprice(store, found, dry_run)
+        changes = reprice_runs(store, found, dry_run)
     if as_json:
         print_json(changes)
         return

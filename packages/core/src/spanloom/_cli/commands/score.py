@@ -8,7 +8,7 @@ from spanloom._cli import options, selection
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.terminal import one_line, print_line
 from spanloom._queries import lookup
-from spanloom._queries.scoring import score_event
+from spanloom._queries.scores import score_event
 from spanloom._reports.notes import score_text
 from spanloom._runs.scores import scores_in, typed_value
 from spanloom._schema.errors import SettingError, StoreError

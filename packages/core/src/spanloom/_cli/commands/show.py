@@ -18,7 +18,7 @@ from spanloom._cli.terminal import (
     status_text,
     styled,
 )
-from spanloom._queries.sessions import session_runs
+from spanloom._queries.search import session_runs
 from spanloom._reports.costs import total_of
 from spanloom._reports.formats import counted, duration, harmless, money
 from spanloom._reports.lanes import lanes

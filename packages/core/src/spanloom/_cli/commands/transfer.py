@@ -14,8 +14,7 @@ from spanloom._cli.filters import NO_FILTERS, Filters, filtered
 from spanloom._cli.terminal import print_line, print_note
 from spanloom._plugins import uris
 from spanloom._queries import lookup
-from spanloom._queries.otlp_files import otlp_file, read_otlp
-from spanloom._queries.transfer import Copied, copy_runs
+from spanloom._queries.transfer import Copied, copy_runs, otlp_file, read_otlp
 from spanloom._reports.formats import counted
 from spanloom._schema.errors import SettingError, StoreError
 from spanloom._schema.queries import RunQuery

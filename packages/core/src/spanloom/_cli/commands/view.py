@@ -11,7 +11,7 @@ from spanloom._cli import options, selection
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.terminal import print_line, print_note
 from spanloom._queries import lookup
-from spanloom._queries.sessions import session_runs
+from spanloom._queries.search import session_runs
 from spanloom._reports.formats import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.queries import RunQuery

@@ -1,6 +1,5 @@
 """A query as the parameters of the server's API."""
 
-import json
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -9,9 +8,9 @@ import msgspec
 from msgspec import structs
 
 from spanloom._runs.days import portable
-from spanloom._runs.order import unpaged
+from spanloom._runs.order import cursor_of, unpaged
 from spanloom._runs.scores import filter_text
-from spanloom._schema.queries import RunPage, RunQuery, SpanQuery
+from spanloom._schema.queries import RunQuery, SpanQuery
 from spanloom._schema.sums import Grouping
 
 Parameters = dict[str, Any]
@@ -29,12 +28,8 @@ def given(**values: Any) -> Parameters:
 def of_runs(query: RunQuery) -> Parameters:
     """Write a query for runs. Most of its fields keep their names."""
     fields = structs.asdict(query)
-    before = fields.pop("before")
-    before_value = fields.pop("before_value")
-    if before is not None:
-        fields["before"] = RunPage.cursor(*before)
-        if before_value:
-            fields["before"] += f",{before_value!r}"
+    fields["before"] = cursor_of(query)
+    del fields["before_value"]
     if query.sort == "started":
         del fields["sort"]
     return given(
@@ -53,7 +48,7 @@ def of_spans(query: SpanQuery) -> Parameters:
         span_status=query.status,
         span_model=query.model,
         sort=query.sort,
-        before=query.before and json.dumps(query.before),
+        before=cursor_of(query),
     )
 
 

@@ -105,14 +105,14 @@ class HttpStore(SumStore):
         body = parameters.of_groupings(groupings)
         return _decoded(self._connection.request("POST", "sums", params=given, json=body), Tallied)
 
-    def _finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]:
+    def finding_kinds(self, run_ids: list[str]) -> dict[str, list[str] | None]:
         found: dict[str, list[str] | None] = dict.fromkeys(run_ids)
         for first in range(0, len(run_ids), _INSPECTED_AT_ONCE):
             some = {"run": run_ids[first : first + _INSPECTED_AT_ONCE]}
             found |= self._get("findings", dict[str, list[str] | None], some)
         return found
 
-    def _story(self, run_id: str) -> list[RunSummary]:
+    def story(self, run_id: str) -> list[RunSummary]:
         answer = self._ask("GET", f"runs/{quote(run_id, safe='')}/story")
         return _decoded(answer, list[RunSummary])
 

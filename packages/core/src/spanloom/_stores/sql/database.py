@@ -12,7 +12,10 @@ Row = Sequence[Any]
 # `runs.indexed` says how far a run has come.
 OLD = -1
 """Some of its events are still in the tables of format 1."""
-PENDING, LISTED, SEARCHABLE = 0, 1, 2
+PENDING = 0
+LISTED = 1
+"""It is in the index, but for its words and findings."""
+SEARCHABLE = 2
 AWAITED = 3
 """Only scores have arrived, so there is nothing to index."""
 
@@ -28,7 +31,9 @@ INDEX_TABLES = (
 )
 
 # `runs.root` is 0, or says what has come of the root span, or that nothing has come but scores.
-ONLY_SCORES, STARTED, ENDED = -1, 1, 2
+ONLY_SCORES = -1
+STARTED = 1
+ENDED = 2
 
 
 class NoRoomError(StoreError):

@@ -17,13 +17,17 @@ _MERGE_USERS = """ON CONFLICT (hash) DO UPDATE SET erased_at = excluded.erased_a
 
 
 class SqlErasures(Erasures):
-    """Only a transaction that is `alone` adds records, so they hold for the whole of any other."""
+    """The erased runs and users.
+
+    Only a transaction that is `alone` adds records, so they hold for the whole of any other.
+    """
 
     def __init__(self, db: SqlTransaction) -> None:
         self._db = db
         [(self._has_runs, self.has_loose_texts, salt, latest)] = db.run(_STATE)
         if salt is not None:
-            self.salts, self.latest = [salt], latest
+            self.salts = [salt]
+            self.latest = latest
 
     def find_runs(self, run_ids: list[str]) -> Iterator[ErasedRun]:
         sql = "SELECT id, project_hash, with_user FROM erased_runs WHERE id {}"
@@ -38,7 +42,7 @@ class SqlErasures(Erasures):
         return super().erased(runs) if self._has_runs else {}
 
     def add_user(self, user_id: str, project: str | None) -> int:
-        """Returns the time of the erasure."""
+        """Remember that a user is erased, and return the time of that."""
         now = time.time_ns() // 1000
         [salt] = self.salts or [os.urandom(16)]
         self._db.run("DELETE FROM user_salt")
@@ -64,7 +68,7 @@ def remember_runs(db: SqlTransaction, runs: Iterable[RunKey], with_user: bool) -
 
 
 def _as_bytes(run_ids: Sequence[str]) -> list[bytes]:
-    """Anything but hexadecimal digits is no run's id."""
+    """Convert ids, and leave out any that is not hexadecimal, since no run has it."""
     found = []
     for run_id in run_ids:
         try:

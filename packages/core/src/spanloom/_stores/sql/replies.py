@@ -42,14 +42,14 @@ def add(db: SqlTransaction, rows: Sequence[Row]) -> None:
 
 
 def rivals(db: SqlTransaction, keys: Sequence[int], ended_since: int = -_NEVER) -> set[int]:
-    """The runs whose bills may depend on these runs' calls, with those of these that have any."""
+    """Find the runs whose bills may depend on these runs' calls, and the reverse."""
     sql = f"""SELECT DISTINCT mine.run, other.run FROM {_PAIRS}
         AND other.run <> mine.run AND mine.ended_at >= ? AND mine.run {{}}"""
     return {key for pair in db.among(sql, keys, [ended_since]) for key in pair}
 
 
 def contested(db: SqlTransaction, keys: Sequence[int]) -> dict[int, set[Sighting]]:
-    """For each run, its sightings that may have a copy, and those copies."""
+    """Find each run's sightings that may have a copy, and those copies."""
     figures = ", ".join(f"other.{name}" for name in _FIGURES)
     sql = f"""SELECT mine.run, mine.span, other.run, other.span, {figures} FROM {_PAIRS}
         AND (other.run <> mine.run OR other.span <> mine.span) AND mine.run {{}}"""
@@ -68,7 +68,7 @@ def contested(db: SqlTransaction, keys: Sequence[int]) -> dict[int, set[Sighting
     return found
 
 
-def last_unscanned(db: SqlTransaction) -> int:
-    """The runs up to this key are of format 2, and their response ids are not yet indexed."""
-    [(last,)] = db.run("SELECT coalesce(max(last), 0) FROM unscanned")
+def last_unread(db: SqlTransaction) -> int:
+    """Give the key up to which runs are of format 2, and their replies and calls not indexed."""
+    [(last,)] = db.run("SELECT coalesce(max(last), 0) FROM unread")
     return int(last)

@@ -16,7 +16,7 @@ from spanloom._schema.errors import StoreError
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.sinks import ApiKey
 from spanloom._stores.queries import SumStore
-from spanloom._stores.sql import erasing, packing, writing
+from spanloom._stores.sql import edits, event_rows, writes
 from spanloom._stores.sql.database import ENDED, SqlDatabase, SqlTransaction
 from spanloom._stores.sql.erasures import SqlErasures
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from spanloom._schema.queries import SpanQuery, SpanSummary
     from spanloom._schema.run import RunSummary
     from spanloom._schema.sums import Grouping, Tallied
-    from spanloom._stores.sql.reader import Reader
+    from spanloom._stores.sql.queries import Reader
 
 _MOST_PACKERS = 2000
 _CLEARING_PAUSE_SECONDS = 10
@@ -38,47 +38,47 @@ class SqlStore(SumStore):
 
     def __init__(self, database: SqlDatabase) -> None:
         self._database = database
-        self._packers: packing.Packers = {}
+        self._packers: event_rows.Packers = {}
         self._clearing_due: float | None = None
         """When to clear what runs have left that a write deleted, if there are any."""
 
     @functools.cached_property
     def _reader(self) -> Reader:
-        from spanloom._stores.sql.reader import Reader
+        from spanloom._stores.sql.queries import Reader
 
         return Reader(self._database)
 
     def emit(self, events: Sequence[Event]) -> None:
-        """Leaves indexing to whoever reads, so that a traced app never pays for it."""
-        self._write(packing.pack(events, self._packers), lambda db, written: None)
+        """Store events. Indexing is left to whoever reads, so a traced app never pays for it."""
+        self._write(event_rows.pack(events, self._packers), lambda db, written: None)
 
     def ingest(self, events: Sequence[Event]) -> None:
-        """`emit` for a server, which indexes the runs that have ended at once."""
-        from spanloom._stores.sql.indexing import add_written, rows_ahead
+        """Store events as a server does, which indexes the runs that have ended at once."""
+        from spanloom._stores.sql.index import add_written, rows_ahead
 
-        runs = packing.pack(events, self._packers)
+        runs = event_rows.pack(events, self._packers)
         ready = rows_ahead(runs)
         self._write(runs, lambda db, written: add_written(db, written, ready))
 
     def _write(
-        self, runs: list[packing.Packed], index: Callable[[SqlTransaction, writing.Written], None]
+        self, runs: list[event_rows.Packed], then: Callable[[SqlTransaction, writes.Written], None]
     ) -> None:
         while True:
             try:
                 with self._database.writing() as db:
-                    written = writing.insert(db, runs, SqlErasures(db))
-                    index(db, written)
+                    written = writes.insert(db, runs, SqlErasures(db))
+                    then(db, written)
                     is_only_writer = not db.skip_locked
                     if is_only_writer:
-                        writing.outdate(db, writing.rivals_of(db, written))
+                        writes.outdate(db, writes.rivals_of(db, written))
                 break
-            except writing.ErasedUserError as found:
-                if erasing.delete_late(self._database, found.runs):
+            except writes.ErasedUserError as found:
+                if edits.delete_late(self._database, found.runs):
                     self._clearing_due = 0.0
         if not is_only_writer and any(next(sightings_in(run.events), None) for run in runs):
             # After the commit, so that of two writers at once, the later sees the other's calls.
             with self._database.writing() as db:
-                writing.outdate(db, writing.rivals_of(db, written))
+                writes.outdate(db, writes.rivals_of(db, written))
         self._remember(written)
         self._clear_if_due()
 
@@ -87,16 +87,16 @@ class SqlStore(SumStore):
             self._clear_in_passing()
 
     def _clear_in_passing(self) -> None:
-        """The batch has been stored, so a failure here must not send it again."""
+        """Clear what deleted runs have left. A failure must not send a stored batch again."""
         self._clearing_due = None
         try:
-            erasing.sweep(self._database)
+            edits.sweep(self._database)
             self._database.erase_free_space(patient=False)
         except StoreError as error:
             self._clearing_due = time.monotonic() + _CLEARING_PAUSE_SECONDS
             warn_once(f"a late run of an erased user is deleted, but not yet its bytes: {error}")
 
-    def _remember(self, written: writing.Written) -> None:
+    def _remember(self, written: writes.Written) -> None:
         for now, run in written:
             if now.root != ENDED:
                 self._packers[run.project, run.run_id] = run.packer, now
@@ -131,10 +131,10 @@ class SqlStore(SumStore):
         return self._reader.holding(spellings)
 
     def rewrite(self, run_ids: Sequence[str], edit: Callable[[list[Event]], list[Event]]) -> None:
-        self._erase(lambda: erasing.rewrite(self._database, list(dict.fromkeys(run_ids)), edit))
+        self._erase(lambda: edits.rewrite(self._database, list(dict.fromkeys(run_ids)), edit))
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        self._erase(lambda: erasing.delete(self._database, run_ids))
+        self._erase(lambda: edits.delete(self._database, run_ids))
 
     def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
         def remember() -> int:
@@ -144,7 +144,7 @@ class SqlStore(SumStore):
         self._reader.indexer.finish_upgrade()
         runs = runs_to_erase(self.search, user_id, project, remember)
         run_ids = [run.id for run in runs]
-        self._erase(lambda: erasing.delete(self._database, run_ids, with_user=True))
+        self._erase(lambda: edits.delete(self._database, run_ids, with_user=True))
         return runs
 
     def _erase(self, remove: Callable[[], None]) -> None:
@@ -156,7 +156,7 @@ class SqlStore(SumStore):
         with self._database.writing(patient=True, alone=True):
             pass
         remove()
-        erasing.sweep(self._database)
+        edits.sweep(self._database)
         self._database.erase_free_space()
 
     def erased(self, runs: Sequence[RunKey]) -> dict[str, bool]:

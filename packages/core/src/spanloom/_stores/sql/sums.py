@@ -19,8 +19,8 @@ from spanloom._schema.run import Run
 from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied
 from spanloom._stores.sql import filters, replies
 from spanloom._stores.sql.database import Row, SqlTransaction, as_str
+from spanloom._stores.sql.event_rows import load, runs_named
 from spanloom._stores.sql.filters import Where
-from spanloom._stores.sql.loading import load, runs_named
 from spanloom._stores.sql.tables import SUMMED_COLUMNS
 
 # Past this many calls the database sorts their durations, on disk if it must.
@@ -64,7 +64,7 @@ def _needs_call_sums(grouping: Grouping) -> bool:
 
 def _has_all_call_sums(db: SqlTransaction) -> bool:
     """Runs of format 2 have none until they have been read again."""
-    return db.has_table("call_sums") and not replies.last_unscanned(db)
+    return db.has_table("call_sums") and not replies.last_unread(db)
 
 
 def _inspectable(
@@ -105,6 +105,9 @@ class _Key(NamedTuple):
     """The value for the `?` in `test`."""
 
 
+_NO_KEY = _Key([], lambda: None)
+
+
 def _keys_in_sql(db: SqlTransaction, grouping: Grouping, key: str, alias: str) -> list[_Key]:
     """Give a key's ways to find its rows, each of which takes a pass of its own."""
     if key == "project":
@@ -122,7 +125,7 @@ def _keys_in_sql(db: SqlTransaction, grouping: Grouping, key: str, alias: str) -
         return [labelled]
     # They are added up apart, so that the others can be read in the order of an index.
     lacks = "NOT EXISTS (SELECT 1 FROM labels l WHERE l.run = r.run AND l.name = ?)"
-    return [labelled, _Key([], lambda: None, test=lacks, label=name)]
+    return [labelled, _NO_KEY._replace(test=lacks, label=name)]
 
 
 def _read_if_keyed(is_keyed: int, value: object) -> str | None:
@@ -188,19 +191,18 @@ class _Pass:
         self.columns = [*self.key_columns, self.period] if self.period else self.key_columns
         self.label_index = next((index for index, key in enumerate(keys) if key.join), None)
         """Which of the keys is a label, if any."""
+        self._readers = _readers(keys)
         self._wanted_labels: list[object] | None = None
 
     def place(self, row: Row) -> Place:
         """Read the `columns`, with which each row begins."""
-        values: list[str | None] = [None, None]
-        first = 0
-        for index, key in enumerate(self._keys):
-            end = first + len(key.columns)
-            values[index] = key.read(*row[first:end])
-            first = end
-        project = as_str(row[first]) if self._has_project else None
-        period = row[len(self.key_columns)] if self.period else 0
-        return Place(values[0], values[1], project, period)
+        first, second = self._readers
+        return Place(
+            first(row),
+            second(row),
+            as_str(row[len(self.key_columns) - 1]) if self._has_project else None,
+            row[len(self.key_columns)] if self.period else 0,
+        )
 
     def select(
         self, what: Sequence[str], also_by: Sequence[str] = (), join: str = "", end: str = ""
@@ -237,6 +239,18 @@ class _Pass:
         lifted = {place.second_key if index else place.key for place in unlisted}
         self._wanted_labels = [self._db.text(each) for each in largest | lifted if each is not None]
         self._where.add(f"{column} {{}}")
+
+
+def _readers(keys: Sequence[_Key]) -> list[Callable[[Row], str | None]]:
+    """Make the functions that read a row's first key and its second."""
+
+    def reader(key: _Key, first: int) -> Callable[[Row], str | None]:
+        read = key.read
+        columns = slice(first, first + len(key.columns))
+        return lambda row: read(*row[columns])
+
+    one, other, *_ = *keys, _NO_KEY, _NO_KEY
+    return [reader(one, 0), reader(other, len(one.columns))]
 
 
 def _positions(columns: Sequence[str]) -> str:
@@ -318,6 +332,9 @@ def _add_numbers(
 ) -> None:
     grouping = rows.grouping
     names = grouping.numbers
+    if with_times and "timed" not in grouping.figures:
+        # Only a sort in the database needs this count.
+        names.remove("timed")
     what = [_aggregate(grouping, name) for name in names]
     what.append(db.joined("r.call_ms") if with_times else "NULL")
     what.append(db.joined("DISTINCT r.sources") if "price_sources" in grouping.figures else "NULL")

@@ -120,8 +120,8 @@ def sql_tables(
             {sums}, call_ms {ascii}, PRIMARY KEY (run, place)
         ) {clustered};
         -- One row. The runs up to this key are of format 2, and not yet in the two tables above.
-        CREATE TABLE unscanned (last bigint);
-        INSERT INTO unscanned SELECT max(key) FROM runs;
+        CREATE TABLE unread (last bigint);
+        INSERT INTO unread SELECT max(key) FROM runs;
         -- What removed runs have left for the next sweep: their events, and their texts.
         CREATE TABLE loose_runs (run {int64} PRIMARY KEY);
         CREATE TABLE loose_texts (

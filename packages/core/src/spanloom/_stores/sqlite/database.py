@@ -1,4 +1,4 @@
-"""Transactions on a file. Readers have connections of their own, and so hold up no writer."""
+"""The SQLite store. Readers have connections of their own, and so hold up no writer."""
 
 import contextlib
 import itertools
@@ -11,6 +11,7 @@ from pathlib import Path
 from spanloom._schema.errors import StoreBusyError
 from spanloom._stores.files import create_private, naming_the_file
 from spanloom._stores.sql.database import NoRoomError
+from spanloom._stores.sql.store import SqlStore
 from spanloom._stores.sqlite import migrations, room
 from spanloom._stores.sqlite.cleaner import Cleaner
 from spanloom._stores.sqlite.connection import Connection
@@ -30,8 +31,11 @@ _USUAL_AUTOMERGE = 4
 
 
 class Database:
+    """The transactions on one file."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.path = path
+        self.name = str(path)
         self._writer = Connection(path, writes=True)
         self._readers = [Connection(path) for _ in range(_READERS)]
 
@@ -95,8 +99,10 @@ class Database:
 
     @contextlib.contextmanager
     def _free_reader(self) -> Iterator[Connection]:
-        tries = enumerate(itertools.cycle(self._readers))
-        reader = next(each for n, each in tries if each.lock.acquire(0 if n < _READERS else 0.02))
+        """Lock a reader that is free. After one round without, wait a little for each."""
+        for tried, reader in enumerate(itertools.cycle(self._readers)):
+            if reader.lock.acquire(0 if tried < _READERS else 0.02):
+                break
         try:
             yield reader
         finally:
@@ -104,7 +110,7 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Transaction | None]:
-        """None while nothing has been stored. Reading creates no store."""
+        """Begin to read, or give None while nothing has been stored. This creates no file."""
         if not self.path.exists():
             yield None
             return
@@ -132,7 +138,7 @@ class Database:
             yield upgraded
 
     def erase_free_space(self, *, patient: bool = True) -> None:
-        """Deleted text lingers in the index of words, within pages and in the write-ahead log."""
+        """Clear deleted text from the index of words, from pages and from the write-ahead log."""
         # A merge that is under way must end before one of all segments can begin.
         self._merge_words(begin=False)
         self._merge_words(begin=True)
@@ -143,7 +149,7 @@ class Database:
         return contextlib.closing(Cleaner(self.path, patience))
 
     def _merge_words(self, *, begin: bool) -> None:
-        """FTS5 drops a deleted row's words only when it merges all its segments into one."""
+        """Merge FTS5's segments into one, since only then does it drop a deleted row's words."""
         fitting = room.free_bytes(self.path) / _ROOM_FOR_A_MERGED_PAGE
         pages = max(int(min(fitting, _MERGED_PAGES)), 1)
         while True:
@@ -173,3 +179,11 @@ def _without_merging(db: Transaction) -> Iterator[None]:
     # FTS5 holds its changes in memory until a savepoint or the commit.
     db.run("SAVEPOINT words_written")
     db.run(_FTS_COMMAND, ["automerge", _USUAL_AUTOMERGE])
+
+
+class SqliteSink(SqlStore):
+    """Stores runs in the file `path`, which is created at the first write."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        super().__init__(Database(self.path))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from spanloom._schema.events import Event
 from spanloom._stores.sql.database import Row
-from spanloom._stores.sqlite import format_1, migrations
+from spanloom._stores.sqlite import migrations
 
 # Few enough that each statement stays in sqlite3's cache.
 _COUNTS = (*range(1, 17), 24, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
@@ -84,7 +84,7 @@ class Transaction:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
 
     def old_events(self, run: int) -> list[Event]:
-        return format_1.events(self._db, run)
+        return migrations.old_events(self._db, run)
 
     def drop_old_tables(self) -> None:
         migrations.drop_old_tables(self._db)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from spanloom._queries.searching import check_query
+from spanloom._queries.search import check_query
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.sinks import Store

@@ -10,18 +10,17 @@ from urllib.parse import quote
 from msgspec import Struct, structs
 
 from spanloom._queries.lookup import resumers
-from spanloom._queries.searching import next_page
-from spanloom._queries.sessions import session_runs
+from spanloom._queries.search import next_page, session_runs
 from spanloom._reports.account import Line, account
 from spanloom._reports.excerpts import Excerpt, Passage, excerpt, passages_of
 from spanloom._reports.previews import error_text, line, preview
 from spanloom._reports.stories import stories
 from spanloom._runs.assembly import assemble
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.order import unpaged
+from spanloom._runs.order import cursor_of, unpaged
 from spanloom._runs.sums import Row
 from spanloom._schema.events import to_time
-from spanloom._schema.queries import RunPage, RunQuery
+from spanloom._schema.queries import RunQuery
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import Store
 from spanloom._schema.sums import Grouping, Tally
@@ -112,8 +111,7 @@ def runs(store: Store, query: RunQuery, options: Options) -> RunList:
     ]
     if len(found) == len(shown):
         return RunList(rows, None)
-    after = next_page(query, shown[-1])
-    return RunList(rows, f"{RunPage.cursor(*after.before)},{after.before_value!r}")
+    return RunList(rows, cursor_of(next_page(query, shown[-1])))
 
 
 def _excerpt(store: Store, run: RunSummary, words: str | None) -> Excerpt | None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from msgspec import Struct, structs
 
-from spanloom._queries.comparing import period_before
+from spanloom._queries.comparison import period_before
 from spanloom._reports.formats import duration
 from spanloom._runs.days import zone_named
 from spanloom._runs.labels import FINDING

@@ -82,7 +82,8 @@ def scrub(store: Store, text: str, dry_run: bool) -> Scrubbed:
         for status in (None, AWAITED)
         for run in store.search(RunQuery(text=spelling, status=status))
     }
-    runs, unfinished = [], []
+    runs = []
+    unfinished = []
     for run in sorted(found.values(), key=lambda run: run.started_at, reverse=True):
         events = store.events(run.id)
         # A search sets accents aside, so it finds more runs than hold the text as it was given.
@@ -109,14 +110,14 @@ def _rewrite(store: Store, scrubber: _Scrubber, run_ids: list[str]) -> None:
 
 
 def _is_unfinished(events: list[Event]) -> bool:
-    """A lost run counts too: the rest of it may wait in a spool."""
+    """Tell whether more of a run may come. The rest of a lost one may wait in a spool."""
     if all(map(ScoreRecord.matches, events)):
         return False
     return any(span.status in ("running", "lost") for span in assemble(events).spans)
 
 
 def delete_user(store: Store, user_id: str, project: str | None, dry_run: bool) -> list[RunSummary]:
-    """Returns the user's stored runs."""
+    """Delete a user's runs, and return them."""
     if isinstance(store, ErasingStore) and not dry_run:
         return store.delete_user(user_id, project)
     runs = queryable(store).search(RunQuery(user_id=user_id, project=project))
@@ -139,7 +140,7 @@ def prune(store: Store, runs: list[RunSummary]) -> None:
 def to_prune(
     store: Store, project: str | None, before: datetime | None, keep: int | None
 ) -> list[RunSummary]:
-    """The runs that started before a moment, and are not among the newest. Running ones stay.
+    """List the runs that started before a moment, and are not among the newest or running.
 
     Scores whose run has not come in a day go the same way.
     """

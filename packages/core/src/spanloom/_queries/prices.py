@@ -51,14 +51,15 @@ def _calls(spans: list[Span]) -> list[Span]:
 
 
 def reprice(store: Store, runs: Sequence[RunSummary], dry_run: bool) -> list[Repriced]:
-    """Returns the runs whose cost changes."""
+    """Price the runs at today's rates, and return those whose cost changes."""
     changes = []
     for run in _progress.over(runs, len(runs), "Pricing"):
         events = store.events(run.id, content=False)
         edited = _edit(events)
         if events != edited:
             # As the run reads, since a span may only repeat another's bill.
-            old, new = assemble(events).spans, assemble(edited).spans
+            old = assemble(events).spans
+            new = assemble(edited).spans
             before = {span.id: span for span in old}
             changed = sum(call != before.get(call.id) for call in _calls(new))
             if changed:
@@ -77,7 +78,7 @@ def check_priced(model: str) -> None:
 
 
 def as_model(run: Run, model: str) -> Run:
-    """The run with its calls at today's standard rates of `model`. Its own totals are stale."""
+    """Price a run's calls at today's standard rates of `model`. Its own totals are then stale."""
     now = datetime.now(UTC)
 
     def estimate(call: Span) -> Span:

@@ -17,7 +17,7 @@ from spanloom import _progress
 from spanloom._runs.edits import arrived_between, in_project, news_after_edit
 from spanloom._runs.erasures import RunKey
 from spanloom._schema.events import Event, SpanStart
-from spanloom._stores.sql import replies, writing
+from spanloom._stores.sql import replies, writes
 from spanloom._stores.sql.database import (
     AWAITED,
     NoRoomError,
@@ -26,8 +26,7 @@ from spanloom._stores.sql.database import (
     as_str,
 )
 from spanloom._stores.sql.erasures import remember_runs
-from spanloom._stores.sql.loading import Stored, hashes_in, load, runs_named
-from spanloom._stores.sql.packing import Packed, pack
+from spanloom._stores.sql.event_rows import Packed, Stored, hashes_in, load, pack, runs_named
 
 T = TypeVar("T")
 Edit = Callable[[list[Event]], list[Event]]
@@ -51,7 +50,8 @@ def _in_steps(
 
     `plan` prepares a step without the lock, and returns the part that needs it.
     """
-    done, size = 0, _FIRST_STEP
+    done = 0
+    size = _FIRST_STEP
     while done < len(items):
         _progress.show(progress.format(f"{done:,} of {len(items):,}"))
         some = items[done : done + size]
@@ -67,7 +67,8 @@ def _in_steps(
             continue
         took = time.monotonic() - began
         done += len(some)
-        size = min(size * 2, most) if took < _STEP_SECONDS else max(size // 2, 1)
+        is_quick = took < _STEP_SECONDS
+        size = min(size * 2, most) if is_quick else max(size // 2, 1)
         if done < len(items):
             # Writers poll for the lock, so they need a gap to find it free.
             time.sleep(min(took / 2, _STEP_SECONDS))
@@ -88,7 +89,7 @@ def delete(database: SqlDatabase, run_ids: Sequence[str], with_user: bool = Fals
 
 
 def delete_late(database: SqlDatabase, runs: Sequence[RunKey]) -> bool:
-    """The same for runs that have turned out to be an erased user's. False if none was stored."""
+    """Remove runs that have turned out to be an erased user's. Tell whether any was stored."""
     wanted = set(runs)
     with database.writing(alone=True) as db:
         stored = [
@@ -102,7 +103,7 @@ def delete_late(database: SqlDatabase, runs: Sequence[RunKey]) -> bool:
 
 
 def _remove(db: SqlTransaction, runs: Sequence[Stored]) -> None:
-    """Leaves the runs' texts, and the events of large runs, to `sweep`."""
+    """Delete runs, but leave their texts, and the events of large ones, to `sweep`."""
     projects = {run.key: run.project for run in runs}
     keys = list(projects)
     links = db.among("SELECT run, hashes FROM run_texts WHERE run {}", keys)
@@ -110,8 +111,8 @@ def _remove(db: SqlTransaction, runs: Sequence[Stored]) -> None:
     counts = db.among("SELECT run, count(*) FROM events WHERE run {} GROUP BY run", keys)
     large = {key for key, count in counts if count > _EVENTS_OF_A_LARGE_RUN}
 
-    writing.outdate(db, replies.rivals(db, keys).difference(keys))
-    writing.drop_from_index(db, keys)
+    writes.outdate(db, replies.rivals(db, keys).difference(keys))
+    writes.drop_from_index(db, keys)
     db.among("DELETE FROM events WHERE run {}", [key for key in keys if key not in large])
     for table in "run_texts", "threads", "replies":
         db.among(f"DELETE FROM {table} WHERE run {{}}", keys)
@@ -165,9 +166,9 @@ def _replace(db: SqlTransaction, drafts: dict[str, _Draft], edit: Edit) -> None:
         packed += draft.packed
         open_spans[run.id] = [e.span.id for e in draft.new if isinstance(e, SpanStart)]
     _remove(db, runs)
-    written = writing.insert(db, sorted(packed, key=lambda run: run[:2]), None)
-    written += writing.insert(db, pack(late, {}), None)
-    writing.outdate(db, writing.rivals_of(db, written))
+    written = writes.insert(db, sorted(packed, key=lambda run: run[:2]), None)
+    written += writes.insert(db, pack(late, {}), None)
+    writes.outdate(db, writes.rivals_of(db, written))
     for run_id, span_ids in open_spans.items():
         db.run("UPDATE runs SET open_at_edit = ? WHERE id = ?", [" ".join(span_ids), run_id])
 
@@ -235,10 +236,11 @@ def _delete_texts(
 
 
 def holding(db: SqlTransaction, spellings: Sequence[str]) -> list[str]:
-    """The runs that brought a text whose JSON has one of these, even if they no longer use it."""
+    """Find the runs that brought a text with one of these, even if they no longer use it."""
     search = re.compile("|".join(map(re.escape, spellings)), re.I).search
     texts = db.stream("SELECT hash, body FROM texts")
-    if not (hashes := {name for name, body in texts if search(body.decode())}):
+    hashes = {name for name, body in texts if search(body.decode())}
+    if not hashes:
         return []
     links = db.stream("SELECT id, hashes FROM run_texts JOIN runs ON runs.key = run")
     return [run_id for run_id, joined in links if not hashes.isdisjoint(hashes_in(joined))]

@@ -1,4 +1,4 @@
-"""Store events, within the caller's transaction. With `packing`, this is all that an app pays for.
+"""Store events, within the caller's transaction. With `pack`, this is all that an app pays for.
 
 Rows are locked in one order, runs, texts and then loose texts, so that writers do not deadlock.
 """
@@ -7,10 +7,14 @@ import itertools
 import time
 from collections.abc import Iterable, Sequence
 
+import msgspec
+
 from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import RunKey
+from spanloom._runs.ownership import separate_projects
 from spanloom._schema.events import Event, Mark, SpanEnd, time_of, to_micros
 from spanloom._schema.records import ScoreRecord
+from spanloom._schema.scores import ANY_PROJECT
 from spanloom._stores.sql import replies
 from spanloom._stores.sql.database import (
     AWAITED,
@@ -22,11 +26,10 @@ from spanloom._stores.sql.database import (
     PENDING,
     STARTED,
     SqlTransaction,
+    as_str,
 )
 from spanloom._stores.sql.erasures import SqlErasures
-from spanloom._stores.sql.loading import load, runs_keyed, runs_named
-from spanloom._stores.sql.ownership import drop_foreign_scores, separate_foreign
-from spanloom._stores.sql.packing import Facts, Packed, pack
+from spanloom._stores.sql.event_rows import Facts, Packed, load, pack, runs_keyed, runs_named
 
 _RUNS = "runs (id, project, started_at, root, created_at, written_at, indexed)"
 _MERGE_RUNS = f"""ON CONFLICT (id) DO UPDATE SET
@@ -70,13 +73,16 @@ def insert(db: SqlTransaction, packed: list[Packed], erasures: SqlErasures | Non
             _check_users(db, erasures, ours)
         ours = [(now, _after_edit(db, now, run) if now.is_edited else run) for now, run in ours]
         done = _put_events(db, ours, erasures is None or erasures.has_loose_texts)
-        if foreign := [event for run in runs.values() for event in run.events]:
-            done += insert(db, pack(separate_foreign(db, foreign, drop_from_index), {}), erasures)
+        if runs:
+            # These have an id that another project holds.
+            foreign = [event for run in runs.values() for event in run.events]
+            done += insert(db, pack(_separate_foreign(db, foreign), {}), erasures)
         written |= {now.key: (now, run) for now, run in done}
     return list(written.values())
 
 
 def _check_users(db: SqlTransaction, erasures: SqlErasures, runs: Written) -> None:
+    """Raise ErasedUserError if some of the runs turn out to be an erased user's."""
     sent = {run[:2]: run.events for now, run in runs if now.started_at < erasures.latest}
     found = erasures.of_erased_users(sent, lambda ids: load(db, runs_named(db, ids), content=False))
     if found:
@@ -84,7 +90,7 @@ def _check_users(db: SqlTransaction, erasures: SqlErasures, runs: Written) -> No
 
 
 def _after_edit(db: SqlTransaction, now: Facts, run: Packed) -> Packed:
-    """Without what would bring back text that an edit has removed. It seldom loads the run."""
+    """Leave out what would bring back text that an edit has removed. It seldom loads the run."""
     places = [row[:2] for row in run.rows[: len(run.events)]]
     sql = "SELECT id, rank FROM events WHERE run = ? AND id {}"
     ranks = {row[0]: row[1] for row in db.among(sql, [name for name, _ in places], [now.key])}
@@ -103,7 +109,7 @@ def _after_edit(db: SqlTransaction, now: Facts, run: Packed) -> Packed:
 
 
 def _put_events(db: SqlTransaction, runs: Written, has_loose_texts: bool) -> Written:
-    """The runs are of one project. Returns those that have more than scores."""
+    """Store the rows of some runs of one project. Return those that have more than scores."""
     events = [(now.key, *row) for now, run in runs for row in run.rows]
     db.insert("events", events, _MERGE_EVENTS, idempotent=True)
     threads = [(now.key, name, *row) for now, run in runs for name, row in run.threads.items()]
@@ -120,8 +126,9 @@ def _put_events(db: SqlTransaction, runs: Written, has_loose_texts: bool) -> Wri
     runs = [(now, run) for now, run in runs if now.root != ONLY_SCORES]
     for now, run in runs:
         if now.indexed == AWAITED:
-            drop_foreign_scores(db, now.key, run.project)
-    if outdated := [now.key for now, _ in runs if now.indexed >= LISTED]:
+            _drop_foreign_scores(db, now.key, run.project)
+    outdated = [now.key for now, _ in runs if now.indexed >= LISTED]
+    if outdated:
         drop_from_index(db, outdated)
         db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", outdated)
     return runs
@@ -137,7 +144,7 @@ def _keep_texts(db: SqlTransaction, project: str, hashes: list[bytes]) -> None:
 
 
 def rivals_of(db: SqlTransaction, written: Written) -> set[int]:
-    """The runs whose bills a write may have changed, by bringing a copy of a call."""
+    """Find the runs whose bills a write may have changed, by bringing a copy of a call."""
     starts = {
         (now.key, event.span.started_at)
         for now, run in written
@@ -170,16 +177,23 @@ def drop_from_index(db: SqlTransaction, keys: list[int]) -> None:
 
 
 def _put_runs(db: SqlTransaction, project: str, runs: dict[str, Packed]) -> dict[str, Facts]:
-    """The facts of each run that is not another project's."""
-    now, heads = time.time_ns() // 1000, []
+    """Store the runs' heads, and return the facts of each that is not another project's."""
+    now = time.time_ns() // 1000
+    heads = []
     for _, run_id, events, *_ in runs.values():
-        roots = [e for e in events if not isinstance(e, Mark) and e.span.parent_id is None]
-        own: Sequence[Event] = roots or [
-            event for event in events if not ScoreRecord.matches(event)
+        # The run's start is that of its root, or else of the best events that there are.
+        dating: Sequence[Event] = [
+            event
+            for event in events
+            if not isinstance(event, Mark) and event.span.parent_id is None
         ]
-        root = 0 if not roots else ENDED if SpanEnd in map(type, roots) else STARTED
-        root, indexed = (root, PENDING) if own else (ONLY_SCORES, AWAITED)
-        began = to_micros(min(map(time_of, own or events)))
+        if dating:
+            root = ENDED if SpanEnd in map(type, dating) else STARTED
+        else:
+            dating = [event for event in events if not ScoreRecord.matches(event)]
+            root = 0 if dating else ONLY_SCORES
+        indexed = PENDING if dating else AWAITED
+        began = to_micros(min(map(time_of, dating or events)))
         heads.append((run_id, project, began, root, now, now, indexed))
     db.insert(_RUNS, heads, _MERGE_RUNS)
 
@@ -188,6 +202,41 @@ def _put_runs(db: SqlTransaction, project: str, runs: dict[str, Packed]) -> dict
     sql = f"SELECT {db.joined(_FACTS)} FROM runs WHERE {ours} AND id {{}}"
     found = {}
     for (joined,) in db.among(sql, list(runs), [db.text(project)]):
-        for run_id, *facts in map(str.split, joined.split(",") if joined else ()):
-            found[run_id] = Facts(*map(int, facts))
+        if joined:
+            for run_id, *facts in map(str.split, joined.split(",")):
+                found[run_id] = Facts(*map(int, facts))
     return found
+
+
+# Projects that send events under one run's id
+
+
+def _separate_foreign(db: SqlTransaction, events: list[Event]) -> Sequence[Event]:
+    """Choose which of one project's events for others' runs to store, and under which ids."""
+
+    def owners(run_ids: list[str]) -> dict[str, str]:
+        sql = f"SELECT id, project FROM runs WHERE root > {ONLY_SCORES} AND id {{}}"
+        return {run_id: as_str(project) for run_id, project in db.among(sql, run_ids)}
+
+    def events_of(run_id: str) -> list[Event]:
+        return next(load(db, runs_named(db, [run_id]), content=False))
+
+    kept, moves = separate_projects(events, owners, events_of)
+    for old, new in moves.items():
+        # The new id can hold only scores, of someone who could not have been given it yet.
+        db.run("DELETE FROM events WHERE run IN (SELECT key FROM runs WHERE id = ?)", [new])
+        db.run("DELETE FROM runs WHERE id = ?", [new])
+        drop_from_index(db, [key for (key,) in db.run("SELECT key FROM runs WHERE id = ?", [old])])
+        db.run(
+            f"UPDATE runs SET id = ?, writes = writes + 1, indexed = {PENDING} WHERE id = ?",
+            [new, old],
+        )
+    return kept
+
+
+def _drop_foreign_scores(db: SqlTransaction, key: int, project: str) -> None:
+    """Delete the early scores of other projects, now that the run has arrived."""
+    rows = db.run("SELECT id, body FROM events WHERE run = ? AND id > 's' AND id < 't'", [key])
+    senders = {name: msgspec.json.decode(body)[0] for name, body in rows}
+    foreign = [name for name, sender in senders.items() if sender not in (project, ANY_PROJECT)]
+    db.among("DELETE FROM events WHERE run = ? AND id {}", foreign, [key])

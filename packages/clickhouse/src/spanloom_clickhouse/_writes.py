@@ -17,7 +17,7 @@ from msgspec import structs
 from spanloom import Event, StoreBusyError, StoreError
 from spanloom.records import ScoreRecord
 from spanloom.stores import news_after_edit, separate_projects
-from spanloom_clickhouse import _erasing, _events
+from spanloom_clickhouse import _erasures, _events
 from spanloom_clickhouse._database import THESE, Database, in_pieces
 from spanloom_clickhouse._erasures import Records
 
@@ -29,7 +29,7 @@ _TURN_SECONDS = 60
 
 
 def append(db: Database, events: Sequence[Event]) -> None:
-    """Raises ValueError, and stores nothing, if a root's run is in another project already."""
+    """Store a batch. Raises ValueError, and stores nothing, if another project has a root's run."""
     records = Records(db)
     erased = records.erased({(event.project, event.run_id) for event in events})
     events = [event for event in events if (event.project, event.run_id) not in erased]
@@ -48,14 +48,15 @@ def append(db: Database, events: Sequence[Event]) -> None:
 
 
 def _separated(db: Database, events: Sequence[Event]) -> tuple[list[Event], set[str]]:
-    """The events under the ids to use, and the ids of those runs that have been rewritten."""
+    """Give the events under the ids to use, and the ids of the runs that have been rewritten."""
 
     def events_of(run_id: str) -> list[Event]:
         stored = _events.load(db, [run_id]).get(run_id, [])
         return [*stored, *(event for event in kept if event.run_id == run_id)]
 
     def owners(run_ids: list[str]) -> dict[str, str]:
-        stored, wanted = _events.heads(db, run_ids), set(run_ids)
+        stored = _events.heads(db, run_ids)
+        wanted = set(run_ids)
         edited.update(run_id for run_id, head in stored.items() if head.is_edited)
         old = {run_id: head.project for run_id, head in stored.items() if head.has_arrived}
         new = {
@@ -75,7 +76,7 @@ def _separated(db: Database, events: Sequence[Event]) -> tuple[list[Event], set[
         left += moves
     if left:
         _events.append(db, moved)
-        _erasing.erase(db, left, db.now())
+        _erasures.erase(db, left, db.now())
     return kept, edited
 
 
@@ -96,14 +97,14 @@ def _without_erased_users(db: Database, records: Records, events: list[Event]) -
     db.note_writes(stored, ended=set(stored))
     with contextlib.suppress(StoreError):
         for some in in_pieces(stored):
-            _erasing.erase(db, some, db.now())
+            _erasures.erase(db, some, db.now())
     for run in late:
         del sent[run]
     return list(itertools.chain(*sent.values()))
 
 
 def _after_edits(db: Database, events: list[Event], edited: set[str]) -> list[Event]:
-    """Without what would bring back text that a rewrite has removed."""
+    """Leave out what would bring back text that a rewrite has removed."""
     kept = [event for event in events if event.run_id not in edited]
     sql = (
         f"SELECT 1 FROM spanloom_events WHERE {THESE} AND edition > 0"
@@ -132,25 +133,25 @@ def remove_erased(db: Database, runs: dict[str, list[Event]], read_at: int) -> s
     if run_ids:
         # A user who only reads may lack the right.
         with contextlib.suppress(StoreError):
-            _erasing.erase(db, sorted(run_ids), read_at)
+            _erasures.erase(db, sorted(run_ids), read_at)
     return run_ids
 
 
 def delete(db: Database, run_ids: Sequence[str], with_user: bool = False) -> None:
     records = Records(db)
-    _erasing.finish(db)
+    _erasures.finish(db)
     for some in in_pieces(run_ids):
         # Scores alone are no run, and must not keep theirs out.
         heads = _events.heads(db, some).items()
         records.add_runs(
             [(head.project, run) for run, head in heads if head.has_arrived], with_user
         )
-        _erasing.erase(db, some, db.now())
+        _erasures.erase(db, some, db.now())
 
 
 def rewrite(db: Database, run_ids: Sequence[str], edit: Edit) -> None:
     db.upgrade()
-    _erasing.finish(db)
+    _erasures.finish(db)
     for some in in_pieces(run_ids):
         with _turn(db, some) as edition:
             for few in in_pieces(some, _RUNS_AT_ONCE):
@@ -159,25 +160,25 @@ def rewrite(db: Database, run_ids: Sequence[str], edit: Edit) -> None:
                 # The new edition must not bring back a run that has been deleted meanwhile.
                 remove_erased(db, old, db.now())
                 _renew(db, edition, some)
-            _erasing.begin(db, some, edition)
-        _erasing.finish(db)
+            _erasures.begin(db, some, edition)
+        _erasures.finish(db)
 
 
 @contextlib.contextmanager
 def _turn(db: Database, run_ids: list[str]) -> Iterator[int]:
-    """Yields the edition, while no other rewrite is under way. Two that meet both step back."""
+    """Wait until no other rewrite is under way, and give the edition. Two that meet step back."""
     while True:
         edition = db.now()
         db.append("edits", [(edition, run_ids, False)])
         try:
-            if _live_editions(db) <= {edition} and not _erasing.unfinished(db):
+            if _live_editions(db) <= {edition} and not _erasures.unfinished(db):
                 yield edition
                 return
         finally:
             db.append("edits", [(edition, run_ids, True)])
         while _live_editions(db):
             time.sleep(random.uniform(0.1, 0.5))
-        _erasing.finish(db)
+        _erasures.finish(db)
         time.sleep(random.uniform(0, 0.1))
 
 

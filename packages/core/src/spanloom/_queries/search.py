@@ -1,4 +1,4 @@
-"""Find runs and spans across a store."""
+"""Find runs, spans and sessions across a store."""
 
 import math
 import sys
@@ -14,8 +14,8 @@ from spanloom._runs.dialogue import as_text
 from spanloom._runs.order import after, span_place
 from spanloom._runs.run_info import tags_in
 from spanloom._runs.scores import score_filter
-from spanloom._schema.errors import SettingError
-from spanloom._schema.queries import SORTS, RunQuery, SpanQuery, SpanSummary
+from spanloom._schema.errors import RunNotFoundError, SettingError
+from spanloom._schema.queries import SORTS, SpanQuery, SpanSummary
 from spanloom._schema.run import FAILED, RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import QueryStore, Store
@@ -51,6 +51,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def check_query(query: RunQuery) -> RunQuery:
+    """Return the query, or raise SettingError for a value that no store can take."""
     _check_order(query)
     cost = query.min_cost
     if cost is not None and not (isinstance(cost, int | float) and math.isfinite(cost)):
@@ -72,7 +73,7 @@ def next_page(query: Any, last: Any) -> Any:
 
 
 def each_found(store: Store, query: RunQuery | SpanQuery) -> Iterator[Any]:
-    """The matching runs or spans, of which only a page is in memory."""
+    """Yield the matching runs or spans, of which only a page is in memory."""
     asked = queryable(store)
     search: Any = asked.search if isinstance(query, RunQuery) else asked.search_spans
     if (query.limit or 0) > sys.maxsize:
@@ -82,10 +83,12 @@ def each_found(store: Store, query: RunQuery | SpanQuery) -> Iterator[Any]:
         yield from search(query)
         return
     query = structs.replace(query, limit=_PAGE)
-    while len(page := search(query)) == _PAGE:
+    while True:
+        page = search(query)
         yield from page
+        if len(page) < _PAGE:
+            return
         query = next_page(query, page[-1])
-    yield from page
 
 
 def _moment(value: datetime | str | None, name: str) -> datetime | None:
@@ -94,6 +97,14 @@ def _moment(value: datetime | str | None, name: str) -> datetime | None:
     if value is not None and not isinstance(value, datetime):
         raise SettingError(f'{name} must be a datetime, or text such as "7d", not {value!r}')
     return value and value.astimezone()
+
+
+def _as_list(given: Any) -> list[Any]:
+    """Take none, one or several values."""
+    if given is None:
+        return []
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(given) if is_several else [given]
 
 
 def _run_query(
@@ -107,21 +118,19 @@ def _run_query(
 ) -> RunQuery:
     if not isinstance(metadata, Mapping | None):
         raise SettingError(f"metadata must map keys to values, not {metadata!r}")
-    listed = list(tags) if isinstance(tags, Iterable) and not isinstance(tags, str | dict) else tags
+    listed = tags if isinstance(tags, dict) else _as_list(tags)
     try:
         pairs = tuple((str(key), as_text(value)) for key, value in (metadata or {}).items())
         wanted = tuple(tags_in(listed))
     except TypeError as error:
         raise SettingError(f"tags and metadata must be plain values: {error}") from None
-    several = isinstance(score, Iterable) and not isinstance(score, str)
-    scores: Any = score if several else () if score is None else [score]
     return RunQuery(
         since=_moment(since, "since"),
         until=_moment(until, "until"),
         user_id=None if user_id is None else str(user_id),
         tags=wanted,
         metadata=pairs,
-        scores=tuple(map(score_filter, scores)),
+        scores=tuple(map(score_filter, _as_list(score))),
         **rest,
     )
 
@@ -221,3 +230,20 @@ def search_spans(
     )
     with opened(uri) as store:
         return queryable(store).search_spans(check_span_query(query))
+
+
+def session_runs(store: Store, session_id: str, project: str | None = None) -> list[RunSummary]:
+    """Find a session's runs, oldest first. An id that two projects use needs `project`."""
+    found = list(each_found(store, check_query(RunQuery(session_id=session_id, project=project))))
+    if not found:
+        where = "" if project is None else f" in the project {project}"
+        raise RunNotFoundError(
+            f"there is no session {session_id}{where}; `spanloom cost --by session` lists them"
+        )
+    projects = sorted({run.project for run in found})
+    if len(projects) > 1:
+        raise SettingError(
+            f"the projects {', '.join(projects)} each have a session {session_id}; "
+            "choose one with --project"
+        )
+    return found[::-1]

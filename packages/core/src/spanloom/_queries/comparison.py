@@ -18,15 +18,21 @@ class Compared(Struct, frozen=True):
 
 
 def period_of(query: CostQuery) -> tuple[datetime, datetime]:
-    since, until = query.runs.since, query.runs.until or datetime.now(UTC)
+    """Give the start and the end of a query's period. Raises SettingError if it has none."""
+    since = query.runs.since
+    until = query.runs.until or datetime.now(UTC)
     if since is None or since >= until:
         raise SettingError("--compare needs a period, such as --since 7d")
     return since, until
 
 
 def period_before(query: CostQuery) -> CostQuery:
-    """As long, and with every row. A period from midnight goes by the clock on the wall."""
-    (since, until), zone = period_of(query), zone_named(query.zone)
+    """Make the query for every row of the period before, which is as long.
+
+    A period from midnight goes by the clock on the wall.
+    """
+    since, until = period_of(query)
+    zone = zone_named(query.zone)
     first, last = (each.astimezone(zone).replace(tzinfo=None) for each in (since, until))
     try:
         if first.time() == time():
@@ -40,7 +46,10 @@ def period_before(query: CostQuery) -> CostQuery:
 
 
 def side_by_side(query: CostQuery, now: CostReport, previous: CostReport) -> list[Compared]:
-    """A row that only the earlier period has comes last. A day stands beside its counterpart."""
+    """Pair the rows of two periods, and each day with its counterpart.
+
+    A row that only the earlier period has comes last.
+    """
     since, until = period_of(query)
     days = timedelta(days=round((until - since) / timedelta(days=1)))
 

@@ -1,21 +1,30 @@
-"""Fill the index. No answer depends on it: a run that it lacks is read in Python."""
+"""The index, and the work of filling it. Python answers for a run that it lacks."""
 
 import contextlib
+import json
 import time
 from collections.abc import Callable, Iterable
 
+import msgspec
+
 from spanloom import _progress
 from spanloom._calls.bill import may_hold_copies
-from spanloom._runs.assembly import assemble
-from spanloom._runs.labels import finding_labels, wants_findings
+from spanloom._runs.assembly import assemble, summarize
+from spanloom._runs.labels import as_key, finding_labels, labels_of, wants_findings
+from spanloom._runs.order import sort_values
+from spanloom._runs.scores import counted_scores
+from spanloom._runs.sums import Part, parts, whole
+from spanloom._runs.totals import lost_something
 from spanloom._runs.words import run_words
 from spanloom._safety.guard import guard, logger, report, warn
 from spanloom._schema.errors import StoreError
-from spanloom._schema.events import Event, SpanEnd
+from spanloom._schema.events import Event, SpanEnd, to_micros
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.records import RepeatRecord
 from spanloom._schema.run import Run
-from spanloom._stores.sql import replies, writing
+from spanloom._schema.span import Span
+from spanloom._schema.sums import CALL_KEYS, SPAN_KEYS
+from spanloom._stores.sql import replies, writes
 from spanloom._stores.sql.database import (
     ENDED,
     INDEX_TABLES,
@@ -27,16 +36,32 @@ from spanloom._stores.sql.database import (
     SqlDatabase,
     SqlTransaction,
 )
+from spanloom._stores.sql.event_rows import (
+    RUNS_AT_ONCE,
+    STORED,
+    Packed,
+    Stored,
+    load,
+    pack,
+    runs_keyed,
+)
 from spanloom._stores.sql.filters import UNLISTED, WITHOUT_WORDS, count_in_scope, next_in_scope
-from spanloom._stores.sql.index_rows import IndexRows, call_rows, index_rows
-from spanloom._stores.sql.loading import RUNS_AT_ONCE, STORED, Stored, load, runs_keyed
-from spanloom._stores.sql.packing import Packed, pack
+from spanloom._stores.sql.tables import SUMMED_COLUMNS
 
 _QUIET_SECONDS = 60
 _PROGRESS_SECONDS = 2.0
+_OLD = f"{UNLISTED} AND indexed = {OLD}"
+_UNREAD = "key <= (SELECT last FROM unread)"
+
+IndexRows = dict[str, list[Row]]
+"""By table. Each row still lacks its first column, which is the run's key."""
+_Ahead = dict[tuple[str, str], IndexRows]
+_Add = Callable[[SqlDatabase, dict[Stored, Run]], None]
 
 
 class Indexer:
+    """Fills the index, and upgrades the runs of older formats on the way."""
+
     def __init__(self, database: SqlDatabase) -> None:
         self._database = database
         self._reached: dict[str, Stored | None] = {}
@@ -44,12 +69,13 @@ class Indexer:
         """Runs that could not be indexed. A write changes the row, so it is then tried again."""
 
     def prepare_for(self, query: RunQuery, findings: bool = False) -> None:
-        """A store that is locked or read-only is answered all the same, only more slowly."""
+        """Index what a query needs. A locked or read-only store is answered more slowly."""
         try:
-            self.finish_upgrade()
-            progress = _Progress(self._database, "upgrading", RunQuery(), _UNSCANNED)
-            while self._scan_some():
-                progress.report()
+            if self._has_older_runs():
+                self.finish_upgrade()
+                progress = _Progress(self._database, "upgrading", RunQuery(), _UNREAD)
+                while self._scan_some():
+                    progress.report()
             self._walk("indexing", query, _due(), _add_runs)
             if findings or query.words or wants_findings(query):
                 self._walk("indexing the words of", query, WITHOUT_WORDS, _add_words)
@@ -58,7 +84,7 @@ class Indexer:
         _progress.clear()
 
     def catch_up(self) -> bool:
-        """One step of the most urgent work. Returns whether more may be left."""
+        """Do one step of the most urgent work. Tell whether more may be left."""
         if self._upgrade_some() or self._scan_some():
             return True
         for name, state, add in ("runs", _due(), _add_runs), ("words", WITHOUT_WORDS, _add_words):
@@ -68,13 +94,19 @@ class Indexer:
                 return True
         return False
 
-    def _walk(self, verb: str, query: RunQuery, state: str, add: "_Add") -> None:
-        progress, last = _Progress(self._database, verb, query, state), None
-        while len(page := self._step(query, state, last, add)) == RUNS_AT_ONCE:
-            progress.report()
-            last = page[-1]
+    def _has_older_runs(self) -> bool:
+        with self._database.reading() as db:
+            return bool(db and (db.has_table("old_runs") or _last_unread(db)))
 
-    def _step(self, query: RunQuery, state: str, last: Stored | None, add: "_Add") -> list[Stored]:
+    def _walk(self, verb: str, query: RunQuery, state: str, add: _Add) -> None:
+        """Index all the runs in this state that the query may match."""
+        progress = _Progress(self._database, verb, query, state)
+        page = self._step(query, state, None, add)
+        while len(page) == RUNS_AT_ONCE:
+            progress.report()
+            page = self._step(query, state, page[-1], add)
+
+    def _step(self, query: RunQuery, state: str, last: Stored | None, add: _Add) -> list[Stored]:
         if not self._database.has_room():
             return []
         with self._database.reading() as db:
@@ -84,7 +116,7 @@ class Indexer:
             self._index(rows, add)
         return page
 
-    def _index(self, rows: list[Stored], add: "_Add") -> None:
+    def _index(self, rows: list[Stored], add: _Add) -> None:
         """Index the runs that have settled. One that cannot be indexed costs the others nothing."""
         try:
             with self._database.reading() as db:
@@ -105,12 +137,13 @@ class Indexer:
                 self._index([row], add)
 
     def finish_upgrade(self) -> None:
+        """Move all runs out of the tables of format 1."""
         progress = _Progress(self._database, "upgrading", RunQuery(), _OLD)
         while self._upgrade_some():
             progress.report()
 
     def _upgrade_some(self) -> bool:
-        """Each step is a transaction, so a process that is killed loses only its last."""
+        """Move some runs of format 1, in one transaction. Tell whether more may be left."""
         with self._database.reading() as db:
             if not (db and db.has_table("old_runs")):
                 return False
@@ -125,9 +158,9 @@ class Indexer:
             keys = [key for (key,) in db.among(sql, list(old))]
             db.among(f"UPDATE runs SET indexed = {PENDING} WHERE key {{}}", keys)
             runs = pack((event for key in keys for event in old[key]), {})
-            written = writing.insert(db, runs, None)
+            written = writes.insert(db, runs, None)
             add_written(db, written, rows_ahead(runs))
-            writing.outdate(db, writing.rivals_of(db, written))
+            writes.outdate(db, writes.rivals_of(db, written))
         return True
 
     def _scan_some(self) -> bool:
@@ -135,7 +168,7 @@ class Indexer:
         if not self._database.has_room():
             return False
         with self._database.reading() as db:
-            last = replies.last_unscanned(db) if db and db.has_table("replies") else 0
+            last = _last_unread(db) if db else 0
             if not (db and last):
                 return False
             sql = f"SELECT key FROM runs WHERE key <= ? ORDER BY key DESC LIMIT {RUNS_AT_ONCE}"
@@ -147,20 +180,18 @@ class Indexer:
             _put_calls(db, calls)
             replies.add(db, [row for key in keys for row in replies.rows_of(key, loaded[key])])
             changed = {key for key in keys if _may_read_otherwise(loaded[key])}
-            writing.outdate(db, changed | replies.rivals(db, keys))
+            writes.outdate(db, changed | replies.rivals(db, keys))
             left = min(loaded, default=1) - 1
-            db.run("UPDATE unscanned SET last = ? WHERE last > ?", [left, left])
+            db.run("UPDATE unread SET last = ? WHERE last > ?", [left, left])
         return True
 
 
-_OLD = f"{UNLISTED} AND indexed = {OLD}"
-_UNSCANNED = "key <= (SELECT last FROM unscanned)"
-_Ahead = dict[tuple[str, str], IndexRows]
-_Add = Callable[[SqlDatabase, dict[Stored, Run]], None]
+def _last_unread(db: SqlTransaction) -> int:
+    return replies.last_unread(db) if db.has_table("unread") else 0
 
 
 def _due() -> str:
-    """Those that have ended, or have been silent for so long that they may be lost."""
+    """Write the test for runs that have ended, or been silent so long that they may be lost."""
     quiet_since = int((time.time() - _QUIET_SECONDS) * 1e6)
     return f"{UNLISTED} AND (root = {ENDED} OR written_at < {quiet_since})"
 
@@ -174,7 +205,7 @@ def _may_read_otherwise(events: list[Event]) -> bool:
 def _call_rows_of(run_id: str, events: list[Event]) -> list[Row] | None:
     """Make a run's rows of `call_sums`, or give None if it cannot be read."""
     with guard(f"indexing the run {run_id}"):
-        return call_rows(assemble(events)) if events else []
+        return _call_sums(assemble(events)) if events else []
     return None
 
 
@@ -184,16 +215,16 @@ def _put_calls(db: SqlTransaction, calls: dict[Stored, list[Row] | None]) -> Non
     complete = {}
     outdated = []
     for run in runs_keyed(db, list(rows)):
-        writes, found = rows[run.key]
+        times_written, found = rows[run.key]
         if run.indexed not in (LISTED, SEARCHABLE):
             continue
-        if run.writes == writes and found is not None:
+        if run.writes == times_written and found is not None:
             complete[run.key] = found
         else:
             outdated.append(run.key)
     db.among("DELETE FROM call_sums WHERE run {}", list(complete))
     db.insert("call_sums", [(key, *row) for key in sorted(complete) for row in complete[key]])
-    writing.outdate(db, outdated)
+    writes.outdate(db, outdated)
 
 
 def _is_settled(run: Run) -> bool:
@@ -201,10 +232,13 @@ def _is_settled(run: Run) -> bool:
 
 
 class _Progress:
-    """Says nothing of work that is soon done."""
+    """Tells how many runs are left, but says nothing of work that is soon done."""
 
     def __init__(self, database: SqlDatabase, verb: str, query: RunQuery, state: str) -> None:
-        self._database, self._verb, self._query, self._state = database, verb, query, state
+        self._database = database
+        self._verb = verb
+        self._query = query
+        self._state = state
         self._said_at = time.monotonic()
 
     def report(self) -> None:
@@ -220,7 +254,7 @@ class _Progress:
 
 
 def _claim(db: SqlTransaction, runs: Iterable[Stored]) -> list[Stored]:
-    """Those that nobody has written to, or indexed, since they were read."""
+    """Lock the runs that nobody has written to, or indexed, since they were read."""
     by_key = {run.key: run for run in runs}
     rows = db.among(f"SELECT {STORED} FROM runs WHERE key {{}} {db.skip_locked}", list(by_key))
     return [by_key[row[0]] for row in rows if tuple(row) == by_key[row[0]]]
@@ -233,7 +267,7 @@ def _add_runs(database: SqlDatabase, runs: dict[Stored, Run]) -> None:
 
 
 def _add_words(database: SqlDatabase, runs: dict[Stored, Run]) -> None:
-    """Findings come with the words, since both need a run's content."""
+    """Index the runs' words and findings, both of which need their content."""
     words = {row: run_words(run) for row, run in runs.items()}
     findings = {row: finding_labels(run) for row, run in runs.items()}
     with database.writing() as db:
@@ -245,7 +279,7 @@ def _add_words(database: SqlDatabase, runs: dict[Stored, Run]) -> None:
 
 
 def rows_ahead(runs: list[Packed]) -> _Ahead:
-    """The rows of each run that may be whole, by project and id. This needs no transaction."""
+    """Make the rows of each run that may be whole, by project and id, outside a transaction."""
     found = {}
     for run in runs:
         has_ended = any(type(e) is SpanEnd and e.span.parent_id is None for e in run.events)
@@ -257,7 +291,7 @@ def rows_ahead(runs: list[Packed]) -> _Ahead:
 
 
 def _rows_if_settled(run_id: str, events: Iterable[Event]) -> IndexRows | None:
-    """None also for a run that cannot be indexed, whose batch must be stored all the same."""
+    """Make a settled run's rows. One that cannot be indexed must be stored all the same."""
     with guard(f"indexing the run {run_id}"):
         run = assemble(events)
         if _is_settled(run):
@@ -265,7 +299,7 @@ def _rows_if_settled(run_id: str, events: Iterable[Event]) -> IndexRows | None:
     return None
 
 
-def add_written(db: SqlTransaction, written: writing.Written, ahead: _Ahead) -> None:
+def add_written(db: SqlTransaction, written: writes.Written, ahead: _Ahead) -> None:
     """Index the runs that have ended, in the transaction that wrote them."""
     ended = [(now, run) for now, run in written if now.root == ENDED and now.indexed != OLD]
     rows = {now.key: ahead[run[:2]] for now, run in ended if now.writes == 1 and run[:2] in ahead}
@@ -281,3 +315,77 @@ def _put(db: SqlTransaction, runs: dict[int, IndexRows]) -> None:
     for table in INDEX_TABLES:
         db.insert(table, [(key, *row) for key in sorted(runs) for row in runs[key][table]])
     db.among(f"UPDATE runs SET indexed = {LISTED} WHERE key {{}}", list(runs))
+
+
+# What the index holds of a run
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def _sorts(item: Run | Span) -> Row:
+    return to_micros(item.started_at), *sort_values(item)
+
+
+def _sums(part: Part) -> Row:
+    return [part.figures[name] for name in SUMMED_COLUMNS]
+
+
+def _call_ms(part: Part) -> str | None:
+    return _encode(part.call_ms)[1:-1].decode() or None
+
+
+def index_rows(run: Run) -> IndexRows:
+    """Make a run's rows, with the columns in the order of `sql_tables`."""
+    total = whole(run)
+    sources = json.dumps(run.price_sources)[1:-1] or None
+    facts = run.project, run.status, run.id, sources, _call_ms(total)
+    return {
+        "summaries": [(_encode(summarize(run)),)],
+        "run_rows": [(*_sorts(run), *_sums(total), *facts)],
+        **_span_rows(run),
+        "labels": list(labels_of(run)),
+        "scores": _score_rows(run),
+        "span_sums": _span_sums(run),
+        "call_sums": _call_sums(run),
+    }
+
+
+def _span_rows(run: Run) -> IndexRows:
+    rows: list[Row] = []
+    alike: dict[tuple[str, str], list[Row]] = {}
+    for place, span in enumerate(run.spans):
+        sorts = _sorts(span)
+        rows.append((place, *sorts, span.kind, span.name, span.status, span.model, run.id, span.id))
+        alike.setdefault((as_key(span.kind), as_key(span.status)), []).append(sorts)
+    peaks: list[Row] = [
+        (*names, *map(max, zip(*each, strict=True))) for names, each in alike.items()
+    ]
+    return {"span_rows": rows, "span_peaks": peaks}
+
+
+def _score_rows(run: Run) -> list[Row]:
+    rows: list[Row] = []
+    for score, number, label in counted_scores(run):
+        is_bool = int(type(score.value) is bool)
+        rows.append((score.name, score.span_id or "", to_micros(score.at), is_bool, number, label))
+    return rows
+
+
+def _span_sums(run: Run) -> list[Row]:
+    is_damaged = lost_something(run)
+    scope = to_micros(run.started_at), run.project
+    rows: list[Row] = []
+    for kind in SPAN_KEYS:
+        for (key,), part in parts(run, [kind], is_damaged).items():
+            is_keyed = int(key is not None)
+            rows.append((kind, is_keyed, key or "", *_sums(part), _call_ms(part), *scope))
+    return rows
+
+
+def _call_sums(run: Run) -> list[Row]:
+    found = parts(run, CALL_KEYS, is_damaged=False)
+    return [
+        (place, *values, *_sums(part), _call_ms(part))
+        for place, (values, part) in enumerate(found.items())
+    ]

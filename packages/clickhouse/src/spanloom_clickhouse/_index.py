@@ -13,7 +13,7 @@ from msgspec import structs
 
 from spanloom import Event, Mark, RunSummary, SpanSummary
 from spanloom.stores import Digest, digest
-from spanloom_clickhouse import _erasing, _events, _replies, _writing
+from spanloom_clickhouse import _erasures, _events, _replies, _writes
 from spanloom_clickhouse._database import Database, Row
 from spanloom_clickhouse._tables import (
     METADATA,
@@ -39,15 +39,21 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
         ORDER BY run LIMIT {RUNS_AT_ONCE}""",
         after=after,
     )
-    if not (batches := {row[0]: row[1] for row in pending}):
+    batches = {row[0]: row[1] for row in pending}
+    if not batches:
         return None
+    ids = list(batches)
     # Taken between the batches and the events, so a row holds all that came before its version.
-    ids, version, rows, summaries = list(batches), db.now(), [], []
+    version = db.now()
     runs = _events.load(db, ids)
-    for run_id in _writing.remove_erased(db, runs, version) if db.is_upgraded else ():
-        del runs[run_id], batches[run_id]
+    if db.is_upgraded:
+        for run_id in _writes.remove_erased(db, runs, version):
+            del runs[run_id], batches[run_id]
+    rows = []
+    summaries = []
     for run_id, events in runs.items():
-        made, threads = digest(events, findings=True), _threads(events)
+        made = digest(events, findings=True)
+        threads = _threads(events)
         head = _events.micros(made.summary.started_at), run_id, version
         resumed = [key for key, has_resumed, _ in threads if has_resumed]
         summaries.append((*head, _encode(made.summary), resumed, _encode(made.spans)))
@@ -58,7 +64,7 @@ def step(db: Database, after: str, running_too: bool) -> str | None:
     db.append("summaries", summaries)
     db.append("runs", rows)
     _drop_moved_rows(db, ids)
-    _erasing.undo_indexing(db, ids, version)
+    _erasures.undo_indexing(db, ids, version)
     db.append("writes", [(run, each, -1, 0) for run, listed in batches.items() for each in listed])
     return ids[-1] if len(ids) == RUNS_AT_ONCE else None
 
@@ -76,7 +82,7 @@ def scan(db: Database) -> bool:
     # A run that has been deleted meanwhile must not go on paying for its copies.
     gone = runs.keys() - _events.heads(db, runs).keys()
     if gone:
-        _erasing.erase(db, sorted(gone), db.now())
+        _erasures.erase(db, sorted(gone), db.now())
     is_done = len(ids) < RUNS_AT_ONCE
     db.append("scans", [(SCANNED if is_done else ids[-1],)])
     db.note_writes(changed, ended=changed)
@@ -88,7 +94,7 @@ def _is_call(event: Event) -> bool:
 
 
 def _drop_moved_rows(db: Database, run_ids: list[str]) -> None:
-    """A late event can change a run's start, and the new row then does not replace the old."""
+    """Delete the old row of a run whose start a late event has changed: no new one replaces it."""
     moved = db.rows(
         "SELECT arrayJoin(arrayPopBack(arraySort(groupArray((version, started_at))))).2,"
         " id, max(version), 1 FROM spanloom_runs FINAL WHERE id IN {ids:Array(String)} GROUP BY id",
@@ -103,6 +109,7 @@ def _sorts(item: RunSummary | SpanSummary) -> Row:
 
 
 def _nested(rows: Iterable[Row], width: int) -> list[Any]:
+    """Turn rows into the arrays of a nested column."""
     return list(zip(*rows, strict=True)) or [()] * width
 
 
@@ -112,33 +119,64 @@ def _threads(events: list[Event]) -> list[Row]:
 
 
 def _columns(made: Digest, threads: list[Row]) -> Row:
-    run, micros = made.summary, _events.micros
+    """Make the columns of `runs`, in their order, from the project to the sums by tool."""
+    run = made.summary
+    _, _, total = made.sums[0]
+    return (
+        run.project,
+        run.status,
+        *_sorts(run),
+        total["damaged"],
+        *map(total.get, SUMS),
+        run.price_sources,
+        *_label_columns(made),
+        " ".join(WORD_START + word for word in made.words),
+        *_nested(threads, 3),
+        *_span_columns(made),
+        *_score_columns(made),
+        *_sum_columns(made),
+    )
+
+
+def _label_columns(made: Digest) -> list[Any]:
     labels: defaultdict[str, list[str]] = defaultdict(list)
     for name, value in made.labels:
         labels[name].append(value)
-    own_labels = [labels.pop(name, []) for name in OWN_COLUMNS]
+    own = [labels.pop(name, []) for name in OWN_COLUMNS]
     meta = {name: labels.pop(name) for name in list(labels) if name.startswith(METADATA)}
-    (_, _, total), *parts = made.sums
-    sums = (
-        _nested(((key, *map(s.get, SUMS)) for its, key, s in parts if its == by), 1 + len(SUMS))
-        for by in SPAN_GROUPINGS
-    )
+    return [*own, meta, labels]
+
+
+def _span_columns(made: Digest) -> list[Any]:
+    """Make the columns of `span`, and then of `peak`."""
     alike: defaultdict[Row, list[Row]] = defaultdict(list)
-    for s in made.spans:
-        alike[s.kind, s.name, s.status, s.model].append((*_sorts(s), micros(s.started_at)))
-    spans = ((*names, *figures) for names, listed in alike.items() for figures in listed)
-    peaks = ((*names, *map(max, _nested(listed, 4)[:3])) for names, listed in alike.items())
-    scores = (
-        (s.name, s.span_id or "", micros(s.at), type(s.value) is bool, *compared)
-        for s, *compared in made.scores
-    )
-    return (
-        *(run.project, run.status, *_sorts(run)),
-        *(total["damaged"], *map(total.get, SUMS), run.price_sources, *own_labels, meta, labels),
-        " ".join(WORD_START + word for word in made.words),
-        *(*_nested(threads, 3), *_nested(spans, 8), *_nested(peaks, 7), *_nested(scores, 6)),
-        *(column for each in sums for column in each),
-    )
+    for span in made.spans:
+        figures = *_sorts(span), _events.micros(span.started_at)
+        alike[span.kind, span.name, span.status, span.model].append(figures)
+    spans = []
+    peaks = []
+    for names, listed in alike.items():
+        spans += [(*names, *each) for each in listed]
+        *sorts, _ = zip(*listed, strict=True)
+        peaks.append((*names, *map(max, sorts)))
+    return [*_nested(spans, 8), *_nested(peaks, 7)]
+
+
+def _score_columns(made: Digest) -> list[Any]:
+    rows = []
+    for score, number, label in made.scores:
+        is_bool = type(score.value) is bool
+        at = _events.micros(score.at)
+        rows.append((score.name, score.span_id or "", at, is_bool, number, label))
+    return _nested(rows, 6)
+
+
+def _sum_columns(made: Digest) -> list[Any]:
+    columns = []
+    for kind in SPAN_GROUPINGS:
+        rows = [(key, *map(figures.get, SUMS)) for by, key, figures in made.sums if by == kind]
+        columns += _nested(rows, 1 + len(SUMS))
+    return columns
 
 
 def _call_columns(made: Digest) -> list[Any]:
