@@ -15,7 +15,7 @@ from spanloom._runs.order import after, span_place
 from spanloom._runs.run_info import tags_in
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import RunNotFoundError, SettingError
-from spanloom._schema.queries import SORTS, SpanQuery, SpanSummary
+from spanloom._schema.queries import SORTS, RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.run import FAILED, RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import QueryStore, Store

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import structs
 
 from spanloom._schema.events import to_micros
-from spanloom._schema.queries import SORTS, SpanQuery, SpanSummary
+from spanloom._schema.queries import SORTS, RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
 from spanloom._schema.span import Span
 

@@ -28,6 +28,7 @@ from spanloom._runs.sums import tally_runs
 from spanloom._safety.forks import ForkLock
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, ResumePoint, SpanEnd, merge, spans_in, time_of, to_micros
+from spanloom._schema.queries import Aggregate, RunQuery
 from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._stores.queries import aggregates
