@@ -305,7 +305,8 @@ class Runner:
         if not labels.items() <= run.metadata.items():
             raise SettingError(
                 f"the trial of case {case.id} lost its metadata, and could not be "
-                "found again; turn capture_content on, and choose names that nothing masks"
+                "found again; turn capture_content on, choose names that nothing masks, "
+                "and leave the keys experiment and case alone"
             )
         return run, output
 
