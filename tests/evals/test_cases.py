@@ -59,6 +59,7 @@ def test_other_columns_are_metadata():
         ("a.jsonl", b'{"input": 1}\n{"question": 2}', "line 2: the case has no input"),
         ("a.jsonl", b'{"input": 1}\n"Hi"', "line 2: a case is an object"),
         ("a.jsonl", b'{"id": 1, "input": 1}\n{"id": "1", "input": 2}', "line 2: the id 1 is also"),
+        ("a.jsonl", b'{"input": 1}\n{"input": "\\ud83d"}', "line 2: .*surrogates"),
         ("a.jsonl", b"\n", "there are no cases in a.jsonl"),
         ("a.csv", b'input,expected\n"a\nb",c\nHi, you,Hello\n', "line 4: the row has more cells"),
         ("a.csv", b'input,expected\na,b\n"c,d\ne,f\n', "line 3: unexpected end"),
@@ -66,7 +67,7 @@ def test_other_columns_are_metadata():
         ("a.csv", b"input\nok\nJos\xe9\n", "line 3: this is not UTF-8"),
         ("a.csv", b"question,answer\na,b\n", "no column is named input"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_row_is_named_before_any_task_runs(name, data, said):
     Path(name).write_bytes(data)
@@ -125,6 +126,14 @@ def test_a_call_with_several_arguments_is_made_again():
     assert (refused.status, Path("a.csv").exists()) == (2, False)
     cli("cases", "add", "a.jsonl", "last")
     assert evaluate(answer, "a.jsonl").trials[0].answer == "No idea about Hi"
+
+
+def test_a_file_is_never_made_unreadable():
+    answer("word " * 30_000)
+    for name, text in ("a.csv", "input\nHi\n"), ("a.json", '[{"input": "Hi"}]'):
+        Path(name).write_text(text)
+        assert cli("cases", "add", name, "last").status == 2
+        assert Path(name).read_text() == text
 
 
 def test_a_model_call_gives_its_question(ask, autolog):

@@ -141,6 +141,9 @@ def test_stored_runs_are_scored_once_and_held_against_people(polite, provider):
         raise ValueError("down")
     with spanloom.start_run("no answer"):
         pass
+    reviewed = chat("Thank you")
+    for name in "polite", "thumb":
+        spanloom.score(reviewed, name, True)
 
     assert cli("judge", "--scorer", "app:polite").out == (
         "Scored 3 runs. Judging cost $0.00675.\n"

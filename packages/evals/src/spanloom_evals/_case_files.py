@@ -154,8 +154,13 @@ def add_cases(path: Path, cases: Iterable[Case]) -> list[Case]:
     if text and not text.endswith("\n"):
         text += "\n"
     if path.suffix.lower() in _TABLES:
+        text = _with_rows(path, text, new)
+        # A cell may be too long to read back.
+        _cases_in(path, text)
         # Without the byte order mark, Excel would not take the file for UTF-8.
-        _replace(path, _with_rows(path, text, new).encode("utf-8-sig"))
+        _replace(path, text.encode("utf-8-sig"))
+    elif text.lstrip().startswith("["):
+        raise SettingError(f"{path} is one JSON list; add cases to a file with one on each line")
     else:
         _replace(path, text.encode() + msgspec.json.Encoder().encode_lines(new))
     return new

@@ -77,7 +77,10 @@ def _case_in(row: Any, repeats: Counter[str]) -> Case:
         repeats[case_id] += 1
         if repeats[case_id] > 1:
             case_id += f"-{repeats[case_id]}"
-    return Case(case_id, row["input"], row.get("expected"), {**others, **metadata})
+    case = Case(case_id, row["input"], row.get("expected"), {**others, **metadata})
+    # This raises for a value that cannot be written, such as half of an emoji.
+    as_text(case)
+    return case
 
 
 def case_from_run(run: Run, *, expected: Any = None, keep_answer: bool = False) -> Case:

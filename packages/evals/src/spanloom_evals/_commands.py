@@ -191,7 +191,7 @@ def judge(
         sources = [_source(stack, reference, uri, filters) for reference in _references(runs)]
         result = judge_runs(_found(sources), scorers, chosen, max_cost, concurrency)
         names = [each.name for each in scorers]
-        result.agreement = agreement((run for _, run in _found(sources)), names)
+        result.agreement = agreement([run for _, run in _found(sources)], names)
     if as_json:
         print_json(result)
     else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from spanloom import RunSummary, Store, StoreError
+from spanloom import RunSummary, Score, Store, StoreError
 from spanloom.stores import load_runs, score_event
 from spanloom_evals._grader import FLUSH_SECONDS, JUDGED_BY, Grader, Limit, stored_values
 from spanloom_evals._scorers import Scorer
@@ -118,27 +118,35 @@ def _lot(run: RunSummary) -> float:
     return int(hashlib.sha256(run.id.encode()).hexdigest()[:12], 16) / 16**12
 
 
-def agreement(runs: Iterable[RunSummary], names: list[str]) -> list[Agreement]:
+def agreement(runs: list[RunSummary], names: list[str]) -> list[Agreement]:
     """Hold the scores of these names against people's, where both are true or false."""
+    judges = {score.name for run in runs for score in run.scores if _is_by_model(score)}
     both: Counter[tuple[str, str]] = Counter()
     agreed: Counter[tuple[str, str]] = Counter()
     for run in runs:
-        for pair, is_same in _pairs(run, names):
+        for pair, is_same in _pairs(run, names, judges):
             both[pair] += 1
             agreed[pair] += is_same
     return [Agreement(*pair, agreed[pair], both[pair]) for pair in sorted(both)]
 
 
-def _pairs(run: RunSummary, names: list[str]) -> Iterator[tuple[tuple[str, str], bool]]:
-    """Pair a run's scores. The first of a scorer's name is its own, as it scores no run twice."""
+def _is_by_model(score: Score) -> bool:
+    return (score.comment or "").startswith(JUDGED_BY)
+
+
+def _pairs(
+    run: RunSummary, names: list[str], judges: set[str]
+) -> Iterator[tuple[tuple[str, str], bool]]:
+    """Pair a run's scores. A judge's own name their model, and another scorer's come first."""
     ours: dict[str, object] = {}
     theirs: dict[str, object] = {}
     for score in run.scores:
         if score.span_id is not None or score.value not in (True, False):
             continue
-        if score.name in names and score.name not in ours:
+        is_own = _is_by_model(score) if score.name in judges else score.name not in ours
+        if score.name in names and is_own:
             ours[score.name] = score.value
-        elif not (score.comment or "").startswith(JUDGED_BY):
+        elif not _is_by_model(score):
             theirs[score.name] = score.value
     for name, value in ours.items():
         for other, other_value in theirs.items():
