@@ -25,6 +25,17 @@ PEERS = [
     "opentelemetry-instrumentation>=0.60b0",
 ]
 CHDB = "chdb>=4.5"
+# Each has an environment of its own, since their requirements conflict.
+FRAMEWORKS = {
+    "strands": ["strands-agents[openai]>=1.70"],
+    "adk": ["google-adk>=2.17"],
+    "agent-framework": ["agent-framework-core>=1.26", "agent-framework-openai"],
+    "crewai": [
+        "crewai>=1.15",
+        "openinference-instrumentation-crewai",
+        "openinference-instrumentation-openai",
+    ],
+}
 ROOT = Path.cwd()
 PACKAGES = sorted(Path("packages").iterdir())
 EDITABLE = [f"--editable={package}" for package in PACKAGES]
@@ -174,6 +185,22 @@ def mlflow(session: nox.Session) -> None:
     check = Path("tests/installed/check_mlflow.py").absolute()
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
         session.run("python", check)
+
+
+@nox.session(default=False)
+def frameworks(session: nox.Session) -> None:
+    """The real agent frameworks against the mock. FRAMEWORK_ENVS says where to install them."""
+    sync(session, "test")
+    envs = Path(os.environ.get("FRAMEWORK_ENVS", session.cache_dir / "frameworks")).absolute()
+    ours = [f"--editable=packages/{name}" for name in ("core", "otel")]
+    for name, needs in FRAMEWORKS.items():
+        session.run_install("uv", "venv", "-q", "--allow-existing", str(envs / name))
+        session.run_install(
+            *("uv", "pip", "install", "-q", "--no-sources", f"--python={envs / name}"),
+            *(*ours, *needs, "opentelemetry-exporter-otlp-proto-http"),
+        )
+    checks = sorted(map(str, Path("tests/frameworks").glob("check_*.py")))
+    session.run("pytest", *checks, *session.posargs, env={"FRAMEWORK_ENVS": str(envs)})
 
 
 def check_alone(session: nox.Session, packages: list[Path], source: Callable[[Path], str]) -> None:

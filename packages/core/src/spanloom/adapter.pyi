@@ -10,6 +10,7 @@ from ._calls.providers.refusals import retry_after, was_refused
 from ._calls.providers.routes import find_api, host_of
 from ._calls.usage import read_usage
 from ._export.events import prepare_events
+from ._plugins.adapters import is_enabled
 from ._plugins.registry import extensions
 from ._privacy.credentials import add_secrets, secrets_in
 from ._record.calls import OutgoingCall
@@ -56,6 +57,7 @@ __all__ = [
     "hosted_tool_units",
     "intercept_tools",
     "is_disabled",
+    "is_enabled",
     "keep_private",
     "mask",
     "media_part",

@@ -23,6 +23,11 @@ def installed() -> dict[str, Adapter]:
     return {each.name: each for each in collect("spanloom_adapters") if isinstance(each, Adapter)}
 
 
+def is_enabled(name: str) -> bool:
+    """Tell whether `autolog()` has switched on the adapter of this name."""
+    return name in enabled
+
+
 def choose(names: Iterable[str] | None, options: Iterable[str] = ()) -> list[Adapter]:
     """Return the named adapters, or all, and those that they require.
 

@@ -1,0 +1,1 @@
+"""The adapter `opentelemetry`, which records the spans that libraries make in this process."""
