@@ -30,6 +30,7 @@ FRAMEWORKS = {
     "strands": ["strands-agents[openai]>=1.70"],
     "adk": ["google-adk>=2.17"],
     "agent-framework": ["agent-framework-core>=1.26", "agent-framework-openai"],
+    "claude": ["claude-agent-sdk>=0.2.205"],
     "crewai": [
         "crewai>=1.15",
         "openinference-instrumentation-crewai",
@@ -192,7 +193,7 @@ def frameworks(session: nox.Session) -> None:
     """The real agent frameworks against the mock. FRAMEWORK_ENVS says where to install them."""
     sync(session, "test")
     envs = Path(os.environ.get("FRAMEWORK_ENVS", session.cache_dir / "frameworks")).absolute()
-    ours = [f"--editable=packages/{name}" for name in ("core", "otel")]
+    ours = [f"--editable=packages/{name}" for name in ("core", "otel", "claude-agent", "replay")]
     for name, needs in FRAMEWORKS.items():
         session.run_install("uv", "venv", "-q", "--allow-existing", str(envs / name))
         session.run_install(

@@ -80,7 +80,7 @@ def test_one_run_has_the_agent_its_tool_and_the_bill(provider, server, framework
     assert run.cost_complete
     if "autolog" in tracing:
         assert_billed(provider, run)
+        assert ANSWER in run.answer
         assert all(each.billing.on_wire for each in spans(run, "model"))
     elif os.environ.get("REWRITE_SPANS"):
         shutil.copy("spans.json", HERE / "captured" / f"{framework}.json")
-    print(subprocess.getoutput("spanloom show last"))

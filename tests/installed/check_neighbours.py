@@ -24,7 +24,7 @@ FRAMEWORKS = {
     "browser-use": (),
     "camel-ai": (),
     "chainlit": (),
-    "claude-agent-sdk": (),
+    "claude-agent-sdk": ("claude-agent",),
     "crewai": (),
     "crewai[tools]": (),
     "deepagents": LANGCHAIN,

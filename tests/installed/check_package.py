@@ -108,6 +108,12 @@ def pydantic_ai():
     check_adapter("pydantic-ai", "agent")
 
 
+def claude_agent():
+    """The SDK is too large to install here. `nox -s frameworks` runs it."""
+    assert set(spanloom.autolog()) == {"clients", "claude-agent"}
+    assert command_json("doctor")["problems"] == []
+
+
 def replay():
     with listening(json.dumps(REPLY).encode()) as (address, requests):
         program = ["--", sys.executable, "-c", ASK, address]
@@ -153,6 +159,14 @@ def otel():
     with listening(b"") as (address, requests):
         record_a_run(f"otlp+{address}")
     assert b"a step" in b"".join(requests)
+
+    from opentelemetry import trace
+
+    spanloom.set_tracking_uri("spanloom.db")
+    assert set(spanloom.autolog()) == {"clients", "opentelemetry"}
+    agent = {"gen_ai.operation.name": "invoke_agent"}
+    trace.get_tracer("shop").start_span("desk", attributes=agent).end()
+    assert [span.kind for span in spanloom.get_run("last").spans] == ["agent"]
 
 
 def reconcile():

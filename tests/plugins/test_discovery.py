@@ -65,8 +65,8 @@ def test_starting_imports_nothing_heavy_and_starts_no_thread():
         print([name for name in heavy.split() if name in sys.modules])
     """)
     assert (
-        done.stdout
-        == "['clients', 'langchain', 'langgraph', 'openai-agents', 'pydantic-ai'] 1\n[]\n"
+        done.stdout == "['claude-agent', 'clients', 'langchain', 'langgraph', 'openai-agents', "
+        "'opentelemetry', 'pydantic-ai'] 1\n[]\n"
     )
 
 

@@ -34,6 +34,8 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import interrupt
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -41,19 +43,23 @@ import spanloom
 from spanloom._calls.http import hooks
 from spanloom._calls.http.attempts import BodyProxy
 from spanloom._plugins import adapters
+from spanloom_claude_agent import _connection
 from spanloom_langchain import RequestHandler, SpanloomCallbackHandler, _registration
 from spanloom_langgraph_cost import Tracer, instrument
 from spanloom_openai_agents import budgeted
 from support.faults import WIRE, InjectedError, entering
+from support.frameworks import ask_claude, claude_messages, play_spans, send_call
 from support.provider import Canned, Reply, call, clients
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 
 PACKAGES = {
+    "claude-agent": "spanloom_claude_agent",
     "clients": WIRE,
     "langchain": "spanloom_langchain",
     "langgraph": "spanloom_langgraph_cost",
     "openai-agents": "spanloom_openai_agents",
+    "opentelemetry": "spanloom_otel",
     "pydantic-ai": "spanloom_pydantic_ai",
 }
 
@@ -84,6 +90,14 @@ IN_THE_APPS_PATH = {
         "_record.calls._SpanAttempt.__enter__",
         "_record.calls._SpanAttempt.__exit__",
     },
+    "spanloom_claude_agent": {
+        "_connection.Connection.before_call",
+        "_connection.Connection.close",
+        "_connection.Connection.read_messages",
+        "_connection.Connection.receive_frame",
+        "_connection.Connection.write",
+        "_connection.wrap_query.<locals>.init",
+    },
     "spanloom_langchain": {
         "_registration._Unloaded._first",
         "_registration._telling_all.<locals>.on_llm_start*",
@@ -99,6 +113,12 @@ IN_THE_APPS_PATH = {
     },
     "spanloom_langgraph_cost": set(),
     "spanloom_openai_agents": {"_budget.budgeted.<locals>.check", "_internals.FunctionSpanData.*"},
+    "spanloom_otel": {
+        "_adapter.stand_in.StandIn.*",
+        "_adapter.tracers._Tracer.*",
+        "_adapter.tracers._wrap_proxy.<locals>.tracer",
+        "_adapter.tracers._wrap_sdk.<locals>.*",
+    },
     "spanloom_pydantic_ai": {
         "_block.Block.*",
         "_calls.RecordedModel.request",
@@ -600,6 +620,43 @@ def a_pydantic_agent_that_pauses_or_is_refused(app):
 def a_pydantic_agent_over_budget(app):
     agent = pydantic_agent(app)
     return refused(lambda: app.run(agent.run("Hi")).output)
+
+
+@scenario("opentelemetry")
+def a_framework_without_a_provider(app):
+    return lambda: play_spans("strands")
+
+
+@scenario("opentelemetry")
+def a_failing_tool_with_the_sdk(app):
+    tracer = TracerProvider(shutdown_on_exit=False).get_tracer("shop")
+
+    def work():
+        with tracer.start_as_current_span("track") as span:
+            span.set_attributes({"gen_ai.operation.name": "execute_tool"})
+            send_call(app.provider)
+            with trace.get_tracer("shop").start_as_current_span("look up"):
+                raise app.error
+
+    def run():
+        with pytest.raises(AppError) as raised:
+            work()
+        return raised.value is app.error
+
+    return run
+
+
+def claude_turn(messages):
+    _connection.is_on = True
+    try:
+        return ask_claude(claude_messages(messages), "Hi")
+    finally:
+        _connection.is_on = False
+
+
+@scenario("claude-agent")
+def claude_with_a_subagent(app):
+    return lambda: claude_turn("claude-subagent")
 
 
 class Outcome(NamedTuple):

@@ -169,7 +169,9 @@ def _share(usd: float, endings: list[Message]) -> None:
         endings.append({"model": None, "usage": Usage(), "billing": Billing(on_wire=False)})
     weights = [_list_price(each) or 0 for each in endings]
     if not all(weights):
-        weights = [each["usage"].input_tokens + each["usage"].output_tokens or 1 for each in endings]
+        weights = [
+            each["usage"].input_tokens + each["usage"].output_tokens or 1 for each in endings
+        ]
     for ending, weight in zip(endings, weights, strict=True):
         part = round(usd * weight / sum(weights), 12)
         ending["billing"] = structs.replace(ending["billing"], reported_usd=part)

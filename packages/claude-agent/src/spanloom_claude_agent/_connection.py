@@ -68,11 +68,11 @@ def _listen(query: Any) -> None:
     hooks = dict(query.hooks)
     ours = {"matcher": None, "hooks": [connection.before_call]}
     hooks[_BEFORE_EACH_CALL] = [*hooks.get(_BEFORE_EACH_CALL, ()), ours]
-    query.hooks = hooks
-    query.receive_messages = connection.receive_messages
+    query.receive_frame = connection.receive_frame
     query.transport.write = connection.write
     query.transport.read_messages = connection.read_messages
     query.transport.close = connection.close
+    query.hooks = hooks
 
 
 class Connection:
@@ -83,7 +83,7 @@ class Connection:
         self._write = transport.write
         self._read = transport.read_messages
         self._close = transport.close
-        self._receive = query.receive_messages
+        self._receive = query.receive_frame
         asked = getattr(transport, _ASKED, None)
         self._hides_stream = asked is not None and not asked.include_partial_messages
         is_resumed = asked is not None and bool(asked.resume or asked.continue_conversation)
@@ -115,12 +115,13 @@ class Connection:
             self._session.close(error)
             raise
 
-    async def receive_messages(self, *given: Any, **named: Any) -> AsyncIterator[Message]:
-        async for message in self._receive(*given, **named):
-            refusal = self._refusals.pop(id(message), None)
-            if refusal:
-                raise refusal
-            yield message
+    async def receive_frame(self, *given: Any, **named: Any) -> Any:
+        """The app takes each message through this."""
+        message = await self._receive(*given, **named)
+        refusal = self._refusals.pop(id(message), None)
+        if refusal:
+            raise refusal
+        return message
 
     async def before_call(self, told: Message, *_: Any) -> Message:
         """Claude Code waits for this hook between the tools and the call that follows them."""

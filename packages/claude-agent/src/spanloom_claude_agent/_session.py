@@ -252,6 +252,9 @@ def _outcome_of(result: Message) -> Message:
     if result.get("is_error"):
         reason = "; ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]
         is_over_budget = result["subtype"] == "error_max_budget_usd"
-        return {"error": Error("ResultError", reason), "status": "blocked" if is_over_budget else None}
+        return {
+            "error": Error("ResultError", reason),
+            "status": "blocked" if is_over_budget else None,
+        }
     structured = result.get("structured_output")
     return {"output": result.get("result") if structured is None else structured}

@@ -6,7 +6,7 @@ import msgspec
 
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
-from spanloom._schema.events import RECEIVED
+from spanloom._schema.events import OBSERVED, RECEIVED
 from spanloom._schema.span import Span
 from spanloom._schema.values import are_messages, is_message
 
@@ -53,7 +53,7 @@ def _last_steps(tree: Tree) -> list[Span]:
 
 def _received_steps(tree: Tree) -> list[Span]:
     """Return the outermost spans with content under another tracer's root, such as a request."""
-    if tree.root.actor != RECEIVED:
+    if tree.root.actor not in (RECEIVED, OBSERVED):
         return []
     steps = []
     pending = [tree.root]

@@ -10,6 +10,8 @@ from spanloom._schema.span import Span, SpanId, Time
 
 SCHEMA_VERSION = 1
 
+OBSERVED = "opentelemetry"
+"""The actor of a step that a library in the app's process has told OpenTelemetry of."""
 RECEIVED = "otel"
 """The actor of the spans that another tracer recorded."""
 

@@ -32,6 +32,8 @@ _steps: "weakref.WeakValueDictionary[int, Step]" = weakref.WeakValueDictionary()
 _latest: "contextvars.ContextVar[weakref.ref[Step] | None]" = contextvars.ContextVar(
     "spanloom_otel_step", default=None
 )
+_has_parent = contextvars.ContextVar("spanloom_otel_has_parent", default=False)
+"""True only while a step is placed under its own parent, which need not be the current span."""
 
 
 @functools.cache
@@ -131,6 +133,7 @@ class Step:
         """Open our span, unless it would come between a model span and its call."""
         if outline.kind == "model" and scopes.repeats_calls(self.scope):
             return
+        _has_parent.set(declared is not None)
         outer = current_span(declared)
         if outer is not None and outer.kind == "model" and not outer.ended:
             if outline.kind == "custom":
@@ -171,7 +174,9 @@ class Step:
         parent_id = f"{parent.span_id:016x}" if parent is not None else None
         span_id = f"{ids.span_id:016x}"
         # Without a provider, each span repeats the ids of a caller in another process.
-        return TraceIds(f"{ids.trace_id:032x}", parent_id, None if span_id == parent_id else span_id)
+        return TraceIds(
+            f"{ids.trace_id:032x}", parent_id, None if span_id == parent_id else span_id
+        )
 
     @guarded
     def end(self) -> None:
@@ -201,8 +206,8 @@ class Step:
             return
         has_failed = source.status.status_code is StatusCode.ERROR
         # The wire has the messages, and a plain span's only repeat those within it.
-        is_told = span.is_on_wire or (span.kind == self._read_kind() == "custom")
-        if is_told and not has_failed:
+        is_plain = span.kind == "custom" and self._read_outline().kind == "custom"
+        if (span.is_on_wire or is_plain) and not has_failed:
             span.end(duration_ms=duration_ms)
             return
         reading = self._read(with_events=True)
@@ -215,10 +220,6 @@ class Step:
             ending["status"] = "blocked"
             self._note_refusal()
         span.end(duration_ms=duration_ms, **ending)
-
-    def _read_kind(self) -> str:
-        is_known = self.span is not None and self.span.kind != "custom"
-        return "" if is_known else self._read_outline().kind
 
     def _note_refusal(self) -> None:
         """Frameworks wrap a budget's refusal in errors of their own."""
@@ -285,7 +286,7 @@ def step_of(span: Any) -> Step | None:
 def resolve() -> OpenSpan | None:
     """Return our span for OpenTelemetry's current one."""
     step = step_of(get_current_span())
-    return step.nearest_span() if step is not None else None
+    return None if step is None or _has_parent.get() else step.nearest_span()
 
 
 def offer_latest(call: OutgoingCall) -> None:

@@ -29,12 +29,18 @@ _ADAPTERS = {
     "langchain-core": "langchain",
     "langgraph": "langgraph",
     "pydantic-ai-slim": "pydantic-ai",
+    "claude-agent-sdk": "claude-agent",
+    "agent-framework-core": "opentelemetry",
+    "crewai": "opentelemetry",
+    "google-adk": "opentelemetry",
+    "strands-agents": "opentelemetry",
 }
 # What fires no callback in each framework, so that no adapter can report it.
 _NOT_SEEN = {
     "langgraph": "the work that a RemoteGraph does on its server; trace that server too",
 }
-_PACKAGES = {"langgraph": "spanloom-langgraph-cost"}
+_PACKAGES = {"langgraph": "spanloom-langgraph-cost", "opentelemetry": "spanloom-otel"}
+_CREWAI_INSTRUMENTATION = "openinference-instrumentation-crewai"
 
 
 class AdapterState(Struct):
@@ -137,18 +143,38 @@ def _set_up_problems(installed: set[str]) -> Iterator[str]:
         if _version_of(framework) and name not in installed and name not in registry.failures:
             package = _PACKAGES.get(name, f"spanloom-{name}")
             yield f"{framework} is installed without its adapter, {package}"
+    yield from _opentelemetry_problems()
     if _version_of(registry.RETIRED_PACKAGE):
         yield f"{registry.RETIRED_PACKAGE} is left out, since the core does its work; uninstall it"
 
 
+def _opentelemetry_problems() -> Iterator[str]:
+    """Say what keeps an installed framework from making the spans that its adapter records."""
+    found = [each for each, name in _ADAPTERS.items() if name == "opentelemetry"]
+    found = list(filter(_version_of, found))
+    if "crewai" in found and not _version_of(_CREWAI_INSTRUMENTATION):
+        yield (
+            f"crewai makes no spans by itself; install {_CREWAI_INSTRUMENTATION}, "
+            "and call CrewAIInstrumentor().instrument()"
+        )
+    if found and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        yield f"OTEL_SDK_DISABLED is set, which can switch off the spans of {found[0]}; unset it"
+    is_off = os.environ.get("ENABLE_INSTRUMENTATION", "").strip().lower() in ("false", "0")
+    if "agent-framework-core" in found and is_off:
+        yield "ENABLE_INSTRUMENTATION is off, so agent-framework-core makes no spans; unset it"
+
+
 def _try_adapter(adapter: Adapter) -> AdapterState:
+    version = _version_of(adapter.distribution)
     try:
         importlib.import_module(adapter.module)
     except Exception as error:
+        # An adapter need not require its framework.
+        if version is None and getattr(error, "name", None) == adapter.module:
+            return AdapterState(adapter.name, adapter.distribution, None, False)
         registry.note_failure(adapter.name, error)
     else:
         adapters.enable(adapter, {})
-    version = _version_of(adapter.distribution)
     return AdapterState(
         adapter.name, adapter.distribution, version, adapter.name in adapters.attached
     )
