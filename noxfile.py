@@ -200,6 +200,10 @@ def frameworks(session: nox.Session) -> None:
             *("uv", "pip", "install", "-q", "--no-sources", f"--python={envs / name}"),
             *(*ours, *needs, "opentelemetry-exporter-otlp-proto-http"),
         )
+    if session.posargs == ["benchmark"]:
+        python = envs / "strands" / "bin" / "python"
+        session.run(python, "-m", "benchmarks.frameworks", env=MEASURING, external=True)
+        return
     checks = sorted(map(str, Path("tests/frameworks").glob("check_*.py")))
     session.run("pytest", *checks, *session.posargs, env={"FRAMEWORK_ENVS": str(envs)})
 

@@ -29,8 +29,22 @@ def test_doctor_on_a_healthy_set_up():
     assert found["problems"] == []
     assert found["store"] == str(Path("spanloom.db").absolute())
     assert found["last_run"].startswith(spanloom.get_run("last").id[:8])
-    assert [each["attached"] for each in found["adapters"]] == [True] * 5
+    # The Claude Agent SDK is not installed, which is no problem.
+    assert [each["name"] for each in found["adapters"] if not each["attached"]] == ["claude-agent"]
     assert "No problems found." in cli("doctor").out
+
+
+def test_doctor_says_what_an_installed_framework_still_needs(monkeypatch):
+    versions = {"crewai": "1.15", "agent-framework-core": "1.26"}
+    monkeypatch.setattr("spanloom._cli.commands.doctor._version_of", versions.get)
+    monkeypatch.setattr("spanloom._plugins.adapters.installed", dict)
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    monkeypatch.setenv("ENABLE_INSTRUMENTATION", "false")
+    problems = "\n".join(cli_json("doctor")["problems"])
+    assert "crewai is installed without its adapter, spanloom-otel" in problems
+    assert "install openinference-instrumentation-crewai" in problems
+    assert "OTEL_SDK_DISABLED is set" in problems
+    assert "ENABLE_INSTRUMENTATION is off" in problems
 
 
 def test_doctor_says_what_no_adapter_can_see():

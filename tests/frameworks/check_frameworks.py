@@ -84,3 +84,26 @@ def test_one_run_has_the_agent_its_tool_and_the_bill(provider, server, framework
         assert all(each.billing.on_wire for each in spans(run, "model"))
     elif os.environ.get("REWRITE_SPANS"):
         shutil.copy("spans.json", HERE / "captured" / f"{framework}.json")
+
+
+@pytest.mark.parametrize(
+    ("framework", "heading"),
+    [
+        ("strands", "Strands"),
+        ("adk", "Google's ADK"),
+        ("agent-framework", "Microsoft's Agent Framework"),
+        ("crewai", "CrewAI"),
+        ("claude", "Claude Agent SDK"),
+    ],
+)
+def test_the_manuals_recipe_works(provider, framework, heading):
+    section = (HERE.parents[1] / "docs" / "frameworks.md").read_text().split(f"\n## {heading}\n")[1]
+    Path("recipe.py").write_text(section.split("```py\n")[1].split("```")[0])
+    name = "mcp__shop__weather" if framework == "claude" else "weather"
+    provider.replies(Reply(calls=[call(name, city="Oslo")]), Reply(ANSWER))
+    done = run_isolated(provider, python_of(framework), "recipe.py")
+    assert "spanloom" not in done.stderr
+    assert span(only_run(), "tool").name == name
+    assert_billed(provider, only_run())
+    doctor = run_isolated(provider, python_of(framework), "-m", "spanloom", "doctor")
+    assert "No problems found." in doctor.stdout

@@ -61,8 +61,8 @@ def any_provider(request, monkeypatch):
         set_provider(monkeypatch, sampler=sampling.ALWAYS_OFF)
 
 
-def deliver(exporter, url, as_json=False):
-    message = encode_spans(exporter.get_finished_spans())
+def deliver(exported, url, as_json=False):
+    message = encode_spans(exported)
     body = json_format.MessageToJson(message) if as_json else message.SerializeToString()
     headers = {"Content-Type": "application/json" if as_json else "application/x-protobuf"}
     with client_of(url) as client:
@@ -150,7 +150,7 @@ def test_two_layers_of_model_spans_are_one_call(provider, any_provider, is_seen)
     with step("outer", chat(tokens=None)), step("inner", chat()):
         if is_seen:
             send_call(provider)
-    assert_tree(only_run(), "model gpt-5")
+    assert_tree(only_run(), "model gpt-5" if is_seen else "chain gpt-5\n  model gpt-5")
     assert only_run().cost_usd == pytest.approx(0.00225)
 
 
@@ -254,16 +254,17 @@ def test_an_export_to_our_server_adds_no_run_and_no_cost(provider, exporter, aro
         play_spans("strands", provider)
         if around == "a run":
             pydantic_agent(provider).run_sync("Hi")
+    exported = exporter.get_finished_spans()
     spanloom.flush()
     spanloom.set_project("default")
     [summary] = ours.search(stores.RunQuery())
     with serving_store(uri) as url, stores.open_store(url) as server:
         if not is_ours_first:
-            deliver(exporter, url, as_json=True)
+            deliver(exported, url, as_json=True)
         server.emit(ours.events(summary.id))
         assert server.flush(30)
         if is_ours_first:
-            deliver(exporter, url)
+            deliver(exported, url)
         [stored] = server.search(stores.RunQuery())
     run = spanloom.get_run(stored.id, uri=uri)
     assert_billed(provider, run)

@@ -28,7 +28,7 @@ class Call:
         self.model: str = reply.get("model") or "claude"
         self.is_counted = reply.get("stop_reason") is not None
         """Whether the usage is final. Until then, its output is a placeholder."""
-        self._reply = reply | {"content": [], "usage": dict(reply.get("usage") or {})}
+        self._reply: Message = reply | {"content": [], "usage": dict(reply.get("usage") or {})}
         self._started_at = started_at
         self._heard_at = time.time()
         self.span = open_span(
@@ -61,7 +61,7 @@ class Call:
 
 
 class Bill:
-    """Keeps the calls of a turn open until its result says what they cost, or a budget must know."""
+    """Keeps a turn's calls open until its result says what they cost, or a budget must know."""
 
     def __init__(self, is_resumed: bool) -> None:
         self._open: list[Call] = []

@@ -28,7 +28,7 @@ from spanloom_otel._spans.model import OtelEvent, OtelSpan, copied
 from spanloom_otel._spans.reader import Reading, SpanReader
 
 _steps: "weakref.WeakValueDictionary[int, Step]" = weakref.WeakValueDictionary()
-"""By the identity of the span's context, which outlasts the wrappers that libraries put on spans."""
+"""By the identity of the span's context, which stays when a library wraps the span."""
 _latest: "contextvars.ContextVar[weakref.ref[Step] | None]" = contextvars.ContextVar(
     "spanloom_otel_step", default=None
 )
@@ -48,10 +48,10 @@ class Step:
         # A line of spans that each start the next must not grow without end.
         while parent is not None and parent._source is None and parent.span is None:
             parent = parent.parent
-        self.parent = parent
+        self.parent: Step | None = parent
         self.scope = scope
         self.span: OpenSpan | None = None
-        self._source = source
+        self._source: Any = source
         self._ids = source.get_span_context()
         self._start_context = None if scopes.is_repeated(scope) else contextvars.copy_context()
         """None once it is decided whether to record the span."""
@@ -61,6 +61,7 @@ class Step:
         self._outer_call: OpenSpan | None = None
         """The model span that already stands for this one's call."""
         self._has_work_within = False
+        self._has_sent_call = False
         self._holds_a_refusal = False
         _steps[id(self._ids)] = self
         _latest.set(weakref.ref(self))
@@ -68,7 +69,7 @@ class Step:
     @guarded
     def look(self) -> None:
         """Open our span if the attributes now show it to be one to record."""
-        if self._start_context is not None and self._source.attributes:
+        if self._start_context is not None:
             self._open(is_parent=False)
 
     def nearest_span(self) -> OpenSpan | None:
@@ -82,6 +83,13 @@ class Step:
                 return step.span
             step = step.parent
         return None
+
+    def note_call(self) -> None:
+        """Note that the wire has seen a call within this step."""
+        step: Step | None = self
+        while step is not None:
+            step._has_sent_call = step._has_work_within = True
+            step = step.parent
 
     def _read(self, *, with_events: bool) -> Reading:
         source = self._source
@@ -113,7 +121,7 @@ class Step:
     def _open(self, *, is_parent: bool) -> None:
         with self._lock:
             context = self._start_context
-            if context is None:
+            if context is None or not (is_parent or self._source.attributes):
                 return
             outline = self._read_outline()
             is_plain = outline.kind == "custom"
@@ -141,6 +149,9 @@ class Step:
             if outline.kind == "model" and Attr.OPERATION not in outline.attrs:
                 self._outer_call = outer
                 return
+        self._start_span(outline, outer)
+
+    def _start_span(self, outline: Reading, outer: OpenSpan | None) -> None:
         is_call = outline.kind == "model"
         self.span = open_span(
             outline.kind,
@@ -195,9 +206,12 @@ class Step:
     @guarded
     def _record_end(self) -> None:
         source = self._source
+        outer = self._outer_call
+        if outer is not None and not (self._has_sent_call or outer.is_on_wire):
+            # The wire saw no call, so this may be the only span with its figures.
+            self._start_span(self._read_outline(), outer)
         span = self.span
         if span is None:
-            self._correct_outer_call()
             return
         duration_ms = round((source.end_time - source.start_time) / 1e6, 3)
         if span.ended and span.kind == "model":
@@ -227,16 +241,6 @@ class Step:
         while above is not None:
             above._holds_a_refusal = True
             above = above.parent
-
-    def _correct_outer_call(self) -> None:
-        """Hand this span's figures to the model span around it, if the wire saw no reply."""
-        outer = self._outer_call
-        if outer is None or outer.ended or outer.is_on_wire:
-            return
-        reading = self._read(with_events=True)
-        if reading.usage is not None and reading.error is None:
-            reply = structs.asdict(reading)
-            outer.join_reply(lambda: reply)
 
 
 def _label(span: OpenSpan, reading: Reading) -> None:
@@ -293,10 +297,12 @@ def offer_latest(call: OutgoingCall) -> None:
     """Let a call join a model span that was started for it, but was never made current."""
     latest = _latest.get()
     step = latest() if latest is not None else None
-    if step is None or step._source is None:
+    if step is None:
         return
     step.look()
-    step._has_work_within = True
+    step.note_call()
     span = step.span
-    if span is not None and span.kind == "model" and span.parent is current_span():
+    if span is None or span.kind != "model" or span.ended:
+        return
+    if span.parent is current_span():
         call.spans.append(span)

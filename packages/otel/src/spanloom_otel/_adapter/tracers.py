@@ -23,6 +23,8 @@ from spanloom_otel._adapter.steps import Step
 _STEP = "_spanloom_step"
 # A request or a message that nobody traces is no part of an agent's work.
 _WORTH_KEEPING = (SpanKind.INTERNAL, SpanKind.CLIENT)
+# The parameters of `start_as_current_span` after the first six, which are the span's.
+_BLOCK_OPTIONS = ("record_exception", "set_status_on_exception", "end_on_exit")
 
 is_on = False
 _wrapped: set[type] = set()
@@ -66,9 +68,9 @@ class _Tracer:
 
     @contextlib.contextmanager
     def start_as_current_span(self, *given: Any, **named: Any) -> Iterator[Any]:
-        names = "record_exception", "set_status_on_exception", "end_on_exit"
-        options = dict.fromkeys(names, True) | dict(zip(names, given[6:], strict=False))
-        options |= {name: named.pop(name) for name in names if name in named}
+        options = dict(zip(_BLOCK_OPTIONS, given[6:], strict=False))
+        for name in _BLOCK_OPTIONS:
+            options.setdefault(name, named.pop(name, True))
         with trace.use_span(self.start_span(*given[:6], **named), **options) as span:
             yield span
 

@@ -1,0 +1,1 @@
+"""Benchmarks that need a framework's own environment. `nox -s frameworks -- benchmark`."""
