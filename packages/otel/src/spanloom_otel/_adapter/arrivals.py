@@ -9,8 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from spanloom_otel._conventions import JSON, PROJECT
 from spanloom_otel._otlp import requests
-from spanloom_otel._otlp.batch import Batch
-from spanloom_otel._otlp.receiver import Receiver
+from spanloom_otel._otlp.receiver import Batch, Receiver
 from spanloom_otel._spans.model import OtelSpan, objects
 
 _ENTRY = re.compile(r"(?:^|,) *spanloom=([0-9a-f]{32}):([0-9a-f]{16})?:([^, ]*)")
