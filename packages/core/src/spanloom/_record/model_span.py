@@ -103,7 +103,6 @@ class ModelSpan(LiveSpan):
 
     @guarded
     def join_reply(self, read: ReadReply) -> None:
-        """Let a socket's reply correct this span. At the end, `read` gives what has arrived."""
         self._read_reply = read
         self._note_sending()
 
@@ -255,7 +254,7 @@ class ModelSpan(LiveSpan):
 
     @guarded
     def _take_reply(self, ending: dict[str, Any]) -> None:
-        """Put into `ending` the reply that a socket has joined to this span."""
+        """Put into `ending` the reply that a socket or a plug-in has joined to this span."""
         read = self._read_reply
         self._read_reply = None
         if read is None:

@@ -89,6 +89,12 @@ class OpenSpan:
         A refusal ends the span.
         """
 
+    def join_reply(self, read: Callable[[], Mapping[str, Any]]) -> None:
+        """Let a provider's reply correct this model span, which another adapter will end.
+
+        `read` is called at the end. It returns what `ModelCall.ending` does.
+        """
+
     @abstractmethod
     def defer(
         self, end: Callable[[], object], seconds: float, until: Callable[[], bool] | None = None
