@@ -264,7 +264,10 @@ def test_a_damaged_request_is_named(provider):
     chat(provider)
     cli_json("export", "last", "-o", "run.jsonl")
     Path("run.jsonl").write_text(Path("run.jsonl").read_text().replace('"lists"', '"lost"'))
-    assert "is damaged (KeyError" in cli("replay", "run.jsonl", "--", "true").err
+    assert (
+        "is damaged (Object missing required field `lists`"
+        in cli("replay", "run.jsonl", "--", "true").err
+    )
     record_call()
     with pytest.raises(SettingError, match="holds no model traffic"):
         last_recorded().check("it")

@@ -87,3 +87,15 @@ def test_the_cost_limit_counts_the_turns_of_a_socket_and_stops_it(provider, sock
     assert (run.status, run.cost_complete) == ("blocked", True)
     assert "is spent, and --max-cost is" in done.stderr
     assert 0 < len(spans(run, "model")) == len(sockets.received) < 500
+
+
+def test_the_cost_limit_refuses_a_grpc_call(sockets, record):
+    program = f"""
+        import grpc
+
+        with grpc.insecure_channel("{sockets.url.removeprefix("ws://")}") as channel:
+            channel.unary_unary("/xai_api.Chat/GetCompletion")(b"Hi", timeout=5)
+    """
+    done = record(program, "--max-cost", "0", status=1)
+    assert "BudgetExceeded" in done.stderr
+    assert only_run().status == "blocked"

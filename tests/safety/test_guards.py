@@ -688,7 +688,10 @@ def hooks_of(package):
         package = hooks.__package__
         # The adapter of requests has a hook only for a replay.
         for module in hooks.HOOKS.keys() - {"requests.adapters"}:
-            yield from (f"{package}.{h.wrapper}.<locals>.wrapper" for h in hooks.HOOKS[module])
+            for hook in hooks.HOOKS[module]:
+                # No scenario here opens a WebSocket or a gRPC channel. tests/wire runs those hooks.
+                if not hook.wrapper.startswith(("websockets.", "grpc.")):
+                    yield f"{package}.{hook.wrapper}.<locals>.wrapper"
     names = [each.name for each in pkgutil.iter_modules(importlib.import_module(package).__path__)]
     for module in (importlib.import_module(f"{package}.{n}") for n in names if n != "_demo"):
         for cls in vars(module).values():

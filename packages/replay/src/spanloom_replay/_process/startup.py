@@ -13,7 +13,17 @@ if TYPE_CHECKING:
 
 _NO_OBJECTION = b"\x92\xc0\xc0"
 _SETTINGS = os.environ.get("SPANLOOM_RECORDER_SESSION", "")
-_CLIENTS = ("httpx", "httpx2", "aiohttp", "botocore", "requests", "urllib.request")
+_CLIENTS = (
+    "httpx",
+    "httpx2",
+    "aiohttp",
+    "botocore",
+    "requests",
+    "urllib.request",
+    "grpc",
+    "websockets",
+    "websocket",
+)
 
 
 def _is_installed() -> bool:

@@ -142,7 +142,8 @@ def exact_cost(prices: types.ModelPrice, usage: Usage, unit_counts: dict[str, in
         counts["audio_seconds"] = counts["input_audio_seconds"]
     # Where a reply does not say how much of a modality was cached, it is as little as can be.
     for modality in "audio", "image", "video":
-        if tokens := counts.get(f"input_{modality}_tokens"):
+        tokens = counts.get(f"input_{modality}_tokens")
+        if tokens:
             read = max(tokens + usage.cache_read_tokens - usage.input_tokens, 0)
             counts.setdefault(f"cache_{modality}_read_tokens", read)
             counts.setdefault(f"cache_{modality}_write_tokens", 0)

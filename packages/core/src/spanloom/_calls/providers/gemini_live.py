@@ -136,12 +136,14 @@ class GeminiLiveSession(Conversation):
         content = fields(event.get("serverContent"))
         add_words(self._heard, "text", fields(content.get("inputTranscription")).get("text"))
         parts = objects(fields(content.get("modelTurn")).get("parts"))
-        if spoken := text(fields(content.get("outputTranscription")).get("text")):
+        spoken = text(fields(content.get("outputTranscription")).get("text"))
+        if spoken:
             parts.append({"text": spoken})
         calls = objects(fields(event.get("toolCall")).get("functionCalls"))
         if parts or calls:
             self._read_answer(self._answering_turn(), parts, calls)
-        if usage := fields(event.get("usageMetadata")):
+        usage = fields(event.get("usageMetadata"))
+        if usage:
             self._read_usage(usage)
         if self._turn is not None:
             self._read_status(self._turn, content)
@@ -173,7 +175,8 @@ class GeminiLiveSession(Conversation):
         self._last_usage = usage
 
     def _read_status(self, turn: Turn, content: Fields) -> None:
-        if grounding := content.get("groundingMetadata"):
+        grounding = content.get("groundingMetadata")
+        if grounding:
             turn.reply["candidates"][0]["groundingMetadata"] = grounding
         turn.is_interrupted |= bool(content.get("interrupted"))
         if content.get("turnComplete"):
@@ -245,9 +248,11 @@ class LiveInteraction(Conversation):
     def _read_event(self, turn: Turn, event: Fields) -> None:
         stated = fields(event.get("interaction")) | event
         turn.reply |= {key: stated[key] for key in ("model", "usage", "error") if stated.get(key)}
-        if step := fields(event.get("step")):
+        step = fields(event.get("step"))
+        if step:
             self._is_hearing = step.get("type") == "user_input"
-        if delta := fields(event.get("delta")):
+        delta = fields(event.get("delta"))
+        if delta:
             turn.note_token()
             add_words(self._heard if self._is_hearing else self._said, "content", delta.get("text"))
         if event.get("event_type") in _LAST_EVENTS:

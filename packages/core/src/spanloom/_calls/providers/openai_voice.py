@@ -282,7 +282,8 @@ def _read_live_prompt(request: Fields) -> object:
 
 def _read_live_reply(body: Fields, request: Fields) -> Reply:
     reply = Reply(id=text(body.get("id")))
-    if said := _said("assistant", body.get("said")):
+    said = _said("assistant", body.get("said"))
+    if said:
         reply.output = MESSAGES.wrap(said)
     if "seconds" in body:
         reply.usage = Usage()
@@ -373,7 +374,8 @@ class LiveSession(Conversation):
         elif "seconds" in usage:
             turn.reply["seconds"] = max(total - self._seconds, 0)
             # Another connection to the session gets the same reports.
-            if session_id := text(self._session.get("id")):
+            session_id = text(self._session.get("id"))
+            if session_id:
                 turn.reply["id"] = f"{session_id}:{self._seconds}-{total}"
         self._seconds = total
         self._stretch = None

@@ -120,7 +120,8 @@ class Counts:
         """Remove and return the cache writes by their lifetime, such as `1h`."""
         found = {}
         for path in list(self._left):
-            if named := re.search(r"\.(?:ephemeral|ttl)_(\w{1,10}?)(?:_input)?_tokens$", path):
+            named = re.search(r"\.(?:ephemeral|ttl)_(\w{1,10}?)(?:_input)?_tokens$", path)
+            if named:
                 found[named[1]] = self._left.pop(path)
         return found
 
