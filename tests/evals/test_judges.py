@@ -185,3 +185,16 @@ def test_an_export_is_scored_in_place_with_its_expected_answers(app):
     assert f"no score for run {result.run_ids[1][:8]}: ValueError: the case has no" in done.out
     assert spanloom.get_run(result.run_ids[0], uri=Path("x.jsonl")).scores[0].value is True
     assert cli_json("judge", "--scorer", "app:right", result.run_ids[0][:8])["scored"] == 1
+
+
+def test_one_command_shows_that_a_deploy_made_it_worse(polite, ask, autolog):
+    for release, answer in ("monday", "Thank you"), ("tuesday", "Go away"):
+        spanloom.configure(release=release)
+        ask(answer)
+    cli("judge", "--scorer", "app:polite")
+    rows = cli_json("cost", "--by", "release")
+    assert {row["key"]: (row["runs"], row["cost_usd"], row["scores"]) for row in rows} == {
+        "monday": (1, 0.00225, {"polite": 1}),
+        "tuesday": (1, 0.00225, {"polite": 0}),
+        "judges": (2, 0.0045, {}),
+    }

@@ -187,6 +187,8 @@ def judge(
         raise SettingError("name a scorer, such as --scorer scorers:polite")
     chosen = _sample(sample)
     with _users_code(scorer, uri) as functions, contextlib.ExitStack() as stack:
+        # Or the runs that hold the judges' cost would count as runs of the app's newest release.
+        spanloom.configure(release="judges")
         scorers = prepare(_named(scorer, functions))
         sources = [_source(stack, reference, uri, filters) for reference in _references(runs)]
         result = judge_runs(_found(sources), scorers, chosen, max_cost, concurrency)
