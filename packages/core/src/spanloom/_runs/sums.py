@@ -22,7 +22,7 @@ from spanloom._schema.sums import SPAN_KEYS, Grouping, Percentiles, ScoreSum, Ta
 Values = tuple[str | None, ...]
 """The value of each of some keys."""
 
-_MOST_SORTED = 10_000
+_MOST_SORTED = 3000
 _NO_USAGE = dict.fromkeys(Usage.__struct_fields__)
 
 

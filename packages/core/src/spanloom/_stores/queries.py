@@ -126,11 +126,12 @@ class Queries(Protocol):
 
 def queryable(store: Store) -> Queries:
     """Give any store a `search`, `search_spans`, `costs` and `tally` that take every filter."""
-    if not isinstance(store, QueryStore):
-        return _OfPlainStore(store)
-    if isinstance(store, SumStore):
+    # This comes first since it is far quicker than to check a protocol.
+    if isinstance(store, SumStore) and hasattr(store, "search_spans"):
         return store
-    return _OfQueryStore(store)
+    if isinstance(store, QueryStore):
+        return _OfQueryStore(store)
+    return _OfPlainStore(store)
 
 
 class _OfPlainStore(SumStore):

@@ -181,13 +181,13 @@ def _print_rows(report: CostReport, keys: list[str]) -> None:
         runs = "" if row is total else f"{row.runs:,}"
         lines.append([runs, *_figures(row), *(cells[number] for cells in outcomes.values())])
     counts = [">runs", ">calls", ">tokens in", ">out", ">cached"]
-    spare = ["", ">p95", ">p50", ">cached", ">out", ">calls", ">tokens in", ">share"]
+    spare = ["", ">p95", ">p50", ">cached", ">out", *reversed(outcomes), ">calls", ">tokens in"]
     _print_with_total(
         keys,
         rows,
         [*counts, ">cost", ">per run", ">share", "", ">p50", ">p95", *outcomes],
         lines,
-        spare=[*spare, *reversed(outcomes), ">per run"],
+        spare=[*spare, ">share", ">per run"],
     )
 
 

@@ -71,12 +71,12 @@ class Indexer:
     def prepare_for(self, query: RunQuery, findings: bool = False) -> None:
         """Index what a query needs. A locked or read-only store is answered more slowly."""
         try:
-            if self._has_older_runs():
+            if self._is_behind(query):
                 self.finish_upgrade()
                 progress = _Progress(self._database, "upgrading", RunQuery(), _UNREAD)
                 while self._scan_some():
                     progress.report()
-            self._walk("indexing", query, _due(), _add_runs)
+                self._walk("indexing", query, _due(), _add_runs)
             if findings or query.words or wants_findings(query):
                 self._walk("indexing the words of", query, WITHOUT_WORDS, _add_words)
         except StoreError as error:
@@ -94,9 +94,13 @@ class Indexer:
                 return True
         return False
 
-    def _has_older_runs(self) -> bool:
+    def _is_behind(self, query: RunQuery) -> bool:
+        """Tell whether there are runs of an older format, or runs to index for a query."""
         with self._database.reading() as db:
-            return bool(db and (db.has_table("old_runs") or _last_unread(db)))
+            if db is None:
+                return False
+            has_older_runs = db.has_table("old_runs") or _last_unread(db)
+            return bool(has_older_runs or next_in_scope(db, query, _due(), None))
 
     def _walk(self, verb: str, query: RunQuery, state: str, add: _Add) -> None:
         """Index all the runs in this state that the query may match."""
