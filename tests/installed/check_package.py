@@ -23,6 +23,14 @@ import httpx, sys
 question = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hi"}]}
 print(httpx.post(sys.argv[1] + "/v1/chat/completions", json=question).json()["choices"])
 """
+RULE = """
+[[tool.spanloom.alerts]]
+name = "busy"
+metric = "runs"
+window = "1h"
+above = 0
+notify = ["{url}"]
+"""
 REPLY = {
     "model": "gpt-4o-mini",
     "choices": [{"message": {"role": "assistant", "content": "Hello"}, "finish_reason": "stop"}],
@@ -167,6 +175,15 @@ def otel():
     agent = {"gen_ai.operation.name": "invoke_agent"}
     trace.get_tracer("shop").start_span("desk", attributes=agent).end()
     assert [span.kind for span in spanloom.get_run("last").spans] == ["agent"]
+
+
+def alerts():
+    record_a_run("spanloom.db")
+    with listening(b"") as (address, requests):
+        Path("rules.toml").write_text(RULE.format(url=address.replace("http", "json")))
+        for _ in range(2):
+            command("alerts", "--rules", "rules.toml")
+    assert [json.loads(body)["title"] for body in requests] == ["busy"]
 
 
 def reconcile():

@@ -4,7 +4,7 @@
 |---|---|
 | `console` | Commands after "$ ", each with its output. Ids, times and dates may differ |
 | `console varies` | The same, but only the first two lines count, and their figures may differ |
-| `python NAME.py` | A file to save |
+| `python NAME.py`, `toml NAME.toml` | A file to save |
 | `diff` | A change to agent.py |
 """
 
@@ -20,7 +20,7 @@ from unittest import mock
 from support.cli import cli
 from support.processes import environment
 
-BLOCK = re.compile(r"^```(console|console varies|diff|python \S+)\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^```(console|console varies|diff|(?:python|toml) \S+)\n(.*?)^```", re.M | re.S)
 _ID = re.compile(r"\b[0-9a-f]{8}(?=\b|[0-9a-f]{24}\b)")
 _TIME = r"[\d,.]+ ?(?:ms|s)\b"
 _UNSTEADY = (
@@ -65,7 +65,7 @@ class Reader:
             source = Path("agent.py").read_text()
             assert old in source
             Path("agent.py").write_text(source.replace(old, new))
-        elif fence.startswith("python"):
+        elif fence.startswith(("python", "toml")):
             Path(fence.split()[1]).write_text(text)
         else:
             steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M)

@@ -34,6 +34,7 @@ ROLES = {
     ("POST", "/api/erased"): "admin",
     ("POST", "/api/restore"): "admin",
     ("POST", "/api/holding"): "admin",
+    ("POST", "/api/values"): "admin",
 }
 
 

@@ -32,7 +32,7 @@ from spanloom._schema.queries import (
     SpanPage,
     SpanQuery,
 )
-from spanloom._schema.sinks import ApiKey, ErasingStore, QueryStore, SharedStore
+from spanloom._schema.sinks import ApiKey, ErasingStore, QueryStore, SharedStore, ValueStore
 from spanloom._schema.sums import Grouping, OverviewStore, ScoreSum, Tallied, Tally
 from spanloom._stores.http.tokens import ServerToken
 from spanloom._stores.jsonl_format import decode_batch, encode_batch
@@ -72,6 +72,7 @@ __all__ = [
     "Tally",
     "ThreadStep",
     "Unpacker",
+    "ValueStore",
     "assemble",
     "by_run",
     "copy_marks",

@@ -65,7 +65,7 @@ class Report:
 
 def family(model: str) -> str:
     """Give the name that a model's snapshots, aliases and display name have in common."""
-    name = model.lower().rpartition("/")[2]
+    name = " ".join(model.lower().split()).rpartition("/")[2]
     if name.startswith("ft:"):
         # A bill names only the model that a fine-tuned one was made from.
         name = f"ft-{name.split(':')[1]}"

@@ -11,7 +11,7 @@ import typer
 
 from spanloom import SettingError, cli
 from spanloom.reports import money
-from spanloom.stores import open_store
+from spanloom.stores import RunQuery, open_store
 from spanloom_reconcile import _admin_api, _causes, _reports
 from spanloom_reconcile._calls import RecordedCalls
 from spanloom_reconcile._causes import Comparison, Row, rounded, total
@@ -69,6 +69,8 @@ def reconcile(
     rates: dict[str, dict[str, float] | None] = {}
     notes = []
     with open_store(uri) as store:
+        if not store.search(RunQuery(limit=1)):
+            cli.print_note("the store has no runs; --uri names another")
         for name in sorted({report.provider for report in reports}):
             ledger = Ledger([report for report in reports if report.provider == name])
             calls = RecordedCalls(name, hosts)

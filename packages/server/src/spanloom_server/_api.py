@@ -74,6 +74,12 @@ class _User(msgspec.Struct, forbid_unknown_fields=True):
     project: str | None = None
 
 
+class _Swap(msgspec.Struct, forbid_unknown_fields=True):
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+    old: str | None
+    new: Annotated[str, msgspec.Meta(max_length=100_000)] | None
+
+
 def _described(cls: Any) -> dict[int | str, dict[str, Any]]:
     """Describe an answer for OpenAPI. FastAPI cannot do that for msgspec's structs."""
     return {200: {"content": {"application/json": {"schema": _SCHEMAS[_ANSWERS.index(cls)]}}}}
@@ -177,6 +183,19 @@ def find_holders(scope: Admin, body: Body) -> list[str]:
     That includes text which they no longer show, and which replacing their events erases.
     """
     return scope.holding(parsed(body, _Spellings, "a JSON array of 1 to 20 texts"))
+
+
+@router.get("/values")
+def get_values(scope: Reader, prefix: str = "") -> dict[str, str]:
+    """The shared values whose names begin with `prefix`. Each project's keys have their own."""
+    return scope.shared_values(prefix)
+
+
+@router.post("/values")
+def swap_value(scope: Admin, body: Body) -> dict[str, bool]:
+    """Set the shared value `name` to `new`, if it is still `old`. Null is no value."""
+    swap = parsed(body, _Swap, "a JSON object with a short name, and the texts old and new")
+    return {"swapped": scope.swap_value(swap.name, swap.old, swap.new)}
 
 
 @router.get("/runs", responses=_described(RunPage))

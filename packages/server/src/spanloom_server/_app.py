@@ -19,6 +19,7 @@ from spanloom.stores import SharedStore, SqlStore, open_store
 from spanloom_server import _api, _keys, _pages, _traces
 from spanloom_server._access import check_site
 from spanloom_server._bodies import logger, store_failure
+from spanloom_server._jobs import StartedJob, start_jobs
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -38,25 +39,31 @@ class _App(FastAPI):
 
 
 def create_app(
-    store: Store | str | os.PathLike[str] | None = None, *, auth: bool | None = None
+    store: Store | str | os.PathLike[str] | None = None, *, auth: bool | None = None, **options: Any
 ) -> FastAPI:
     """Make the server as an ASGI app, over a store or URI; by default, the tracking URI's.
 
     By default it takes new runs from this machine, and all else needs an API key.
     With `auth=True` every request needs a key, and may come from anywhere.
     With `auth=False` none does, and only requests addressed to localhost are answered.
+    `options` are those that plug-ins add to `spanloom ui`, such as `rules`.
     """
     # This imports protobuf. On a worker thread, the app around us could meet it half loaded.
     extensions("otlp")
-    resources = contextlib.ExitStack()
-    opened = resources.enter_context(open_store(store))
+    with contextlib.ExitStack() as stack:
+        opened = stack.enter_context(open_store(store))
+        jobs = start_jobs(opened, options)
+        resources = stack.pop_all()
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with resources:
             task = asyncio.create_task(_supervise("indexing", _keep_indexes, app))
+            rounds = [asyncio.create_task(_repeat(job, app)) for job in jobs]
             yield
-            task.cancel()
+            for each in task, *rounds:
+                each.cancel()
+            await asyncio.gather(*rounds, return_exceptions=True)
 
     # FastAPI's own documentation pages load their scripts from another site.
     app = _App(
@@ -71,6 +78,7 @@ def create_app(
     app.state.store = _keys.keeper(opened) if auth else opened
     app.state.auth = auth
     app.state.token = None
+    app.state.address = None
     app.state.written_at = 0.0
     app.include_router(_api.router)
     app.include_router(_pages.router)
@@ -112,6 +120,18 @@ async def _supervise(name: str, job: Callable[[FastAPI], Awaitable[None]], app: 
                 logged.add(type(error))
                 logger.exception("spanloom: %s failed, and will be tried again", name)
         await asyncio.sleep(_RESTART_SECONDS)
+
+
+async def _repeat(job: StartedJob, app: FastAPI) -> None:
+    """Run a plug-in's job now, and again after each pause, whether or not it fails."""
+    while True:
+        try:
+            await job.run(app.state.address)
+        except StoreError as error:
+            logger.warning("spanloom: %s failed, and will be tried again: %s", job.name, error)
+        except Exception:
+            logger.exception("spanloom: %s failed, and will be tried again", job.name)
+        await asyncio.sleep(job.seconds)
 
 
 async def _keep_indexes(app: FastAPI) -> None:

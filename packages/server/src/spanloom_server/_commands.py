@@ -1,6 +1,6 @@
 """`spanloom ui` and `spanloom keys`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +21,7 @@ def ui(
         bool, typer.Option("--no-auth", help="Let every user of this machine read and delete.")
     ] = False,
     uri: cli.UriOption = None,
+    **options: Any,
 ) -> None:
     """Serve the live viewer, and take runs over HTTP."""
     from spanloom_server._server import serve
@@ -29,7 +30,7 @@ def ui(
         raise SettingError("give --auth or --no-auth, not both")
     with open_store(uri) as store:
         store.search(RunQuery(limit=1))
-        serve(store, host, port, auth=auth, no_auth=no_auth)
+        serve(store, host, port, auth=auth, no_auth=no_auth, options=options)
 
 
 def _facts(key: ApiKey) -> dict[str, object]:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 @hookimpl
 def spanloom_commands(app: "typer.Typer") -> None:
     from spanloom_server._commands import keys, ui
+    from spanloom_server._jobs import with_job_options
 
-    app.command(short_help=ui.__doc__)(ui)
+    app.command("ui", short_help=ui.__doc__)(with_job_options(ui))
     app.add_typer(keys, name="keys")

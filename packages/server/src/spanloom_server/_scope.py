@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import HTTPException
 from msgspec import structs
@@ -22,6 +23,7 @@ from spanloom.stores import (
     SpanQuery,
     SqlStore,
     Tallied,
+    ValueStore,
     count_foreign_scores,
     finding_kinds,
     load_runs,
@@ -171,7 +173,25 @@ class Scope:
         if isinstance(self._store, ErasingStore):
             self._store.restore(self._as_stored(runs))
 
+    # Shared values
+
+    def shared_values(self, prefix: str) -> dict[str, str]:
+        if not isinstance(self._store, ValueStore):
+            return {}
+        found = self._store.shared_values(self._folder + prefix)
+        return {name.removeprefix(self._folder): value for name, value in found.items()}
+
+    def swap_value(self, name: str, old: str | None, new: str | None) -> bool:
+        if not isinstance(self._store, ValueStore):
+            raise HTTPException(400, "this store keeps no shared values; use SQLite or PostgreSQL")
+        return self._store.swap_value(self._folder + name, old, new)
+
     # Narrowing to the key's project
+
+    @property
+    def _folder(self) -> str:
+        """What the names of the key's shared values begin with."""
+        return f"projects/{quote(self.key.project, safe='')}/" if self.key else ""
 
     def _project(self, asked: str | None) -> str | None:
         if self.key is None:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -27,7 +28,9 @@ _REDIRECT = """\
 """
 
 
-def serve(store: Store, host: str, port: int, *, auth: bool, no_auth: bool) -> None:
+def serve(
+    store: Store, host: str, port: int, *, auth: bool, no_auth: bool, options: dict[str, Any]
+) -> None:
     """Answer requests until the process is told to stop."""
     with _naming_the_address(host, port):
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -54,20 +57,22 @@ def serve(store: Store, host: str, port: int, *, auth: bool, no_auth: bool) -> N
         ip, port = listener.getsockname()[:2]
         token = None
         if needs_keys or no_auth:
-            app = create_app(store, auth=needs_keys)
+            app = create_app(store, auth=needs_keys, **options)
         else:
             # Before the port listens, so that whoever can connect also finds the token.
             token = ServerToken.create(ip, port)
             stack.callback(token.remove)
-            app = create_app(store)
+            app = create_app(store, **options)
             app.state.token = token.secret
         with _naming_the_address(host, port):
             listener.listen()
 
+        shown = f"[{host}]" if ":" in host else host
+        reached_at = socket.gethostname() if ipaddress.ip_address(ip).is_unspecified else shown
+        app.state.address = f"http://{reached_at}:{port}"
         if token:
             _invite_owner(token)
         else:
-            shown = f"[{host}]" if ":" in host else host
             print(f"Spanloom is at http://{shown}:{port}", flush=True)
         _tune_interpreter()
         _Server(app, token).run([listener])

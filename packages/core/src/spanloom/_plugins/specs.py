@@ -48,6 +48,21 @@ class Adapter:
     """`attach` is called for each of these too, with or without `module`."""
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+class Job:
+    """Work that the server repeats. Offer it through `spanloom_extensions`, to "server"."""
+
+    name: str
+    seconds: float
+    """The pause after each round."""
+    start: Callable[..., Callable[[str | None], None] | None]
+    """Gets the store, and returns the work of a round, or None if there is nothing to do.
+
+    Its keyword-only parameters become options of `spanloom ui`. A SettingError stops the server.
+    A round gets the server's address, if that is known.
+    """
+
+
 class Hooks:
     """The hooks through which a plug-in adds to Spanloom.
 

@@ -138,6 +138,20 @@ class SharedStore(Store, Protocol):
 
 
 @runtime_checkable
+class ValueStore(Store, Protocol):
+    """A store that also keeps a few named texts, through which its processes agree.
+
+    Erasing a user or a text does not look at them, so they must hold nothing personal.
+    """
+
+    def shared_values(self, prefix: str) -> dict[str, str]:
+        """The values whose names begin with `prefix`, by name."""
+
+    def swap_value(self, name: str, old: str | None, new: str | None) -> bool:
+        """Replace a value if it is still `old`, and return whether it was. None is no value."""
+
+
+@runtime_checkable
 class Spooling(Protocol):
     """A sink that can keep events on disk for the next start."""
 

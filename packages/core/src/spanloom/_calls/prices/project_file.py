@@ -17,6 +17,8 @@ FILE_NAME = "pyproject.toml"
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     prices: dict[str, dict[str, Any]] = {}
     aliases: dict[str, str] = {}
+    alerts: Any = None
+    """spanloom-alerts reads and checks these."""
 
 
 def read() -> Overrides:
@@ -37,6 +39,8 @@ def _read(path: Path) -> Overrides | None:
             return None
         place = " [tool.spanloom]:"
         table = msgspec.convert(tools["spanloom"], _Table)
+        if table.alerts is not None and not table.prices and not table.aliases:
+            return None
         prices = {}
         for model, rates in table.prices.items():
             place = f' [tool.spanloom.prices."{model}"]:'

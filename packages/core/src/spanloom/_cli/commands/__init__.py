@@ -81,6 +81,9 @@ GROUPS: dict[str, dict[str, BuiltIn | FromPackage]] = {
         "reprice": BuiltIn(
             "prices:reprice", "Price stored calls again, at the rates now in force."
         ),
+        "alerts": FromPackage(
+            "spanloom-alerts", "Check the alerts' rules once, and send what is new."
+        ),
         "reconcile": FromPackage(
             "spanloom-reconcile", "Check a provider's bill against the recorded calls."
         ),

@@ -160,6 +160,13 @@ class HttpStore(SumStore):
             found |= _decoded(self._ask("POST", "erased", json=some), dict[str, bool])
         return found
 
+    def shared_values(self, prefix: str) -> dict[str, str]:
+        return self._get("values", dict[str, str], {"prefix": prefix})
+
+    def swap_value(self, name: str, old: str | None, new: str | None) -> bool:
+        answer = self._ask("POST", "values", json={"name": name, "old": old, "new": new})
+        return _decoded(answer, dict[str, bool])["swapped"]
+
     def restore(self, runs: Sequence[RunKey]) -> None:
         for some in _in_pieces(runs):
             self._ask("POST", "restore", json=some)

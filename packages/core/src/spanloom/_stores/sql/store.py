@@ -16,7 +16,7 @@ from spanloom._schema.errors import StoreError
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.sinks import ApiKey
 from spanloom._stores.queries import SumStore
-from spanloom._stores.sql import edits, event_rows, writes
+from spanloom._stores.sql import edits, event_rows, shared_values, writes
 from spanloom._stores.sql.database import ENDED, SqlDatabase, SqlTransaction
 from spanloom._stores.sql.erasures import SqlErasures
 
@@ -171,6 +171,12 @@ class SqlStore(SumStore):
     def catch_up(self) -> bool:
         self._clear_if_due()
         return self._reader.indexer.catch_up()
+
+    def shared_values(self, prefix: str) -> dict[str, str]:
+        return shared_values.read(self._database, prefix)
+
+    def swap_value(self, name: str, old: str | None, new: str | None) -> bool:
+        return shared_values.swap(self._database, name, old, new)
 
     def api_keys(self) -> list[ApiKey]:
         return self._reader.api_keys()

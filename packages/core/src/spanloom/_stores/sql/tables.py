@@ -122,6 +122,7 @@ def sql_tables(
         -- One row. The runs up to this key are of format 2, and not yet in the two tables above.
         CREATE TABLE unread (last bigint);
         INSERT INTO unread SELECT max(key) FROM runs;
+        CREATE TABLE shared_values (name {text} PRIMARY KEY, value {text} NOT NULL);
         -- What removed runs have left for the next sweep: their events, and their texts.
         CREATE TABLE loose_runs (run {int64} PRIMARY KEY);
         CREATE TABLE loose_texts (
