@@ -32,10 +32,11 @@ from spanloom_otel._otlp import files, own_spans, requests
 from spanloom_otel._spans.model import OtelEvent, OtelSpan
 from spanloom_otel._spans.reader import Reading, SpanReader
 
-_TRACE_ID = re.compile(r"(?!0+$)[0-9a-f]{32}")
-_SPAN_ID = re.compile(r"(?!0+$)[0-9a-f]{16}")
-# In nanoseconds, from the year 2000 to the year 2200.
-_TIMES = range(946_684_800 * 10**9, 7_258_118_400 * 10**9)
+_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
+_SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
+# The years 2000 and 2200, in nanoseconds.
+_FIRST = 946_684_800 * 10**9
+_LAST = 7_258_118_400 * 10**9
 _UNNAMED = ""
 """Stands for the project of spans whose sender names none."""
 
@@ -144,10 +145,9 @@ class Batch:
             if own:
                 return own
         reading = self._reader.read(sent)
-        events: list[Event] = [
-            SpanEnd(run_id=sent.trace_id, project=project, span=each)
-            for each in _filled(span, reading)
-        ]
+        events: list[Event] = []
+        for each in _filled(span, reading):
+            events.append(SpanEnd(run_id=sent.trace_id, project=project, span=each))
         if span.parent_id and sent.has_remote_parent:
             span.attrs[Attr.REMOTE_PARENT] = True
         if reading.labels:
@@ -171,9 +171,9 @@ class Batch:
 
 def _with_parents(spans: Iterable[OtelSpan]) -> list[OtelSpan]:
     listed = list(spans)
-    by_id = {(span.trace_id, span.id): span for span in listed}
+    by_id = {span.trace_id + span.id: span for span in listed}
     for span in listed:
-        span.parent = by_id.get((span.trace_id, span.parent_id))
+        span.parent = by_id.get(span.trace_id + span.parent_id)
     return listed
 
 
@@ -193,8 +193,9 @@ def _bare(sent: OtelSpan) -> Span:
     parent_id = sent.parent_id if sent.parent_id.strip("0") else None
     if not (_SPAN_ID.fullmatch(sent.id) and _SPAN_ID.fullmatch(parent_id or sent.id)):
         raise ValueError("a span id that is not 8 bytes, in hex for JSON, or is all zeros")
-    if sent.start not in _TIMES or sent.end not in _TIMES:
+    if not (_FIRST <= sent.start < _LAST and _FIRST <= sent.end < _LAST):
         raise ValueError("a time that is not in nanoseconds, between the years 2000 and 2200")
+    duration_ms = round((sent.end - sent.start) / 1e6, 3) if sent.end > sent.start else 0.0
     return Span(
         id=sent.id,
         parent_id=parent_id,
@@ -202,13 +203,13 @@ def _bare(sent: OtelSpan) -> Span:
         name=sent.name,
         actor=ACTOR,
         started_at=to_time(sent.start),
-        duration_ms=min(round(max(sent.end - sent.start, 0) / 1e6, 3), 1e12),
+        duration_ms=min(duration_ms, 1e12),
     )
 
 
 def _own_events(sent: OtelSpan, bare: Span, project: str) -> Sequence[Event]:
     """Read what Spanloom itself sent. It is empty if a collector has cut or redacted that."""
-    if all(event.time in _TIMES for event in sent.events):
+    if all(_FIRST <= event.time < _LAST for event in sent.events):
         with contextlib.suppress(ValueError, OverflowError, RecursionError):
             if OWN_SPAN in sent.attributes:
                 return own_spans.read_span(sent, bare, project)
@@ -262,6 +263,6 @@ def _mark(sent: OtelSpan, project: str, key: object, event: OtelEvent) -> Mark:
         span_id=sent.id,
         name=event.name,
         actor=ACTOR,
-        at=to_time(event.time if event.time in _TIMES else sent.start),
+        at=to_time(event.time if _FIRST <= event.time < _LAST else sent.start),
         attrs=event.attributes,
     )

@@ -162,6 +162,7 @@ class _Request(_Message):
     resource_spans: list[_ResourceSpans] | None = None
 
 
+_NO_STATUS = _Status()
 _decode = msgspec.json.Decoder(_Request, strict=False).decode
 
 
@@ -210,7 +211,7 @@ def _json_spans(request: _Request) -> Iterator[OtelSpan]:
 
 
 def _json_span(span: _Span, scope: str, resource: Attributes) -> OtelSpan:
-    status = span.status or _Status()
+    status = span.status or _NO_STATUS
     return OtelSpan(
         name=span.name or "",
         scope=scope,
@@ -234,13 +235,18 @@ def _json_event(event: _Event) -> OtelEvent:
 
 
 def _hex_id(text: str) -> str:
-    if text.endswith("=") and _BASE64_ID.fullmatch(text):
+    if "=" in text and _BASE64_ID.fullmatch(text):
         return base64.b64decode(text).hex()
     return text.lower()
 
 
 def _json_attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:
-    return {pair.key or "": _json_value(pair.value, depth) for pair in pairs or ()}
+    attributes = {}
+    for pair in pairs or ():
+        # Most values are text, which needs no call.
+        text = pair.value and pair.value.string_value
+        attributes[pair.key or ""] = text or _json_value(pair.value, depth)
+    return attributes
 
 
 def _json_value(value: _Value | None, depth: int) -> Any:

@@ -24,6 +24,7 @@ CHOICE_EVENT = "gen_ai.choice"
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "model": "assistant"}
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "AIMessageChunk")
+_LANGCHAIN_KEYS = frozenset({"kwargs", "data", "type"})
 _STATE_DEPTH = 3
 
 
@@ -97,14 +98,15 @@ def with_messages(value: Any, depth: int = 0) -> Any:
 
     A graph's state repeats the conversation, which is then stored once and shown as one.
     """
-    if type(value) is list and value and all(map(is_message, value)):
-        return MESSAGES.wrap(value)
-    if depth < _STATE_DEPTH and type(value) is dict:
-        if "role" not in value and is_message(value):
+    if type(value) is list:
+        if value and all(map(is_message, value)):
+            return MESSAGES.wrap(value)
+        if depth == 0:
+            return [with_messages(item, depth + 1) for item in value]
+    elif type(value) is dict and depth < _STATE_DEPTH:
+        if "role" not in value and not _LANGCHAIN_KEYS.isdisjoint(value) and is_message(value):
             return converted(value)
         return {key: with_messages(item, depth + 1) for key, item in value.items()}
-    if depth == 0 and type(value) is list:
-        return [with_messages(item, depth + 1) for item in value]
     return value
 
 
@@ -142,6 +144,8 @@ def take_reply(attributes: Attributes, events: list[OtelEvent]) -> tuple[Any, An
 def _turns(message: Any) -> list[Any]:
     """Split an answer that also holds tools' results, as an agent's may, into its turns."""
     parts = objects(fields(message).get("parts"))
+    if len(parts) < 2:
+        return [message]
     turns = [list(turn) for _, turn in itertools.groupby(parts, _is_result)]
     if len(turns) < 2:
         return [message]

@@ -125,6 +125,8 @@ def take(attributes: Attributes, *names: str) -> Any:
 
 def take_text(attributes: Attributes, *names: str) -> str | None:
     """Take an attribute that should be text or a whole number, as text."""
+    if attributes.keys().isdisjoint(names):
+        return None
     found = take(attributes, *names)
     return str(found) if type(found) in (str, int) else None
 
@@ -190,13 +192,16 @@ def grouped(flat: Attributes) -> list[Attributes]:
     for name, value in flat.items():
         place, _, rest = name.partition(".")
         groups.setdefault(place, {})[rest] = value
-    return numbered(groups)
+    return [groups[place] for place in _in_order(groups)]
 
 
 def numbered(items: Any, key: str | None = None) -> list[dict[str, Any]]:
     """List the objects that `nested` put under "0", "1" and so on, or what each has at `key`."""
-    places = sorted(sorted(filter(str.isdecimal, fields(items))), key=len)
-    listed = [fields(items[place]) for place in places]
+    listed = [fields(items[place]) for place in _in_order(fields(items))]
     if key is None:
         return listed
     return [fields(each.get(key)) for each in listed]
+
+
+def _in_order(numbered_items: dict[str, Any]) -> list[str]:
+    return sorted(sorted(filter(str.isdecimal, numbered_items)), key=len)

@@ -55,7 +55,7 @@ _FIRST_CHUNK = (
 _SESSION = ("session.id", "gen_ai.conversation.id")
 _USER = ("user.id", "enduser.id", "gen_ai.user")
 _RELEASE = "service.version"
-_LABELS = frozenset({*_SESSION, *_USER, "tag.tags"})
+_LABELS = frozenset({*_SESSION, *_USER, _RELEASE, "tag.tags", "metadata"})
 # LangChain's own entries in the metadata describe one step, and not the run.
 _OF_A_STEP = ("langgraph_", "ls_", "lc_", "checkpoint_")
 
@@ -118,11 +118,10 @@ class SpanReader:
         reading = Reading(name=span.name or "unnamed")
         if span.has_failed or span.events:
             _read_outcome(reading, span)
-        metadata = _take_metadata(attributes)
-        reading.labels = _take_labels(attributes, metadata, span.resource)
-        release = take_text(attributes, _RELEASE) or _text_in(span.resource, _RELEASE)
-        if release:
-            reading.labels["release"] = release
+        metadata = {}
+        if not (_LABELS.isdisjoint(attributes) and _LABELS.isdisjoint(span.resource)):
+            metadata = _take_metadata(attributes)
+            reading.labels = _take_labels(attributes, metadata, span.resource)
         operation = _take_operation(attributes)
         reading.kind = KINDS.get(operation, "custom")
         if reading.kind == "model":
@@ -162,13 +161,12 @@ def _take_metadata(attributes: Attributes) -> Attributes:
 
 
 def _take_labels(attributes: Attributes, metadata: Attributes, resource: Attributes) -> Attributes:
-    """Take the session, user, tags and metadata that a span gives its run."""
-    if not metadata and _LABELS.isdisjoint(attributes) and _LABELS.isdisjoint(resource):
-        return {}
+    """Take the session, user, release, tags and metadata that a span gives its run."""
     tags = parsed(take(attributes, "tag.tags"))
     labels = {
         "session_id": take_text(attributes, *_SESSION) or _text_in(resource, *_SESSION),
         "user_id": take_text(attributes, *_USER) or _text_in(resource, *_USER),
+        "release": take_text(attributes, _RELEASE) or _text_in(resource, _RELEASE),
         "tags": [tags] if isinstance(tags, str) else tags,
         "metadata": {k: v for k, v in metadata.items() if not k.startswith(_OF_A_STEP)},
     }
@@ -198,8 +196,8 @@ def _take_operation(attributes: Attributes) -> str:
 
 def _take_value(attributes: Attributes, names: tuple[str, ...], mime_type_name: str) -> Any:
     value = take(attributes, *names)
-    mime_type = take(attributes, mime_type_name)
-    if mime_type == "text/plain":
+    mime_type = attributes.pop(mime_type_name, None)
+    if value is None or mime_type == "text/plain":
         return value
     return parsed(value, is_json=mime_type == JSON)
 
@@ -298,8 +296,9 @@ def _keep_the_rest(reading: Reading, span: OtelSpan) -> None:
     service = span.resource.get("service.name")
     if service:
         attributes["service.name"] = service
-    for name in _OUR_KEYS.intersection(attributes):
-        attributes[f"otel.{name}"] = attributes.pop(name)
-    reading.details |= attributes
+    if attributes:
+        for name in _OUR_KEYS.intersection(attributes):
+            attributes[f"otel.{name}"] = attributes.pop(name)
+        reading.details |= attributes
     if span.events:
         reading.events = [event for event in span.events if event.name not in _READ_EVENTS]

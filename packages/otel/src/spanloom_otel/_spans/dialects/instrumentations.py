@@ -61,13 +61,20 @@ def _translate_openinference(span: OtelSpan) -> None:
     attributes = span.attributes
     if kind_of(attributes.get("openinference.span.kind")):
         attributes[OPERATION] = attributes.pop("openinference.span.kind")
-    span.rename(_OPENINFERENCE_NAMES)
-    kind = kind_of(attributes.get(OPERATION))
+
+
+def _translate_openinference_step(span: OtelSpan) -> None:
+    kind = kind_of(span.attributes.get(OPERATION))
     if kind != "model":
         span.rename(_OPENINFERENCE_STEP_NAMES)
     if kind == "retriever":
-        documents = numbered(nested(take_under(attributes, "retrieval.documents.")), "document")
-        span.offer("gen_ai.retrieval.documents", documents or None)
+        documents = nested(take_under(span.attributes, "retrieval.documents."))
+        span.offer("gen_ai.retrieval.documents", numbered(documents, "document") or None)
+
+
+def _translate_openinference_call(span: OtelSpan) -> None:
+    attributes = span.attributes
+    span.rename(_OPENINFERENCE_NAMES)
     _gather(span, "llm.input_messages.", INPUT_MESSAGES, _OPENINFERENCE_MESSAGES)
     _gather(span, "llm.output_messages.", OUTPUT_MESSAGES, _OPENINFERENCE_MESSAGES)
     tools = take_under(attributes, "llm.tools.")
@@ -167,10 +174,11 @@ def _from_openllmetry(flat: Attributes) -> Message:
 _OPENINFERENCE_MESSAGES = MessageFormat(_from_openinference)
 _OPENLLMETRY_MESSAGES = MessageFormat(_from_openllmetry)
 
-OPENINFERENCE = Dialect(
-    _translate_openinference,
-    attributes=("openinference.", "llm.", "embedding.", *_OPENINFERENCE_STEP_NAMES),
+OPENINFERENCE = Dialect(_translate_openinference, attributes=("openinference.span.kind",))
+OPENINFERENCE_STEPS = Dialect(
+    _translate_openinference_step, attributes=("retrieval.documents.", *_OPENINFERENCE_STEP_NAMES)
 )
+OPENINFERENCE_CALLS = Dialect(_translate_openinference_call, attributes=("llm.", "embedding."))
 OPENLLMETRY = Dialect(
     _translate_openllmetry,
     attributes=("traceloop.", "llm.request.", "gen_ai.prompt.0.", "gen_ai.completion.0."),

@@ -27,6 +27,8 @@ _BUILT_IN = (
     frameworks.PYDANTIC_AI,
     # Other senders borrow their attributes, so these come last.
     instrumentations.OPENINFERENCE,
+    instrumentations.OPENINFERENCE_STEPS,
+    instrumentations.OPENINFERENCE_CALLS,
     instrumentations.OPENLLMETRY,
 )
 _MOST_SHAPES = 1000
@@ -39,7 +41,7 @@ class DialectTable:
     def __init__(self) -> None:
         added = [each for each in extensions("opentelemetry") if isinstance(each, Dialect)]
         self._dialects = [*added, *_BUILT_IN]
-        self._by_shape: dict[tuple[str, str, str], list[Dialect]] = {}
+        self._by_shape: dict[tuple[str, ...], list[Dialect]] = {}
 
     def translate(self, span: OtelSpan) -> None:
         """Rewrite a span in the GenAI conventions. A dialect that fails costs no span."""
@@ -53,11 +55,11 @@ class DialectTable:
                 span.attributes[MISSING] = cause
 
     def _dialects_of(self, span: OtelSpan) -> list[Dialect]:
-        names = "\n" + "\n".join(span.attributes)
-        shape = (span.scope, span.name, names)
+        """Find a span's dialects. A sender's spans have few shapes, so those are remembered."""
+        shape = (span.scope, span.name, *span.attributes)
         found = self._by_shape.get(shape)
         if found is None:
-            found = [each for each in self._dialects if _matches(each, span, names)]
+            found = [each for each in self._dialects if _matches(each, span)]
             if len(self._by_shape) >= _MOST_SHAPES:
                 self._by_shape.clear()
             if sum(map(len, shape)) <= _LONGEST_SHAPE:
@@ -65,8 +67,7 @@ class DialectTable:
         return found
 
 
-def _matches(dialect: Dialect, span: OtelSpan, names: str) -> bool:
-    """Tell whether a span is in a dialect. `names` has each attribute's after a line break."""
+def _matches(dialect: Dialect, span: OtelSpan) -> bool:
     if span.scope.startswith(dialect.scopes) or span.name.startswith(dialect.names):
         return True
-    return any(f"\n{start}" in names for start in dialect.attributes)
+    return any(name.startswith(dialect.attributes) for name in span.attributes)
