@@ -26,6 +26,11 @@ PEERS = [
 ]
 CHDB = "chdb>=4.5"
 # Each has an environment of its own, since their requirements conflict.
+AI_SDKS = {
+    "vercel-5": ["ai@5", "@ai-sdk/openai@2", "@ai-sdk/anthropic@2"],
+    "vercel-6": ["ai@6", "@ai-sdk/openai@3", "@ai-sdk/anthropic@3"],
+    "vercel-7": ["ai@7", "@ai-sdk/openai@4", "@ai-sdk/anthropic@4", "@ai-sdk/otel"],
+}
 FRAMEWORKS = {
     "strands": ["strands-agents[openai]>=1.70"],
     "adk": ["google-adk>=2.17"],
@@ -204,6 +209,13 @@ def frameworks(session: nox.Session) -> None:
         python = envs / "strands" / "bin" / "python"
         session.run(python, "-m", "benchmarks.frameworks", env=MEASURING, external=True)
         return
+    for name, needs in AI_SDKS.items():
+        session.run_install(
+            *("npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--no-fund"),
+            *(f"--prefix={envs / name}", *needs, "zod", "@opentelemetry/api"),
+            *("@opentelemetry/sdk-trace-node", "@opentelemetry/exporter-trace-otlp-http"),
+            external=True,
+        )
     checks = sorted(map(str, Path("tests/frameworks").glob("check_*.py")))
     session.run("pytest", *checks, *session.posargs, env={"FRAMEWORK_ENVS": str(envs)})
 
