@@ -19,12 +19,16 @@ from typing import NamedTuple, TypedDict
 
 import agents
 import aiohttp
+import grpc
 import httpx
 import httpx2
 import pydantic_ai
 import pytest
 import requests
 import urllib3
+import websocket
+import websockets.asyncio.client
+import websockets.sync.client
 from langchain_core.callbacks import dispatch_custom_event
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
@@ -49,9 +53,10 @@ from spanloom_langgraph_cost import Tracer, instrument
 from spanloom_openai_agents import budgeted
 from support.faults import WIRE, InjectedError, entering
 from support.frameworks import ask_claude, claude_messages, play_spans, send_call
+from support.postgres import free_port
 from support.provider import Canned, Reply, call, clients
 
-pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
+pytestmark = pytest.mark.filterwarnings("ignore:.* is deprecated")
 
 PACKAGES = {
     "claude-agent": "spanloom_claude_agent",
@@ -75,7 +80,19 @@ IN_THE_APPS_PATH = {
         "_calls.http.attempts.BodyProxy._noting",
         "_calls.http.attempts.BodyProxy._noting_async",
         "_calls.http.attempts.BodyProxy._noting_read",
+        "_calls.http.grpc._BilledMethod.*",
+        "_calls.http.grpc._call",
+        "_calls.http.grpc.wrap_channel_method.<locals>.wrapper",
         "_calls.http.hooks.begin",
+        "_calls.http.hooks.guard_but_refusal",
+        "_calls.http.websockets._opening",
+        "_calls.http.websockets._telling_why",
+        *(
+            f"_calls.http.{hook.wrapper}.<locals>.wrapper"
+            for module in hooks.HOOKS.values()
+            for hook in module
+            if hook.wrapper.startswith("websockets.")
+        ),
         "_calls.http.httpx.wrap_send.<locals>.wrapper",
         "_calls.http.httpx.wrap_async_send.<locals>.wrapper",
         "_calls.http.httpx._Stream.*",
@@ -157,7 +174,8 @@ class AppError(Exception):
 class App:
     """What the scenarios share: the provider, one event loop, and tools that note their calls."""
 
-    def __init__(self, provider, runner):
+    def __init__(self, provider, sockets, runner):
+        self.sockets = sockets
         self.provider, self._runner = provider, runner
         self.tools_run = []
         self.refusals = []
@@ -325,6 +343,54 @@ def urllib_calls(app):
             with urllib.request.urlopen(asked["url"], json.dumps(asked["json"]).encode()) as body:
                 firsts.append(bool(read(body)))
         return firsts
+
+    return run
+
+
+@scenario("clients")
+def websocket_calls(app):
+    url = f"{app.sockets.url}/v1/responses"
+    request = json.dumps({"type": "response.create", "model": "gpt-5", "input": "Hi"})
+
+    async def ask():
+        async with websockets.asyncio.client.connect(url) as connection:
+            await connection.send(request)
+            while json.loads(await connection.recv())["type"] != "response.completed":
+                pass
+
+    def run():
+        app.run(ask())
+        with websockets.sync.client.connect(url) as connection:
+            connection.send(request)
+            while json.loads(connection.recv())["type"] != "response.completed":
+                pass
+        return len(app.provider.ledger) > 0
+
+    return run
+
+
+@scenario("clients")
+def sockets_that_cannot_be_read(app):
+    from websockets.legacy.client import connect
+
+    url = f"{app.sockets.url}/v1/realtime?model=gpt-realtime"
+
+    async def open_and_close():
+        async with aiohttp.ClientSession() as session, session.ws_connect(url), connect(url):
+            pass
+
+    return lambda: (app.run(open_and_close()), websocket.create_connection(url).close())
+
+
+@scenario("clients")
+def grpc_calls(app):
+    channel = grpc.insecure_channel(f"127.0.0.1:{free_port()}")
+
+    def run():
+        method = channel.unary_unary("/xai_api.Chat/GetCompletion")
+        with pytest.raises(grpc.RpcError) as failure:
+            method(b"Hi")
+        return failure.value.code(), method.future(b"Hi").code()
 
     return run
 
@@ -689,9 +755,7 @@ def hooks_of(package):
         # The adapter of requests has a hook only for a replay.
         for module in hooks.HOOKS.keys() - {"requests.adapters"}:
             for hook in hooks.HOOKS[module]:
-                # No scenario here opens a WebSocket or a gRPC channel. tests/wire runs those hooks.
-                if not hook.wrapper.startswith(("websockets.", "grpc.")):
-                    yield f"{package}.{hook.wrapper}.<locals>.wrapper"
+                yield f"{package}.{hook.wrapper}.<locals>.wrapper"
     names = [each.name for each in pkgutil.iter_modules(importlib.import_module(package).__path__)]
     for module in (importlib.import_module(f"{package}.{n}") for n in names if n != "_demo"):
         for cls in vars(module).values():
@@ -737,9 +801,9 @@ def harm_done(app, run, package, site, expected, swallowed):
 
 
 @pytest.fixture
-def app(provider, monkeypatch):
+def app(provider, sockets, monkeypatch):
     with asyncio.Runner() as runner:
-        app = App(provider, runner)
+        app = App(provider, sockets, runner)
 
         def note(self, *arguments):
             Exception.__init__(self, *arguments)

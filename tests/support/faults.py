@@ -11,7 +11,12 @@ from spanloom._safety import guard
 
 WIRE = "spanloom's wire"
 """The part of the core that the HTTP libraries call, which is tested as an adapter is."""
-_WIRE_MODULES = ("spanloom._calls.http.", "spanloom._record.calls", "spanloom._record.wire")
+_WIRE_MODULES = (
+    "spanloom._calls.http.",
+    "spanloom._record.calls",
+    "spanloom._record.sockets",
+    "spanloom._record.wire",
+)
 _GUARDED = guard.guarded(len).__code__
 
 

@@ -21,7 +21,7 @@ from spanloom._record.live_span import LiveSpan
 from spanloom._record.model_span import ModelSpan
 from spanloom._record.parents import start_span
 from spanloom._safety.forks import in_forked_child
-from spanloom._safety.guard import guarded, muted, report
+from spanloom._safety.guard import guarded, muted
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._schema.span import Error
@@ -142,8 +142,6 @@ class SocketSpans:
         except BudgetExceeded as refusal:
             self._note_refusal(refusal)
             raise
-        except Exception as error:
-            report("reading a WebSocket's message", error)
 
     def received(self, message: bytes) -> None:
         with self._lock:

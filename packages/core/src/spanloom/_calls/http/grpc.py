@@ -14,7 +14,7 @@ from spanloom._calls.http import hooks, interception
 from spanloom._calls.http.hooks import Finish
 from spanloom._calls.providers.routes import is_billed_grpc
 from spanloom._patches import Method
-from spanloom._safety.guard import guard, guarded
+from spanloom._safety.guard import guarded
 
 
 class _BilledMethod(wrapt.ObjectProxy):  # type: ignore[type-arg]
@@ -38,8 +38,7 @@ def _call(name: str, method: Method, args: tuple[Any, ...], kwargs: dict[str, An
     request = args[0] if args else kwargs.get("request")
     if hooks.interceptor:
         interception.announce("a gRPC call")
-    listener = hooks.listener
-    finish = listener.grpc_call(name, _model_of(request)) if listener else None
+    finish = hooks.guard_but_refusal(_begin, name, request)
     if finish is None:
         return method(*args, **kwargs)
     try:
@@ -47,9 +46,14 @@ def _call(name: str, method: Method, args: tuple[Any, ...], kwargs: dict[str, An
     except BaseException as error:
         finish(error)
         raise
-    with guard("following a gRPC call"):
-        _follow(result, finish)
+    _follow(result, finish)
     return result
+
+
+def _begin(name: str, request: object) -> Finish | None:
+    listener = hooks.listener
+    finish = listener.grpc_call(name, _model_of(request)) if listener else None
+    return finish and guarded(finish)
 
 
 def _model_of(request: object) -> str | None:
@@ -60,6 +64,7 @@ def _model_of(request: object) -> str | None:
     return None
 
 
+@guarded
 def _follow(result: Any, finish: Finish) -> None:
     """Finish when the call does. A stream is cancelled when it is dropped, so none may be held."""
     if hasattr(result, "__next__") and hasattr(result, "add_callback"):
@@ -89,8 +94,13 @@ def wrap_channel_method(original: Method) -> Method:
 
     def wrapper(self: Any, method: Any, *args: Any, **kwargs: Any) -> Any:
         found = original(self, method, *args, **kwargs)
-        if isinstance(method, str) and is_billed_grpc(method):
-            return _BilledMethod(found, method)
-        return found
+        return _watched_method(found, method) or found
 
     return wrapper
+
+
+@guarded
+def _watched_method(method: Any, name: object) -> _BilledMethod | None:
+    if isinstance(name, str) and is_billed_grpc(name):
+        return _BilledMethod(method, name)
+    return None

@@ -8,7 +8,7 @@ import functools
 import importlib
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from spanloom._patches import unwrap_method, when_imported, wrap_method
 from spanloom._safety.guard import guarded
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from spanloom._calls.http.attempts import Attempt, Request
     from spanloom._calls.http.interception import Interceptor
     from spanloom._calls.http.websockets import SocketWatcher
+
+T = TypeVar("T")
 
 
 class Hook(NamedTuple):
@@ -143,13 +145,25 @@ def begin(
 
     `locate` and `read` are called with `request`. This raises only a budget's refusal.
     """
-    found = _ask_watcher(locate, read, request)
-    if isinstance(found, BudgetExceeded):
-        raise found
-    return found
+    return guard_but_refusal(_ask_watcher, locate, read, request)
+
+
+def guard_but_refusal(function: Callable[..., T | BudgetExceeded], *arguments: Any) -> T | None:
+    """Call a function under the guard, but raise a budget's refusal that it returns or raises."""
+    result = _result_or_refusal(function, arguments)
+    if isinstance(result, BudgetExceeded):
+        raise result
+    return cast("T | None", result)
 
 
 @guarded
+def _result_or_refusal(function: Callable[..., object], arguments: tuple[Any, ...]) -> object:
+    try:
+        return function(*arguments)
+    except BudgetExceeded as refusal:
+        return refusal
+
+
 def _ask_watcher(
     locate: Callable[..., Route | None],
     read: Callable[..., "Request | None"],

@@ -15,7 +15,7 @@ from spanloom._calls.http import hooks, interception
 from spanloom._calls.providers.data import fields, parse_json
 from spanloom._calls.providers.routes import conversation_at, is_model_socket
 from spanloom._patches import Method
-from spanloom._safety.guard import guard, guarded
+from spanloom._safety.guard import guarded
 
 # The opcodes of text, of bytes, and of a further piece of either.
 _DATA_FRAMES = (1, 2, 0)
@@ -79,6 +79,7 @@ def _watch(connection: Any, url: str | None) -> _Watched | None:
     return _connections.setdefault(connection, _Watched(watcher) if watcher else None)
 
 
+@guarded
 def _watched(connection: Any) -> _Watched | None:
     """A connection that is older than these hooks is watched from its next message on."""
     try:
@@ -87,15 +88,21 @@ def _watched(connection: Any) -> _Watched | None:
         return _watch(connection, _url_of(connection))
 
 
+def _begin_socket(url: str | None, connection: Any) -> hooks.Finish | None:
+    """Watch a socket that can be read. For any other, return what ends its call, if it is one."""
+    listener = hooks.listener
+    if not (url and listener) or (connection is not None and _watch(connection, url)):
+        return None
+    finish = listener.unread_socket(url)
+    return finish and guarded(finish)
+
+
 @contextlib.contextmanager
 def _opening(url: str | None, connection: Any = None) -> Iterator[None]:
     """Stand around a handshake. Without a `connection`, the socket's messages cannot be read."""
-    finish = None
-    listener = hooks.listener
     if url and hooks.interceptor and is_model_socket(url):
         interception.announce(_DESCRIPTION)
-    if url and listener and (connection is None or _watch(connection, url) is None):
-        finish = listener.unread_socket(url)
+    finish = hooks.guard_but_refusal(_begin_socket, url, connection)
     try:
         yield
     except BaseException as error:
@@ -142,7 +149,7 @@ def wrap_send(original: Method) -> Method:
             return original(self, message, *args, **kwargs)
         # Replies are matched with requests by their order, which must be the order on the wire.
         with watched.send_lock, _telling_why(watched.watcher):
-            watched.watcher.sending(message)
+            hooks.guard_but_refusal(watched.watcher.sending, message)
             return original(self, message, *args, **kwargs)
 
     return wrapper
@@ -156,7 +163,7 @@ def wrap_async_send(original: Method) -> Method:
         if watched is None:
             return await original(self, message, *args, **kwargs)
         with _telling_why(watched.watcher):
-            watched.watcher.sending(message)
+            hooks.guard_but_refusal(watched.watcher.sending, message)
             return await original(self, message, *args, **kwargs)
 
     return wrapper
@@ -225,11 +232,15 @@ def wrap_ending(original: Method) -> Method:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         watched = _connections.get(self)
         if watched is not None:
-            with guard("ending a WebSocket's spans"):
-                watched.watcher.closed(is_clean=self.protocol.close_rcvd is not None)
+            _report_end(self, watched)
         return original(self, *args, **kwargs)
 
     return wrapper
+
+
+@guarded
+def _report_end(connection: Any, watched: _Watched) -> None:
+    watched.watcher.closed(is_clean=connection.protocol.close_rcvd is not None)
 
 
 def wrap_websocket_client(original: Method) -> Method:
@@ -248,6 +259,7 @@ def wrap_aiohttp(original: Method) -> Method:
     return wrapper
 
 
+@guarded
 def _aiohttp_url(session: Any, url: Any, params: Any) -> str | None:
     """None for arguments that aiohttp is about to refuse."""
     try:
@@ -260,7 +272,7 @@ def wrap_legacy_handshake(original: Method) -> Method:
     """For the deprecated client of `websockets`."""
 
     async def wrapper(self: Any, wsuri: Any, *args: Any, **kwargs: Any) -> Any:
-        with _opening(_url_from(wsuri)):
+        with _opening(guarded(_url_from)(wsuri)):
             return await original(self, wsuri, *args, **kwargs)
 
     return wrapper
