@@ -346,3 +346,4 @@ def test_a_senders_attribute_of_any_shape_costs_no_span(place, data):
     span["attributes"] += pairs(odd)
     events = decode_batch(encode_batch(events_in({"resourceSpans": [group]})))
     assert span["spanId"] in [each.span.id for each in events if isinstance(each, spanloom.SpanEnd)]
+    assert "a dialect failed" not in repr(events)
