@@ -64,6 +64,7 @@ class _Groups:
         """Of the columns that are added up: those of the run, or of a part of it."""
         if grouping.part_keys:
             self._join_parts()
+        self.has_spent = f"({self.prefix}calls > 0 OR {self.prefix}usd IS NOT NULL)"
         self.label: str | None = None
         """The alias of a key that is a label, if any."""
         columns = {"key": "NULL", "second_key": "NULL", "owner": "NULL"}
@@ -112,13 +113,13 @@ class _Groups:
         }.get(figure, ("sum", self.prefix + figure))
         if self.grouping.only_with_calls and self.prefix and figure not in _OF_CALLS:
             # This is quicker than to drop the parts without calls.
-            return f"{function}If({column}, {self.prefix}calls > 0)"
+            return f"{function}If({column}, {self.has_spent})"
         return f"{function}({column})"
 
     def select(self, what: list[str], groups: str) -> str:
         sql = f"SELECT {', '.join(what)} FROM {self.source} {self.where} GROUP BY {groups}"
         if self.grouping.only_with_calls:
-            sql += f" HAVING sum({self.prefix}calls) > 0"
+            sql += f" HAVING countIf({self.has_spent}) > 0"
         return sql
 
     def order(self) -> str:
@@ -214,7 +215,7 @@ def _as_tally(place: Row, figures: dict[str, Any]) -> Tally:
 def _scores(db: Database, groups: _Groups) -> dict[Row, list[ScoreSum]]:
     where = f"{groups.where} AND notEmpty(score.name)"
     if groups.grouping.only_with_calls and groups.prefix:
-        where += f" AND {groups.prefix}calls > 0"
+        where += f" AND {groups.has_spent}"
     rows = db.rows(
         f"SELECT {groups.place}, s.name, toBool(s.is_bool), s.label,"
         f" count(), sum(s.number), min(s.number) FROM {groups.source} ARRAY JOIN score AS s"

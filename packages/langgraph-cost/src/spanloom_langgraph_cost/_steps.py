@@ -59,7 +59,7 @@ class _Figures:
         self._own_calls: defaultdict[str, list[Span]] = defaultdict(list)
         self._calls_within: defaultdict[str, list[Span]] = defaultdict(list)
         for span in run.spans:
-            if span.kind != "model":
+            if span.kind != "model" and span.billing is None:
                 continue
             nodes = [each for each in tree.ancestors(span) if each.kind == "node"]
             if nodes:

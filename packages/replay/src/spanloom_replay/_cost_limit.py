@@ -35,7 +35,10 @@ class CostLimit:
         self._bypasses.add(span_id)
 
     def add_unseen(self, span: Span) -> None:
-        """Count a model span that has no exchange, if its call went over a WebSocket or gRPC."""
+        """Count a cost that has no exchange: a tool's, or a call's over a WebSocket or gRPC."""
+        if span.kind != "model":
+            self._costs[span.id] = span.cost_usd
+            return
         if not self._bypasses or span.billing is None or span.billing.service_tier == "batch":
             return
         is_unread = span.attrs.get(Attr.OPERATION) in _UNREAD

@@ -52,6 +52,8 @@ class SessionTap:
                 if isinstance(event, SpanEnd):
                     event.span = self._as_billed(span)
                     self._session.count_span(event.span)
+            elif span.cost_usd:
+                self._session.count_span(span)
         return events
 
     def _note_outcome(self) -> None:

@@ -23,7 +23,7 @@ from spanloom._reports.previews import error_text
 from spanloom._reports.stories import Story
 from spanloom._reports.transcript import transcript
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.totals import Totals
+from spanloom._runs.totals import Totals, is_paid_for, totals
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
@@ -65,6 +65,7 @@ def _print_heading(run: Run) -> None:
         figures.append(duration(run.duration_ms))
     if any(span.kind == "model" for span in run.spans):
         figures.append(f"tokens {tokens(run.usage)}")
+    if totals(run.spans).has_spent:
         figures.append(f"cost {money(run.cost_usd, run.cost_complete)}")
     if run.status == "ok" and run.error_count:
         figures.append(f"recovered from {counted(run.error_count, 'error')}")
@@ -184,10 +185,11 @@ def _tree_rows(run: Run, tree: Tree) -> Iterator[Row]:
 
 def _figures(span: Span, total: Totals) -> Row:
     """Return the tokens and cost of a span. A sum of the calls under it is dimmed."""
-    if not total.calls:
+    if not total.has_spent:
         return ["", "", ""]
-    cells = [*token_cells(total.usage, unknown="?"), money(total.cost_usd, total.cost_complete)]
-    style = "" if span.kind == "model" else "dim"
+    counts = token_cells(total.usage, unknown="?") if total.calls else ["", ""]
+    cells = [*counts, money(total.cost_usd, total.cost_complete)]
+    style = "" if is_paid_for(span) else "dim"
     return [styled(cell, style) for cell in cells]
 
 

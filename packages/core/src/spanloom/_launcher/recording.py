@@ -21,7 +21,7 @@ from spanloom._record.parents import start_span
 from spanloom._record.scope import label_runs
 from spanloom._reports.formats import harmless, money
 from spanloom._runs.outcomes import COMMAND_FAILED
-from spanloom._runs.totals import totals
+from spanloom._runs.totals import is_paid_for, totals
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark, SpanEnd
 from spanloom._schema.records import HeartbeatRecord
@@ -166,8 +166,9 @@ class Recording:
                 span = event.span
                 # A span may end as another kind, once the calls within it have its bill.
                 is_known = span.id in self._calls
-                is_call = span.kind == "model"
-                if (is_call and not is_known) or (is_known and isinstance(event, SpanEnd)):
+                if (is_paid_for(span) and not is_known) or (
+                    is_known and isinstance(event, SpanEnd)
+                ):
                     self._calls[span.id] = structs.replace(span, input=None, output=None)
 
     def _end(self, status: int) -> None:

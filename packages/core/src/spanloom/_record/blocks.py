@@ -8,13 +8,13 @@ from typing import Any, Self
 from msgspec import structs
 
 from spanloom._privacy.policy import Anonymizer
-from spanloom._record import context, handoffs, tools
+from spanloom._record import budgets, context, handoffs, tools
 from spanloom._record.context import current as app_span
 from spanloom._record.context import find_span
 from spanloom._record.live_span import LiveSpan
 from spanloom._record.parents import continue_run, start_for_other_user, start_span
 from spanloom._record.scope import RunOptions
-from spanloom._safety.guard import muted, warn_once
+from spanloom._safety.guard import guarded, muted, warn_once
 from spanloom._schema.span import Billing, Usage
 from spanloom._settings.watchers import keep_private
 from spanloom._values.snapshot import as_name, snapshot
@@ -36,6 +36,7 @@ class Block:
         self._output: Any = None
         self._attrs: dict[str, Any] = {}
         self._bill: dict[str, Any] = {}
+        self._charged_usd = 0.0
         self._is_left = False
 
     @property
@@ -73,12 +74,10 @@ class Block:
 
         The input includes cache reads and writes, and the output includes reasoning. `provider`
         says whose prices apply, and `cost_usd` takes the place of any.
+
+        Any other span, such as a tool that costs money, takes only `cost_usd` and `provider`.
+        That is its own cost, which is added to that of the spans within it.
         """
-        if self._kind != "model":
-            warn_once(
-                f'set_usage is for a span(kind="model"), so that of a {self._kind} is ignored'
-            )
-            return
         counts = (
             input_tokens,
             output_tokens,
@@ -86,8 +85,27 @@ class Block:
             cache_write_tokens,
             reasoning_tokens,
         )
-        self._bill = stated_bill(model, counts, provider, cost_usd)
+        if self._kind == "model":
+            self._bill = stated_bill(model, counts, provider, cost_usd)
+        elif model is not None or any(count is not None for count in counts):
+            # Even the cost may then be a total of the calls within, which are billed already.
+            warn_once(
+                f'set_usage with a model or tokens is for a span(kind="model"), so that of a '
+                f"{self._kind} is ignored. Any span takes cost_usd alone"
+            )
+        elif cost_usd is not None:
+            self._bill = stated_bill(None, counts, provider, cost_usd)
+            self._charge()
         self._add_to_end()
+
+    @guarded
+    def _charge(self) -> None:
+        """Charge the budgets what is new of the cost of a span that is no model call."""
+        if self._span is None or self._span.ended or self._kind == "model":
+            return
+        usd = self._bill["billing"].reported_usd or 0.0
+        budgets.charge_cost(self._span, usd - self._charged_usd)
+        self._charged_usd = usd
 
     def _add_to_end(self) -> None:
         """Pass on what a stream that was made in the block says after the block is left."""
@@ -107,6 +125,9 @@ class Block:
             context.leave_sibling_generators(generator)
         self._is_left = False
         self._span = self._open()
+        if self._bill:
+            self._charged_usd = 0.0
+            self._charge()
         self._outer = app_span.get()
         app_span.set(self._span)
         if generator is not None:

@@ -266,6 +266,15 @@ def reached_limit(parent: LiveSpan | None) -> str | None:
     return meter.reached_limit() if meter else None
 
 
+def charge_cost(span: LiveSpan, usd: float) -> None:
+    """Charge the budgets around a span for a cost that is no model call, such as a tool's."""
+    meter = meter_under(span)
+    if meter is not None:
+        with _lock:
+            for each in meter._budgets:
+                each._spend(usd=usd)
+
+
 def widened(span: LiveSpan) -> Meter | None:
     """Return the meter of a call that is about to be sent, with any budget entered in its span."""
     meter = span.meter

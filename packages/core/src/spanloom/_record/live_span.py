@@ -32,7 +32,7 @@ from spanloom._safety.forks import random_id
 from spanloom._safety.guard import guard, guarded, report, warn_once
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import BudgetExceeded
-from spanloom._schema.events import Mark, SpanEnd, SpanStart
+from spanloom._schema.events import OBSERVED, Mark, SpanEnd, SpanStart
 from spanloom._schema.records import ExchangeRecord, is_reserved_name
 from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._settings import watchers
@@ -381,6 +381,8 @@ class LiveSpan(OpenSpan):
                 _add_bill(span, model, usage, billing)
             else:
                 span.model = None
+                if billing and self.actor in ("app", OBSERVED) and start.subject.kind != "model":
+                    _add_cost(span, billing)
             end = self._end_record(start, span, output, input, attrs, details, error)
             self._queue_end(start, end)
         except Exception as failure:
@@ -516,6 +518,17 @@ def _add_bill(span: Span, model: str | None, usage: Usage | None, billing: Billi
         span.model = model
         if span.name == UNNAMED:
             span.name = model
+
+
+def _add_cost(span: Span, billing: Billing) -> None:
+    """Give a span that is no model call the cost that the app has stated."""
+    if billing.reported_usd is None and not billing.missing:
+        return
+    span.billing = billing
+    span.cost_usd = billing.reported_usd
+    span.cost_note = billing.missing
+    if span.cost_usd is not None:
+        span.price_source = "stated by the app"
 
 
 def _mark_name(name: str, actor: str) -> str:

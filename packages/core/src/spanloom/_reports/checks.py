@@ -13,7 +13,7 @@ from spanloom._reports.diff.shares import owner_keys, shares
 from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import error_text, line
 from spanloom._runs.scores import counted_scores
-from spanloom._runs.totals import is_fully_priced
+from spanloom._runs.totals import is_fully_priced, is_paid_for
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.span import Span
@@ -99,6 +99,7 @@ class _Checks:
         self._owners = owner_keys(self._tree)
         # A call that a budget refused was never made.
         self._calls = [s for s in run.spans if s.kind == "model" and s.status != "blocked"]
+        self._paid = self._calls + [s for s in run.spans if s.kind != "model" and is_paid_for(s)]
 
     def against(self, limits: Limits) -> Iterator[Failure]:
         if limits.cost_usd is not None:
@@ -130,7 +131,7 @@ class _Checks:
     ) -> Iterator[Failure]:
         """Hold the sum of each call's `figure` against a limit. `words` formats such a figure."""
         parts: defaultdict[str, float] = defaultdict(float)
-        for call in self._calls:
+        for call in self._spans_with(figure):
             parts[self._name(call)] += figure(call) or 0
         total = sum(parts.values())
         if round(total, 12) > limit:
@@ -138,12 +139,15 @@ class _Checks:
             yield Failure(check, message, _largest(parts, words))
         yield from self._unknown(check, noun, figure)
 
+    def _spans_with(self, figure: Callable[[Span], float | None]) -> list[Span]:
+        return self._paid if figure is _known_cost else self._calls
+
     def _unknown(
         self, check: str, noun: str, figure: Callable[[Span], float | None]
     ) -> Iterator[Failure]:
         """Fail if a call lacks the figure, or if the run may have calls that are not stored."""
         run = self._run
-        calls = [call for call in self._calls if figure(call) is None]
+        calls = [call for call in self._spans_with(figure) if figure(call) is None]
         if calls:
             why = line(calls[0].cost_note or "the call has not ended", 300)
             message = f"the {noun} of {counted(len(calls), 'call')} is not known: {why}"

@@ -10,7 +10,7 @@ from spanloom._reports.previews import line, messages_in, parts_in
 from spanloom._reports.stories import Story
 from spanloom._runs.costs import costs_of_runs
 from spanloom._runs.days import LOCAL
-from spanloom._runs.totals import Totals, lost_something, totals
+from spanloom._runs.totals import Totals, is_paid_for, lost_something, totals
 from spanloom._runs.tree import Tree
 from spanloom._schema.attrs import Attr
 from spanloom._schema.queries import CostQuery, CostRow
@@ -55,14 +55,15 @@ def total_of(runs: Sequence[RunSummary]) -> Total:
 
 def add_totals(parts: Iterable[Totals | CostRow]) -> Totals:
     """Add up totals. A figure is unknown only if there were calls and none of them has it."""
-    spent = [part for part in parts if part.calls]
+    spent = [part for part in parts if part.calls or part.cost_usd != 0]
     if not spent:
         return Totals(0, Usage(), 0.0, True)
-    usages = [part.usage for part in spent if part.usage is not None]
+    called = [part for part in spent if part.calls]
+    usages = [part.usage for part in called if part.usage is not None]
     costs = [part.cost_usd for part in spent if part.cost_usd is not None]
     return Totals(
         sum(part.calls for part in spent),
-        sum(usages, Usage()) if usages else None,
+        sum(usages, Usage()) if usages or not called else None,
         round(math.fsum(costs), 15) if costs else None,
         all(part.cost_complete for part in spent),
     )
@@ -116,14 +117,14 @@ def _askers(spans: list[Span]) -> dict[str, Span]:
 
 def _finding_cost(finding: Finding, tree: Tree, askers: dict[str, Span]) -> FindingCost:
     spans = [tree.by_id[each] for each in dict.fromkeys(finding.span_ids) if each in tree.by_id]
-    # A tool is free, and wastes the turn of the model that asked for it. A finding that names
+    # A tool also wastes the turn of the model that asked for it. A finding that names
     # model calls has said itself what was wasted.
     if any(span.kind == "model" for span in spans):
         askers = {}
     calls = []
     billed: dict[str, Span] = {}
     for span in spans:
-        paid = [inner for inner, _ in tree.walk(span) if inner.kind == "model"]
+        paid = [inner for inner, _ in tree.walk(span) if is_paid_for(inner)]
         if span.id in askers:
             paid.append(askers[span.id])
         billed |= {call.id: call for call in paid}
@@ -132,8 +133,11 @@ def _finding_cost(finding: Finding, tree: Tree, askers: dict[str, Span]) -> Find
     if not billed:
         return FindingCost(calls, "")
 
-    subject = counted(len(billed), "model call")
-    if billed.keys() - {span.id for span in spans}:
+    are_calls = all(each.kind == "model" for each in billed.values())
+    subject = counted(len(billed), "model call" if are_calls else "paid call")
+    if not are_calls and billed.keys() - {span.id for span in spans}:
+        subject += " involved"
+    elif billed.keys() - {span.id for span in spans}:
         subject += " behind" if any(span.id in askers for span in spans) else " in"
         subject += " it" if len(spans) == 1 else " them"
     if all(call.cost_usd is None for call in billed.values()):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from spanloom._reports.formats import duration, money
 from spanloom._reports.participants import TOOL_KINDS, Actor, Participants
 from spanloom._reports.stories import Story, busy_ms, end_of
-from spanloom._runs.totals import totals
+from spanloom._runs.totals import is_paid_for, totals
 from spanloom._runs.tree import Tree, owners
 from spanloom._schema.attrs import Attr
 from spanloom._schema.span import Span
@@ -100,7 +100,7 @@ class _GraphBuilder:
             status=spans[-1].status if spans else None,
             failures=sum(span.status == "error" for span in spans),
             cost_usd=total.cost_usd,
-            cost=money(total.cost_usd, total.cost_complete) if total.calls else "",
+            cost=money(total.cost_usd, total.cost_complete) if total.has_spent else "",
             time_ms=busy or 0,
             time=duration(busy),
         )
@@ -126,6 +126,9 @@ def _agent_graph(story: Story) -> Graph:
         if cast.first.kind == "orchestrator":
             builder.visits[_key_of(cast.first)].append(cast.tree.root)
         for span in run.spans:
+            if span.kind != "model" and is_paid_for(span):
+                payer = cast.own(span) if span.kind in ("agent", *TOOL_KINDS) else cast.agent(span)
+                builder.calls[_key_of(payer)].append(span)
             if span.kind == "model":
                 builder.calls[_key_of(cast.agent(span))].append(span)
             elif span.kind == "handoff":
@@ -176,7 +179,7 @@ class _NodeWalk:
                 invocations[span.parent_id].append(span)
                 if outer:
                     self._builder.inside[self._key(span)] = self._key(outer)
-            elif span.kind == "model" and outer:
+            elif is_paid_for(span) and outer:
                 self._builder.calls[self._key(span)].append(span)
         # Inner graphs first, since an edge out of a subgraph leaves from its last node.
         for parent_id, nodes in reversed(invocations.items()):

@@ -15,7 +15,7 @@ from spanloom._reports.notes import footnotes, score_text, span_notes, story_not
 from spanloom._reports.previews import error_text, line, preview
 from spanloom._reports.stories import Story
 from spanloom._reports.transcript import transcript
-from spanloom._runs.totals import Totals
+from spanloom._runs.totals import Totals, totals
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run
 from spanloom._schema.span import Span
@@ -94,6 +94,7 @@ def _facts(run: Run, earlier: Story) -> Iterator[str]:
         yield f"- Time: {duration(run.duration_ms)}"
     if any(span.kind == "model" for span in run.spans):
         yield f"- Tokens: {tokens(run.usage)}"
+    if totals(run.spans).has_spent:
         yield f"- Cost: {money(run.cost_usd, run.cost_complete)}"
     if earlier:
         yield f"- {story_note([*earlier, run])}"
@@ -140,7 +141,7 @@ def _step(span: Span, total: Totals) -> str:
     if span.status != "ok":
         facts.append(span.status)
     facts.append(duration(span.duration_ms))
-    if total.calls:
+    if total.has_spent:
         if span.kind == "model":
             facts.append(f"tokens {tokens(total.usage)}")
         facts.append(f"cost {money(total.cost_usd, total.cost_complete)}")

@@ -1,6 +1,6 @@
 """Who spent the money: a view of the grouped sum.
 
-Each model call is in one row, tags apart, so the rows add up.
+Each cost is in one row, so the rows add up. Only tags and tools are otherwise.
 """
 
 import math
@@ -121,7 +121,7 @@ def cost_row(
 ) -> CostRow:
     """Make a row from a database's sums, with its shares and means. `times` are p50 and p95."""
     if not calls:
-        usd = 0.0
+        usd = usd or 0.0
         usage = Usage()
     usd = rounded(usd)
     total_usd = rounded(total_usd)

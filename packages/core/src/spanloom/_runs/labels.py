@@ -5,7 +5,7 @@ others are its traits, which are worked out so that each figure of a sum can nam
 
 | Name | Value |
 |---|---|
-| `agent`, `node` | One that a model call ran under |
+| `agent`, `node` | One that a model call, or another span with a cost, ran under |
 | `without` | `user`, if the run has none; `model`, `agent` or `node`, if a call has none |
 | `outcome` | `failed`, if the run ended in an error or was lost |
 | `failed_tool` | A tool of which a call did so |
@@ -27,6 +27,7 @@ from msgspec import structs
 from spanloom._runs.dialogue import as_text
 from spanloom._runs.outcomes import error_origins
 from spanloom._runs.run_info import tags_in
+from spanloom._runs.totals import is_paid_for
 from spanloom._runs.tree import Tree, owner_of
 from spanloom._safety.guard import guard
 from spanloom._schema.queries import METADATA, RunQuery
@@ -100,7 +101,7 @@ def _traits(run: Run) -> Iterator[Label]:
 
 def _traits_of_calls(run: Run) -> Iterator[Label]:
     by_id = {span.id: span for span in run.spans}
-    calls = [span for span in run.spans if span.kind == "model"]
+    calls = list(filter(is_paid_for, run.spans))
     for kind in ("agent", "node"):
         known: dict[str | None, str | None] = {None: None}
         for owner in {owner_of(call, kind, by_id, known) for call in calls}:

@@ -12,7 +12,7 @@ from msgspec import structs
 from spanloom._runs.days import day_of, offsets_of
 from spanloom._runs.labels import FINDING, as_key, finding_labels, labels_of
 from spanloom._runs.scores import counted_scores
-from spanloom._runs.totals import is_fully_priced, lost_something, totals
+from spanloom._runs.totals import is_fully_priced, is_paid_for, lost_something, totals
 from spanloom._runs.tree import owner_of
 from spanloom._schema.events import to_micros
 from spanloom._schema.run import FAILED_STATUSES, Run
@@ -37,11 +37,15 @@ class Part(NamedTuple):
     call_ms: list[float]
     """How long each call took that has ended."""
 
+    @property
+    def has_spent(self) -> bool:
+        return bool(self.figures["calls"]) or self.figures["usd"] is not None
+
 
 def whole(run: Run) -> Part:
     """Work out the figures of a whole run."""
-    calls = [span for span in run.spans if span.kind == "model"]
-    return _part(run.spans[:1], calls, lost_something(run))
+    paid = list(filter(is_paid_for, run.spans))
+    return _part(run.spans[:1], paid, lost_something(run))
 
 
 def parts(run: Run, keys: Sequence[str], is_damaged: bool) -> dict[Values, Part]:
@@ -49,16 +53,19 @@ def parts(run: Run, keys: Sequence[str], is_damaged: bool) -> dict[Values, Part]
     counted_kind = keys[0] if len(keys) == 1 and keys[0] in SPAN_KEYS else "model"
     reader = _KeyReader(run)
     counted: defaultdict[Values, list[Span]] = defaultdict(list)
-    calls: defaultdict[Values, list[Span]] = defaultdict(list)
+    paid: defaultdict[Values, list[Span]] = defaultdict(list)
     for span in run.spans:
-        is_paid_for = span.kind == "model" and counted_kind != "tool"
-        if is_paid_for or span.kind == counted_kind:
+        is_paid = is_paid_for(span)
+        if is_paid and counted_kind == "tool":
+            # A tool's row has what it costs itself, and no model call.
+            is_paid = span.kind != "model" and reader.value(span, "tool") is not None
+        if is_paid or span.kind == counted_kind:
             values = tuple([reader.value(span, key) for key in keys])
             if span.kind == counted_kind:
                 counted[values].append(span)
-            if is_paid_for:
-                calls[values].append(span)
-    return {values: _part(counted[values], calls[values], is_damaged) for values in counted | calls}
+            if is_paid:
+                paid[values].append(span)
+    return {values: _part(counted[values], paid[values], is_damaged) for values in counted | paid}
 
 
 class _KeyReader:
@@ -75,7 +82,9 @@ class _KeyReader:
         if key == "model":
             found = span.model
         elif key == "tool":
-            found = span.name
+            found = self._tool_around(span)
+        elif key == "provider" and span.kind != "model":
+            found = span.billing.provider if span.billing else None
         elif key == "provider":
             # The price data is slow to load, and most sums do without it.
             from spanloom._calls.prices.catalog import provider_of
@@ -85,19 +94,26 @@ class _KeyReader:
             found = owner_of(span, key, self._by_id, self._owners[key])
         return found and as_key(found)
 
+    def _tool_around(self, span: Span | None) -> str | None:
+        """Name the innermost tool that is, or holds, a span."""
+        while span is not None and span.kind != "tool":
+            span = self._by_id.get(span.parent_id or "")
+        return span.name if span else None
 
-def _part(counted: list[Span], calls: list[Span], is_damaged: bool) -> Part:
-    spent = totals(calls)
+
+def _part(counted: list[Span], paid: list[Span], is_damaged: bool) -> Part:
+    spent = totals(paid)
+    calls = [span for span in paid if span.kind == "model"]
     call_ms = [call.duration_ms for call in calls if call.duration_ms is not None]
     durations = [span.duration_ms for span in counted if span.duration_ms is not None]
-    unpriced = len(calls) - sum(map(is_fully_priced, calls))
+    unpriced = len(paid) - sum(map(is_fully_priced, paid))
     figures = {
         "runs": 1,
         "damaged": int(is_damaged),
         "calls": len(calls),
         "timed": len(call_ms),
         "unpriced": unpriced or int(is_damaged),
-        "usd": spent.cost_usd if calls else None,
+        "usd": spent.cost_usd if paid else None,
         **(structs.asdict(spent.usage) if calls and spent.usage else _NO_USAGE),
         "count": len(counted),
         "errors": sum(span.status in FAILED_STATUSES for span in counted),
@@ -194,7 +210,7 @@ class GroupedSum:
             return {(): whole(run)}
         found = parts(run, self.grouping.part_keys, lost_something(run))
         if self.grouping.only_with_calls:
-            return {values: part for values, part in found.items() if part.figures["calls"]}
+            return {values: part for values, part in found.items() if part.has_spent}
         return found
 
     def _values_of(self, run: Run, key: str) -> Sequence[str | None]:
@@ -212,7 +228,7 @@ class GroupedSum:
         """List the tallies, with their percentiles, scores and price sources."""
         found = []
         for place, tally in self.tallies.items():
-            if self.grouping.only_with_calls and not tally.calls:
+            if self.grouping.only_with_calls and not tally.calls and tally.usd is None:
                 continue
             more: dict[str, Any] = {}
             if "call_ms" in self.grouping.figures:

@@ -1,4 +1,4 @@
-"""Every total is a sum over model spans."""
+"""Every total is a sum over model calls, and over the other spans that cost money."""
 
 import math
 from collections.abc import Iterable
@@ -11,15 +11,27 @@ from spanloom._schema.span import Span, Usage
 
 
 class Totals(Struct, frozen=True):
-    """The sums of some model calls.
+    """The sums of some model calls. The cost includes that of other spans, such as paid tools.
 
-    `usage` and `cost_usd` are None when there are calls and none of them has a figure.
+    `usage` and `cost_usd` are None when something was paid for, and none of it has a figure.
     """
 
     calls: int
     usage: Usage | None
     cost_usd: float | None
     cost_complete: bool
+
+    @property
+    def has_spent(self) -> bool:
+        """Whether there is a model call, or any other cost."""
+        return bool(self.calls) or self.cost_usd != 0
+
+
+def is_paid_for(span: Span) -> bool:
+    """Whether a span is in the bill: a model call, or another that the app has given a cost."""
+    if span.kind == "model":
+        return True
+    return span.billing is not None and (span.cost_usd is not None or bool(span.cost_note))
 
 
 def is_fully_priced(call: Span) -> bool:
@@ -40,13 +52,14 @@ def still_at_work(run: Run) -> list[Span]:
 
 
 def totals(spans: Iterable[Span]) -> Totals:
-    """Add up the model calls among `spans`."""
-    calls = [span for span in spans if span.kind == "model"]
+    """Add up the model calls among `spans`, and what the others cost."""
+    paid = list(filter(is_paid_for, spans))
+    calls = [span for span in paid if span.kind == "model"]
     usages = [call.usage for call in calls if call.usage is not None]
-    costs = [call.cost_usd for call in calls if call.cost_usd is not None]
+    costs = [span.cost_usd for span in paid if span.cost_usd is not None]
     return Totals(
         calls=len(calls),
         usage=sum(usages, Usage()) if usages or not calls else None,
-        cost_usd=round(math.fsum(costs), 15) if costs or not calls else None,
-        cost_complete=all(map(is_fully_priced, calls)),
+        cost_usd=round(math.fsum(costs), 15) if costs or not paid else None,
+        cost_complete=all(map(is_fully_priced, paid)),
     )

@@ -13,6 +13,7 @@ GROUPINGS = (
     "agent",
     "model",
     "provider",
+    "tool",
     "project",
     "release",
     "session",

@@ -89,8 +89,9 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
             if clock.is_live and span.status == "running" and run.status == "running":
                 row.time = duration(clock.ends[run.id] - start)
             total = inclusive[span.id]
-            if total.calls:
+            if total.has_spent:
                 row.cost = money(total.cost_usd)
+            if total.calls:
                 row.usage = total.usage
             row.partial = total.cost_usd is not None and not total.cost_complete
             yield row

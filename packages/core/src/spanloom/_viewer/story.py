@@ -188,7 +188,7 @@ def headline(story: Sequence[RunSummary], now: datetime | None = None) -> Headli
 
 def _totals(run: RunSummary) -> Totals:
     """Make totals to add up. A summary does not count its calls, so any number counts as one."""
-    has_calls = run.usage != Usage() or run.cost_usd != 0
+    has_calls = run.usage != Usage()
     return Totals(int(has_calls), run.usage, run.cost_usd, run.cost_complete)
 
 

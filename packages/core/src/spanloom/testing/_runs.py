@@ -8,7 +8,7 @@ from spanloom._plugins import adapters
 from spanloom._queries.lookup import load, opened
 from spanloom._reports.notes import span_notes
 from spanloom._runs.assembly import PROVIDER
-from spanloom._runs.totals import is_fully_priced, lost_something, totals
+from spanloom._runs.totals import is_fully_priced, is_paid_for, lost_something, totals
 from spanloom._runs.tree import Tree, owners
 from spanloom._schema.attrs import Attr
 from spanloom._schema.queries import RunQuery
@@ -54,7 +54,7 @@ class Runs(Sequence[Run]):
     def cost_usd(self) -> float:
         """Raises AssertionError if a call is unpriced, since no limit could be trusted then."""
         __tracebackhide__ = True
-        calls = self._spans("model")
+        calls = [span for run in self for span in run.spans if is_paid_for(span)]
         for call in calls:
             if not is_fully_priced(call):
                 raise AssertionError(f"the cost is not known: {call.cost_note or 'a call is open'}")

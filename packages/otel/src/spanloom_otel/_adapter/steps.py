@@ -25,7 +25,7 @@ from spanloom.adapter import (
 )
 from spanloom_otel._adapter import scopes
 from spanloom_otel._spans.model import OtelEvent, OtelSpan, copied
-from spanloom_otel._spans.reader import Reading, SpanReader
+from spanloom_otel._spans.reader import Reading, SpanReader, cost_of_tool
 
 _steps: "weakref.WeakValueDictionary[int, Step]" = weakref.WeakValueDictionary()
 """By the identity of the span's context, which stays when a library wraps the span."""
@@ -270,6 +270,8 @@ def _ending(span: OpenSpan, reading: Reading) -> dict[str, Any]:
         billing = structs.replace(billing or Billing(), on_wire=False)
     if span.kind == "model":
         ending.update(model=reading.model, usage=reading.usage, billing=billing)
+    else:
+        ending["billing"] = cost_of_tool(reading)
     return ending
 
 

@@ -30,7 +30,7 @@ from spanloom_otel._conventions import (
 )
 from spanloom_otel._otlp import files, own_spans, requests
 from spanloom_otel._spans.model import OtelEvent, OtelSpan
-from spanloom_otel._spans.reader import Reading, SpanReader
+from spanloom_otel._spans.reader import Reading, SpanReader, cost_of_tool
 
 _TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
@@ -233,6 +233,10 @@ def _filled(span: Span, reading: Reading) -> list[Span]:
         span.usage = reading.usage
         span.billing = reading.billing
         return [span]
+    span.billing = cost_of_tool(reading)
+    if span.billing:
+        span.cost_usd = span.billing.reported_usd
+        span.price_source = "stated by the app"
     usage = reading.usage
     if not (usage and (usage.input_tokens or usage.output_tokens)):
         return [span]

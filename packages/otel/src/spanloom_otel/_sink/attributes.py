@@ -146,6 +146,7 @@ def _own_span(event: SpanEnd, billed: Span, encoded: list[str]) -> OwnSpan:
 
 def _of_a_step(span: Span) -> Attributes:
     attributes = _value("input", span.input) | _value("output", span.output)
+    attributes["spanloom.cost_usd"] = span.cost_usd
     if span.kind == "agent":
         attributes["gen_ai.agent.name"] = span.name
     elif span.kind == "tool":

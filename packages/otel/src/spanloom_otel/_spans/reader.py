@@ -132,6 +132,19 @@ class SpanReader:
         return reading
 
 
+def cost_of_tool(reading: Reading) -> Billing | None:
+    """Give the cost that a tool states as its own. With tokens, it is that of the calls within."""
+    usage = reading.usage
+    has_tokens = usage and (usage.input_tokens or usage.output_tokens)
+    if (
+        reading.kind != "tool"
+        or has_tokens
+        or not (reading.billing and reading.billing.reported_usd)
+    ):
+        return None
+    return Billing(reported_usd=reading.billing.reported_usd)
+
+
 def _read_outcome(reading: Reading, span: OtelSpan) -> None:
     """Work out how a span ended. OpenTelemetry knows only success and failure, and no pause."""
     raised = [event.attributes for event in span.events if event.name == "exception"]

@@ -55,7 +55,7 @@ def cost(
     as_json: options.JsonOption = False,
     as_csv: options.CsvOption = False,
 ) -> None:
-    """Add up model calls by model, user, agent, day and more."""
+    """Add up costs by model, user, agent, day and more."""
     options.refuse_with_json(as_json, "--csv", as_csv)
     keys = by or ["model"]
     if len(keys) > 2:
@@ -83,6 +83,8 @@ def cost(
         _print_compared(pairs, Compared(now.total, reports[1].total), keys)
     elif now.rows:
         _print_rows(now, keys)
+    elif now.total.runs and "tool" in keys:
+        print_line(f"No tool has a cost in {counted(now.total.runs, 'run')}.")
     elif now.total.runs:
         print_line(f"No model calls in {counted(now.total.runs, 'run')}.")
     else:
@@ -124,9 +126,11 @@ def _notes(
         since, until = comparison.period_of(earlier)
         period = f"from {local_time(since, zone)} to {local_time(until, zone)}"
         notes.append(f"The period before is {period}.")
-    if "tag" in (query.by, query.then_by):
+    if "tool" in (query.by, query.then_by):
+        notes.append("The rows have what tools cost themselves. The total covers all costs.")
+    elif "tag" in (query.by, query.then_by):
         notes.append("A run with several tags is in several rows, and once in the total.")
-    elif len(now.rows) == query.limit and sum(row.calls for row in now.rows) < now.total.calls:
+    elif len(now.rows) == query.limit and _leaves_out_rows(now):
         notes.append(f"These are the most expensive {query.limit}; the total covers all.")
     sources = (source for report in reports for source in report.price_sources)
     prices = prices_footer(sources, any(map(_has_unpriced, reports)))
@@ -138,6 +142,12 @@ def _notes(
     if damaged:
         notes.append(f"Calls may be missing: {counted(damaged, 'run')} lost events.")
     return notes
+
+
+def _leaves_out_rows(report: CostReport) -> bool:
+    calls = sum(row.calls for row in report.rows)
+    usd = sum(row.cost_usd or 0 for row in report.rows)
+    return calls < report.total.calls or round((report.total.cost_usd or 0) - usd, 9) > 0
 
 
 def _has_unpriced(report: CostReport) -> bool:

@@ -147,6 +147,10 @@ def _print_runs(store: Store, found: list[RunSummary], zone: str, sort: str) -> 
     print_wrapped(prices_footer(sources, has_unpriced), "dim")
 
 
+def _has_cost(span: SpanSummary) -> bool:
+    return span.kind == "model" or span.cost_usd is not None or bool(span.cost_note)
+
+
 def _print_spans(found: list[SpanSummary], zone: str, sort: str) -> None:
     rows: list[Row] = [
         [
@@ -157,7 +161,7 @@ def _print_spans(found: list[SpanSummary], zone: str, sort: str) -> None:
             status_text(span.status),
             duration(span.duration_ms),
             *token_cells(span.usage, unknown=""),
-            money(span.cost_usd, not span.cost_note) if span.kind == "model" else "",
+            money(span.cost_usd, not span.cost_note) if _has_cost(span) else "",
             error_text(span.error),
         ]
         for span in found

@@ -70,11 +70,13 @@ def _cells(side: Side | None) -> _Cells:
     if side is None:
         return _Cells()
     cells = _Cells(line(side.name), line(side.status), duration(side.duration_ms))
+    if side.calls or side.cost_usd:
+        cells = cells._replace(cost=money(side.cost_usd, side.cost_complete))
     if not side.calls:
         return cells
     usage = side.usage
     tokens = f"{usage.input_tokens + usage.output_tokens:,}" if usage else "?"
-    return cells._replace(tokens=tokens, cost=money(side.cost_usd, side.cost_complete))
+    return cells._replace(tokens=tokens)
 
 
 def _step_lines(summary: Summary) -> Iterator[tuple[str, str]]:

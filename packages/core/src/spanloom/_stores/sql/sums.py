@@ -226,7 +226,7 @@ class _Pass:
             size = f"coalesce(round({size} * 1e9), -1)"
         ranks = [f"{size} DESC", _positions(self.key_columns)]
         if self.grouping.only_with_calls:
-            ranks.insert(0, "sum(r.calls) = 0")
+            ranks.insert(0, "(sum(r.calls) = 0 AND count(r.usd) = 0)")
         return f"ORDER BY {', '.join(ranks)} LIMIT {self.grouping.limit}"
 
     def keep_largest(self, index: int, unlisted: list[Place]) -> None:
@@ -266,7 +266,7 @@ def _source(db: SqlTransaction, runs: RunQuery, grouping: Grouping) -> tuple[str
         return f"({_calls_by(db, grouping.part_keys, where)}) r", where.values, Where()
     where = filters.where_summed(db, runs).add("r.kind = ?", db.text(grouping.part_keys[0]))
     if grouping.only_with_calls:
-        where.add("r.calls > 0")
+        where.add("(r.calls > 0 OR r.usd IS NOT NULL)")
     return "span_sums r", [], where
 
 

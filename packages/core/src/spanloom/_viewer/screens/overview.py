@@ -93,7 +93,7 @@ def overview(store: Store, runs: RunQuery, options: Options) -> Overview:
         spend += [_unnamed(row) for row in found.rows[5] if row.total.key == "user"]
 
     spend.sort(key=_most_expensive_first)
-    listed = [row for row in spend if row.total.calls][:_MOST_SERIES]
+    listed = [row for row in spend if row.total.calls or row.total.usd][:_MOST_SERIES]
     rest = _rest(only(whole), listed)
     return Overview(
         now=_totals(runs, found),
@@ -103,7 +103,7 @@ def overview(store: Store, runs: RunQuery, options: Options) -> Overview:
         points=_series(only(whole), bars).points,
         by=options.by,
         spend=[_series(row, bars) for row in listed],
-        others=_series(rest, bars) if rest.total.calls else None,
+        others=_series(rest, bars) if rest.total.calls or rest.total.usd else None,
         tools=[_series(row) for row in tools if row.total.errors],
         errors=list(map(_series, errors)),
         findings=list(map(_series, findings)),

@@ -44,9 +44,9 @@ def score_sums(store: Store, runs: RunQuery, edges: tuple[int, ...] = ()) -> lis
 
 
 def sums(tally: Tally) -> Sums:
-    """Put a tally into words. Without calls, the tokens and the cost are known to be 0."""
+    """Put a tally into words. Without calls, the tokens are 0, and only other spans have cost."""
     if not tally.calls:
-        tally = structs.replace(tally, usd=0.0, input_tokens=0, output_tokens=0)
+        tally = structs.replace(tally, usd=tally.usd or 0.0, input_tokens=0, output_tokens=0)
     usd = rounded(tally.usd)
     return Sums(
         runs=tally.runs,

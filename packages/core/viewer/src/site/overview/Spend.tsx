@@ -27,7 +27,7 @@ export function Spend({ view, filters }: { view: Overview; filters: Route }) {
   const runs = { ...filters, sort: "cost" };
   const seriesOf = (line: Series, name: string, hue: number | string, to: Route) => ({
     ...{ line, name, hue, runs: to },
-    values: line.points.map((point) => (point.calls ? (point.cost_usd ?? 0) : null)),
+    values: line.points.map((point) => point.cost_usd || (point.calls ? 0 : null)),
     words: (bar: number) => costText(line.points[bar]),
   });
   const series = spend.map((line, hue) =>
