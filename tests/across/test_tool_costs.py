@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 import spanloom
+import spanloom.adapter
 from spanloom.stores import open_store
 from support.cli import cli, cli_json
 from support.server import serving_store
@@ -92,7 +93,7 @@ def test_show_and_check_count_its_dollars_and_no_call():
     record()
     assert "cost $2.00" in cli("show", "last").out
     assert "the cost is $2.00, over the limit" in cli("check", "last", "--max-cost=1").out
-    assert cli("check", "last", "--max-calls=0", "--max-tokens=0", "--max-cost=2").code == 0
+    assert cli("check", "last", "--max-calls=0", "--max-tokens=0", "--max-cost=2").status == 0
 
 
 def test_it_counts_against_a_budgets_dollars_once():

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 import spanloom
-from across import test_media, test_scores, test_traceparent
+from across import test_media, test_scores, test_tool_costs, test_traceparent
 from across.test_copies import (  # noqa: F401
     test_a_batch_is_billed_where_it_was_first_read,
     test_the_best_copy_pays_whenever_it_arrives_and_then_the_next,
@@ -93,6 +93,10 @@ class TestClickHouse(ErasingStoreContract):
 
 
 class TestScores(test_scores.InEveryStore):
+    pass
+
+
+class TestToolCosts(test_tool_costs.InEveryStore):
     pass
 
 

@@ -381,7 +381,7 @@ class LiveSpan(OpenSpan):
                 _add_bill(span, model, usage, billing)
             else:
                 span.model = None
-                if billing and self.actor in ("app", OBSERVED) and start.subject.kind != "model":
+                if billing and self.actor in ("app", OBSERVED) and type(self) is LiveSpan:
                     _add_cost(span, billing)
             end = self._end_record(start, span, output, input, attrs, details, error)
             self._queue_end(start, end)

@@ -53,7 +53,8 @@ function CostTable({ by, lines }: { by: string; lines: CostLine[] }) {
 export function CostView() {
   const { story, route } = useShown();
   const { costs, calls, graphs } = story.view;
-  if (!calls && !story.view.headline.cost_usd) return <p class="empty">This run made no model call.</p>;
+  if (!calls && !story.view.headline.cost_usd)
+    return <p class="empty">This run made no model call.</p>;
   const options = Object.keys(costs);
   const telling = graphs[0]?.of === "nodes" ? "node" : "agent";
   const usual = costs[telling]?.some(({ row }) => row.key !== null) ? telling : "model";
