@@ -73,8 +73,9 @@ def test_each_call_is_billed_once_as_the_provider_billed_it(received, case):
         (entry.model, entry.tokens.input, entry.tokens.output) for entry in ledger
     ]
     assert sum(run.cost_usd for run in runs) == pytest.approx(sum(each.usd for each in ledger))
-    # The span that Anthropic's client makes has no count of searches.
-    assert all(run.cost_complete for run in runs) == ("anthropic" not in case)
+    # The span of Anthropic's client has no count of searches. Only OpenInference's is around it.
+    is_in_doubt = case in ("anthropic:", "anthropic:openllmetry-anthropic")
+    assert all(run.cost_complete for run in runs) != is_in_doubt
 
 
 @pytest.mark.parametrize("case", [*OPENAI, *ANTHROPIC, *AGENTS])

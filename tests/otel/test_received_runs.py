@@ -18,6 +18,7 @@ from support.server import serving_store
 
 CALL = 0.00225
 AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "desk"}
+TOOL = {"gen_ai.operation.name": "execute_tool"}
 EMBEDDING = chat("text-embedding-3-large", tokens=(1000, 0)) | {
     "gen_ai.operation.name": "embeddings"
 }
@@ -66,6 +67,15 @@ def test_an_event_named_like_ours_stays_an_ordinary_one(name):
         pytest.param([(1, chat(reply="a")), (1, chat(reply="a"))], 1, CALL, id="one reply"),
         pytest.param(
             [(1, chat(reply="a", tokens=None)), (1, chat(reply="a"))], 1, CALL, id="one has tokens"
+        ),
+        # The AI SDK 5 and ADK 1 run a tool, or the next agent, within the call that asked for it.
+        pytest.param([(1, chat()), (2, TOOL), (3, chat())], 2, 2 * CALL, id="a tool's call"),
+        pytest.param(
+            [(1, chat()), (2, TOOL), (2, AGENT), (4, chat())], 2, 2 * CALL, id="a transfer"
+        ),
+        pytest.param([(1, chat()), (2, AGENT), (3, chat())], 1, CALL, id="around an agent"),
+        pytest.param(
+            [(1, chat()), (2, chat() | {"spanloom.missing": "searches"})], 1, CALL, id="no doubt"
         ),
         pytest.param([(1, chat(reply="a")), (1, chat(reply="b"))], 2, 2 * CALL, id="two replies"),
     ],

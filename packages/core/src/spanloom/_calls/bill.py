@@ -184,8 +184,14 @@ class _Bill:
             self._children.setdefault(span.parent_id, []).append(span)
         self._top_down = [spans[0]]
         self._process = {spans[0].id: spans[0].id}
+        self._stage = {spans[0].id: spans[0].id}
+        """For each span, the nearest around it that ran after its parent's reply, or the root."""
         for span in self._top_down:
-            for child in self._children.get(span.id, ()):
+            children = self._children.get(span.id, [])
+            has_replied = _has_run_a_tool(span, children)
+            for child in children:
+                is_later = has_replied and child.kind in ("tool", "agent")
+                self._stage[child.id] = child.id if is_later else self._stage[span.id]
                 is_remote = child.attrs.get(Attr.REMOTE_PARENT)
                 self._process[child.id] = child.id if is_remote else self._process[span.id]
                 self._top_down.append(child)
@@ -264,6 +270,8 @@ class _Bill:
 
     def _may_repeat(self, outer: Span, call: Span) -> bool:
         """Whether the figures of `outer` can be those of a call within it."""
+        if self._stage[call.id] != self._stage[outer.id]:
+            return False
         is_same_process = self._process[call.id] == self._process[outer.id]
         if is_same_process and call.actor != RECEIVED and _is_own_call(outer):
             return False
@@ -287,6 +295,13 @@ class _Bill:
             self._fold([outer], inner[0])
         else:
             self.spans[outer.id] = _unbilled(outer)
+
+
+def _has_run_a_tool(span: Span, children: list[Span]) -> bool:
+    """Some tracers keep a call's span open while its tools run, and any agent that takes over."""
+    if span.actor != RECEIVED:
+        return False
+    return span.kind == "model" and any(child.kind == "tool" for child in children)
 
 
 def _unbilled(span: Span) -> Span:
@@ -327,11 +342,24 @@ def _knows_more(outer: Span, inner: list[Span]) -> bool:
     has_own_rates = outer.price_source == IN_CODE and inner[0].price_source != IN_CODE
     if has_own_rates and outer.usage == _sum_of(inner) and not any(map(_is_free, inner)):
         return inner[0].actor in ("proxy", RECEIVED)
+    if len(inner) == 1 and _is_surer(outer, inner[0]):
+        return True
     if any(call.status != "ok" or call.cost_usd is not None for call in inner):
         return False
     if all(call.usage is None for call in inner):
         return _has_figures(outer)
     return (outer.billing or _NO_BILLING).reported_usd is not None
+
+
+def _is_surer(outer: Span, call: Span) -> bool:
+    """Whether `outer` has the counts of a received call, without the doubt that its sender left."""
+    if call.actor != RECEIVED or not (call.billing and call.billing.missing):
+        return False
+    if outer.cost_usd is None or outer.cost_note or not (outer.usage and call.usage):
+        return False
+    # Reasoning is billed as output, and some senders do not count it apart.
+    counts = [structs.replace(each, reasoning_tokens=0) for each in (outer.usage, call.usage)]
+    return counts[0] == counts[1] and outer.cost_usd >= (call.cost_usd or 0)
 
 
 def _rest_of(outer: Span, inner: list[Span]) -> Span | None:
