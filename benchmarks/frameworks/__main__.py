@@ -19,8 +19,8 @@ from benchmarks._common import prose, report, scratch_folder
 from support.provider import Provider, Reply, call
 
 TURNS = 5
-RUNS = 10
-ROUNDS = 25
+RUNS = 5
+ROUNDS = 15
 
 
 def untraced(collector: str) -> Callable[[], object]:
@@ -67,11 +67,12 @@ def subject(way: str, url: str, collector: str, pipe: Connection) -> None:
         with open("one.pem", "w") as file:
             file.write(f"{first}{end}\n")
         os.environ["SSL_CERT_FILE"] = os.path.abspath("one.pem")
-        model = OpenAIModel({"base_url": f"{url}/v1", "api_key": "none"}, model_id="gpt-5")
+        client = {"base_url": f"{url}/v1", "api_key": "none"}
+        model = OpenAIModel(client_args=client, model_id="gpt-5")
         while pipe.recv():
             began = time.process_time()
             for _ in range(RUNS):
-                agent = Agent(model, tools=tools, system_prompt=system, callback_handler=None)
+                agent = Agent(model=model, tools=tools, system_prompt=system, callback_handler=None)
                 agent(prose(200))
             flush()
             pipe.send((time.process_time() - began) / RUNS * 1000)
@@ -103,7 +104,9 @@ def main() -> None:
         for way in WAYS:
             pipes[way], theirs = multiprocessing.Pipe()
             arguments = way, provider.url, collector, theirs
-            multiprocessing.get_context("fork").Process(target=subject, args=arguments).start()
+            multiprocessing.get_context("fork").Process(
+                target=subject, args=arguments, daemon=True
+            ).start()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         rounds = []
         for _ in range(ROUNDS + 1):

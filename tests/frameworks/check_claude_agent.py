@@ -13,6 +13,7 @@ import spanloom
 from frameworks.check_frameworks import ANSWER, HERE, python_of, run_isolated
 from support.provider import Reply, Tokens, call
 from support.runs import all_runs, assert_billed, assert_tree, only_run, span
+from support.server import serving_store
 
 TOKENS = Tokens(input=1500, output=100, cache_read=400, cache_write=100)
 TURN = """
@@ -114,6 +115,24 @@ def test_a_budget_stops_the_next_call_and_the_next_prompt(provider, ask):
     runs = all_runs()
     assert [run.status for run in runs] == ["blocked", "blocked"]
     assert_billed(provider, runs[0])
+
+
+@pytest.mark.parametrize("tracing", ["", "autolog"], ids=["exporter", "autolog+exporter"])
+def test_claude_codes_own_export_is_billed_once(provider, ask, tracing):
+    with serving_store(spanloom.get_tracking_uri()) as url:
+        ask(
+            "Weather?",
+            TRACING=tracing,
+            SPANLOOM_TRACKING_URI=url,
+            CLAUDE_CODE_ENABLE_TELEMETRY="1",
+            CLAUDE_CODE_ENHANCED_TELEMETRY_BETA="1",
+            OTEL_TRACES_EXPORTER="otlp",
+            OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
+            OTEL_EXPORTER_OTLP_ENDPOINT=url,
+        )
+    runs = all_runs()
+    assert any(each.actor == "otel" for run in runs for each in run.spans)
+    assert sum(run.cost_usd or 0 for run in runs) == pytest.approx(provider.billed)
 
 
 def test_it_is_priced_under_record(provider, ask):
