@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections import deque
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from opentelemetry.trace import Span, SpanContext, SpanKind, Status, StatusCode
 
 _UNSET = Status(StatusCode.UNSET)
+# A span may last as long as the process.
+_MOST_EVENTS = 10_000
 
 
 class Event(NamedTuple):
@@ -50,7 +53,7 @@ class StandIn(Span):
         self.parent = parent
         self.kind = kind
         self.attributes = dict(attributes or {})
-        self.events: list[Event] = []
+        self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
         self.status = _UNSET
         self.start_time = start_time or time.time_ns()
         self.end_time: int | None = None
