@@ -137,10 +137,12 @@ def test_it_nests_with_our_spans_and_across_threads(provider, any_provider):
     assert_tree(only_run(), tree)
 
 
-def test_a_model_span_that_is_never_current_is_joined(provider, any_provider):
-    call = trace.get_tracer("shop").start_span("chat", attributes=chat())
+@pytest.mark.parametrize("scopes", [["shop"], ["shop", "client"]], ids=["one", "two layers"])
+def test_a_model_span_that_is_never_current_is_joined(provider, any_provider, scopes):
+    calls = [trace.get_tracer(scope).start_span("chat", attributes=chat()) for scope in scopes]
     send_call(provider)
-    call.end()
+    for call in reversed(calls):
+        call.end()
     assert_tree(only_run(), "model gpt-5")
     assert_billed(provider, only_run())
 

@@ -84,6 +84,13 @@ class Step:
             step = step.parent
         return None
 
+    def open_call_under(self, parent: OpenSpan | None) -> OpenSpan | None:
+        """Return the model span that stands for this step, if it is open and has this parent."""
+        span = self.span or self._outer_call
+        if span is None or span.kind != "model" or span.ended or span.parent is not parent:
+            return None
+        return span
+
     def note_call(self) -> None:
         """Note that the wire has seen a call within this step."""
         step: Step | None = self
@@ -143,6 +150,11 @@ class Step:
             return
         _has_parent.set(declared is not None)
         outer = current_span(declared)
+        earlier = _latest_step()
+        # Another library may have started a span for this call, without making it current.
+        is_other_layer = earlier is not None and earlier.scope != self.scope
+        if earlier and is_other_layer and outline.kind == "model" and not earlier._has_sent_call:
+            outer = earlier.open_call_under(outer) or outer
         if outer is not None and outer.kind == "model" and not outer.ended:
             if outline.kind == "custom":
                 return
@@ -289,6 +301,12 @@ def step_of(span: Any) -> Step | None:
     return _steps.get(id(span.get_span_context()))
 
 
+def _latest_step() -> Step | None:
+    """Return the step that was started last in this context."""
+    latest = _latest.get()
+    return latest() if latest is not None else None
+
+
 def resolve() -> OpenSpan | None:
     """Return our span for OpenTelemetry's current one."""
     step = step_of(get_current_span())
@@ -297,14 +315,11 @@ def resolve() -> OpenSpan | None:
 
 def offer_latest(call: OutgoingCall) -> None:
     """Let a call join a model span that was started for it, but was never made current."""
-    latest = _latest.get()
-    step = latest() if latest is not None else None
+    step = _latest_step()
     if step is None:
         return
     step.look()
     step.note_call()
-    span = step.span
-    if span is None or span.kind != "model" or span.ended:
-        return
-    if span.parent is current_span():
+    span = step.open_call_under(current_span())
+    if span is not None:
         call.spans.append(span)
