@@ -790,12 +790,8 @@ def harm_done(app, run, package, site, expected, swallowed):
         return (
             f"the app got {outcome.result}, {outcome.tools_run}, {len(outcome.requests)} requests"
         )
-    # A value that cannot be copied is stored as a notice that says so.
-    if (
-        refusals_before
-        and not site.copies_a_value
-        and fault not in [error for _, error in swallowed]
-    ):
+    # A value that cannot be copied, or a dialect that fails, is stored as a notice that says so.
+    if refusals_before and not site.is_noted and fault not in [error for _, error in swallowed]:
         return "not counted"
     return None if refusals_before else MISSED
 

@@ -17,6 +17,7 @@ _WIRE_MODULES = (
     "spanloom._record.sockets",
     "spanloom._record.wire",
 )
+_NOTE_FAULTS = ("spanloom._values.snapshot.Snapshot.take", ".DialectTable.translate")
 _GUARDED = guard.guarded(len).__code__
 
 
@@ -30,7 +31,8 @@ class Site(NamedTuple):
     function: str
     under: str
     """The outermost of Spanloom's functions on the stack, or "a guard"."""
-    copies_a_value: bool
+    is_noted: bool
+    """Whether a fault here is noted in what is stored, instead of being counted."""
 
 
 def _package_of(frame):
@@ -77,7 +79,7 @@ def _site_of(frame, package):
         if package not in packages or (is_guarded and packages[0] != package):
             return None
     hook = "a guard" if is_guarded else names[-1]
-    return Site(names[0], hook, "spanloom._values.snapshot.Snapshot.take" in names[1:])
+    return Site(names[0], hook, any(name.endswith(_NOTE_FAULTS) for name in names[1:]))
 
 
 @contextlib.contextmanager
