@@ -88,6 +88,8 @@ def unpriced(run: Run) -> Iterator[Finding]:
     for (model, reason), calls in groups.items():
         if reason == STATES_MORE:
             advice = "If that is a call of its own, give it a span beside the others."
+        elif calls[0].usage and calls[0].billing and reason == calls[0].billing.missing:
+            advice = "No rate can mend this. Only the provider's own bill has the rest."
         elif calls[0].usage and calls[0].model:
             advice = (
                 "Give its rates with register_price or in pyproject.toml; `spanloom reprice` "
