@@ -20,6 +20,14 @@ from spanloom._runs.resumes import ThreadStep, find_resumes
 from spanloom._runs.scores import score_filter
 from spanloom._runs.sums import tally_runs
 from spanloom._runs.words import words_in
+from spanloom._schema.budgets import (
+    BudgetAnswer,
+    BudgetReport,
+    BudgetStatus,
+    BudgetStore,
+    Limits,
+    Spending,
+)
 from spanloom._schema.errors import BatchTooLargeError
 from spanloom._schema.events import by_run, rank_of, time_of
 from spanloom._schema.queries import (
@@ -46,6 +54,10 @@ __all__ = [
     "Aggregate",
     "ApiKey",
     "BatchTooLargeError",
+    "BudgetAnswer",
+    "BudgetReport",
+    "BudgetStatus",
+    "BudgetStore",
     "CostQuery",
     "CostReport",
     "Digest",
@@ -53,6 +65,7 @@ __all__ = [
     "ErasingStore",
     "Erasures",
     "Grouping",
+    "Limits",
     "OverviewStore",
     "Packer",
     "Patch",
@@ -66,6 +79,7 @@ __all__ = [
     "Sighting",
     "SpanPage",
     "SpanQuery",
+    "Spending",
     "SqlStore",
     "SumStore",
     "Tallied",

@@ -24,7 +24,7 @@ _SETTINGS = (
     f" SET LOCAL spanloom.format = {FORMAT}"
 )
 _WITH_TEXT = """events texts run_texts runs words summaries run_rows span_rows span_peaks labels
-    span_sums call_sums scores loose_texts"""
+    span_sums call_sums scores loose_texts budgets"""
 
 
 class _MayNotUpgradeError(StoreError):

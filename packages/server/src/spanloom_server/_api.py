@@ -11,6 +11,8 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from spanloom import Run, RunSummary
 from spanloom.stores import (
     Aggregate,
+    BudgetReport,
+    BudgetStatus,
     CostQuery,
     CostReport,
     Grouping,
@@ -50,8 +52,18 @@ _RUN_KEYS = "a JSON array of pairs: a project and a run id"
 _LARGEST_SCORE_BYTES = 100_000
 _Groupings = Annotated[list[Grouping], msgspec.Meta(max_length=20)]
 _LARGEST_GROUPINGS_BYTES = 50_000
+_Reports = Annotated[list[BudgetReport], msgspec.Meta(max_length=200)]
 
-_ANSWERS = (Run, RunPage, SpanPage, CostReport, Tallied, list[Aggregate], list[RunSummary])
+_ANSWERS = (
+    Run,
+    RunPage,
+    SpanPage,
+    CostReport,
+    Tallied,
+    list[Aggregate],
+    list[RunSummary],
+    list[BudgetStatus],
+)
 _SCHEMAS, COMPONENTS = msgspec.json.schema_components(
     _ANSWERS, ref_template="#/components/schemas/{name}"
 )
@@ -78,6 +90,11 @@ class _Swap(msgspec.Struct, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
     old: str | None
     new: Annotated[str, msgspec.Meta(max_length=100_000)] | None
+
+
+class _Match(msgspec.Struct, forbid_unknown_fields=True):
+    text: Annotated[str, msgspec.Meta(min_length=1)]
+    project: str | None = None
 
 
 def _described(cls: Any) -> dict[int | str, dict[str, Any]]:
@@ -196,6 +213,28 @@ def swap_value(scope: Admin, body: Body) -> dict[str, bool]:
     """Set the shared value `name` to `new`, if it is still `old`. Null is no value."""
     swap = parsed(body, _Swap, "a JSON object with a short name, and the texts old and new")
     return {"swapped": scope.swap_value(swap.name, swap.old, swap.new)}
+
+
+@router.post("/budgets")
+def spend(scope: Writer, body: Body) -> Response:
+    """Take a process's reports on shared budgets, and grant the calls that fit.
+
+    Sending them again is harmless. This takes a key or the token, also from this machine.
+    """
+    return answer(scope.spend(parsed(body, _Reports, "a JSON array of at most 200 reports")))
+
+
+@router.get("/budgets", responses=_described(list[BudgetStatus]))
+def list_budgets(scope: Reader, project: Text = None) -> Response:
+    """The shared budgets in their current periods, those nearest their limit first."""
+    return answer(scope.budgets(project))
+
+
+@router.post("/scrub-budgets", status_code=204)
+def scrub_budgets(scope: Admin, body: Body) -> None:
+    """Take the `text` that the body's JSON names out of the keys, in one `project` or in all."""
+    match = parsed(body, _Match, "a JSON object with a text, and maybe a project")
+    scope.scrub_budgets(match.text, match.project)
 
 
 @router.get("/runs", responses=_described(RunPage))

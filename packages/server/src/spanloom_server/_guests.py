@@ -7,12 +7,13 @@ It may not replace what is stored, and the answer that it gets does not depend o
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from fastapi import HTTPException
 from msgspec import structs
 
 from spanloom import Event, Mark, Run, Span, SpanEnd, SpanStart, Store
 from spanloom.adapter import Attr, warn_once
 from spanloom.records import HeartbeatRecord, LabelsRecord, MediaRecord, RepeatRecord, ScoreRecord
-from spanloom.stores import assemble, by_run, separate_projects
+from spanloom.stores import BudgetAnswer, BudgetReport, assemble, by_run, separate_projects
 from spanloom_server._scope import Scope
 
 _GUEST = "guest"
@@ -38,6 +39,11 @@ class GuestScope(Scope):
     def count_foreign_scores(self, added: list[Event]) -> int:
         """Count none, for the same reason."""
         return 0
+
+    def spend(self, reports: list[BudgetReport]) -> list[BudgetAnswer]:
+        """Refuse. The answer tells what a key has spent, and a report can use its budget up."""
+        reason = "a shared budget needs the token that `spanloom ui` printed"
+        raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
 
 
 class _Batch:

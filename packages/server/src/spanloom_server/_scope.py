@@ -13,6 +13,10 @@ from spanloom.records import ScoreRecord
 from spanloom.stores import (
     Aggregate,
     ApiKey,
+    BudgetAnswer,
+    BudgetReport,
+    BudgetStatus,
+    BudgetStore,
     CostQuery,
     CostReport,
     ErasingStore,
@@ -185,6 +189,25 @@ class Scope:
         if not isinstance(self._store, ValueStore):
             raise HTTPException(400, "this store keeps no shared values; use SQLite or PostgreSQL")
         return self._store.swap_value(self._folder + name, old, new)
+
+    # Shared budgets
+
+    def spend(self, reports: list[BudgetReport]) -> list[BudgetAnswer]:
+        if self.key:
+            reports = [structs.replace(each, project=self.key.project) for each in reports]
+        return self._budget_store().spend(reports)
+
+    def budgets(self, project: str | None) -> list[BudgetStatus]:
+        return self._budget_store().budgets(self._project(project))
+
+    def scrub_budgets(self, text: str, project: str | None) -> None:
+        if isinstance(self._store, BudgetStore):
+            self._store.scrub_budgets(text, self._project(project))
+
+    def _budget_store(self) -> BudgetStore:
+        if not isinstance(self._store, BudgetStore):
+            raise HTTPException(400, "its store keeps no budgets; use SQLite or PostgreSQL")
+        return self._store
 
     # Narrowing to the key's project
 

@@ -3,12 +3,13 @@
 import functools
 import math
 import sys
+import time
 import weakref
 from collections.abc import Iterable
 
 from msgspec import Struct
 
-from spanloom._export import events, pool
+from spanloom._export import events, ledger, pool
 from spanloom._export.exporter import Exporter, Flush, failing
 from spanloom._export.records import Record
 from spanloom._plugins import uris
@@ -112,8 +113,11 @@ def wait_until_stored(timeout: float, only: Iterable[Exporter] | None = None) ->
     if pool.is_ours.get():
         return False
     pool.run_deferred()
+    deadline = time.monotonic() + timeout
+    is_reported = only is not None or not ledger.ledgers or ledger.wait_until_reported(timeout)
     exporters = all_exporters() if only is None else only
-    return _wait_for(Flush(timeout, [each for each in exporters if each.has_work], close=False))
+    busy = [each for each in exporters if each.has_work]
+    return _wait_for(Flush(deadline - time.monotonic(), busy, close=False)) and is_reported
 
 
 def close_sinks(timeout: float) -> None:

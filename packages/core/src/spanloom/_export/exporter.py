@@ -27,7 +27,7 @@ _LONGEST_PAUSE_IN_FLUSH = 0.2
 _SINK_FLUSH_SECONDS = 5.0
 _QUIET_OUTAGE_SECONDS = 60.0
 # Exporters share records, and the app's anonymizer need not be thread-safe.
-_PREPARING = ForkLock(patience=0)
+PREPARING = ForkLock(patience=0)
 
 
 class Flush:
@@ -146,7 +146,7 @@ class Exporter:
         """Turn a batch of records into events. Returns whether some are left for the next."""
         self.is_preparing = True
         try:
-            with _PREPARING:
+            with PREPARING:
                 merges = getattr(type(self._sink), "merges_events", False) is True
                 # A flush must find each start stored whose end came after it.
                 before = min((each.number for each in self.flushes.copy()), default=next_number())

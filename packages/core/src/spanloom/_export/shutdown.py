@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from spanloom._export import delivery, pool
+from spanloom._export import delivery, ledger, pool
 from spanloom._export.delivery import close_sinks, wait_until_stored
 from spanloom._export.exporter import Exporter
 from spanloom._plugins.adapters import warn_of_obstacles
@@ -125,6 +125,7 @@ def finish(cancel_open_spans: Callable[[], None]) -> None:
         cancel_open_spans()
         _exited = True
         _store_what_is_left()
+        ledger.close_ledgers()
         close_sinks(EXIT_SECONDS / 2)
 
 

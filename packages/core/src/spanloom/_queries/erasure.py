@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from spanloom._runs.assembly import assemble
 from spanloom._runs.edits import Mapper, TextEditor, like
+from spanloom._schema.budgets import BudgetStore
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark
 from spanloom._schema.queries import RunQuery
@@ -94,6 +95,9 @@ def scrub(store: Store, text: str, dry_run: bool) -> Scrubbed:
     if dry_run:
         return Scrubbed(runs, unfinished)
 
+    # First, since the rewrite clears the bytes that this leaves too.
+    if isinstance(store, BudgetStore):
+        store.scrub_budgets(text)
     _rewrite(store, scrubber, [run.id for run in runs])
     # A run may have written the text again and ended meanwhile. Nobody would be told to repeat.
     ended = [each for each in unfinished if not _is_unfinished(store.events(each, content=False))]

@@ -2,27 +2,27 @@
 
 import math
 from types import FrameType
-from typing import Self
+from typing import Self, get_args
 
 from msgspec import structs
 
 from spanloom._calls.bill import billed_once
 from spanloom._calls.prices import overrides
 from spanloom._calls.prices.quote import Quote, how_to_price, priced, quote
+from spanloom._export.accounts import lock
 from spanloom._export.records import next_number
 from spanloom._plugins import adapters
-from spanloom._record import context, handoffs
+from spanloom._record import context, handoffs, shared_budgets
 from spanloom._record.context import BudgetBlock, budget_blocks, budgets_in_force, find_span
 from spanloom._record.live_span import LiveSpan
-from spanloom._reports.formats import counted, money
+from spanloom._record.scope import Scope
+from spanloom._record.shared_budgets import Cap, Permit, limit_reached
 from spanloom._runs.totals import Totals, totals
-from spanloom._safety.forks import ForkLock
 from spanloom._safety.guard import warn_once
+from spanloom._schema.budgets import LONGEST_KEY, Limits, Per
 from spanloom._schema.errors import BudgetExceeded, SettingError
 from spanloom._schema.span import Span
-from spanloom._settings.settings import is_disabled
-
-_lock = ForkLock()
+from spanloom._settings.settings import get_project, is_disabled
 
 
 class Budget:
@@ -31,35 +31,35 @@ class Budget:
     Enter it again, anywhere, to put more work under the same limits.
     """
 
-    def __init__(self, usd: float | None, tokens: int | None, calls: int | None) -> None:
-        self._max_usd = usd
-        self._max_tokens = tokens
-        self._max_calls = calls
+    def __init__(
+        self, limits: Limits, key: str | None = None, per: Per | None = None, strict: bool = False
+    ) -> None:
+        self._limits = limits
+        self._key = key
+        self._per = per
+        self._is_strict = strict
+        self._cap: Cap | None = None
+        """Set when a budget with a key is entered. The store then decides, not `spent_usd`."""
         self.spent_usd = 0.0
-        """Counted only if there is a limit in dollars."""
+        """Counted only if there is a limit in dollars, or a key."""
         self.spent_tokens = 0
         self.spent_calls = 0
         self._untraced_calls = 0
         """Admitted outside any span, and not seen since."""
-
-    def _reached(self) -> str | None:
-        """Say which limit is reached, if one is."""
-        if self._max_calls is not None and self.spent_calls >= self._max_calls:
-            return f"the budget of {counted(self._max_calls, 'model call')} is used up"
-        if self._max_tokens is not None and self.spent_tokens >= self._max_tokens:
-            return f"{self.spent_tokens:,} tokens are spent, of a budget of {self._max_tokens:,}"
-        if self._max_usd is not None and self.spent_usd >= self._max_usd:
-            return f"{money(self.spent_usd)} is spent, of a budget of {money(self._max_usd)}"
-        return None
+        self._untraced_permits: list[Permit] = []
 
     def _spend(self, calls: int = 0, tokens: int = 0, usd: float = 0) -> None:
         """Add to what has been spent. The caller holds the lock."""
         self.spent_calls += calls
         self.spent_tokens += tokens
-        if self._max_usd is not None:
+        if self._limits.usd is not None or self._cap:
             self.spent_usd = round(self.spent_usd + usd, 15)
 
     def __enter__(self) -> Self:
+        if self._key is not None and not is_disabled():
+            ledger = shared_budgets.find_ledger()
+            project = get_project()
+            self._cap = Cap(ledger, project, self._key, self._per, self._limits, self._is_strict)
         handoffs.install_wrappers()
         span = find_span()
         block = BudgetBlock(self, span.scope.trace if span else None, next_number())
@@ -98,10 +98,21 @@ class Budget:
         self.__exit__()
 
 
-def budget(usd: float | None = None, tokens: int | None = None, calls: int | None = None) -> Budget:
+def budget(
+    usd: float | None = None,
+    tokens: int | None = None,
+    calls: int | None = None,
+    *,
+    key: str | None = None,
+    per: Per | None = None,
+    strict: bool = False,
+) -> Budget:
     """In this block, refuse the next model call once any of these limits is reached.
 
     The refused call raises `BudgetExceeded`, and its run ends as blocked.
+
+    Budgets with one `key` share their spending, across all processes that use the store. It starts
+    again `per` hour, day, week or month, in UTC. `strict` refuses calls while the store is away.
     """
     if usd is None and tokens is None and calls is None:
         raise SettingError("a budget needs a limit: usd=, tokens= or calls=")
@@ -110,59 +121,140 @@ def budget(usd: float | None = None, tokens: int | None = None, calls: int | Non
     for name, limit in ("tokens", tokens), ("calls", calls):
         if limit is not None and not (type(limit) is int and limit >= 0):
             raise SettingError(f"{name} must be a whole number, 0 or more, not {limit!r}")
-    return Budget(usd, tokens, calls)
+    if key is not None or per is not None or strict is not False:
+        _check_sharing(key, per, strict)
+    return Budget(Limits(usd, tokens, calls), key, per, strict)
+
+
+def _check_sharing(key: object, per: object, strict: object) -> None:
+    if key is None:
+        raise SettingError('per= and strict= are for a budget with a key, such as key="everyone"')
+    # The message leaves the key out, since it may be personal.
+    if not (isinstance(key, str) and key.strip() and key.isprintable()):
+        raise SettingError('key must be one line of text, such as f"user:{user_id}"')
+    if len(key) > LONGEST_KEY:
+        raise SettingError(f"key must have at most {LONGEST_KEY} characters")
+    if per is not None and per not in get_args(Per):
+        raise SettingError(f'per must be "hour", "day", "week" or "month", not {per!r}')
+    if not isinstance(strict, bool):
+        raise SettingError(f"strict must be True or False, not {strict!r}")
 
 
 class Meter:
     """One span's tie to its budgets."""
+
+    _permits: tuple[Permit, ...] = ()
+    """Under a shared budget, one for each call that is admitted here."""
+    _is_held = False
+    """Whether the latest call that was admitted here has yet to hear from its stores."""
+    _has_asked = False
 
     def __init__(self, budgets: tuple[Budget, ...], outer: "Meter | None") -> None:
         self._budgets = budgets
         self._outer = outer
         self._admitted = 0
         """Calls that are counted already, and have not ended."""
-        self._has_asked = False
         self.is_sent = False
         """Whether this span's own call is on its way, so that no inner call is the same one."""
 
-    def admit(self) -> BudgetExceeded | None:
+    def _caps(self) -> tuple[Cap, ...]:
+        for each in self._budgets:
+            if each._cap:
+                return shared_budgets.merged(each._cap for each in self._budgets if each._cap)
+        return ()
+
+    def admit(self, scope: Scope, waits: bool = True) -> BudgetExceeded | None:
         """Count this span's own call, or refuse it. Several layers may ask, and it counts once.
 
-        Once that call is sent, to ask again is to repeat it.
+        Once that call is sent, to ask again is to repeat it. On an event loop the store's answer
+        may be `pending`: whoever can await that then asks again.
         """
-        with _lock:
+        with lock:
             self._has_asked = True
-            if self.is_sent:
+            if self.is_sent and not self._is_held:
                 self._admitted = 0
-                return self._count()
-            return None if self._claim() else self._count()
+                self._close_permits(were_used=True)
+                refusal = self._count(waits)
+            else:
+                refusal = None if self._claim() else self._count(waits)
+            permits = self._permits
+            if refusal or permits:
+                shared_budgets.describe(self._caps(), scope)
+        if refusal or not permits:
+            return refusal
+        return self._hear_stores(permits[-1], waits)
 
     def admit_next(self, is_traced: bool) -> BudgetExceeded | None:
         """Count or refuse a call whose span is still to open: under this one if `is_traced`."""
-        with _lock:
-            refusal = self._count()
-            if refusal is None and not is_traced:
+        with lock:
+            refusal = self._count(waits=True)
+            permits = self._permits
+        if refusal is None and permits:
+            refusal = self._hear_stores(permits[-1], waits=True)
+        if refusal is None and not is_traced:
+            with lock:
+                self._budgets[0]._untraced_permits += permits
                 for each in self._budgets:
                     each._untraced_calls += 1
         return refusal
 
-    def reached_limit(self) -> str | None:
-        """Say which limit would refuse a call now, without counting one."""
+    @property
+    def pending(self) -> Permit | None:
+        """The permit of the call that was admitted before its stores had answered."""
+        return self._permits[-1] if self._is_held and self._permits else None
+
+    def _hear_stores(self, permit: Permit, waits: bool) -> BudgetExceeded | None:
+        """Wait for the stores if this thread may, and take back a call that one has refused."""
+        if waits and permit.is_pending and shared_budgets.may_wait():
+            permit.wait()
+        with lock:
+            refusal = permit.refusal()
+            self._is_held = refusal is None and permit.is_pending
+            if refusal and permit in self._permits:
+                permit.close(was_used=False)
+                self._permits = tuple(each for each in self._permits if each is not permit)
+                self._admitted -= 1
+                for each in self._budgets:
+                    each._spend(calls=-1)
+        return refusal
+
+    def refusal_now(self) -> BudgetExceeded | None:
+        """Return the refusal that a call would meet now, without counting one or asking a store."""
+        with lock:
+            return self._own_refusal() or shared_budgets.known_refusal(self._caps())
+
+    def _own_refusal(self) -> BudgetExceeded | None:
         for each in self._budgets:
-            reason = each._reached()
-            if reason:
-                return reason
+            if each._cap is None:
+                limits = each._limits
+                reason = limit_reached(limits, each.spent_usd, each.spent_tokens, each.spent_calls)
+                if reason:
+                    return BudgetExceeded(reason)
         return None
 
-    def _count(self) -> BudgetExceeded | None:
+    def _count(self, waits: bool) -> BudgetExceeded | None:
         """Check and count in one step, so that parallel calls cannot pass a limit on calls."""
-        reason = self.reached_limit()
-        if reason:
-            return BudgetExceeded(reason)
+        refusal = self._own_refusal()
+        if refusal:
+            return refusal
+        caps = self._caps()
+        if caps:
+            # The answer may come too late. And a call that one key refuses should not first take
+            # the last place under another.
+            if len(caps) > 1 or not (waits and shared_budgets.may_wait()):
+                refusal = shared_budgets.known_refusal(caps)
+                if refusal:
+                    return refusal
+            self._permits += (Permit(caps),)
         for each in self._budgets:
             each._spend(calls=1)
         self._admitted += 1
         return None
+
+    def _close_permits(self, were_used: bool) -> None:
+        for permit in self._permits:
+            permit.close(were_used)
+        self._permits = ()
 
     def _claim(self) -> bool:
         """Whether the call is counted: here, or by an outer span, whose count then moves here."""
@@ -171,9 +263,14 @@ class Meter:
             meter = meter._outer
         if meter is not None and meter._budgets == self._budgets:
             meter._admitted -= 1
+            if meter._permits and meter is not self:
+                self._permits += meter._permits[:1]
+                meter._permits = meter._permits[1:]
         elif self._outer is None and all(each._untraced_calls for each in self._budgets):
             for each in self._budgets:
                 each._untraced_calls -= 1
+            if self._budgets[0]._untraced_permits:
+                self._permits += (self._budgets[0]._untraced_permits.pop(),)
         else:
             return False
         self._admitted += 1
@@ -181,7 +278,8 @@ class Meter:
 
     def refund(self) -> None:
         """Take back the count of what was admitted here, which has proved to be no call."""
-        with _lock:
+        with lock:
+            self._close_permits(were_used=False)
             for each in self._budgets:
                 each._spend(calls=-self._admitted)
             self._admitted = 0
@@ -190,11 +288,13 @@ class Meter:
         """Make the meter of a span under this one, which takes over the call admitted here."""
         meter = Meter(self._budgets, self)
         meter._admitted = self._admitted
+        meter._permits = self._permits
         meter._has_asked = True
+        self._permits = ()
         self._admitted = 0
         return meter
 
-    def charge(self, call: Span, inner: list[Span]) -> list[Span]:
+    def charge(self, call: Span, inner: list[Span], scope: Scope) -> list[Span]:
         """Charge what `call` adds to the calls within it, which are charged already.
 
         Returns the calls that are billed, of them all.
@@ -209,13 +309,18 @@ class Meter:
         is_call = after.calls > before.calls and not (inner and is_silent)
         tokens = _tokens_in(after) - _tokens_in(before)
         usd = (after.cost_usd or 0) - (before.cost_usd or 0)
-        with _lock:
+        with lock:
             was_counted = is_call and self._claim()
             if was_counted:
                 self._admitted -= 1
             calls = 1 if is_call and not was_counted else 0
             for each in self._budgets:
                 each._spend(calls, tokens, usd)
+            caps = self._caps()
+            if caps:
+                if is_call:
+                    self._close_permits(were_used=True)
+                shared_budgets.charge(caps, calls, tokens, usd, scope)
         if is_call:
             could_refuse = was_counted or self._has_asked or bool(inner)
             self._warn_of(spans[0], price, could_refuse)
@@ -226,7 +331,7 @@ class Meter:
     def _warn_of(self, call: Span, price: Quote, could_refuse: bool) -> None:
         """Say what the budgets could not do for this call."""
         model = call.model or call.name
-        if any(each._max_usd is not None for each in self._budgets):
+        if any(each._limits.usd is not None for each in self._budgets):
             if price.unknown_model:
                 warn_once(
                     f"a budget cannot count the dollars of {model}, which has no price. "
@@ -238,7 +343,7 @@ class Meter:
                 )
         if not could_refuse:
             warn_once(_could_not_refuse(model))
-        if call.usage is None and any(each._max_tokens is not None for each in self._budgets):
+        if call.usage is None and any(each._limits.tokens is not None for each in self._budgets):
             warn_once(f"a budget cannot count the tokens of a call to {model}, which reported none")
 
 
@@ -260,10 +365,10 @@ def meter_under(parent: LiveSpan | None) -> Meter | None:
     return Meter(tuple(dict.fromkeys(found)), outer)
 
 
-def reached_limit(parent: LiveSpan | None) -> str | None:
-    """Say which limit would refuse a call that began under `parent` now, without counting one."""
+def refusal_now(parent: LiveSpan | None) -> BudgetExceeded | None:
+    """Return the refusal that a call under `parent` would meet now, without counting one."""
     meter = meter_under(parent)
-    return meter.reached_limit() if meter else None
+    return meter.refusal_now() if meter else None
 
 
 def charge_cost(span: LiveSpan, usd: float) -> None:

@@ -16,7 +16,7 @@ from spanloom._calls import litellm
 from spanloom._calls.call import Call
 from spanloom._calls.http.attempts import Attempt, Request, sending
 from spanloom._calls.http.buffer import Inflate
-from spanloom._calls.http.hooks import Finish, route_of
+from spanloom._calls.http.hooks import Finish, Found, Held, route_of
 from spanloom._calls.providers.refusals import retry_after
 from spanloom._calls.request import ModelRequest
 from spanloom._plugins.registry import extensions
@@ -94,7 +94,7 @@ class _SpanAttempt(Attempt):
             span.defer(self.drop, _RETRY_SECONDS, until=lambda: self.ended_at is not None)
 
 
-def begin(api: str, request: Request) -> Attempt | BudgetExceeded | None:
+def begin(api: str, request: Request) -> Found:
     """Return a request's attempt, or a refusal to raise. None if it is not to be recorded."""
     outer = sending.get()
     if outer is not None and _is_passed_on(outer, request):
@@ -110,8 +110,6 @@ def begin(api: str, request: Request) -> Attempt | BudgetExceeded | None:
     found = _join(outgoing, model_request, request, is_retry=bool(earlier_attempts))
     if found is None:
         found = _begin_own(outgoing, model_request, request, parent, earlier_attempts)
-    if isinstance(found, BudgetExceeded):
-        return _for_the_client(found, request.headers)
     return found
 
 
@@ -151,7 +149,7 @@ def _earlier_attempts(headers: Mapping[str, Any]) -> int | None:
 
 def _join(
     outgoing: OutgoingCall, model_request: ModelRequest, request: Request, is_retry: bool
-) -> Attempt | BudgetExceeded | None:
+) -> Found:
     """Make a request the call of a framework's span. None if no span is free."""
     span = claim_span(outgoing.spans, model_request)
     if span is None:
@@ -160,7 +158,9 @@ def _join(
         is_admitted = span.call is not None and is_retry
         refusal = None if is_admitted else span.admit()
         if refusal:
-            return refusal
+            return _for_the_client(refusal, request.headers)
+        if span.meter and span.meter.pending:
+            return Held(span.meter.pending, functools.partial(begin, model_request.api, request))
         attempt = _SpanAttempt(request)
         attempt.belong_to(span)
         if span.call is None:
@@ -195,25 +195,41 @@ def _begin_own(
     request: Request,
     parent: LiveSpan | None,
     earlier_attempts: int | None,
-) -> Attempt | BudgetExceeded:
+) -> Found:
     """Give a request a span of its own, or add it to the span of the call that it retries."""
     latest = _latest_call.get() if earlier_attempts else None
     own = latest() if latest else None
     attempt = _SpanAttempt(request)
     if own is not None and own.url == request.url and own.stop_waiting():
         own.span.retry_call(model_request, attempt)
-    else:
-        call = Call(model_request, attempt, outgoing.shows_content())
-        span = open_call_span(call, parent)
-        refusal = span.admit()
-        if refusal:
-            return refusal
-        span.take_call(call)
-        own = _OwnCall(span, call, waits_for_retry=earlier_attempts is not None)
-        _latest_call.set(weakref.ref(own))
-    attempt.belong_to(own.span)
-    attempt.when_ended(own.attempt_ended)
-    return attempt
+        return own.follow(attempt)
+    call = Call(model_request, attempt, outgoing.shows_content())
+    span = open_call_span(call, parent)
+    return _admit_own(span, call, attempt, request, earlier_attempts is not None)
+
+
+def _admit_own(
+    span: ModelSpan, call: Call, attempt: _SpanAttempt, request: Request, waits_for_retry: bool
+) -> Found:
+    """Ask the budgets about a call that has a span of its own."""
+    refusal = span.admit()
+    if refusal:
+        return _for_the_client(refusal, request.headers)
+    if span.meter and span.meter.pending:
+        resume = functools.partial(_admit_own, span, call, attempt, request, waits_for_retry)
+        return Held(span.meter.pending, resume, functools.partial(_end_unsent, span))
+    span.take_call(call)
+    own = _OwnCall(span, call, waits_for_retry)
+    _latest_call.set(weakref.ref(own))
+    return own.follow(attempt)
+
+
+@guarded
+def _end_unsent(span: ModelSpan, error: BaseException) -> None:
+    if span.meter:
+        span.meter.refund()
+        span.spare_budgets()
+    _end_failed(span, error, Billing(free="not sent"), Usage())
 
 
 def begin_poll(path: str, request: Request) -> Attempt | None:
@@ -237,6 +253,11 @@ class _OwnCall:
         self._waits_for_retry = waits_for_retry
         self._failed: set[Attempt] = set()
         self._pending_id: str | None = None
+
+    def follow(self, attempt: _SpanAttempt) -> Attempt:
+        attempt.belong_to(self.span)
+        attempt.when_ended(self.attempt_ended)
+        return attempt
 
     def stop_waiting(self, attempt: Attempt | None = None) -> bool:
         """End the wait for a retry. A retry and a time-out may race, and only one gets true."""

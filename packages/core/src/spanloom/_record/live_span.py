@@ -241,7 +241,7 @@ class LiveSpan(OpenSpan):
     def admit(self) -> BudgetExceeded | None:
         if self.meter is None:
             return None
-        refusal = self.meter.admit()
+        refusal = self.meter.admit(self.scope)
         if refusal:
             self.meter = None
             self.end(error=refusal, usage=Usage(), billing=Billing(free="refused"))
@@ -249,7 +249,7 @@ class LiveSpan(OpenSpan):
 
     def admit_late(self) -> BudgetExceeded | None:
         """Ask the budgets about a call that is billed whatever they say, and stay open."""
-        return self.meter.admit() if self.meter else None
+        return self.meter.admit(self.scope, waits=False) if self.meter else None
 
     @guarded
     def defer(

@@ -301,7 +301,7 @@ class ModelSpan(LiveSpan):
         if unread is not None and unread.has_reply:
             # The next call must not pass a limit that this one has reached, so it is read now.
             call = with_bill(call, unread, unread.call.ending(unread.cache))
-        self._tell_outer(meter.charge(call, inner))
+        self._tell_outer(meter.charge(call, inner, self.scope))
 
     def _as_call(self, ending: Mapping[str, Any]) -> Span:
         """Return this span as far as its bill goes."""

@@ -1,6 +1,7 @@
 """The spans of WebSockets: a model span for each turn, under one for the voice session if any."""
 
 import atexit
+import functools
 import threading
 import time
 import weakref
@@ -9,6 +10,7 @@ from typing import cast
 from msgspec import structs
 
 from spanloom._calls.http.attempts import Request
+from spanloom._calls.http.hooks import Held
 from spanloom._calls.providers import routes
 from spanloom._calls.providers.conversation import MOST_OPEN, Conversation, Turn
 from spanloom._calls.providers.data import Fields, fields, parse_json
@@ -129,16 +131,20 @@ class SocketSpans:
         """What the session's span ends with: the first prompt, the last answer, a refusal."""
         self._turns: dict[Turn, _TurnSpan] = {}
         self._tools: dict[str, tuple[Sender, LiveSpan]] = {}
+        self._held: Held | None = None
         _watchers.add(self)
 
     # What the hooks report.
 
-    def sending(self, message: object) -> None:
+    def sending(self, message: object) -> Held | None:
+        held = None
         try:
             with self._lock:
                 event = self._event_in(message)
                 if event:
                     self._conversation.read_sent(event, self._current_sender())
+                held = self._held
+                self._held = None
         except BudgetExceeded as refusal:
             self._note_refusal(refusal)
             raise
@@ -215,7 +221,7 @@ class SocketSpans:
 
     def _note_refusal(self, refusal: BudgetExceeded) -> None:
         # A copy, since the one that is raised would keep the program's frames alive.
-        if self._opener.run(lambda: budgets.reached_limit(self._session)):
+        if self._opener.run(lambda: budgets.refusal_now(self._session)):
             self._summary["error"] = BudgetExceeded(*refusal.args)
 
     # What the conversation finds.
@@ -230,9 +236,12 @@ class SocketSpans:
             claimed = calls.claim_span(outgoing.spans, request)
         try:
             joined = claimed if claimed and claimed.call is None else None
-            refusal = (joined or opened.open()).admit()
+            span = joined or opened.open()
+            refusal = span.admit()
             if refusal:
                 raise refusal
+            if span.meter and span.meter.pending:
+                self._held = Held(span.meter.pending, functools.partial(self._hear_store, span))
             if joined is not None:
                 opened.join(joined)
         finally:
@@ -240,11 +249,18 @@ class SocketSpans:
                 claimed.release_claim()
         self._turns[turn] = opened
 
+    def _hear_store(self, span: LiveSpan) -> None:
+        """Cut the socket if a shared budget refuses a turn, which the reader already awaits."""
+        refusal = span.admit()
+        if refusal:
+            self.stop = refusal
+            self._note_refusal(refusal)
+
     def input_offered(self, sender: object) -> None:
         assert isinstance(sender, Sender)
-        reason = budgets.reached_limit(sender.session or find_span())
-        if reason:
-            raise BudgetExceeded(reason)
+        refusal = budgets.refusal_now(sender.session or find_span())
+        if refusal:
+            raise refusal
 
     def turn_started(self, turn: Turn) -> None:
         """Open the span of a turn that the provider began. A budget can only cut the socket."""

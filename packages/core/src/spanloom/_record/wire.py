@@ -6,7 +6,6 @@ Calls within traced work are always recorded. The `clients` adapter adds all the
 from typing import TYPE_CHECKING
 
 from spanloom._calls.http import hooks
-from spanloom._calls.http.attempts import Attempt
 from spanloom._calls.providers import routes
 from spanloom._calls.providers.batches import may_be_results
 from spanloom._calls.providers.routes import find_api
@@ -14,7 +13,6 @@ from spanloom._plugins import adapters
 from spanloom._plugins.specs import Adapter, hookimpl
 from spanloom._record.context import find_span
 from spanloom._safety.guard import guarded
-from spanloom._schema.errors import BudgetExceeded
 from spanloom._settings import settings
 
 if TYPE_CHECKING:
@@ -52,7 +50,7 @@ def is_recorded_here() -> bool:
     return span is not None
 
 
-def _watch(route: hooks.Route, read: hooks.ReadRequest) -> Attempt | BudgetExceeded | None:
+def _watch(route: hooks.Route, read: hooks.ReadRequest) -> hooks.Found:
     """Take the first look at a request. Other traffic gets no further."""
     api = find_api(*route)
     is_download = may_be_results(route[0], route[1])

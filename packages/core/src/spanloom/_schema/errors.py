@@ -1,5 +1,7 @@
 """Exceptions whose message names the cause and the fix."""
 
+from datetime import datetime
+
 
 class SpanloomError(Exception):
     """The base of the errors that reading and set-up raise."""
@@ -23,6 +25,14 @@ class StoreBusyError(StoreError):
 
 class BudgetExceeded(SpanloomError, RuntimeError):
     """A budget refused a model call. LangGraph does not retry a RuntimeError."""
+
+    @property
+    def resets_at(self) -> datetime | None:
+        """When the period of a shared budget ends. None if it has none, or its store is away."""
+        return self.args[1] if len(self.args) > 1 else None
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
 
 
 class BatchTooLargeError(StoreError):

@@ -26,7 +26,7 @@ def wrap_request(original: Method) -> Method:
 
     async def wrapper(self: Any, method: str, str_or_url: Any, **options: Any) -> Any:
         send = intercepted if hooks.interceptor else original
-        attempt = hooks.begin(_locate, _read, self, method, str_or_url, options)
+        attempt = await hooks.begin_async(_locate, _read, self, method, str_or_url, options)
         if attempt is None:
             return await send(self, method, str_or_url, **options)
         with attempt:

@@ -4,11 +4,12 @@ A watcher records calls. An interceptor stands nearer to the network, and may an
 watcher sees an interceptor's answers as if the provider had given them.
 """
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from spanloom._patches import unwrap_method, when_imported, wrap_method
 from spanloom._safety.guard import guarded
@@ -72,10 +73,38 @@ HOOKS = {
 }
 """The methods that send a request, by their module."""
 
+
+class Answer(Protocol):
+    """What a store will say about a call under a shared budget. It comes within a second."""
+
+    def wait(self) -> None: ...
+
+    async def wait_async(self) -> None: ...
+
+
+class Held(NamedTuple):
+    """A request that must not be sent before an answer has come."""
+
+    answer: Answer
+    resume: Callable[[], "Found"]
+    abandon: Callable[[BaseException], object] | None = None
+    """Is called in place of `resume` if the wait is cut short."""
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[Answer]:
+        try:
+            yield self.answer
+        except BaseException as error:
+            if self.abandon is not None:
+                self.abandon(error)
+            raise
+
+
+Found: TypeAlias = "Attempt | BudgetExceeded | Held | None"
 Route = tuple[str, str, str]
 """A request's method, path and host."""
 ReadRequest = Callable[[], "Request | None"]
-Watcher = Callable[[Route, ReadRequest], "Attempt | BudgetExceeded | None"]
+Watcher = Callable[[Route, ReadRequest], Found]
 """Is asked about every request of the process. It reads only those whose route interests it."""
 Finish = Callable[[BaseException | None], object]
 """Is called when a call has ended, with its exception if it has one."""
@@ -168,7 +197,7 @@ def _ask_watcher(
     locate: Callable[..., Route | None],
     read: Callable[..., "Request | None"],
     request: tuple[Any, ...],
-) -> "Attempt | BudgetExceeded | None":
+) -> Found:
     watch = watcher
     if watch is None:
         return None

@@ -35,7 +35,7 @@ def wrap_async_send(original: Method) -> Method:
 
     async def wrapper(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         send = intercepted if hooks.interceptor else original
-        attempt = hooks.begin(_locate, _read, request)
+        attempt = await hooks.begin_async(_locate, _read, request)
         if attempt is None:
             return await send(self, request, *args, **kwargs)
         with attempt:

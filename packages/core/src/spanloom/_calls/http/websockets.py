@@ -4,6 +4,7 @@ A message is read when it arrives, whether or not the program ever asks for it. 
 closes cleanly has left no usage unread.
 """
 
+import asyncio
 import contextlib
 import socket
 import threading
@@ -28,7 +29,8 @@ class SocketWatcher(Protocol):
     stop: BaseException | None
     """Once this is set, the socket is cut, and the program gets this in place of its error."""
 
-    def sending(self, message: object) -> None: ...
+    def sending(self, message: object) -> hooks.Held | None:
+        """A message that is held may be sent after its `resume`, unless that sets `stop`."""
 
     def received(self, message: bytes) -> None: ...
 
@@ -42,6 +44,9 @@ class _Watched:
         self.watcher = watcher
         self.pieces: list[bytes] = []
         self.send_lock = threading.Lock()
+        self.queue = asyncio.Lock()
+        """Keeps the order of the messages while one is held."""
+        self.queued = 0
 
 
 _connections: "weakref.WeakKeyDictionary[Any, _Watched | None]" = weakref.WeakKeyDictionary()

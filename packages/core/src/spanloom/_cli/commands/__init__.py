@@ -75,6 +75,7 @@ GROUPS: dict[str, dict[str, BuiltIn | FromPackage]] = {
     },
     "Costs": {
         "cost": BuiltIn("cost:cost", "Add up model calls by model, user, agent, day and more."),
+        "budgets": BuiltIn("budgets:budgets", "List each shared budget's spending and limit."),
         "prices": BuiltIn(
             "prices:prices", "Show the rates in force, in dollars per million tokens."
         ),

@@ -9,7 +9,8 @@ import msgspec
 
 from spanloom._runs.erasures import RunKey
 from spanloom._safety.guard import warn_once
-from spanloom._schema.errors import StoreError
+from spanloom._schema.budgets import BudgetAnswer, BudgetReport, BudgetStatus
+from spanloom._schema.errors import SettingError, StoreError
 from spanloom._schema.events import Event
 from spanloom._schema.queries import (
     RunPage,
@@ -21,7 +22,7 @@ from spanloom._schema.queries import (
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sums import Grouping, Tallied
 from spanloom._stores.http import parameters
-from spanloom._stores.http.connection import Connection
+from spanloom._stores.http.connection import Connection, RefusedError, ServerError
 from spanloom._stores.http.sender import BATCH_HEADERS, Sender, compress
 from spanloom._stores.http.spool import Spool
 from spanloom._stores.jsonl_format import decode_batch
@@ -30,6 +31,7 @@ from spanloom._stores.queries import SumStore
 
 T = TypeVar("T")
 
+_JSON = {"Content-Type": "application/json"}
 _PAGE = 500
 _INSPECTED_AT_ONCE = 100
 _NAMED_AT_ONCE = 20_000
@@ -166,6 +168,23 @@ class HttpStore(SumStore):
     def swap_value(self, name: str, old: str | None, new: str | None) -> bool:
         answer = self._ask("POST", "values", json={"name": name, "old": old, "new": new})
         return _decoded(answer, dict[str, bool])["swapped"]
+
+    def spend(self, reports: Sequence[BudgetReport]) -> list[BudgetAnswer]:
+        body = msgspec.json.encode(reports)
+        try:
+            answer = self._connection.request("POST", "budgets", _JSON, content=body)
+        except ServerError:
+            raise
+        except RefusedError as error:
+            raise SettingError(str(error)) from None
+        return _decoded(answer, list[BudgetAnswer])
+
+    def budgets(self, project: str | None = None) -> list[BudgetStatus]:
+        given: parameters.Parameters = {} if project is None else {"project": project}
+        return self._get("budgets", list[BudgetStatus], given)
+
+    def scrub_budgets(self, text: str, project: str | None = None) -> None:
+        self._ask("POST", "scrub-budgets", json={"text": text, "project": project})
 
     def restore(self, runs: Sequence[RunKey]) -> None:
         for some in _in_pieces(runs):

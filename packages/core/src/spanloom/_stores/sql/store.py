@@ -16,11 +16,12 @@ from spanloom._schema.errors import StoreError
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.sinks import ApiKey
 from spanloom._stores.queries import SumStore
-from spanloom._stores.sql import edits, event_rows, shared_values, writes
+from spanloom._stores.sql import budgets, edits, event_rows, shared_values, writes
 from spanloom._stores.sql.database import ENDED, SqlDatabase, SqlTransaction
 from spanloom._stores.sql.erasures import SqlErasures
 
 if TYPE_CHECKING:
+    from spanloom._schema.budgets import BudgetAnswer, BudgetReport, BudgetStatus
     from spanloom._schema.events import Event
     from spanloom._schema.queries import SpanQuery, SpanSummary
     from spanloom._schema.run import RunSummary
@@ -139,6 +140,7 @@ class SqlStore(SumStore):
     def delete_user(self, user_id: str, project: str | None = None) -> list[RunSummary]:
         def remember() -> int:
             with self._database.writing(patient=True, alone=True) as db:
+                budgets.delete_user(db, user_id, project)
                 return SqlErasures(db).add_user(user_id, project)
 
         self._reader.indexer.finish_upgrade()
@@ -153,8 +155,8 @@ class SqlStore(SumStore):
                 return
         self._reader.indexer.finish_upgrade()
         # A store of an older format is upgraded by a write, and a sweep reads the new tables.
-        with self._database.writing(patient=True, alone=True):
-            pass
+        with self._database.writing(patient=True, alone=True) as db:
+            budgets.prune(db)
         remove()
         edits.sweep(self._database)
         self._database.erase_free_space()
@@ -167,6 +169,19 @@ class SqlStore(SumStore):
     def restore(self, runs: Sequence[RunKey]) -> None:
         with self._database.writing(patient=True) as db:
             SqlErasures(db).restore(runs)
+
+    def spend(self, reports: Sequence[BudgetReport]) -> list[BudgetAnswer]:
+        return budgets.spend(self._database, reports)
+
+    def budgets(self, project: str | None = None) -> list[BudgetStatus]:
+        return budgets.current(self._database, project)
+
+    def scrub_budgets(self, text: str, project: str | None = None) -> None:
+        with self._database.reading() as db:
+            if db is None or not db.has_table("budgets"):
+                return
+        with self._database.writing(patient=True, alone=True) as db:
+            budgets.scrub(db, text, project)
 
     def catch_up(self) -> bool:
         self._clear_if_due()

@@ -123,6 +123,19 @@ def sql_tables(
         CREATE TABLE unread (last bigint);
         INSERT INTO unread SELECT max(key) FROM runs;
         CREATE TABLE shared_values (name {text} PRIMARY KEY, value {text} NOT NULL);
+        -- A shared budget in one period. `id` is a hash, and `label` the masked key.
+        CREATE TABLE budgets (
+            id {blob} PRIMARY KEY, project {text} NOT NULL, per {ascii}, ends_at bigint,
+            limits {blob} NOT NULL, label {text}, user_id {text}, nanos bigint NOT NULL DEFAULT 0,
+            tokens bigint NOT NULL DEFAULT 0, calls bigint NOT NULL DEFAULT 0
+        ) {clustered};
+        CREATE INDEX budgets_by_end ON budgets (ends_at);
+        -- What each process has added to it, and the numbers of the reports that said so.
+        CREATE TABLE budget_shares (
+            budget {blob}, id {ascii}, nanos bigint NOT NULL, tokens bigint NOT NULL,
+            calls bigint NOT NULL, number bigint NOT NULL, calls_number bigint NOT NULL,
+            PRIMARY KEY (budget, id)
+        ) {clustered};
         -- What removed runs have left for the next sweep: their events, and their texts.
         CREATE TABLE loose_runs (run {int64} PRIMARY KEY);
         CREATE TABLE loose_texts (

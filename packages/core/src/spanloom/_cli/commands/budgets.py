@@ -1,0 +1,68 @@
+"""`spanloom budgets`"""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from spanloom._cli import options, selection
+from spanloom._cli.data_formats import print_json
+from spanloom._cli.tables import Row, print_fitted
+from spanloom._cli.terminal import local_time, print_note, styled
+from spanloom._reports.formats import money
+from spanloom._schema.budgets import BudgetStatus, BudgetStore
+from spanloom._schema.errors import SettingError
+
+_LONGEST_KEY = 30
+
+
+def budgets(
+    project: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this project's budgets.")
+    ] = None,
+    uri: options.UriOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """List each shared budget's spending and limit, those nearest their limit first."""
+    with selection.open_existing(uri) as store:
+        if not isinstance(store, BudgetStore):
+            raise SettingError(
+                "this kind of store keeps no budgets; use SQLite, PostgreSQL or a server on those"
+            )
+        found = store.budgets(project)
+    if as_json:
+        print_json(found)
+    elif found:
+        _print(found)
+    else:
+        print_note("no budget with a key has been used in its current period")
+
+
+def _print(found: list[BudgetStatus]) -> None:
+    headings = ["~key", "per", ">used", ">cost", ">tokens", ">calls", "resets"]
+    rows = list(map(_row, found))
+    if len({each.project for each in found}) > 1:
+        headings.append("~project")
+        rows = [[*row, each.project] for row, each in zip(rows, found, strict=True)]
+    print_fitted(headings, rows, ["resets"], _LONGEST_KEY)
+
+
+def _row(budget: BudgetStatus) -> Row:
+    spent = budget.spent
+    limits = budget.limits
+    is_used_up = budget.used >= 1
+    # Only a budget that refuses calls may read 100%.
+    used = budget.used if is_used_up else min(budget.used, 0.99)
+    return [
+        budget.key or "(unknown)",
+        budget.per or "",
+        styled(f"{used:.0%}", "red" if is_used_up else ""),
+        _against(spent.usd, limits.usd, money),
+        _against(spent.tokens, limits.tokens, "{:,}".format),
+        _against(spent.calls, limits.calls, "{:,}".format),
+        local_time(budget.resets_at) if budget.resets_at else "never",
+    ]
+
+
+def _against(spent: float, limit: float | None, write: Callable[[Any], str]) -> str:
+    return write(spent) if limit is None else f"{write(spent)} of {write(limit)}"

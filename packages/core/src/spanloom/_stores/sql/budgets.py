@@ -1,0 +1,160 @@
+"""The budgets that processes share: a row for each key and period, and one for each share of it."""
+
+import hashlib
+import re
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from spanloom._schema.budgets import (
+    BudgetAnswer,
+    BudgetReport,
+    BudgetStatus,
+    Limits,
+    Spending,
+    names_user,
+)
+from spanloom._schema.events import to_micros, to_time
+from spanloom._schema.values import SCRUBBED
+from spanloom._stores.sql.database import Row, SqlDatabase, SqlTransaction, as_str
+
+# Whole billionths of a dollar add up without drift.
+_NANOS = 10**9
+# For the processes whose clocks are behind the store's.
+_KEPT_MICROS = 24 * 3600 * 10**6
+
+_OPEN = """INSERT INTO budgets (id, project, per, ends_at, limits) VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (id) DO UPDATE SET limits = excluded.limits"""
+_READ = """SELECT b.nanos, b.tokens, b.calls, s.nanos, s.tokens, s.calls, s.number, s.calls_number
+    FROM budgets b LEFT JOIN budget_shares s ON s.budget = b.id AND s.id = ? WHERE b.id = ?"""
+_PUT_SHARE = """INSERT INTO budget_shares VALUES (?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (budget, id) DO UPDATE SET nanos = excluded.nanos, tokens = excluded.tokens,
+    calls = excluded.calls, number = excluded.number, calls_number = excluded.calls_number"""
+_PUT_TOTAL = "UPDATE budgets SET nanos = ?, tokens = ?, calls = ? WHERE id = ?"
+_CURRENT = """SELECT project, label, per, ends_at, limits, nanos, tokens, calls FROM budgets
+    WHERE (ends_at IS NULL OR ends_at > ?)"""
+
+
+def spend(database: SqlDatabase, reports: Sequence[BudgetReport]) -> list[BudgetAnswer]:
+    """Take the reports in one transaction."""
+    ids = list(map(_id_of, reports))
+    answers = {}
+    with database.writing() as db:
+        # Rows are locked in one order, so that no two processes wait for each other.
+        for place in sorted(range(len(ids)), key=ids.__getitem__):
+            answers[place] = _take(db, ids[place], reports[place])
+        if any(report.key is not None for report in reports):
+            prune(db)
+    return [answers[place] for place in range(len(ids))]
+
+
+def _id_of(report: BudgetReport) -> bytes:
+    ends_at = report.ends_at and to_micros(report.ends_at)
+    name = ascii((report.project, report.key_hash, report.per, ends_at))
+    return hashlib.sha256(name.encode()).digest()[:16]
+
+
+def _take(db: SqlTransaction, budget: bytes, report: BudgetReport) -> BudgetAnswer:
+    _lock(db, budget, report)
+    rows = db.run(_READ, [report.share, budget])
+    if report.is_known and (not rows or rows[0][3] is None):
+        return BudgetAnswer(Spending(), [], is_erased=True)
+    all_nanos, all_tokens, all_calls, *share = rows[0]
+    nanos, tokens, calls, number, calls_number = (each or 0 for each in share)
+    other_nanos = all_nanos - nanos
+    others = Spending(other_nanos / _NANOS, all_tokens - tokens, all_calls - calls)
+
+    if report.number > number:
+        number = report.number
+        nanos = round(report.spent.usd * _NANOS)
+        tokens = report.spent.tokens
+    granted = [False] * len(report.wanted or ())
+    if report.wanted is not None and report.number > calls_number:
+        calls_number = report.number
+        calls = report.spent.calls
+        for place, limits in enumerate(report.wanted):
+            if limits.used(others + Spending(nanos / _NANOS, tokens, calls)) < 1:
+                granted[place] = True
+                calls += 1
+
+    db.run(_PUT_SHARE, [budget, report.share, nanos, tokens, calls, number, calls_number])
+    db.run(_PUT_TOTAL, [other_nanos + nanos, others.tokens + tokens, others.calls + calls, budget])
+    for column, text in ("label", report.key), ("user_id", report.user_id):
+        if text is not None:
+            db.run(f"UPDATE budgets SET {column} = ? WHERE id = ?", [db.text(text), budget])
+    return BudgetAnswer(others, granted)
+
+
+def _lock(db: SqlTransaction, budget: bytes, report: BudgetReport) -> None:
+    """Write a budget's limits, which holds its row until the commit. An erased one stays away."""
+    limits = msgspec.json.encode(report.limits)
+    if report.is_known:
+        db.run("UPDATE budgets SET limits = ? WHERE id = ?", [limits, budget])
+    else:
+        ends_at = report.ends_at and to_micros(report.ends_at)
+        db.run(_OPEN, [budget, db.text(report.project), report.per, ends_at, limits])
+
+
+def current(database: SqlDatabase, project: str | None) -> list[BudgetStatus]:
+    """List the budgets whose period has not ended, those nearest their limit first."""
+    with database.reading() as db:
+        # A reader leaves an older format as it is.
+        if db is None or not db.has_table("budgets"):
+            return []
+        rows = _in_project(db, _CURRENT, [time.time_ns() // 1000], project)
+    found = list(map(_status, rows))
+    return sorted(found, key=lambda each: (-each.used, each.project, each.key or ""))
+
+
+def _status(row: Row) -> BudgetStatus:
+    project, label, per, ends_at, stored_limits, nanos, tokens, calls = row
+    limits = msgspec.json.decode(stored_limits, type=Limits)
+    spent = Spending(nanos / _NANOS, tokens, calls)
+    resets_at = None if ends_at is None else to_time(ends_at)
+    used = limits.used(spent)
+    return BudgetStatus(as_str(project), as_str(label), per, resets_at, spent, limits, used)
+
+
+def _in_project(db: SqlTransaction, sql: str, values: Row, project: str | None) -> list[Row]:
+    if project is None:
+        return db.run(sql, values)
+    return db.run(f"{sql} AND project = ?", [*values, db.text(project)])
+
+
+def _labelled(db: SqlTransaction, project: str | None) -> list[tuple[bytes, str, str | None]]:
+    sql = "SELECT id, label, user_id FROM budgets WHERE label IS NOT NULL"
+    rows = _in_project(db, sql, [], project)
+    return [(budget, as_str(label), as_str(user_id)) for budget, label, user_id in rows]
+
+
+def delete_user(db: SqlTransaction, user_id: str, project: str | None) -> None:
+    """Delete the budgets whose key names a user."""
+    theirs = [
+        budget
+        for budget, label, owner in _labelled(db, project)
+        if owner == user_id or (owner is None and names_user(label, user_id))
+    ]
+    _delete(db, theirs)
+
+
+def scrub(db: SqlTransaction, text: str, project: str | None) -> None:
+    """Replace a text in the keys, and in the ids of their users."""
+    pattern = re.compile(re.escape(text), re.I)
+    stand_in = "*" if pattern.search(SCRUBBED) else SCRUBBED
+    for budget, label, owner in _labelled(db, project):
+        for column, old in ("label", label), ("user_id", owner):
+            if old and pattern.search(old):
+                new = db.text(pattern.sub(stand_in, old))
+                db.run(f"UPDATE budgets SET {column} = ? WHERE id = ?", [new, budget])
+
+
+def prune(db: SqlTransaction) -> None:
+    """Delete the periods that ended over a day ago."""
+    sql = f"SELECT id FROM budgets WHERE ends_at < ? {db.skip_locked}"
+    _delete(db, [budget for (budget,) in db.run(sql, [time.time_ns() // 1000 - _KEPT_MICROS])])
+
+
+def _delete(db: SqlTransaction, budgets: list[bytes]) -> None:
+    db.among("DELETE FROM budgets WHERE id {}", budgets)
+    db.among("DELETE FROM budget_shares WHERE budget {}", budgets)
