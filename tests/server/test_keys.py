@@ -34,6 +34,8 @@ ROLES = {
     ("POST", "/api/erased"): "admin",
     ("POST", "/api/restore"): "admin",
     ("POST", "/api/holding"): "admin",
+    ("POST", "/api/budgets"): "write",
+    ("POST", "/api/scrub-budgets"): "admin",
     ("POST", "/api/values"): "admin",
 }
 

@@ -266,8 +266,9 @@ def close_ledgers() -> None:
             ledger.close()
 
 
-def forget_ledgers() -> None:
-    """Drop all accounts and their news, as between two tests."""
+def forget_ledgers(timeout: float) -> None:
+    """Drop all accounts, and the news that their stores do not take now, as after a test."""
+    wait_until_reported(timeout)
     for lane in _busy_lanes():
         pool.scheduled.pop(lane, None)
     close_ledgers()

@@ -171,7 +171,9 @@ class Meter:
         """
         with lock:
             self._has_asked = True
-            if self.is_sent and not self._is_held:
+            is_repeat = self.is_sent and not self._is_held
+            self._is_held = False
+            if is_repeat:
                 self._admitted = 0
                 self._close_permits(were_used=True)
                 refusal = self._count(waits)

@@ -159,7 +159,7 @@ def _join(
         refusal = None if is_admitted else span.admit()
         if refusal:
             return _for_the_client(refusal, request.headers)
-        if span.meter and span.meter.pending:
+        if span.meter and span.meter.pending and not is_admitted:
             return Held(span.meter.pending, functools.partial(begin, model_request.api, request))
         attempt = _SpanAttempt(request)
         attempt.belong_to(span)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from spanloom._calls.http import hooks
 from spanloom._export import pool
 from spanloom._export.accounts import Account, Name, Privacy, Ticket, lock
 from spanloom._export.ledger import Ledger, ledgers
@@ -23,7 +24,8 @@ from spanloom._schema.sinks import TraceSink
 from spanloom._settings import settings, watchers
 
 _TRIO_LOOK_SECONDS = 0.002
-_test_ledgers: "weakref.WeakKeyDictionary[watchers.Watcher, Ledger]" = weakref.WeakKeyDictionary()
+_own_ledgers: "weakref.WeakKeyDictionary[object, Ledger]" = weakref.WeakKeyDictionary()
+"""Those of tests and replays, which must not use up a real budget."""
 
 
 class Cap(NamedTuple):
@@ -45,7 +47,9 @@ class Cap(NamedTuple):
 def find_ledger() -> Ledger:
     """Return the ledger of the first store that keeps budgets. Raises if there is none."""
     if settings.only_watchers_record():
-        return _test_ledgers.setdefault(watchers.active[-1], Ledger(None))
+        return _own_ledgers.setdefault(watchers.active[-1], Ledger(None))
+    if getattr(hooks.interceptor, "is_replay", False):
+        return _own_ledgers.setdefault(hooks.interceptor, Ledger(None))
     targets = settings.default_targets()
     if watchers.recorder:
         targets = [watchers.recorder.uri, *targets]
@@ -53,6 +57,10 @@ def find_ledger() -> Ledger:
         ledger = _ledger_of(target)
         if ledger is not None:
             return ledger
+    from spanloom._stores.memory import MemorySink
+
+    if targets and all(isinstance(each, MemorySink) for each in targets):
+        return _own_ledgers.setdefault(targets[0], Ledger(None))
     names = [uris.shown(each) if isinstance(each, str) else type(each).__name__ for each in targets]
     raise SettingError(
         "a budget with a key needs a store that processes can share it in: SQLite, PostgreSQL or "

@@ -137,7 +137,6 @@ class SocketSpans:
     # What the hooks report.
 
     def sending(self, message: object) -> Held | None:
-        held = None
         try:
             with self._lock:
                 event = self._event_in(message)
@@ -148,6 +147,7 @@ class SocketSpans:
         except BudgetExceeded as refusal:
             self._note_refusal(refusal)
             raise
+        return held
 
     def received(self, message: bytes) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from unittest import mock
 
 from spanloom._calls.prices import overrides, project_file
-from spanloom._export import delivery
+from spanloom._export import delivery, ledger
 from spanloom._export.delivery import all_exporters
 from spanloom._plugins import adapters
 from spanloom._record import sources
@@ -42,6 +42,7 @@ def isolated() -> Iterator[list[tuple[str, BaseException]]]:
             for name, adapter in adapters.installed().items():
                 if name not in were_enabled:
                     adapters.disable(adapter)
+            ledger.forget_ledgers(_FLUSH_SECONDS)
             # A sink that one test leaves broken must not fail every later flush.
             if not delivery.wait_until_stored(_FLUSH_SECONDS):
                 for exporter in all_exporters():

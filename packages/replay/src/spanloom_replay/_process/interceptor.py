@@ -73,6 +73,7 @@ class _Interceptor:
     def __init__(self, session: SessionProtocol, terms: ProcessSettings, proxy_url: str) -> None:
         self._session = session
         self._terms = terms
+        self.is_replay = terms.is_replay
         self._proxy_url = proxy_url
         self._bases = set(terms.bases)
         self._others: set[str] = set()

@@ -174,7 +174,25 @@ def begin(
 
     `locate` and `read` are called with `request`. This raises only a budget's refusal.
     """
-    return guard_but_refusal(_ask_watcher, locate, read, request)
+    found = guard_but_refusal(_ask_watcher, locate, read, request)
+    # A client that blocks holds up an event loop for the whole call anyway.
+    while isinstance(found, Held):
+        with found.waiting() as answer:
+            answer.wait()
+        found = guard_but_refusal(found.resume)
+    return cast("Attempt | None", found)
+
+
+async def begin_async(
+    locate: Callable[..., Route | None], read: Callable[..., "Request | None"], *request: Any
+) -> "Attempt | None":
+    """Like `begin`, but the event loop goes on while a shared budget's store is asked."""
+    found = guard_but_refusal(_ask_watcher, locate, read, request)
+    while isinstance(found, Held):
+        with found.waiting() as answer:
+            await answer.wait_async()
+        found = guard_but_refusal(found.resume)
+    return cast("Attempt | None", found)
 
 
 def guard_but_refusal(function: Callable[..., T | BudgetExceeded], *arguments: Any) -> T | None:

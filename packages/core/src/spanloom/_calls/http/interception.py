@@ -25,7 +25,7 @@ class Interceptor(Protocol):
     """Sees the requests of the process, and may answer them. What it raises reaches the program.
 
     If it has a method `bypassed(description)`, that is called before a WebSocket or a gRPC call
-    reaches a model.
+    reaches a model. If its `is_replay` is true, shared budgets leave their store alone.
     """
 
     def covers(self, method: str, url: str, headers: Mapping[str, Any]) -> bool:

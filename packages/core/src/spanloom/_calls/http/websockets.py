@@ -154,7 +154,10 @@ def wrap_send(original: Method) -> Method:
             return original(self, message, *args, **kwargs)
         # Replies are matched with requests by their order, which must be the order on the wire.
         with watched.send_lock, _telling_why(watched.watcher):
-            hooks.guard_but_refusal(watched.watcher.sending, message)
+            held = hooks.guard_but_refusal(watched.watcher.sending, message)
+            if held is not None:
+                held.answer.wait()
+                _resume(self, watched, held)
             return original(self, message, *args, **kwargs)
 
     return wrapper
@@ -168,10 +171,31 @@ def wrap_async_send(original: Method) -> Method:
         if watched is None:
             return await original(self, message, *args, **kwargs)
         with _telling_why(watched.watcher):
-            hooks.guard_but_refusal(watched.watcher.sending, message)
+            held = hooks.guard_but_refusal(watched.watcher.sending, message)
+            if held is not None or watched.queued:
+                await _wait_in_turn(self, watched, held)
             return await original(self, message, *args, **kwargs)
 
     return wrapper
+
+
+async def _wait_in_turn(connection: Any, watched: _Watched, held: hooks.Held | None) -> None:
+    """Wait for the messages before this one, and for its own answer if it is held."""
+    watched.queued += 1
+    try:
+        async with watched.queue:
+            if held is not None:
+                await held.answer.wait_async()
+                _resume(connection, watched, held)
+    finally:
+        watched.queued -= 1
+
+
+def _resume(connection: Any, watched: _Watched, held: hooks.Held) -> None:
+    guarded(held.resume)()
+    if watched.watcher.stop is not None:
+        _cut(connection)
+        raise watched.watcher.stop
 
 
 def wrap_recv(original: Method) -> Method:
