@@ -21,6 +21,7 @@ from spanloom import BudgetExceeded, SettingError, StoreBusyError, budget
 from spanloom._export import accounts, ledger
 from spanloom._schema.budgets import period_end
 from spanloom._stores.sqlite.database import SqliteSink
+from spanloom.adapter import open_span
 from spanloom.stores import BudgetReport, Limits, Spending, open_store
 from spanloom_langchain import SpanloomCallbackHandler
 from support.cli import cli, cli_json
@@ -91,9 +92,9 @@ def call(key="user:ann", user=None, **limits):
         with (
             budget(key=key, **{"per": "month"} | limits),
             spanloom.start_run("ask", user_id=user),
-            spanloom.span("gpt-5", kind="model") as span,
+            open_span("model", "gpt-5", model="gpt-5").running() as span,
         ):
-            span.set_usage(input_tokens=1000, output_tokens=100)
+            span.end(usage=spanloom.Usage(1000, 100))
     except BudgetExceeded:
         return False
     return True
@@ -129,10 +130,10 @@ def test_limits_hold_across_threads_restarts_and_sampling(uri, warned):
 def test_a_key_is_erased_with_its_user_and_can_be_scrubbed(uri):
     for key, user in ("user:ann-1", None), ("user:ann-12", None), ("team:acme", "ann-1"):
         assert call(key, user, calls=1)
-    with budget(calls=9, key="ann-1"), spanloom.span("gpt-5", kind="model") as late:
+    with budget(calls=9, key="ann-1"), open_span("model", "gpt-5", model="gpt-5").running() as late:
         assert len(listed()) == 4
         assert cli("delete", "--user", "ann-1").status == 0
-        late.set_usage(input_tokens=1000, output_tokens=100)
+        late.end(usage=spanloom.Usage(1000, 100))
     assert cli("scrub", "--match", "ACME").status == 0
     assert listed() == {"user:ann-12": spent(1), "team:[scrubbed]": spent(1)}
     assert [b"user:ann-1" in stored_bytes().replace(b"ann-12", b""), b"acme" in stored_bytes()] == [
@@ -245,7 +246,10 @@ def test_a_store_that_hangs_is_not_waited_for(store, monkeypatch):
     store.may_answer.clear()
     assert [call(calls=2) for _ in range(3)] == [True, True, False]
     with pytest.raises(BudgetExceeded, match="cannot ask its store: it has not answered"):  # noqa: SIM117
-        with budget(calls=9, key="other", strict=True), spanloom.span("gpt-5", kind="model"):
+        with (
+            budget(calls=9, key="other", strict=True),
+            open_span("model", "gpt-5", model="gpt-5").running(),
+        ):
             pass
     store.may_answer.set()
     assert listed() == {"user:ann": spent(2), "other": spent(0)}
@@ -327,7 +331,16 @@ def test_a_servers_key_decides_the_project(monkeypatch):
         monkeypatch.setenv("SPANLOOM_API_KEY", reader)
         assert [row["project"] for row in cli_json("budgets", "--uri", url)] == ["shop"]
     table = cli("budgets", "--uri=server.db").out.splitlines()
-    assert table[1].split()[:8] == ["user:ann", "month", "100%", "$0.0023", "1,100", "1", "of", "1"]
+    assert table[1].split()[:8] == [
+        "user:ann",
+        "month",
+        "100%",
+        "$0.00225",
+        "1,100",
+        "1",
+        "of",
+        "1",
+    ]
 
 
 def test_a_program_without_the_token_neither_reads_nor_spends():
@@ -343,7 +356,7 @@ def test_other_stores_refuse_clearly():
     with serving_store("runs.jsonl") as url:
         spanloom.set_tracking_uri(url)
         with pytest.raises(BudgetExceeded, match="keeps no budgets"):  # noqa: SIM117
-            with budget(calls=1, key="k"), spanloom.span("gpt-5", kind="model"):
+            with budget(calls=1, key="k"), open_span("model", "gpt-5", model="gpt-5").running():
                 pass
         assert "keeps no budgets" in cli("budgets").err
         spanloom.flush()
@@ -379,15 +392,16 @@ def test_forks_kills_and_exits_neither_lose_nor_repeat_a_call(first):
     done = run_program(f"""
         {first}
         import os, signal, sys, spanloom
+        from spanloom.adapter import open_span
         spanloom.autolog()
         shared = spanloom.budget(calls=4, key="all")
         from spanloom._export import accounts
         accounts.WAIT_SECONDS = {PATIENCE}
 
         def call(during=lambda: None):
-            with shared, spanloom.span("gpt-5", kind="model") as span:
+            with shared, open_span("model", "gpt-5", model="gpt-5").running() as span:
                 during()
-                span.set_usage(input_tokens=1000, output_tokens=100)
+                span.end(usage=spanloom.Usage(1000, 100))
 
         call()
         for during in lambda: None, lambda: os.kill(os.getpid(), signal.SIGKILL):

@@ -87,7 +87,7 @@ class _Lane:
                 for sent, answer in answered:
                     self._settle(sent, answer)
                 if self._asks_for_calls and time.monotonic() - began < accounts.WAIT_SECONDS:
-                    self._ledger.obstacle = None
+                    self._ledger.note_answer()
                 if self._news:
                     self.due = 0.0
         finally:
@@ -131,8 +131,7 @@ class _Lane:
             cause = f"it failed with {type(error).__name__}"
         if not self._asks_for_calls:
             return
-        self._ledger.cause = cause
-        self._ledger.is_unfit = isinstance(error, SettingError)
+        self._ledger.note_failure(cause, is_unfit=isinstance(error, SettingError))
         is_busy = isinstance(error, StoreBusyError)
         for ticket in [each for account in self._news for each in account.waiting]:
             if is_busy and time.monotonic() < ticket.deadline:
@@ -206,19 +205,36 @@ class Ledger:
         account.is_erased = False
         account.waiting[ticket] = None
         if not self.lanes or (self.obstacle and not (is_strict or self.is_unfit)):
-            ticket.decide_alone(self.obstacle)
+            self._decide_alone(ticket)
+        elif account.privacy == account.stored_privacy:
+            # The request brings the costs along.
+            self.drop_news(account)
         self.report_calls(account)
         return ticket
+
+    def note_answer(self) -> None:
+        """The store has answered in time, so calls wait for it again."""
+        self.obstacle = None
+        self.cause = None
+        self.is_unfit = False
+
+    def note_failure(self, cause: str, is_unfit: bool) -> None:
+        self.cause = cause
+        self.is_unfit = is_unfit
 
     def give_up(self, ticket: Ticket) -> None:
         """Decide a call for which the store has had its time. Later ones then do not wait."""
         if ticket.is_granted is not None:
             return
-        self.obstacle = self.cause or self.obstacle or "it has not answered in time"
-        self.cause = None
-        ticket.decide_alone(self.obstacle, self.is_unfit)
+        self.obstacle = self.cause or "it has not answered in time"
+        self._decide_alone(ticket)
         self.report_calls(ticket.account)
-        if ticket.obstacle is None and time.monotonic() - self._warned_at > _QUIET_SECONDS:
+
+    def _decide_alone(self, ticket: Ticket) -> None:
+        ticket.decide_alone(self.obstacle, self.is_unfit)
+        if self.obstacle is None or ticket.obstacle is not None:
+            return
+        if time.monotonic() - self._warned_at > _QUIET_SECONDS:
             self._warned_at = time.monotonic()
             warn(
                 "until their store is back, shared budgets count only this process's new calls: "

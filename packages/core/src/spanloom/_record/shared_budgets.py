@@ -143,6 +143,9 @@ def charge(caps: Iterable[Cap], calls: int, tokens: int, usd: float, scope: Scop
     for cap in caps:
         account = cap.account()
         account.limits = cap.limits
+        if calls:
+            # Nobody asked for this call, so nothing else would end an erasure.
+            account.is_erased = False
         account.add(calls, tokens, usd)
         account.privacy = _privacy(cap.key, scope)
         cap.ledger.report_costs(account)

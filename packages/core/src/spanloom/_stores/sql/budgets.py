@@ -25,13 +25,13 @@ _NANOS = 10**9
 _KEPT_MICROS = 24 * 3600 * 10**6
 
 _OPEN = """INSERT INTO budgets (id, project, per, ends_at, limits) VALUES (?, ?, ?, ?, ?)
-    ON CONFLICT (id) DO UPDATE SET limits = excluded.limits"""
+    ON CONFLICT (id) DO NOTHING"""
 _READ = """SELECT b.nanos, b.tokens, b.calls, s.nanos, s.tokens, s.calls, s.number, s.calls_number
     FROM budgets b LEFT JOIN budget_shares s ON s.budget = b.id AND s.id = ? WHERE b.id = ?"""
 _PUT_SHARE = """INSERT INTO budget_shares VALUES (?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (budget, id) DO UPDATE SET nanos = excluded.nanos, tokens = excluded.tokens,
     calls = excluded.calls, number = excluded.number, calls_number = excluded.calls_number"""
-_PUT_TOTAL = "UPDATE budgets SET nanos = ?, tokens = ?, calls = ? WHERE id = ?"
+_PUT_TOTAL = "UPDATE budgets SET nanos = ?, tokens = ?, calls = ?, limits = ? WHERE id = ?"
 _CURRENT = """SELECT project, label, per, ends_at, limits, nanos, tokens, calls FROM budgets
     WHERE (ends_at IS NULL OR ends_at > ?)"""
 
@@ -56,9 +56,15 @@ def _id_of(report: BudgetReport) -> bytes:
 
 
 def _take(db: SqlTransaction, budget: bytes, report: BudgetReport) -> BudgetAnswer:
-    _lock(db, budget, report)
+    limits = msgspec.json.encode(report.limits)
+    if not report.is_known:
+        ends_at = report.ends_at and to_micros(report.ends_at)
+        db.run(_OPEN, [budget, db.text(report.project), report.per, ends_at, limits])
+    if db.skip_locked:
+        # Here several write at once. The next statement then sees what the last of them left.
+        db.run("SELECT 1 FROM budgets WHERE id = ? FOR UPDATE", [budget])
     rows = db.run(_READ, [report.share, budget])
-    if report.is_known and (not rows or rows[0][3] is None):
+    if not rows or (report.is_known and rows[0][3] is None):
         return BudgetAnswer(Spending(), [], is_erased=True)
     all_nanos, all_tokens, all_calls, *share = rows[0]
     nanos, tokens, calls, number, calls_number = (each or 0 for each in share)
@@ -73,27 +79,18 @@ def _take(db: SqlTransaction, budget: bytes, report: BudgetReport) -> BudgetAnsw
     if report.wanted is not None and report.number > calls_number:
         calls_number = report.number
         calls = report.spent.calls
-        for place, limits in enumerate(report.wanted):
-            if limits.used(others + Spending(nanos / _NANOS, tokens, calls)) < 1:
+        for place, wanted in enumerate(report.wanted):
+            if wanted.used(others + Spending(nanos / _NANOS, tokens, calls)) < 1:
                 granted[place] = True
                 calls += 1
 
     db.run(_PUT_SHARE, [budget, report.share, nanos, tokens, calls, number, calls_number])
-    db.run(_PUT_TOTAL, [other_nanos + nanos, others.tokens + tokens, others.calls + calls, budget])
+    total = other_nanos + nanos, others.tokens + tokens, others.calls + calls
+    db.run(_PUT_TOTAL, [*total, limits, budget])
     for column, text in ("label", report.key), ("user_id", report.user_id):
         if text is not None:
             db.run(f"UPDATE budgets SET {column} = ? WHERE id = ?", [db.text(text), budget])
     return BudgetAnswer(others, granted)
-
-
-def _lock(db: SqlTransaction, budget: bytes, report: BudgetReport) -> None:
-    """Write a budget's limits, which holds its row until the commit. An erased one stays away."""
-    limits = msgspec.json.encode(report.limits)
-    if report.is_known:
-        db.run("UPDATE budgets SET limits = ? WHERE id = ?", [limits, budget])
-    else:
-        ends_at = report.ends_at and to_micros(report.ends_at)
-        db.run(_OPEN, [budget, db.text(report.project), report.per, ends_at, limits])
 
 
 def current(database: SqlDatabase, project: str | None) -> list[BudgetStatus]:
