@@ -226,6 +226,13 @@ def test_nested_budgets_count_a_call_once_and_a_refused_one_never():
     assert listed() == {"user:ann": spent(2), "team": spent(2)}
 
 
+def test_a_tools_cost_counts_too():
+    with budget(usd=1, key="user:ann", per="month"), spanloom.span("search", kind="tool") as tool:
+        tool.set_usage(cost_usd=1)
+    restart()
+    assert not call(usd=1)
+
+
 @pytest.mark.parametrize("fault", ["away", "lost"])
 def test_without_its_store_it_counts_here_warns_and_catches_up(store, fault, monkeypatch, warned):
     assert call(calls=4)

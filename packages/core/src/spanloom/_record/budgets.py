@@ -377,9 +377,10 @@ def charge_cost(span: LiveSpan, usd: float) -> None:
     """Charge the budgets around a span for a cost that is no model call, such as a tool's."""
     meter = meter_under(span)
     if meter is not None:
-        with _lock:
+        with lock:
             for each in meter._budgets:
                 each._spend(usd=usd)
+            shared_budgets.charge(meter._caps(), 0, 0, usd, span.scope)
 
 
 def widened(span: LiveSpan) -> Meter | None:

@@ -180,7 +180,7 @@ def begin(
         with found.waiting() as answer:
             answer.wait()
         found = guard_but_refusal(found.resume)
-    return cast("Attempt | None", found)
+    return found
 
 
 async def begin_async(
@@ -192,7 +192,7 @@ async def begin_async(
         with found.waiting() as answer:
             await answer.wait_async()
         found = guard_but_refusal(found.resume)
-    return cast("Attempt | None", found)
+    return found
 
 
 def guard_but_refusal(function: Callable[..., T | BudgetExceeded], *arguments: Any) -> T | None:
