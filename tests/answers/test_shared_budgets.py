@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import agents
 import httpx
+import pydantic_ai
 import pytest
 from msgspec import structs
 
@@ -24,6 +26,7 @@ from spanloom._stores.sqlite.database import SqliteSink
 from spanloom.adapter import open_span
 from spanloom.stores import BudgetReport, Limits, Spending, open_store
 from spanloom_langchain import SpanloomCallbackHandler
+from spanloom_openai_agents import budgeted
 from support.cli import cli, cli_json
 from support.plain_calls import ask
 from support.processes import environment, run_program, wait_for
@@ -299,6 +302,19 @@ def test_an_event_loop_goes_on_while_calls_wait(store, provider, sockets, send, 
     runs = all_runs()[1:]
     assert sorted(run.status for run in runs) == ["blocked", "blocked", "ok", "ok"]
     assert all(run.cost_complete for run in runs)
+
+
+def test_frameworks_wait_for_the_store_where_the_wire_sees_no_call(provider, unseen_calls):
+    agent = agents.Agent("sdk", model=clients.agents_model(provider))
+    assert call(calls=1)
+    for run in (
+        lambda: agents.Runner.run(agent, "Hi", run_config=budgeted()),
+        lambda: pydantic_ai.Agent("test").run("Hi"),
+    ):
+        restart()
+        with pytest.raises(BudgetExceeded), budget(calls=1, key="user:ann", per="month"):
+            asyncio.run(run())
+    assert (provider.requests, listed()) == ([], {"user:ann": spent(1)})
 
 
 def test_a_call_that_is_cancelled_while_it_waits_is_not_counted(store, provider):

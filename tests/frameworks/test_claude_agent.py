@@ -3,6 +3,7 @@
 import pytest
 
 import spanloom
+from spanloom._export.ledger import forget_ledgers
 from support.frameworks import ask_claude, claude_messages
 from support.runs import all_runs, assert_tree, only_run, span, spans, stored_bytes
 
@@ -78,6 +79,15 @@ def test_a_budget_holds_between_calls_and_before_a_prompt():
         ("blocked", 1),
         ("blocked", 0),
     ]
+
+
+def test_a_shared_budget_that_is_used_up_stops_a_new_process_at_its_first_prompt(monkeypatch):
+    monkeypatch.setattr("spanloom._export.accounts.WAIT_SECONDS", 60)
+    for _ in range(2):
+        with spanloom.budget(calls=1, key="all"), pytest.raises(spanloom.BudgetExceeded):
+            ask_claude(first_turn(), "Weather?")
+        forget_ledgers(60)
+    assert [len(spans(run, "model")) for run in all_runs()] == [1, 0]
 
 
 def test_without_content_only_the_tree_and_the_bill_are_kept():

@@ -92,7 +92,7 @@ class Connection:
         """What to raise in place of a result, by the result's identity."""
 
     async def write(self, data: str) -> None:
-        refusal = self._note_written(data)
+        refusal = self._note_written(data) or await self._session.confirm_prompt()
         if refusal:
             raise refusal
         await self._write(data)
@@ -125,7 +125,7 @@ class Connection:
 
     async def before_call(self, told: Message, *_: Any) -> Message:
         """Claude Code waits for this hook between the tools and the call that follows them."""
-        refusal = self._session.admit_next_call(told)
+        refusal = await self._session.admit_next_call(told)
         return {"continue_": False, "stopReason": str(refusal)} if refusal else {}
 
     async def close(self) -> None:

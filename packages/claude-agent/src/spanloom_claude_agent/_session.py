@@ -5,7 +5,15 @@ import time
 from typing import Any
 
 from spanloom import BudgetExceeded, Error
-from spanloom.adapter import Attr, OpenSpan, admit_next_call, guarded, open_span, register_resolver
+from spanloom.adapter import (
+    Attr,
+    OpenSpan,
+    admit_next_call,
+    confirm_admission,
+    guarded,
+    open_span,
+    register_resolver,
+)
 from spanloom_claude_agent._bill import Bill, Call
 
 Message = dict[str, Any]
@@ -29,6 +37,7 @@ class _Agent:
         """When it had all that it needs for its next call."""
         self.task_id: str | None = None
         self.is_in_background = False
+        self.is_confirmed = False
 
     def admit(self) -> BudgetExceeded | None:
         self.waiting_since = time.time()
@@ -66,6 +75,18 @@ class Session:
             turn.span.end(error=refusal)
         return refusal
 
+    async def confirm_prompt(self) -> BudgetExceeded | None:
+        """Await what shared budgets say of the noted prompt. Raise what this returns."""
+        turn = self._turn
+        if turn is None or turn.is_confirmed:
+            return None
+        turn.is_confirmed = True
+        refusal = await confirm_admission(turn.span)
+        if refusal:
+            self._turn = None
+            turn.span.end(error=refusal)
+        return refusal
+
     @guarded
     def note_message(self, message: Message) -> BudgetExceeded | None:
         """Note what Claude Code has sent. For a result, returns the refusal that ended its turn."""
@@ -74,8 +95,7 @@ class Session:
             return None
         return self._context.run(self._note, message)
 
-    @guarded
-    def admit_next_call(self, told: Message) -> BudgetExceeded | None:
+    async def admit_next_call(self, told: Message) -> BudgetExceeded | None:
         """Charge the call that an agent has made, and ask the budgets about its next."""
         agent = self._turn
         for subagent in self._subagents.values():
@@ -83,11 +103,15 @@ class Session:
                 agent = subagent
         if agent is None:
             return None
-        if agent.call is not None:
-            self._bill.charge(agent.call)
-        refusal = self._context.run(agent.admit)
+        refusal = self._charge_and_admit(agent) or await confirm_admission(agent.span)
         self._refusal = self._refusal or refusal
         return refusal
+
+    @guarded
+    def _charge_and_admit(self, agent: _Agent) -> BudgetExceeded | None:
+        if agent.call is not None:
+            self._bill.charge(agent.call)
+        return self._context.run(agent.admit)
 
     @guarded
     def close(self, error: Exception | None) -> None:

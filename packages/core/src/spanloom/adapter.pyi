@@ -19,6 +19,7 @@ from ._record.current_run import mask, withheld_by
 from ._record.open_span import OpenSpan, TraceIds, register_outcome, status_of
 from ._record.parents import (
     admit_next_call,
+    confirm_admission,
     open_span,
 )
 from ._record.scope import RunOptions
@@ -45,6 +46,7 @@ __all__ = [
     "add_secrets",
     "admit_next_call",
     "billed_once",
+    "confirm_admission",
     "count_dropped",
     "current_span",
     "env_flag",

@@ -14,6 +14,7 @@ from spanloom.adapter import (
     Attr,
     MessageFormat,
     OpenSpan,
+    confirm_admission,
     guarded,
     host_of,
     open_span,
@@ -83,7 +84,7 @@ class RecordedModel(WrapperModel):
 
     async def request(self, *given: Any, **more: Any) -> ModelResponse:
         span = self._open(given)
-        refusal = _admit(span)
+        refusal = _admit(span) or await confirm_admission(span)
         if refusal is not None:
             raise refusal
         with Block(span, _fail):
@@ -96,7 +97,7 @@ class RecordedModel(WrapperModel):
     async def request_stream(self, *given: Any, **more: Any) -> AsyncIterator[Any]:
         began = time.perf_counter()
         span = self._open(given)
-        refusal = _admit(span)
+        refusal = _admit(span) or await confirm_admission(span)
         if refusal is not None:
             raise refusal
         with Block(span, _fail):

@@ -184,7 +184,7 @@ class Meter:
                 shared_budgets.describe(self._caps(), scope)
         if refusal or not permits:
             return refusal
-        return self._hear_stores(permits[-1], waits)
+        return self.hear_stores(permits[-1], waits)
 
     def admit_next(self, is_traced: bool) -> BudgetExceeded | None:
         """Count or refuse a call whose span is still to open: under this one if `is_traced`."""
@@ -192,7 +192,7 @@ class Meter:
             refusal = self._count(waits=True)
             permits = self._permits
         if refusal is None and permits:
-            refusal = self._hear_stores(permits[-1], waits=True)
+            refusal = self.hear_stores(permits[-1], waits=True)
         if refusal is None and not is_traced:
             with lock:
                 self._budgets[0]._untraced_permits += permits
@@ -205,7 +205,7 @@ class Meter:
         """The permit of the call that was admitted before its stores had answered."""
         return self._permits[-1] if self._is_held and self._permits else None
 
-    def _hear_stores(self, permit: Permit, waits: bool) -> BudgetExceeded | None:
+    def hear_stores(self, permit: Permit, waits: bool = False) -> BudgetExceeded | None:
         """Wait for the stores if this thread may, and take back a call that one has refused."""
         if waits and permit.is_pending and shared_budgets.may_wait():
             permit.wait()
