@@ -34,6 +34,7 @@ from spanloom.stores import (
 )
 from spanloom.testing._samples import sample_run
 from spanloom.testing.contracts import ErasingStoreContract, _label, _replacing
+from stores import test_backups, test_retention
 from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
 from stores.test_sums import (  # noqa: F401
     test_all_others_can_name_their_runs,
@@ -65,7 +66,11 @@ TABLES += "edits", "erased_runs", "erased_users", "replies"
 def engine(tmp_path_factory):
     """A process can have only one."""
     path = tmp_path_factory.mktemp("chdb")
-    with clickhouse_connect.get_client(interface="chdb", path=str(path)) as client:
+    config = tmp_path_factory.mktemp("config") / "config.xml"
+    allowed = f"<allowed_path>{path}/backups</allowed_path>"
+    config.write_text(f"<clickhouse><backups>{allowed}</backups></clickhouse>")
+    options = {"path": str(path), "chdb_options": {"config-file": str(config)}}
+    with clickhouse_connect.get_client(interface="chdb", **options) as client:
         yield path, client
 
 
@@ -98,6 +103,25 @@ class TestScores(test_scores.InEveryStore):
 
 class TestToolCosts(test_tool_costs.InEveryStore):
     pass
+
+
+class TestRetention(test_retention.InEveryStore):
+    pass
+
+
+def test_the_manuals_backup_restores_everything(engine, database, uri):
+    path, client = engine
+
+    def run(statement):
+        statement = statement.replace("/backups/traces", f"{path}/backups/{database}")
+        client.command(statement.replace("traces", database, 1))
+
+    back_up, restore = test_backups.commands("ClickHouse")
+    secret = test_backups.fill(uri)
+    run(back_up)
+    client.command(f"DROP DATABASE {database} SYNC")
+    run(restore)
+    test_backups.assert_restored(uri, secret)
 
 
 class TestMedia(test_media.InEveryStore):

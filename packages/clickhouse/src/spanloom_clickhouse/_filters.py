@@ -44,6 +44,9 @@ class Where:
         self.add("started_at < {}", query.until and micros(query.until))
         if query.min_cost is not None:
             self.add("by_cost >= {}", max(query.min_cost, 0))
+        if query.content_removed is not None:
+            has_label = "notEmpty" if query.content_removed else "empty"
+            self.tests.append(f"{has_label}({self.values_of('content')})")
         labels, others = label_filters(query)
         self.tests += [f"has({self.values_of(name)}, {self.bind(value)})" for name, value in labels]
         self.tests += [self._other_than(*each) for each in others]

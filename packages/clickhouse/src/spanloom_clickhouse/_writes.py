@@ -18,7 +18,7 @@ from spanloom import Event, StoreBusyError, StoreError
 from spanloom.records import ScoreRecord
 from spanloom.stores import news_after_edit, separate_projects
 from spanloom_clickhouse import _erasures, _events
-from spanloom_clickhouse._database import THESE, Database, in_pieces
+from spanloom_clickhouse._database import Database, in_pieces
 from spanloom_clickhouse._erasures import Records
 
 Edit = Callable[[list[Event]], list[Event]]
@@ -106,16 +106,11 @@ def _without_erased_users(db: Database, records: Records, events: list[Event]) -
 def _after_edits(db: Database, events: list[Event], edited: set[str]) -> list[Event]:
     """Leave out what would bring back text that a rewrite has removed."""
     kept = [event for event in events if event.run_id not in edited]
-    sql = (
-        f"SELECT 1 FROM spanloom_events WHERE {THESE} AND edition > 0"
-        " AND id IN {rows:Array(String)} LIMIT 1"
-    )
-    for run_id in edited:
-        sent = [event for event in events if event.run_id == run_id]
-        pieces = in_pieces(map(_events.row_id, sent))
-        if any(db.rows(sql, ids=[run_id], rows=some) for some in pieces):
-            sent = news_after_edit(_events.load(db, [run_id]).get(run_id, []), sent)
-        kept += sent
+    for some in in_pieces(sorted(edited), _RUNS_AT_ONCE):
+        stored = _events.load(db, some)
+        for run_id in some:
+            sent = [event for event in events if event.run_id == run_id]
+            kept += news_after_edit(stored.get(run_id, []), sent)
     return kept
 
 

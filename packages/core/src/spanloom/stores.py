@@ -4,6 +4,7 @@ from spanloom._calls.bill import Sighting
 from spanloom._queries.lookup import finding_kinds, story_of
 from spanloom._queries.lookup import load as load_runs
 from spanloom._queries.lookup import opened as open_store
+from spanloom._queries.retention import Retention
 from spanloom._queries.scores import score_event
 from spanloom._queries.search import next_page
 from spanloom._runs.assembly import assemble
@@ -70,6 +71,7 @@ __all__ = [
     "Packer",
     "Patch",
     "QueryStore",
+    "Retention",
     "RunPage",
     "RunQuery",
     "ScoreSum",

@@ -19,7 +19,7 @@ from spanloom._privacy.cleaner import Cleaner, clean_score
 from spanloom._privacy.policy import Policy
 from spanloom._runs.liveness import describe
 from spanloom._safety.guard import counts, guard, warn, warn_once
-from spanloom._schema.attrs import Attr
+from spanloom._schema.attrs import STRUCTURE, Attr
 from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd, SpanStart, time_of
 from spanloom._schema.records import (
     ExchangeRecord,
@@ -42,16 +42,6 @@ _NAMES = (*_IDS, "release")
 CONTENT_LABELS = ("tags", "metadata")
 _AGENT_KINDS = frozenset({"agent", "handoff"})
 _AGENT_ATTRS = frozenset({Attr.FROM, Attr.TO, Attr.HANDOFFS})
-
-_DETAILS = {
-    Attr.METADATA,
-    Attr.PYTHON_TYPES,
-    Attr.QUESTION,
-    Attr.SEARCHES,
-    Attr.SETTINGS,
-    Attr.TOOLS,
-}
-_STRUCTURAL = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
 
 
 def event_for(record: Record, run: LiveRun) -> Event | None:
@@ -340,10 +330,10 @@ def _without_content(mark: Mark) -> Mark:
 
 def _split_attrs(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separate the attributes that are structure from those that are content."""
-    if _STRUCTURAL.isdisjoint(attrs):
+    if STRUCTURE.isdisjoint(attrs):
         return {}, attrs
-    structure = {key: value for key, value in attrs.items() if key in _STRUCTURAL}
-    details = {key: value for key, value in attrs.items() if key not in _STRUCTURAL}
+    structure = {key: value for key, value in attrs.items() if key in STRUCTURE}
+    details = {key: value for key, value in attrs.items() if key not in STRUCTURE}
     return structure, details
 
 

@@ -149,5 +149,13 @@ def to_prune(
     Scores whose run has not come in a day go the same way.
     """
     runs = store.search(RunQuery(project=project))[keep or 0 :]
-    runs += store.search(RunQuery(project=project, status=AWAITED, until=datetime.now(UTC) - _WAIT))
-    return [r for r in runs if r.status != "running" and (before is None or r.started_at < before)]
+    old = [r for r in runs if r.status != "running" and (before is None or r.started_at < before)]
+    return old + awaited_in_vain(store, project, before)
+
+
+def awaited_in_vain(store: Store, project: str | None, before: datetime | None) -> list[RunSummary]:
+    """List the runs that have only scores, given before a moment and at least a day ago."""
+    until = datetime.now(UTC) - _WAIT
+    if before is not None:
+        until = min(until, before)
+    return store.search(RunQuery(project=project, status=AWAITED, until=until))

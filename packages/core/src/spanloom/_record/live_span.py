@@ -49,7 +49,9 @@ _FURTHEST_START_SECONDS = 9e8
 
 _PREFIX = "app."
 # These change how a whole run is read. Other keys of ours only describe the span that has them.
-_RESERVED_ATTRS = frozenset({Attr.REMOTE_PARENT, Attr.ORCHESTRATOR, Attr.PHRASES})
+_RESERVED_ATTRS = frozenset(
+    {Attr.REMOTE_PARENT, Attr.ORCHESTRATOR, Attr.PHRASES, Attr.CONTENT_REMOVED}
+)
 # To us, a model call that has an operation generates no text.
 _OPERATIONS = ("embeddings", "compaction", "image_generation", "speech", "transcription")
 

@@ -175,6 +175,8 @@ def _costs(run: Run) -> list[str]:
     for row in rows:
         # A bar would end the cell even inside a code span, and so would one after a backslash.
         name = code(str(row.key)).replace("|", "\u00a6") if row.key else "(not named)"
+        if not row.calls:
+            name = "(no model)"
         cost = money(row.cost_usd, row.cost_complete)
         table.append(f"| {name} | {row.calls:,} | {tokens(row.usage)} | {cost} |")
     return ["## Cost", "\n".join(table)]

@@ -13,10 +13,12 @@ from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run, Score
 from spanloom._schema.span import Span
 
+_HIDDEN = (Attr.PYTHON_TYPES, Attr.CONTENT_REMOVED)
+
 
 def attrs_to_show(span: Span) -> dict[str, Any]:
-    """Return a span's attributes without what is noted only so that it can be replayed."""
-    return {name: value for name, value in span.attrs.items() if name != Attr.PYTHON_TYPES}
+    """Return a span's attributes without what is noted only for Spanloom's own use."""
+    return {name: value for name, value in span.attrs.items() if name not in _HIDDEN}
 
 
 def span_notes(span: Span) -> list[str]:
@@ -84,6 +86,8 @@ def run_notes(run: Run) -> list[str]:
     """Say why figures are partial, what was lost, and how to see more."""
     reasons = Counter(span.cost_note for span in run.spans if span.cost_note)
     notes = [f"Cost of {counted(count, 'call')}: {reason}" for reason, count in reasons.items()]
+    if run.content_removed:
+        notes.insert(0, "This run's content has been removed; its steps, scores and bill remain")
     hints = (span.attrs.get(Attr.HINT) for span in run.spans if span.actor != "app")
     notes += dict.fromkeys(hint for hint in hints if isinstance(hint, str))
     working = still_at_work(run)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spanloom._calls.bill import billed_once
+from spanloom._runs.content import is_all_removed
 from spanloom._runs.dialogue import answer_of, question_of
 from spanloom._runs.outcomes import (
     error_origins,
@@ -82,6 +83,7 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
         user_id=info.user_id,
         metadata=info.metadata,
         release=info.release,
+        content_removed=is_all_removed(events),
         scores=scores_in(marks),
         question=question_of(tree),
         answer=answer_of(tree),

@@ -18,6 +18,8 @@ _CHANGES = re.compile(r"(?:\d{1,10}=-?\d{1,5},)+")
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SECONDS_A_DAY = 86_400
+_LONGEST_AGE_DAYS = 36_500
+_MINUTES_OR_MONTHS = "write minutes as 30m, and months as days, such as 90d"
 _YEAR_2000 = 946_684_800
 _YEAR_2200 = 7_258_118_400
 
@@ -48,10 +50,9 @@ def read_moment(
     """
     age = _AGE.fullmatch(text.strip().lower())
     if age and "M" in text:
-        advice = "write minutes as 30m, and months as days, such as 90d"
         if note is None:
-            raise SettingError(f"{name} {text}: {advice}")
-        note(f"{name} {text} is taken for minutes; {advice}")
+            raise SettingError(f"{name} {text}: {_MINUTES_OR_MONTHS}")
+        note(f"{name} {text} is taken for minutes; {_MINUTES_OR_MONTHS}")
     try:
         if age:
             return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _UNIT_SECONDS[age[2]])
@@ -61,6 +62,19 @@ def read_moment(
         raise SettingError(
             f"{name} {text}: give an age such as 7d, or a date such as 2026-01-31"
         ) from None
+
+
+def read_age(text: str, name: str) -> timedelta:
+    """Read a length of time. Data is deleted by it, so nothing is guessed."""
+    age = _AGE.fullmatch(str(text).strip().lower())
+    if not age:
+        raise SettingError(f"{name} {text}: give an age with its unit, such as 12h, 30d or 8w")
+    if "M" in text:
+        raise SettingError(f"{name} {text}: {_MINUTES_OR_MONTHS}")
+    seconds = float(age[1]) * _UNIT_SECONDS[age[2]]
+    if not 1 <= seconds <= _LONGEST_AGE_DAYS * _SECONDS_A_DAY:
+        raise SettingError(f"{name} {text}: give an age from 1s to {_LONGEST_AGE_DAYS}d")
+    return timedelta(seconds=seconds)
 
 
 def _within_rules(second: int) -> int:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
+from spanloom._runs.content import takes_no_content, without_content
 from spanloom._schema.events import (
     Event,
     Mark,
@@ -190,8 +191,10 @@ def news_after_edit(stored: Sequence[Event], sent: Iterable[Event]) -> list[Even
     """Choose what to store of the events that are sent for an edited run, so that the edit holds.
 
     An event that is stored already is left out. An end repeats its start's input, so it takes
-    over what was scrubbed there.
+    over what was scrubbed there. A run whose content has been removed takes no more.
     """
+    if takes_no_content(stored):
+        sent = without_content(sent)
     latest = {slot_of(event): event for event in stored}
     news = []
     for event in sent:

@@ -10,6 +10,7 @@ others are its traits, which are worked out so that each figure of a sum can nam
 | `outcome` | `failed`, if the run ended in an error or was lost |
 | `failed_tool` | A tool of which a call did so |
 | `error` | `TYPE in NAME`: an error, and the span in which it began |
+| `content` | `removed`, if it has been |
 | `finding` | Its kind. Only a run with its content can tell |
 
 A query may also have the trait `besides`: a name and some values as a JSON list, such as
@@ -90,6 +91,8 @@ def _traits(run: Run) -> Iterator[Label]:
         yield "without", "user"
     if run.status in FAILED_STATUSES:
         yield "outcome", "failed"
+    if run.content_removed:
+        yield "content", "removed"
     for span in run.spans:
         if span.kind == "tool" and span.status in FAILED_STATUSES:
             yield "failed_tool", span.name

@@ -73,6 +73,8 @@ def _has_facts(run: RunSummary, query: RunQuery) -> bool:
         return False
     if query.project not in (None, run.project):
         return False
+    if query.content_removed not in (None, run.content_removed):
+        return False
     if query.status not in (None, run.status):
         return False
     if query.status is None and run.status == AWAITED:

@@ -11,6 +11,8 @@ class Attr:
     """Of a model call or a node: the number of the try, from 1."""
     CALL_ID: Final = "call_id"
     """Of a tool: the id that the model gave the call."""
+    CONTENT_REMOVED: Final = "content_removed"
+    """True on a span whose content has been removed from the store, for its age."""
     FINISH_REASON: Final = "finish_reason"
     """Of a model call: why the reply ended, as the provider said it."""
     FROM: Final = "from"
@@ -63,3 +65,15 @@ class Attr:
     """A detail of a model call: the request's settings."""
     TOOLS: Final = "tools"
     """A detail of a model call: the schemas of its tools."""
+
+
+_DETAILS = {
+    Attr.METADATA,
+    Attr.PYTHON_TYPES,
+    Attr.QUESTION,
+    Attr.SEARCHES,
+    Attr.SETTINGS,
+    Attr.TOOLS,
+}
+STRUCTURE = frozenset(key for name, key in vars(Attr).items() if name.isupper()) - _DETAILS
+"""The keys that hold no content."""

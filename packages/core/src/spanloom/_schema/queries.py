@@ -65,6 +65,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     """The run has a score that passes each. Of one name on one span, the latest counts."""
     release: str | None = None
     """Any store but a `SumStore` is given this, and the status `failed`, among `labels`."""
+    content_removed: bool | None = None
 
 
 class RunPage(Struct, frozen=True):

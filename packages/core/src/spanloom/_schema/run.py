@@ -71,6 +71,8 @@ class RunSummary(Struct, kw_only=True):
     """Oldest first."""
     release: str | None = None
     """The version of the app that made the run."""
+    content_removed: bool = False
+    """Whether `prune --content-only` or `ui --keep-content` has removed its content."""
 
 
 class Run(RunSummary, kw_only=True):

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import structs
 
 from spanloom import _progress
+from spanloom._runs.content import takes_no_content, without_content
 from spanloom._runs.edits import Mapper, in_project, name_of, news_after_edit
 from spanloom._schema.errors import BatchTooLargeError, StoreBusyError, StoreError
 from spanloom._schema.events import Event, by_run, slot_of
@@ -124,6 +125,8 @@ class Patch:
 
         # What took the place of an edited event takes over what was scrubbed in it.
         kept = [event for event in stored if name_of(event) not in replaced]
+        if takes_no_content(edited):
+            kept = without_content(kept)
         successors = [event for event in kept if slot_of(event) in gone_slots]
         successors = news_after_edit(outdated, successors)
 

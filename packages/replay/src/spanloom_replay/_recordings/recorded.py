@@ -91,6 +91,8 @@ class Recorded:
 
     def check(self, name: str) -> None:
         """Raise SettingError, with the cause, if there is nothing to replay."""
+        if any(run.content_removed for run in self.runs):
+            raise SettingError(f"{name} cannot be replayed: its content has been removed")
         if not self.exchanges:
             why = self.what_is_missing() if self.runs else "it holds no run"
             raise SettingError(f"{name} holds no model traffic, so it cannot be replayed: {why}")

@@ -9,7 +9,7 @@ from spanloom._cli import options, selection
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.tables import print_fitted
 from spanloom._cli.terminal import local_time, print_line, print_note
-from spanloom._queries import erasure, lookup
+from spanloom._queries import erasure, lookup, retention
 from spanloom._reports.formats import counted
 from spanloom._schema.errors import RunNotFoundError, SettingError
 from spanloom._schema.run import RunSummary
@@ -71,15 +71,28 @@ def prune(
         str | None, typer.Option(metavar="AGE", help="Such as 30d, or a date.")
     ] = None,
     keep: Annotated[int | None, typer.Option(min=0, help="Keep this many of the newest.")] = None,
+    content_only: Annotated[
+        bool,
+        typer.Option(
+            "--content-only", help="Remove their content; keep the tree, scores and bill."
+        ),
+    ] = False,
     project: options.Project = None,
     dry_run: options.DryRun = False,
     uri: options.UriOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Delete old runs. Those still running stay."""
+    """Delete old runs, or their content. Those still running stay."""
     if older_than is None and keep is None:
         raise SettingError("say what to prune: --older-than 30d, or --keep N")
     before = options.moment(older_than, "--older-than")
+    if content_only:
+        with selection.open_existing(uri) as store:
+            found = retention.to_empty(store, project, before, keep)
+            if not dry_run:
+                retention.remove_content(store, found)
+        _report(f"{'Would remove' if dry_run else 'Removed'} the content of", found, as_json)
+        return
     with selection.open_existing(uri) as store:
         found = erasure.to_prune(store, project, before, keep)
         if not dry_run:

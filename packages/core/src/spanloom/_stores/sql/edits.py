@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from spanloom import _progress
+from spanloom._runs.content import takes_no_content
 from spanloom._runs.edits import arrived_between, in_project, news_after_edit
 from spanloom._runs.erasures import RunKey
 from spanloom._schema.events import Event, SpanStart
@@ -165,6 +166,8 @@ def _replace(db: SqlTransaction, drafts: dict[str, _Draft], edit: Edit) -> None:
                 draft = _draft(run, now, edit)
         packed += draft.packed
         open_spans[run.id] = [e.span.id for e in draft.new if isinstance(e, SpanStart)]
+        if takes_no_content(draft.new):
+            open_spans[run.id].append(writes.NO_CONTENT)
     _remove(db, runs)
     written = writes.insert(db, sorted(packed, key=lambda run: run[:2]), None)
     written += writes.insert(db, pack(late, {}), None)

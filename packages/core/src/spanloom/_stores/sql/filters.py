@@ -20,6 +20,7 @@ from spanloom._stores.sql.event_rows import RUNS_AT_ONCE, STORED, Stored, load
 UNLISTED = f"indexed < {LISTED}"
 WITHOUT_WORDS = f"indexed = {LISTED}"
 _LABELLED = "SELECT run FROM labels WHERE name = ? AND value = ?"
+_CONTENT_REMOVED = "SELECT 1 FROM labels c WHERE c.run = r.run AND c.name = 'content'"
 _NOTHING = "1 = 0"
 
 
@@ -80,6 +81,9 @@ def where_listed(db: SqlTransaction, query: RunQuery) -> Where:
         where.add("r.by_cost >= ?", max(query.min_cost, 0))
     for name, value in sorted(labels_wanted(query)):
         where.add(f"r.run IN ({_LABELLED})", db.text(name), db.text(value))
+    if query.content_removed is not None:
+        exists = "EXISTS" if query.content_removed else "NOT EXISTS"
+        where.add(f"{exists} ({_CONTENT_REMOVED})")
     for others in others_wanted(query):
         test, values = _other_than(*others)
         where.add(test, *map(db.text, values))

@@ -98,7 +98,8 @@ def sql_tables(
         CREATE INDEX scores_by_name ON scores (name, number, run)
     """
     format_3 = f"""
-        -- Null until the run is rewritten. Then the ids of the spans that were open.
+        -- Null until the run is rewritten. Then the ids of the spans that were open, and
+        -- a word for it if its content has been removed.
         ALTER TABLE runs ADD COLUMN open_at_edit {ascii};
         CREATE TABLE erased_runs (
             id {blob}, project_hash bigint, with_user integer NOT NULL,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from spanloom._runs.content import without_content
 from spanloom._runs.edits import news_after_edit
 from spanloom._runs.erasures import RunKey
 from spanloom._runs.ownership import separate_projects
@@ -47,6 +48,9 @@ _MERGE_THREADS = """ON CONFLICT (run, key) DO UPDATE
     SET resumed = old.resumed | excluded.resumed, paused = old.paused | excluded.paused"""
 _FACTS = """id || ' ' || key || ' ' || created_at || ' ' || writes || ' ' || indexed || ' ' || root
     || ' ' || started_at || CASE WHEN open_at_edit IS NULL THEN ' 0' ELSE ' 1' END"""
+
+NO_CONTENT = "no-content"
+"""In `open_at_edit`, for a run whose content has been removed."""
 
 Written = list[tuple[Facts, Packed]]
 
@@ -91,6 +95,9 @@ def _check_users(db: SqlTransaction, erasures: SqlErasures, runs: Written) -> No
 
 def _after_edit(db: SqlTransaction, now: Facts, run: Packed) -> Packed:
     """Leave out what would bring back text that an edit has removed. It seldom loads the run."""
+    [(were_open,)] = db.run("SELECT open_at_edit FROM runs WHERE key = ?", [now.key])
+    if NO_CONTENT in were_open:
+        run = run.holding(without_content(run.events))
     places = [row[:2] for row in run.rows[: len(run.events)]]
     sql = "SELECT id, rank FROM events WHERE run = ? AND id {}"
     ranks = {row[0]: row[1] for row in db.among(sql, [name for name, _ in places], [now.key])}
@@ -101,7 +108,6 @@ def _after_edit(db: SqlTransaction, now: Facts, run: Packed) -> Packed:
         for event, (name, rank) in zip(run.events, places, strict=True)
         if name not in ranks or rank > ranks[name]
     ]
-    [(were_open,)] = db.run("SELECT open_at_edit FROM runs WHERE key = ?", [now.key])
     if any(isinstance(event, SpanEnd) and event.span.id in were_open for event in news):
         [stored] = load(db, runs_keyed(db, [now.key]), content=True)
         return run.holding(news_after_edit(stored, news))
