@@ -12,7 +12,8 @@ from support.runs import record_call
 
 def test_reading_loads_neither_the_price_data_nor_a_client():
     record_call()
-    assert cli("runs").status == 0
+    # Only indexing a new run needs the price data, to name each call's provider.
+    assert cli("cost").status == 0
     done = run_program("""
         import sys
         from spanloom._cli.main import run

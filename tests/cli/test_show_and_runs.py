@@ -112,7 +112,7 @@ def test_trace_text_is_neither_markup_nor_escapes(monkeypatch, command):
         ("show abc123", "`spanloom runs` lists them"),
         ("show missing.jsonl", "there is no file"),
         ("runs --uri typo.db", "there is no file"),
-        ("runs --status failed", "choose from"),
+        ("runs --status broken", "choose from"),
         ("runs --since yesterday", "an age such as 7d"),
         ("runs --limit 0", "--limit"),
         ("cost --by colour", "'node'"),

@@ -28,7 +28,8 @@ from support.server import ServerProcess, serving_with_token
 
 RUN_ID = f"{1:032x}"
 PUBLIC = {("GET", "/"), ("GET", "/api/health"), ("GET", "/api/openapi.json")}
-APPENDING = {("POST", "/api/events"), ("POST", "/api/scores"), ("POST", "/v1/traces")}
+OTLP_PATHS = ("/v1/traces", "/otel/v1/traces", "/api/public/otel/v1/traces")
+APPENDING = {("POST", path) for path in ("/api/events", "/api/scores", *OTLP_PATHS)}
 
 
 def routes_of(router):
