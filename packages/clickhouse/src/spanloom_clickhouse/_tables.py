@@ -17,7 +17,8 @@ WORD_START = "W"
 """Begins each stored word, which is in lower case. The index finds only parts of words."""
 
 _WRITTEN = "written_at DateTime64(6) DEFAULT now64(6)"
-_NAME, _MAYBE_NAME = "LowCardinality(String)", "LowCardinality(Nullable(String))"
+_NAME = "LowCardinality(String)"
+_MAYBE_NAME = "LowCardinality(Nullable(String))"
 _TOKENS = ("input", "output", "cache_read", "cache_write", "reasoning")
 SUMS = {
     **dict.fromkeys(("count", "errors", "ended", "calls", "unpriced"), "UInt32"),

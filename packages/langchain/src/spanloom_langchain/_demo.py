@@ -43,8 +43,10 @@ def run() -> None:
     def handbook_assistant(question: str) -> BaseMessage:
         pages = "\n".join(page.page_content for page in Handbook().invoke(question))
         messages: list[BaseMessage] = [SystemMessage(pages), HumanMessage(question)]
-        while (reply := model.invoke(messages)).tool_calls:
+        reply = model.invoke(messages)
+        while reply.tool_calls:
             messages += [reply, *map(leave_balance.invoke, reply.tool_calls)]
+            reply = model.invoke(messages)
         return reply
 
     handbook_assistant.invoke("How much of my leave carries over?", {"tags": ["scripted demo"]})

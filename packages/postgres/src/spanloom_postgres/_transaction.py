@@ -19,7 +19,7 @@ _column_types: dict[str, list[str]] = {}
 
 
 def _ascii(words: str) -> str:
-    """Words are in lower case, so these digits stand for nothing else."""
+    """Write all but ASCII as capital hex digits. Words are in lower case, so none is mistaken."""
     return _NOT_ASCII.sub(lambda found: found[0].encode().hex().upper(), words)
 
 
@@ -27,7 +27,20 @@ def _query(sql: str) -> bytes:
     return sql.replace("?", "%b").encode()
 
 
+def _columns(rows: Sequence[Row], types: list[str]) -> list[list[Any]]:
+    """Turn rows into columns, with text as bytes wherever the column holds bytes."""
+    columns = []
+    for kind, values in zip(types, zip(*rows, strict=True), strict=True):
+        if kind == "bytea":
+            columns.append([each.encode() if type(each) is str else each for each in values])
+        else:
+            columns.append(list(values))
+    return columns
+
+
 class Transaction:
+    """Runs the SQL store's statements on one connection."""
+
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, db: psycopg.Connection[Any]) -> None:
@@ -46,6 +59,7 @@ class Transaction:
         return self.run(sql.format("= ANY(?)"), [*values, list(listed)]) if listed else []
 
     def _types(self, table: str) -> list[str]:
+        """Return the column types of a table, given as `name` or `name (column, ...)`."""
         if table not in _column_types:
             name, _, columns = table.partition(" ")
             empty = self._db.execute(_query(f"SELECT {columns[1:-1] or '*'} FROM {name} LIMIT 0"))
@@ -58,13 +72,11 @@ class Transaction:
         if not rows:
             return
         types = self._types(table)
-        columns = [
-            [v.encode() if type(v) is str else v for v in each] if kind == "bytea" else list(each)
-            for kind, each in zip(types, zip(*rows, strict=True), strict=True)
-        ]
+        columns = _columns(rows, types)
         if conflict:
             name, _, names = table.partition(" ")
-            given = f"SELECT * FROM unnest({', '.join(f'?::{kind}[]' for kind in types)})"
+            arrays = ", ".join(f"?::{kind}[]" for kind in types)
+            given = f"SELECT * FROM unnest({arrays})"
             self.run(f"INSERT INTO {name} AS old {names} {given} {conflict}", columns)
             return
         with self._db.cursor().copy(_query(f"COPY {table} FROM STDIN (FORMAT binary)")) as copy:

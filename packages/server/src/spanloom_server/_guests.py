@@ -75,6 +75,7 @@ class _Batch:
         return self._runs[run_id]
 
     def _owners(self, run_ids: list[str]) -> dict[str, str]:
+        """Return the project of each of these runs that has any event but a score."""
         return {
             run_id: event.project
             for run_id in run_ids
@@ -95,7 +96,7 @@ def _as_a_guests(event: Event) -> Event:
 
 
 def _additions(sent: list[Event], stored: list[Event]) -> list[Event]:
-    """The sent events, changed or left out wherever they would replace something stored."""
+    """Change or leave out the sent events, wherever they would replace something stored."""
     if not stored:
         return sent
     run = _StoredRun(stored)
@@ -165,12 +166,14 @@ class _StoredRun:
         return known is None or (isinstance(known, SpanStart) and isinstance(event, SpanEnd))
 
     def placed(self, span: Span) -> Span:
-        """The span, where it displaces none. A second root goes under the first."""
+        """Put the span where it displaces none. A second root goes under the first."""
         known = self._spans.get(span.id)
         if known is not None:
-            parent_id, started_at = known.span.parent_id, known.span.started_at
+            parent_id = known.span.parent_id
+            started_at = known.span.started_at
         elif span.parent_id is None and self._root is not None:
-            parent_id, started_at = self._root.span.id, span.started_at
+            parent_id = self._root.span.id
+            started_at = span.started_at
         else:
             return span
         attrs = span.attrs
@@ -179,7 +182,7 @@ class _StoredRun:
         return structs.replace(span, parent_id=parent_id, started_at=started_at, attrs=attrs)
 
     def unlabelled(self, event: Event) -> Event:
-        """The event, saying no more of its run's labels than the start that it replaces did."""
+        """Strip the run's labels from an event, but for those of the start that it replaces."""
         if isinstance(event, Mark):
             return event
         attrs = {name: value for name, value in event.span.attrs.items() if name != Attr.METADATA}
@@ -200,7 +203,7 @@ def _is_relabelled(before: Run, after: Run) -> bool:
 
 
 def _labels(run: Run) -> Iterator[tuple[str, str]]:
-    """Each label of the run but its user, in a form that can be compared."""
+    """Yield each label of the run but its user, in a form that can be compared."""
     if run.session_id is not None:
         yield "session", run.session_id
     for item in run.metadata.items():

@@ -148,7 +148,8 @@ class Recording:
 
     def _adopt(self, event: Event) -> Event:
         """Move a process's event into the run. The labels of its own run become this one's."""
-        event.run_id, event.project = self.run_id, self._project
+        event.run_id = self.run_id
+        event.project = self._project
         if not isinstance(event, Mark):
             info = event.run
             if info:

@@ -58,7 +58,8 @@ def file_of(uri: str) -> str | None:
 
 def shown(uri: str) -> str:
     """Write a URI for a message: a plain path where there is one, and never a password."""
-    if path := file_of(uri):
+    path = file_of(uri)
+    if path:
         return path
     from spanloom._privacy.credentials import mask_credentials
 

@@ -272,7 +272,8 @@ def _end_of_bare(text: str, start: int, limit: int) -> int:
 
 def _is_literal(name: _Name, word: str, end: int, has_scheme: bool) -> bool:
     """Whether the word after a secret's name is its value, and not a variable or a sentence."""
-    text, link = name.text, name.link
+    text = name.text
+    link = name.link
     is_variable = _VARIABLE.fullmatch(word) is not None
     if link["space"]:
         # A usage line says `--password PASSWORD`, and a manual `--password or --token`.

@@ -134,7 +134,8 @@ def _fields_of(error: BaseException) -> tuple[dict[str, Any], Types]:
     is_only_a_message = len(error.args) == 1 and type(error.args[0]) is str
     if error.args and (isinstance(error, KeyError) or not is_only_a_message):
         found["args"] = list(error.args)
-    fields, lacking = {}, {}
+    fields = {}
+    lacking = {}
     for name, value in found.items():
         if types_in(value):
             lacking[name] = name_of(type(value))

@@ -39,6 +39,7 @@ def cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     gone = len(text) - limit
-    if earlier := _EARLIER_CUT.search(text, max(limit, len(text) - 50)):
+    earlier = _EARLIER_CUT.search(text, max(limit, len(text) - 50))
+    if earlier:
         gone += int(earlier[1]) - len(earlier[0])
     return f"{text[:limit]}<cut: {gone} more characters>"

@@ -44,7 +44,8 @@ def sample_run(
             id=str(digit) * 16, parent_id=root.id, kind=kind, name=kind, started_at=began, **fields
         )
 
-    call, tool = child(1, "model", input=asked, model="gpt-5"), child(2, "tool", input=AWKWARD)
+    call = child(1, "model", input=asked, model="gpt-5")
+    tool = child(2, "tool", input=AWKWARD)
     answered = structs.replace(
         call,
         status="ok",

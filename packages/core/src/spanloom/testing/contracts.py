@@ -95,7 +95,8 @@ class SinkContract:
     """The tests that every sink must pass. Inherit them, and add a fixture named `sink`."""
 
     def test_it_takes_every_kind_of_event_and_changes_none(self, sink: TraceSink) -> None:
-        _write(sink, events := sample_run())
+        events = sample_run()
+        _write(sink, events)
         assert events == sample_run()
 
     def test_it_takes_an_empty_batch_and_a_repeated_one(self, sink: TraceSink) -> None:
@@ -138,7 +139,8 @@ class StoreContract(SinkContract):
 
     def test_figures_can_be_read_without_content(self, sink: Store) -> None:
         _write(sink, sample_run())
-        run, whole = assemble(sink.events(_id(1), content=False)), assemble(sample_run())
+        run = assemble(sink.events(_id(1), content=False))
+        whole = assemble(sample_run())
         assert (run.usage, run.cost_usd, run.span_count) == (whole.usage, whole.cost_usd, 3)
 
     def test_a_run_that_fell_silent_is_lost(self, sink: Store) -> None:
@@ -189,7 +191,8 @@ class StoreContract(SinkContract):
             }
 
         _write(sink, sample_run(1), sample_run(2, status="error"), sample_run(61, project="bank"))
-        one, two = (1, 0, 1000, 0.011575), (2, 1, 2000, 0.02315)
+        one = (1, 0, 1000, 0.011575)
+        two = (2, 1, 2000, 0.02315)
         assert sums("agent", seconds=3600) == {("desk", 0): two, ("desk", 1): one}
         assert sums("project") == {("shop", None): two, ("bank", None): one}
         assert sums("model", project="bank") == {("gpt-5", None): one}
@@ -197,7 +200,8 @@ class StoreContract(SinkContract):
         assert sums("node", until=EPOCH + timedelta(minutes=2)) == {(None, None): (0, *one[1:])}
 
     def test_a_resume_names_the_pause_before_it_in_its_project(self, sink: Store) -> None:
-        pausing, resuming = ResumePoint("key", paused=True), ResumePoint("key", resumed=True)
+        pausing = ResumePoint("key", paused=True)
+        resuming = ResumePoint("key", resumed=True)
         _write(
             sink,
             sample_run(4, thread=resuming),

@@ -54,8 +54,9 @@ def _tiers(model: types.ModelInfo, now: datetime) -> list[str]:
         prices = model.get_prices(now, variant.when)
         name = " ".join(map(str, variant.when.values()))
         if prices.input_mtok is not None and prices.output_mtok is not None:
-            given, taken = base_rate(prices.input_mtok), base_rate(prices.output_mtok)
-            notes[name] = f"{name}: ${given} in, ${taken} out"
+            input_rate = base_rate(prices.input_mtok)
+            output_rate = base_rate(prices.output_mtok)
+            notes[name] = f"{name}: ${input_rate} in, ${output_rate} out"
     return list(notes.values())
 
 
@@ -79,7 +80,8 @@ def listing_of(name: str) -> Listing | None:
 
 def _near(model: str) -> str:
     """Suggest the known names that are near to a model's."""
-    names, typed = sorted({each.id for _, each in catalog.entries()}), model.lower()
+    names = sorted({each.id for _, each in catalog.entries()})
+    typed = model.lower()
     near = [name for name in names if name.startswith(typed)][-3:]
     near = near or difflib.get_close_matches(typed, names, cutoff=0.75)
     return f" (did you mean {', '.join(near)}? `spanloom prices` lists all)" if near else ""

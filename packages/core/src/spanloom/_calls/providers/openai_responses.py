@@ -215,7 +215,10 @@ def read_stream_event(turn: Turn, event: Fields) -> None:
         turn.note_token()
     elif kind == "response.output_item.done":
         turn.reply.setdefault("output", []).append(fields(event.get("item")))
-    elif response := fields(event.get("response")):
+    else:
+        response = fields(event.get("response"))
+        if not response:
+            return
         # Some servers send the items only one by one.
         output = response.get("output") or turn.reply.get("output")
         turn.reply = response | {"output": output if isinstance(output, list) else []}

@@ -146,8 +146,10 @@ class RealtimeSession(Conversation):
             self._end_response(fields(event.get("response")))
         elif kind == "error":
             self._read_error(fields(event.get("error")))
-        elif turn := self._responses.get(text(event.get("response_id"))):
-            self._read_progress(turn, kind, event)
+        else:
+            turn = self._responses.get(text(event.get("response_id")))
+            if turn:
+                self._read_progress(turn, kind, event)
 
     def _hear(self, item_id: str | None) -> None:
         self._has_new_audio = False

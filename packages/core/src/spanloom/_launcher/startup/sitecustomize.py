@@ -46,7 +46,8 @@ def _run_scripts() -> None:
 
 
 def _run_the_users_own() -> None:
-    ours, here = sys.modules.pop(__name__), os.path.dirname(os.path.abspath(__file__))
+    ours = sys.modules.pop(__name__)
+    here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     try:
         __import__(__name__)

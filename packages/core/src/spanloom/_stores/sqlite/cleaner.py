@@ -26,10 +26,14 @@ _IDLE_SECONDS = 60
 
 
 class Cleaner:
-    """Has a connection of its own, so that this process's writers go on while it waits."""
+    """Clears deleted text from one store.
+
+    It has a connection of its own, so that this process's writers go on while it waits.
+    """
 
     def __init__(self, path: Path, patience: float) -> None:
-        self._path, self._patience = path, patience
+        self._path = path
+        self._patience = patience
         self._connection = Connection(path, writes=True)
 
     def close(self) -> None:
@@ -71,7 +75,7 @@ class Cleaner:
 
     @contextlib.contextmanager
     def _file(self) -> Iterator[BinaryIO]:
-        """Closing a descriptor of our own making would drop SQLite's locks."""
+        """Open the file on a shared descriptor. Closing one of our own drops SQLite's locks."""
         path = self._path.resolve()
         descriptor = descriptors.take(path, path, is_writable=True)
         try:
@@ -95,7 +99,8 @@ class Cleaner:
     def _with_empty_log(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Call `work` while we hold the write lock, and everything is in the file itself."""
         log = Path(f"{self._path.resolve()}-wal")
-        give_up, wait = time.monotonic() + self._patience, _FIRST_WAIT_SECONDS
+        give_up = time.monotonic() + self._patience
+        wait = _FIRST_WAIT_SECONDS
         while True:
             wait = min(wait, self._patience)
             with (

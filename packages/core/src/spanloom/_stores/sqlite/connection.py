@@ -32,7 +32,8 @@ class Connection:
         self._db: sqlite3.Connection | None = None
         self._locks = Locks()
         self._copy: tuple[int, sqlite3.Connection] | None = None
-        self._inode, self._wait = 0, 0.0
+        self._inode = 0
+        self._wait = 0.0
         # SQLite forbids carrying an open connection across a fork.
         self.lock = ForkLock(before_fork=self.close)
 
@@ -62,7 +63,9 @@ class Connection:
             self._db = db
             self._closer = weakref.finalize(self, self._locks.close, db)
             self._closer.atexit = False
-            self._inode, self._wait, self.is_set_up = inode, 0.0, False
+            self._inode = inode
+            self._wait = 0.0
+            self.is_set_up = False
         if wait != self._wait:
             self._db.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
             self._wait = wait
@@ -72,9 +75,13 @@ class Connection:
     def session(
         self, wait: float, *, without_readers: bool = False
     ) -> Iterator[sqlite3.Connection]:
-        """Commits at its end. `wait` is how many seconds another's lock is waited for."""
+        """Lend the connection, with the file's locks held, and commit at the block's end.
+
+        `wait` is how many seconds another's lock is waited for.
+        """
         with self.lock, naming_the_file(self.path):
-            if stat.S_ISDIR((facts := self.path.stat()).st_mode):
+            facts = self.path.stat()
+            if stat.S_ISDIR(facts.st_mode):
                 raise StoreError(f"{self.path} is a folder; name a file in it")
             # SQLite takes a file of one byte for an empty database, and would overwrite it.
             if facts.st_size == 1:
@@ -82,8 +89,10 @@ class Connection:
             try:
                 db = self._connect(wait, facts.st_ino)
                 locked = self._writing if self._writes else self._locks.reading
-                pause = self._locks.without_readers(db, wait) if without_readers else None
-                with pause or contextlib.nullcontext(), locked(db, wait), db:
+                pause: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+                if without_readers:
+                    pause = self._locks.without_readers(db, wait)
+                with pause, locked(db, wait), db:
                     yield db
             except sqlite3.DatabaseError as error:
                 raise self._explain(error) from error
@@ -102,11 +111,11 @@ class Connection:
             yield
 
     def transaction(self, db: sqlite3.Connection) -> contextlib.AbstractContextManager[None]:
-        """A write transaction within a session, which commits at the block's end."""
+        """Begin a write transaction within a session, which commits at the block's end."""
         return self._locks.transaction(db, self._wait)
 
     def copy_of(self, db: sqlite3.Connection) -> sqlite3.Connection:
-        """A temporary copy, which is made again when the file has changed."""
+        """Return a temporary copy, which is made again when the file has changed."""
         [(state,)] = db.execute("PRAGMA data_version")
         if self._copy is None or self._copy[0] != state:
             if self._copy is not None:
@@ -116,8 +125,8 @@ class Connection:
         return self._copy[1]
 
     def _explain(self, error: sqlite3.DatabaseError) -> Exception:
+        """Put SQLite's error in the user's terms. Any but a busy file closes the connection."""
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        # A quota that is used up reads as a failure to write.
         error_name = getattr(error, "sqlite_errorname", "")
         if code in _BUSY:
             return StoreBusyError(f"{self.path} is locked by another process")
@@ -130,6 +139,7 @@ class Connection:
             return StoreError(f"cannot use {self.path}: Permission denied")
         if code == sqlite3.SQLITE_READONLY:
             return StoreError(f"cannot write to {self.path}; copy it to a folder where you can")
+        # A quota that is used up reads as a failure to write.
         if code == sqlite3.SQLITE_FULL or error_name == "SQLITE_IOERR_WRITE":
             return NoRoomError(f"cannot use {self.path}: {error}")
         if "no such module: fts5" in str(error):

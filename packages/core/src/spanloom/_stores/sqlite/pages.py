@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-_INTERIOR, _LEAF = (2, 5), (10, 13)
+_INTERIOR = (2, 5)
+_LEAF = (10, 13)
 # Any other page starts with a page's number, whose first byte is 0 or 1 up to here.
 _MOST_PAGES = 2**25 - 1
 _LOCK_BYTE = 0x40000000
