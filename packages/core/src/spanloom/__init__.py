@@ -10,7 +10,7 @@ from typing import Any as _Any
 
 import lazy_loader as _lazy_loader
 
-from spanloom._pending import flush  # noqa: F401 (A signal handler may be the first to call it.)
+from spanloom._flush import flush  # noqa: F401 (A signal handler may be the first to call it.)
 from spanloom._safety import process as _process
 from spanloom._values import environment as _environment
 

@@ -2,7 +2,7 @@
 
 from ._calls.prices.overrides import ModelPrice, register_alias, register_price
 from ._export.delivery import Stats, stats
-from ._pending import flush
+from ._flush import flush
 from ._privacy.anonymizer import PatternAnonymizer
 from ._queries.lookup import get_run
 from ._queries.search import search_runs, search_spans

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Protocol, runtime_checkable
 
-from spanloom import _pending
+from spanloom import _flush
 from spanloom._plugins import uris
 from spanloom._reports.stories import stories
 from spanloom._runs.assembly import assemble
@@ -57,7 +57,7 @@ def opened(source: Source = None) -> Iterator[Store]:
     """Open a store by its URI, once it holds what this process has recorded."""
     source = _default_source() if source is None else source
     target = source if isinstance(source, Store) else uris.normalize(source)
-    _pending.wait_for(target)
+    _flush.wait_for(target)
     if isinstance(target, Store):
         yield target
     else:
@@ -73,7 +73,7 @@ def is_file_reference(reference: uris.Location) -> bool:
 def existing(location: uris.Location) -> str:
     """Give the URI of a store, and refuse a file that is not there."""
     uri = uris.normalize(location)
-    _pending.wait_for(uri)
+    _flush.wait_for(uri)
     path = uris.file_of(uri)
     if path and not os.path.exists(path):
         raise RunNotFoundError(f"there is no file {path}")

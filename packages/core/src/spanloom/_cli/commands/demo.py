@@ -9,7 +9,7 @@ from spanloom._cli import options
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.run_text import print_run
 from spanloom._cli.terminal import print_line
-from spanloom._pending import flush
+from spanloom._flush import flush
 from spanloom._plugins import adapters
 from spanloom._queries.lookup import get_run
 from spanloom._record.autolog import autolog

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from spanloom._calls.prices import project_file
-from spanloom._calls.prices.listing import listings
+from spanloom._calls.prices.price_list import listings
 from spanloom._cli import options, selection
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.filters import NO_FILTERS, Filters, filtered

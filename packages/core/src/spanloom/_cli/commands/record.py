@@ -6,7 +6,7 @@ import typer
 
 from spanloom._cli import options
 from spanloom._launcher.process import exit_like
-from spanloom._launcher.recording import Recording
+from spanloom._launcher.recorder import Recording
 from spanloom._plugins.registry import extensions
 from spanloom._schema.errors import SettingError
 from spanloom._settings import settings

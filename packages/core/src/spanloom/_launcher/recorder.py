@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 from msgspec import structs
 
+from spanloom._flush import flush
 from spanloom._launcher.process import running, with_sitecustomize
 from spanloom._launcher.signature import sign
-from spanloom._pending import flush
 from spanloom._plugins import adapters
 from spanloom._record.current_run import relay_into
 from spanloom._record.parents import start_span
