@@ -13,15 +13,10 @@ import httpx
 import pytest
 
 import spanloom
-from across import test_media, test_scores, test_tool_costs, test_traceparent
-from across.test_copies import (  # noqa: F401
-    test_a_batch_is_billed_where_it_was_first_read,
-    test_the_best_copy_pays_whenever_it_arrives_and_then_the_next,
-    test_what_only_shares_the_id_pays_for_itself,
-)
+from across import test_tool_costs
 from compatibility.make_stores import STORES
 from compatibility.test_old_stores import assert_whole
-from safety.test_imports import NOTHING, OWN_SPANS
+from export.test_imports import NOTHING, OWN_SPANS
 from spanloom._schema.events import ResumePoint, RunInfo
 from spanloom.stores import (
     CostQuery,
@@ -34,8 +29,13 @@ from spanloom.stores import (
 )
 from spanloom.testing._samples import sample_run
 from spanloom.testing.contracts import ErasingStoreContract, _label, _replacing
-from stores import test_backups, test_retention
+from stores import test_backups, test_media, test_retention, test_scores, test_traceparent
 from stores.test_any_query import some_run, test_every_query_has_the_plain_answer  # noqa: F401
+from stores.test_copies import (  # noqa: F401
+    test_a_batch_is_billed_where_it_was_first_read,
+    test_the_best_copy_pays_whenever_it_arrives_and_then_the_next,
+    test_what_only_shares_the_id_pays_for_itself,
+)
 from stores.test_sums import (  # noqa: F401
     test_all_others_can_name_their_runs,
     test_costs_by_one_key_or_two_have_the_plain_answer,
