@@ -25,10 +25,11 @@ _YEAR_2200 = 7_258_118_400
 
 
 def zone_named(name: str) -> tzinfo | None:
-    """None stands for this machine's zone, as it does in `astimezone`."""
+    """Return the time zone of this name. None is this machine's, as it is in `astimezone`."""
     if name in (LOCAL, "UTC"):
         return None if name == LOCAL else UTC
-    if found := _FIXED.fullmatch(name):
+    found = _FIXED.fullmatch(name)
+    if found:
         offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
         return timezone(-offset if found[1] == "-" else offset)
     import zoneinfo
@@ -120,9 +121,14 @@ def utc_offsets(zone: str, first: int, last: int) -> list[tuple[int, int]]:
     offsets = offsets_of(zone)
     found = [(first, offsets(first))]
     for low in range(_within_rules(first), _within_rules(last) + 1, _SECONDS_A_DAY):
-        if offsets(high := low + _SECONDS_A_DAY) != found[-1][1]:
+        high = low + _SECONDS_A_DAY
+        _, before = found[-1]
+        if offsets(high) != before:
             while high - low > 1:
                 middle = (low + high) // 2
-                low, high = (middle, high) if offsets(middle) == found[-1][1] else (low, middle)
+                if offsets(middle) == before:
+                    low = middle
+                else:
+                    high = middle
             found.append((high, offsets(high)))
     return found

@@ -30,7 +30,10 @@ class SocketWatcher(Protocol):
     """Once this is set, the socket is cut, and the program gets this in place of its error."""
 
     def sending(self, message: object) -> hooks.Held | None:
-        """A message that is held may be sent after its `resume`, unless that sets `stop`."""
+        """Note a message that the program is about to send.
+
+        A message that is held may be sent after its `resume`, unless that sets `stop`.
+        """
 
     def received(self, message: bytes) -> None: ...
 
@@ -68,7 +71,10 @@ def _url_from(uri: Any) -> str:
 
 @guarded
 def _reaches_a_model(connection: Any, message: object) -> bool:
-    """For a socket that is older than the interceptor, or that its URL alone does not give away."""
+    """Whether a socket reaches a model, by its URL or by this message.
+
+    It is asked of one that is older than the interceptor, or whose URL does not tell.
+    """
     url = _url_of(connection) or ""
     if is_model_socket(url):
         return True
@@ -86,7 +92,10 @@ def _watch(connection: Any, url: str | None) -> _Watched | None:
 
 @guarded
 def _watched(connection: Any) -> _Watched | None:
-    """A connection that is older than these hooks is watched from its next message on."""
+    """Return what watches a connection.
+
+    One that is older than these hooks is watched from its next message on.
+    """
     try:
         return _connections[connection]
     except KeyError:
@@ -221,7 +230,7 @@ def wrap_async_recv(original: Method) -> Method:
 
 
 def wrap_process_event(original: Method) -> Method:
-    """The library calls this method with each frame that arrives, before the program sees it."""
+    """Wrap the method that gets each frame as it arrives, before the program sees it."""
 
     def wrapper(self: Any, event: Any) -> Any:
         watched = _connections.get(self)
@@ -256,7 +265,7 @@ def _cut(connection: Any) -> None:
 
 
 def wrap_ending(original: Method) -> Method:
-    """The watcher hears of the end first, so that its spans have ended when the program goes on."""
+    """Tell the watcher of the end first, so that its spans have ended when the program goes on."""
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         watched = _connections.get(self)
@@ -290,7 +299,7 @@ def wrap_aiohttp(original: Method) -> Method:
 
 @guarded
 def _aiohttp_url(session: Any, url: Any, params: Any) -> str | None:
-    """None for arguments that aiohttp is about to refuse."""
+    """Return the URL that aiohttp will open, or None for arguments that it is about to refuse."""
     try:
         return str(session._build_url(url).update_query(params or {}))
     except (TypeError, ValueError):
@@ -298,7 +307,7 @@ def _aiohttp_url(session: Any, url: Any, params: Any) -> str | None:
 
 
 def wrap_legacy_handshake(original: Method) -> Method:
-    """For the deprecated client of `websockets`."""
+    """Wrap the handshake of the deprecated client of `websockets`."""
 
     async def wrapper(self: Any, wsuri: Any, *args: Any, **kwargs: Any) -> Any:
         with _opening(guarded(_url_from)(wsuri)):

@@ -107,7 +107,7 @@ class Descriptor:
 
 
 def take(path: Path, database: Path, *, is_writable: bool, mode: int | None = None) -> Descriptor:
-    """A descriptor that holds no lock. With `mode`, a missing file is created."""
+    """Return a descriptor that holds no lock. With `mode`, a missing file is created."""
     if path.exists():
         facts = path.stat()
         for key, spare in _spare.copy().items():
@@ -138,7 +138,7 @@ def give_back(descriptor: Descriptor) -> None:
 
 
 def _close_inherited() -> None:
-    """A child's descriptors share their locks with the parent's, which closing leaves alone."""
+    """Close a forked child's descriptors. The locks that they share with the parent's stay."""
     for descriptor in alive(_all):
         descriptor._close()
     _spare.clear()

@@ -69,7 +69,7 @@ class Locks:
 
     @contextlib.contextmanager
     def transaction(self, db: sqlite3.Connection, wait: float) -> Iterator[None]:
-        """A write transaction, which commits at the block's end."""
+        """Begin a write transaction, which commits at the block's end."""
         db.execute("BEGIN IMMEDIATE")
         with db:
             yield
@@ -189,7 +189,7 @@ class _LastingLocks(Locks):
 
     @contextlib.contextmanager
     def transaction(self, db: sqlite3.Connection, wait: float) -> Iterator[None]:
-        """Also keeps out other programs' writers, which know nothing of our turns."""
+        """Begin a write transaction that also keeps out programs that know nothing of our turns."""
         index = self._index
         # Only on Linux is SQLite's write lock sure to be a POSIX lock, which we can take over.
         if index is None or sys.platform != "linux":
@@ -226,7 +226,10 @@ class _LastingLocks(Locks):
         self._index_path.unlink(missing_ok=True)
 
     def close(self, db: sqlite3.Connection) -> None:
-        """SQLite would delete the log under a lock that can vanish, so ours keeps it from that."""
+        """Close the connection, and remove the log if nobody else uses it.
+
+        SQLite would delete the log under a lock that can vanish, so ours keeps it from that.
+        """
         if self.is_inherited:
             return
         db.close()
