@@ -32,10 +32,7 @@ class Interceptor(Protocol):
         """Asked of every request of the process."""
 
     def answer(self, exchange: Exchange, headers: Mapping[str, Any]) -> Exchange | None:
-        """Return the reply to give, or None to send the request.
-
-        Its `url` and `body` may be changed.
-        """
+        """Return the reply, or None to send the request, whose `url` and `body` may be changed."""
 
     def keep(self, exchange: Exchange) -> None:
         """Keep a sent request with its reply. It comes again if more of that arrives."""
