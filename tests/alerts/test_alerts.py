@@ -326,3 +326,19 @@ def test_the_server_checks_again_after_a_round_has_failed(hook, monkeypatch, cap
         assert hook.has_message.wait(60)
     assert "alerts failed, and will be tried again: the store is away" in caplog.text
     assert check()[0].sent == 0
+
+
+def test_the_judges_runs_hide_no_failure_and_no_silence():
+    judges = [plain_run(number, hours_ago=0.1, release="judges") for number in (3, 4)]
+    put(DB, plain_run(1, status="error"), plain_run(2), *judges)
+    assert fired(metric="failure_rate", above=0.4) == {None: 0.5}
+    assert fired(metric="runs", window="30m", below=1) == {None: 0}
+    assert fired(above=0.03) == {None: 0.04}
+
+
+def test_one_thumb_among_many_runs_is_too_few():
+    put(DB, *map(plain_run, (1, 2, 3)))
+    spanloom.score(f"{1:032x}", "thumb", False)
+    assert fired(metric="score.thumb", below=0.5, min_runs=2) == {}
+    spanloom.score(f"{2:032x}", "thumb", False)
+    assert fired(metric="score.thumb", below=0.5, min_runs=2) == {None: 0}

@@ -16,6 +16,7 @@ from support.processes import command
 from support.provider import Reply
 
 SHOP = Path(__file__).parents[2] / "examples/shop"
+NOT_CHECKED = "no score is a number, true or false, so the answers are not checked"
 
 
 def experiment(name, scores, **options):
@@ -111,6 +112,9 @@ def test_trials_of_a_case_count_as_one_case():
         ([1, 1], [1, "error"], "new is missing the score good for 1 case: c1"),
         ([1, "error"], [1, "error"], "new is missing the score good for 1 case: c1"),
         ([1, 1], [1, None], "new is missing the score good for 1 case: c1"),
+        ([1, 1], [1, "unsure"], "new is missing the score good for 1 case: c1"),
+        (["right"], ["wrong"], NOT_CHECKED),
+        ([None], [None], NOT_CHECKED),
         ([KeyError("key")], [KeyError("key")], "every trial of new failed"),
         (
             ["warm", "warm"],
@@ -123,6 +127,13 @@ def test_nothing_passes_for_lack_of_information(old, new, problem):
     experiment("old", old)
     experiment("new", new)
     assert problem in gate("old", "new")["problems"]
+
+
+def test_experiments_without_a_scorer_pass_only_as_a_gate_on_cost():
+    for name in "old", "new":
+        evaluate(str, [{"input": "Hi"}], name=name)
+    assert gate("old", "new")["problems"] == [NOT_CHECKED]
+    assert gate("old", "new", "--max-increase", "10%")["passed"]
 
 
 def test_a_skipped_case_and_a_reviewers_thumb_are_not_missing():

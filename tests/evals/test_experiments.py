@@ -10,7 +10,7 @@ import pytest
 
 import spanloom
 from spanloom import SettingError
-from spanloom_evals import aevaluate, called_tools, compare, contains, evaluate, exact_match
+from spanloom_evals import aevaluate, called_tools, compare, contains, evaluate, exact_match, judge
 from support.cli import cli, in_terminal
 from support.processes import command, environment, wait_for
 
@@ -257,8 +257,9 @@ def test_a_name_is_not_used_twice():
         with pytest.raises(SettingError, match="x has other cases, or another number of trials"):
             evaluate(pytest.fail, cases, name="x", trials=trials)
     evaluate(str, CASES[::-1], name="x")
-    with pytest.raises(SettingError, match="x has finished"):
-        evaluate(pytest.fail, CASES, name="x")
+    for scorers in [], [exact_match]:
+        with pytest.raises(SettingError, match="x has finished"):
+            evaluate(pytest.fail, CASES, scorers, name="x")
     spanloom.set_project("other")
     assert evaluate(str, CASES, name="x").finished
 
@@ -270,13 +271,17 @@ def test_a_name_is_not_used_twice():
         ({"scorers": [lambda: 1, lambda: 2]}, "two scorers are named lambda"),
         ({"scorers": {"a=b": contains}}, "a score's name"),
         ({"scorers": contains}, "must be a list"),
+        ({"scorers": [contains], "cases": [*CASES, {"input": "e"}]}, "case 5: .* no expected"),
+        ({"scorers": [judge("polite", "Is it?", model="gpt-5")]}, "polite needs OPENAI_API_KEY"),
         ({"trials": 0}, "trials must be"),
         ({"concurrency": 0}, "concurrency must be"),
         ({"max_cost": float("nan")}, "max_cost must be"),
         ({"task": lambda a, b: 1}, "the task cannot take the input of a"),
     ],
 )
-def test_wrong_arguments_are_refused_before_any_run(options, said):
+def test_wrong_arguments_are_refused_before_any_run(options, said, monkeypatch):
+    for variable in "OPENAI_API_KEY", "OPENAI_BASE_URL":
+        monkeypatch.delenv(variable, raising=False)
     with pytest.raises(SettingError, match=said):
         evaluate(**{"task": str, "cases": CASES} | options)
     assert spanloom.search_runs() == []

@@ -141,19 +141,20 @@ def test_stored_runs_are_scored_once_and_held_against_people(polite, provider):
         raise ValueError("down")
     with spanloom.start_run("no answer"):
         pass
-    reviewed = chat("Thank you")
+    reviewed = chat("Thank you", user_id="ada")
     for name in "polite", "thumb":
         spanloom.score(reviewed, name, True)
 
     assert cli("judge", "--scorer", "app:polite").out == (
-        "Scored 3 runs. Judging cost $0.00675.\n"
+        "Scored 4 runs. Judging cost $0.009.\n"
         "Left out 1 run with no recorded answer.\n"
-        "polite agrees with the score thumb on 2 of 3 runs (67%).\n"
+        "polite agrees with the score polite on 1 of 1 run (100%).\n"
+        "polite agrees with the score thumb on 3 of 4 runs (75%).\n"
     )
     spanloom.score(spanloom.search_runs(text="but no")[0].id, "polite", False)
     again = cli_json("judge", "--scorer", "app:polite")
-    assert (again["scored"], len(provider.ledger)) == (0, 3)
-    assert {"scorer": "polite", "other": "polite", "agreed": 0, "runs": 1} in again["agreement"]
+    assert (again["scored"], len(provider.ledger)) == (0, 4)
+    assert {"scorer": "polite", "other": "polite", "agreed": 1, "runs": 2} in again["agreement"]
 
     assert total_cost("--user", "ada") == 0
     assert total_cost() == pytest.approx(provider.billed)
@@ -166,8 +167,8 @@ def test_a_sample_does_not_grow_and_a_limit_holds(polite, provider, app):
         chat("Thanks")
     app.short = lambda output: len(output) < 10
     command = ["judge", "--scorer", "app:short", "--sample"]
-    assert cli_json(*command, "2")["scored"] == 2
-    assert 0 < cli_json(*command, "50%")["scored"] < 38
+    assert cli_json(*command, "1")["scored"] == 1
+    assert 0 < cli_json(*command, "50%")["scored"] < 39
     assert cli_json(*command, "0.5")["scored"] == 0
     assert cli(*command, "1.5").status == 2
 
@@ -198,3 +199,35 @@ def test_one_command_shows_that_a_deploy_made_it_worse(polite, ask, autolog):
         "tuesday": (1, 0.00225, {"polite": 0}),
         "judges": (2, 0.0045, {}),
     }
+
+
+def test_a_persons_score_still_counts_after_the_judges(polite):
+    run_id = chat("Thanks for nothing")
+    spanloom.score(run_id, "polite", False)
+    [pair] = cli_json("judge", "--scorer", "app:polite")["agreement"]
+    assert (pair["agreed"], pair["runs"]) == (0, 1)
+    assert [run.id for run in spanloom.search_runs(score="polite=false")] == [run_id]
+
+
+def test_a_judge_whose_comments_are_not_kept_is_paid_once(polite, provider):
+    chat("Thanks")
+    spanloom.configure(capture_content=False)
+    for _ in range(2):
+        cli("judge", "--scorer", "app:polite")
+    assert len(provider.ledger) == 1
+
+
+def test_runs_without_an_answer_do_not_use_up_a_sample(app):
+    for answer in [None] * 30 + ["Thanks"] * 3:
+        chat(answer)
+    app.short = lambda output: len(output) < 10
+    assert cli_json("judge", "--scorer", "app:short", "--sample", "3")["scored"] == 3
+
+
+def test_check_leaves_out_the_runs_that_hold_a_judges_cost(polite):
+    evaluate(str, CASES, [polite])
+    assert "Check passed: 2 runs." in cli("check", "--min-score", "polite=0.5").out
+    assert cli("check", "--min-score", "polite=0.6").status == 1
+    cli("export", "-o", "all.jsonl")
+    limits = ["--min-score", "polite=0.5", "--baseline", "all.jsonl", "--max-increase", "0%"]
+    assert cli_json("check", "all.jsonl", *limits)["total"]["not_run"] == []

@@ -137,7 +137,7 @@ def test_real_clients_with_both_conventions_for_cached_tokens(provider, autolog)
     assert result["passed"]
     assert result["recorded_usd"] == pytest.approx(gpt.usd + claude.usd)
     assert [(r["billed_tokens"], r["recorded_tokens"]) for r in result["rows"]] == [(9700,) * 2] * 2
-    assert "went to 127.0.0.1" in cli("reconcile", *files).out
+    assert reconcile(*files)["rows"] == result["rows"]
 
 
 @pytest.mark.parametrize("store", ["runs.db", "runs.jsonl"])
@@ -165,6 +165,18 @@ def test_only_the_providers_own_calls_count():
     result = reconcile(*gpt_5_bill(200_000, 20_000))
     assert (result["passed"], result["recorded_usd"]) == (True, 0.45)
     assert sum(note.startswith("Left out") for note in result["notes"]) == 4
+
+
+def test_an_unknown_host_counts_unless_others_are_named_and_the_output_says_which():
+    record(host="llm.example.com")
+    record("gpt-oss-120b", host="llm.example.com")
+    bill = gpt_5_bill()
+    counted = cli("reconcile", *bill)
+    assert counted.status == 0
+    assert "Counted: 1 call ($0.225) that went to llm.example.com;" in counted.out
+    left_out = cli("reconcile", *bill, "--host", "api.openai.com")
+    assert left_out.status == 1
+    assert "Left out: 1 call ($0.225) that went to llm.example.com;" in left_out.out
 
 
 def test_an_untraced_service_does_not_hide_behind_a_discount():

@@ -15,6 +15,7 @@ _DAY = timedelta(days=1)
 _WEEK = timedelta(days=7)
 _FEWEST_SAMPLES = 2
 _OF_CALLS = ("model", "provider")
+_JUDGES = "judges"
 _FIGURES = ("runs", "failed_runs", "calls", "unpriced", "usd", "duration_ms")
 
 
@@ -116,14 +117,25 @@ class Meter:
         return bool(queryable(self._store).search(before))
 
     def _tallies(self, runs: RunQuery) -> dict[Group, Tally]:
-        return tallies(self._store, runs, self._rule.by, self._rule.metric)
+        """Add up the rule's runs. Those of `spanloom judge` cost money, but are not the app's."""
+        rule = self._rule
+        found = tallies(self._store, runs, rule.by, rule.metric)
+        if rule.metric in ("runs", "failure_rate") and runs.release is None:
+            of_judges = structs.replace(runs, release=_JUDGES)
+            for group, judges in tallies(self._store, of_judges, rule.by, rule.metric).items():
+                both = found.pop(group, judges)
+                if both.runs > judges.runs:
+                    failed = both.failed_runs - judges.failed_runs
+                    found[group] = Tally(runs=both.runs - judges.runs, failed_runs=failed)
+        return found
 
     def _reading(
         self, group: Group, tally: Tally, earlier: list[tuple[RunQuery, dict[Group, Tally]]]
     ) -> Reading:
         rule = self._rule
         is_complete = rule.metric != "cost" or not tally.unpriced
-        if tally.runs < rule.min_runs and not rule.watches_for_silence:
+        count = score_sum(tally, rule.metric)[1] if rule.metric.startswith(SCORE) else tally.runs
+        if count < rule.min_runs and not rule.watches_for_silence:
             return Reading(None if tally.runs or rule.metric not in SUMS else 0, None)
         value = self._value(group, tally, self.window())
         usual = None

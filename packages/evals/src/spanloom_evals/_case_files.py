@@ -29,16 +29,15 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def read_cases(path: Path) -> list[Case]:
+def read_cases(path: Path, needs_expected: bool) -> list[Case]:
     """Read a file of cases. Raises a SettingError that names the line of a bad one."""
-    return _cases_in(path, _text_of(path))
+    return checked_cases(_rows(path, _text_of(path)), needs_expected)
 
 
-def _cases_in(path: Path, text: str) -> list[Case]:
-    if not text.strip():
-        return []
-    read = _table_rows if path.suffix.lower() in _TABLES else _json_rows
-    return checked_cases(read(path, text))
+def _rows(path: Path, text: str) -> Rows:
+    if text.strip() and path.suffix.lower() in _TABLES:
+        return _table_rows(path, text)
+    return _json_rows(path, text)
 
 
 def _text_of(path: Path) -> str:
@@ -141,7 +140,7 @@ def _table_row(header: _Header, cells: list[str]) -> dict[str, Any]:
 def add_cases(path: Path, cases: Iterable[Case]) -> list[Case]:
     """Add to a file the cases whose id and input it lacks, and return those."""
     text = _text_of(path) if path.exists() else ""
-    known = _cases_in(path, text)
+    known = checked_cases(_rows(path, text))
     seen = {key for case in known for key in _keys(case)}
     new = []
     for case in cases:
@@ -156,7 +155,7 @@ def add_cases(path: Path, cases: Iterable[Case]) -> list[Case]:
     if path.suffix.lower() in _TABLES:
         text = _with_rows(path, text, new)
         # A cell may be too long to read back.
-        _cases_in(path, text)
+        checked_cases(_rows(path, text))
         # Without the byte order mark, Excel would not take the file for UTF-8.
         _replace(path, text.encode("utf-8-sig"))
     elif text.lstrip().startswith("["):

@@ -38,7 +38,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(as_text(value).encode(errors="replace")).hexdigest()[:12]
 
 
-def checked_cases(rows: Iterable[tuple[str, Any]]) -> list[Case]:
+def checked_cases(rows: Iterable[tuple[str, Any]], needs_expected: bool = False) -> list[Case]:
     """Make a case of each row. A row comes with its place, which an error names."""
     cases = []
     places: dict[str, str] = {}
@@ -48,6 +48,8 @@ def checked_cases(rows: Iterable[tuple[str, Any]]) -> list[Case]:
             case = _case_in(row, repeats)
         except (TypeError, ValueError) as error:
             raise SettingError(f"{place}: {error}") from None
+        if needs_expected and case.expected is None:
+            raise SettingError(f"{place}: the case has no expected answer, which a scorer needs")
         if case.id in places:
             raise SettingError(f"{place}: the id {case.id} is also that of {places[case.id]}")
         places[case.id] = place

@@ -206,7 +206,7 @@ def _sample(text: str | None) -> Sample:
     if text is None:
         return Sample()
     given = re.fullmatch(rf"{_NUMBER} ?(%?)", text.strip())
-    if given and given[0].isdecimal() and int(given[0]) > 1:
+    if given and given[0].isdecimal():
         return Sample(most=int(given[0]))
     if given:
         share = float(given[1]) / (100 if given[2] else 1)

@@ -16,7 +16,6 @@ from spanloom.reports import money
 from spanloom.stores import RunQuery, open_store
 from spanloom_evals import _trials
 from spanloom_evals._interval import interval
-from spanloom_evals._scorers import SKIPPED
 from spanloom_evals._trials import Trial, by_case, case_score, number_in, trial_of
 from spanloom_evals._words import counted, figure
 
@@ -143,6 +142,8 @@ def compare(
         problems.append(
             f"there is no score to compare, and {counted(len(worse), 'case')} newly failed"
         )
+    elif pairs and not changes and (names or (after.is_experiment and max_increase is None)):
+        problems.append("no score is a number, true or false, so the answers are not checked")
     if max_increase is not None:
         problems += _rise(old_figures, new_figures, max_increase)
     return Comparison(
@@ -266,9 +267,9 @@ def _missing_scores(name: str, pairs: Pairs, old: _Side, new: _Side) -> Iterator
             other = pair[1 - place]
             is_expected = is_required or any(name in trial.scores for trial in own + other)
             is_lacking = any(not trial.error and name not in trial.scores for trial in own)
-            is_skipped = all(trial.scores.get(name) == SKIPPED for trial in own)
+            is_label = all(isinstance(trial.scores.get(name), str) for trial in own)
             has_number = any(number_in(trial, name) is not None for trial in other)
-            if (is_expected and is_lacking) or (side is new and is_skipped and has_number):
+            if (is_expected and is_lacking) or (side is new and is_label and has_number):
                 missing.append(case)
         if missing:
             cases = f"{counted(len(missing), 'case')}: {_listed(missing)}"

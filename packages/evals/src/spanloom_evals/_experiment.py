@@ -193,7 +193,7 @@ class Runner:
         self._scorers = prepare(scorers)
         self._workers = workers
 
-        checked = _read(cases)
+        checked = _read(cases, any(scorer.needs_expected for scorer in self._scorers))
         self._by_name = _cases_passed_by_name(task, checked)
         self._plan = [(case, number) for case in checked for number in range(1, trials + 1)]
         self._suite = digest([trials, sorted(digest(case) for case in checked)])
@@ -201,8 +201,7 @@ class Runner:
         self._unscored: dict[tuple[str, int], Run] = {}
         self._task_costs: list[Cost] = []
         self._earlier_judge_costs: list[Cost] = []
-        if name is not None:
-            self._read_earlier_attempts()
+        whole_trials = 0 if name is None else self._read_earlier_attempts()
         spent, _ = total_cost(self._task_costs + self._earlier_judge_costs)
         self._limit = Limit(max_cost, spent or 0.0)
         self._recorder = Recorder(is_stored=True)
@@ -213,14 +212,16 @@ class Runner:
             for case, number in self._plan
             if (case.id, number) not in self._done or (case.id, number) in self._unscored
         ]
-        if not self.jobs:
+        # With one more scorer, a finished experiment's answers would pass for the new code's.
+        if not self.jobs or whole_trials == len(self._plan):
             raise SettingError(f"the experiment {self.name} has finished; choose another name")
         if self._done:
             kept = f"{len(self._done):,} of {counted(len(self._plan), 'trial')}"
             _log.warning("going on with %s, and keeping the answers of %s", self.name, kept)
 
-    def _read_earlier_attempts(self) -> None:
-        """Take over the trials that are stored under this name."""
+    def _read_earlier_attempts(self) -> int:
+        """Take over the trials stored under this name. Count those with all that was then asked."""
+        whole_trials = 0
         project = spanloom.get_project()
         with open_store() as store:
             found = _trials.find_runs(store, _trials.EXPERIMENT, self.name, project)
@@ -237,8 +238,11 @@ class Runner:
                 self._done[key] = trial
                 if self._scorers_left(trial):
                     self._unscored[key] = run
+                if trial.error or trial.scores.keys() >= set(attrs.get(_trials.SCORERS, ())):
+                    whole_trials += 1
         self._task_costs += found
         self._earlier_judge_costs += judges
+        return whole_trials
 
     def _scorers_left(self, trial: Trial) -> list[Scorer]:
         if trial.error:
@@ -351,11 +355,12 @@ class Runner:
         )
 
 
-def _read(cases: Cases) -> list[Case]:
+def _read(cases: Cases, needs_expected: bool) -> list[Case]:
     if isinstance(cases, str | os.PathLike):
-        found = read_cases(Path(cases))
+        found = read_cases(Path(cases), needs_expected)
     elif isinstance(cases, Iterable) and not isinstance(cases, Mapping):
-        found = checked_cases((f"case {place}", row) for place, row in enumerate(cases, 1))
+        rows = ((f"case {place}", row) for place, row in enumerate(cases, 1))
+        found = checked_cases(rows, needs_expected)
     else:
         raise SettingError("cases must be the path of a file, or a list of dicts")
     if not found:

@@ -14,13 +14,14 @@ from spanloom.adapter import Attr, OpenSpan, RunOptions, is_disabled, mask, open
 from spanloom.reports import Totals, Tree, totals
 from spanloom.stores import assemble
 from spanloom_evals._cases import input_of
-from spanloom_evals._scorers import Grade, Scorer
+from spanloom_evals._scorers import Scorer
 from spanloom_evals._trials import (
     CASE_METADATA,
     EXPECTED,
     EXPERIMENT,
     JUDGED_EXPERIMENT,
     JUDGED_RUN,
+    Grade,
     output_of,
 )
 from spanloom_evals._workers import Workers

@@ -1,6 +1,5 @@
 """A scorer that asks a model, at any address that speaks OpenAI's chat API."""
 
-import functools
 import os
 import re
 import time
@@ -12,9 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from spanloom import SettingError, SpanloomError
-from spanloom.adapter import add_secrets, mask
+from spanloom.adapter import add_secrets, mask, retry_after
 from spanloom_evals._cases import as_text
-from spanloom_evals._scorers import Grade
+from spanloom_evals._trials import Grade
 
 _OPENAI = "https://api.openai.com/v1"
 _TIMEOUT_SECONDS = 120
@@ -57,10 +56,12 @@ def judge(
     Without `base_url`, it uses OPENAI_BASE_URL or else OpenAI, and OPENAI_API_KEY. That key is
     never sent to another address.
     """
-    return _Judge(name, question, model, base_url, api_key)
+    return Judge(name, question, model, base_url, api_key)
 
 
-class _Judge:
+class Judge:
+    """The scorer that `judge` makes."""
+
     def __init__(
         self, name: str, question: str, model: str, base_url: str | None, api_key: str | None
     ) -> None:
@@ -73,6 +74,7 @@ class _Judge:
         self._model = model
         self._base_url = base_url
         self._api_key = api_key
+        self._client: httpx.Client | None = None
 
     def __call__(self, output: Any, input: Any = None, expected: Any = None) -> Grade:
         data = {"input": input, "answer": output}
@@ -90,40 +92,40 @@ class _Judge:
         reply = _read(self._send(request))
         return Grade(reply.verdict, reply.reason)
 
-    @functools.cached_property
-    def _client(self) -> httpx.Client:
-        """Made at the first call, by when the program has loaded its settings."""
+    def connect(self) -> httpx.Client:
+        """Make the client on first need, by when the program has loaded its settings."""
+        if self._client is not None:
+            return self._client
         usual = (os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
         address = str(self._base_url or usual).rstrip("/")
         key = self._api_key
         if key is None and address == usual:
             key = os.environ.get("OPENAI_API_KEY")
         if not key and address == _OPENAI:
-            raise JudgeError("the judge has no key; set OPENAI_API_KEY, or pass api_key=")
+            raise SettingError(f"the judge {self.name} needs OPENAI_API_KEY, or api_key=")
         headers = {}
         if key:
             add_secrets([key])
             headers["Authorization"] = f"Bearer {key.strip()}"
-        return httpx.Client(base_url=address, headers=headers, timeout=_TIMEOUT_SECONDS)
+        self._client = httpx.Client(base_url=address, headers=headers, timeout=_TIMEOUT_SECONDS)
+        return self._client
 
     def _send(self, request: dict[str, Any]) -> httpx.Response:
         """Send the request, and again after a pause if the server is busy."""
         for pause in _PAUSES:
             response = self._post(request)
-            if (
-                response.status_code != httpx.codes.TOO_MANY_REQUESTS
-                and not response.is_server_error
-            ):
+            is_busy = response.status_code == httpx.codes.TOO_MANY_REQUESTS
+            if not (is_busy or response.is_server_error):
                 return response
-            asked = response.headers.get("Retry-After", "")
-            time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
+            time.sleep(max(pause, retry_after(response.headers, _LONGEST_PAUSE)))
         return self._post(request)
 
     def _post(self, request: dict[str, Any]) -> httpx.Response:
+        client = self.connect()
         try:
-            return self._client.post("chat/completions", json=request)
+            return client.post("chat/completions", json=request)
         except httpx.HTTPError as error:
-            host = self._client.base_url.host
+            host = client.base_url.host
             raise JudgeError(f"no reply from {host}: {error or type(error).__name__}") from None
 
 

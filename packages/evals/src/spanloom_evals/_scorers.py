@@ -5,27 +5,19 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from msgspec import Struct
-
 from spanloom import Run, SettingError
 from spanloom.stores import score_event
 from spanloom_evals._cases import as_text
+from spanloom_evals._judge import Judge
+from spanloom_evals._trials import Grade, ScoreValue
 
 Function = Callable[..., Any]
 Scorers = Iterable[Function] | Mapping[str, Function]
-ScoreValue = bool | int | float | str
 
 ARGUMENTS = ("input", "output", "expected", "metadata", "run")
 SKIPPED = "skipped"
 """The label that is stored when a scorer gives None, so that no error can pass for that."""
 _ANY_RUN = "0" * 32
-
-
-class Grade(Struct, frozen=True):
-    """A scorer's result, with its reason."""
-
-    score: ScoreValue
-    comment: str | None = None
 
 
 class Scorer:
@@ -40,6 +32,11 @@ class Scorer:
             raise SettingError(f"the scorer {function.__name__} cannot be made: {error}") from None
         self.name = (name or name_of(self._function)).strip()
         _checked(self.name, True)
+        self.needs_expected = function in (exact_match, contains)
+        self.is_judge = isinstance(function, Judge)
+        if isinstance(function, Judge):
+            # This refuses a missing key.
+            function.connect()
 
         self._arguments: list[str] = []
         for parameter in inspect.signature(self._function).parameters.values():

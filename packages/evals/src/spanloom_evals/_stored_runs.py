@@ -5,16 +5,17 @@ import hashlib
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from spanloom import RunSummary, Score, Store, StoreError
+from spanloom import Mark, Run, RunSummary, Score, Store, StoreError
 from spanloom.stores import load_runs, score_event
 from spanloom_evals._grader import FLUSH_SECONDS, JUDGED_BY, Grader, Limit, stored_values
 from spanloom_evals._scorers import Scorer
-from spanloom_evals._trials import JUDGED_RUN, total_cost, was_cut_off
-from spanloom_evals._workers import Workers
+from spanloom_evals._trials import JUDGED_RUN, Grade, output_of, total_cost, was_cut_off
+from spanloom_evals._workers import Job, Workers
 
 
 class Sample(NamedTuple):
@@ -72,17 +73,13 @@ def judge_runs(
             return
         with lock:
             run = next(load_runs(store, [summary]), None)
-            if run is None or was_cut_off(run) or stored_values(run)["output"] is None:
-                result.without_answer += 1
+            if run is None:
                 result.left -= 1
                 return
         lacking = _lacking(run, scorers)
         with limit.in_force():
             grades = grader.grade(run, lacking, stored_values(run))
-        events = [
-            score_event(run.id, name, grade.score, grade.comment, project=run.project)
-            for name, grade in grades.given.items()
-        ]
+        events = [_event(run, name, grade) for name, grade in grades.given.items()]
         with lock:
             if events:
                 store.emit(events)
@@ -94,10 +91,17 @@ def judge_runs(
                 result.left -= 1
 
     wanted = [each for each in found if _is_wanted(each[1], scorers, sample.share)]
-    wanted.sort(key=lambda each: _lot(each[1]))
-    wanted = wanted[: sample.most]
-    result.left = len(wanted)
-    workers.run([functools.partial(score, *each) for each in wanted], "Scoring")
+    jobs: list[Job] = []
+    for store, summary in sorted(wanted, key=lambda each: _lot(each[1])):
+        if len(jobs) == sample.most:
+            break
+        # A run without an answer is never scored, so it must not take up a place in every sample.
+        if any(map(_has_answer, load_runs(store, [summary]))):
+            jobs.append(functools.partial(score, store, summary))
+        else:
+            result.without_answer += 1
+    result.left = len(jobs)
+    workers.run(jobs, "Scoring")
     result.cost_usd, result.cost_complete = total_cost(grader.costs)
     return result
 
@@ -108,9 +112,38 @@ def _is_wanted(run: RunSummary, scorers: list[Scorer], share: float) -> bool:
     return _lot(run) < share and bool(_lacking(run, scorers))
 
 
+def _has_answer(run: Run) -> bool:
+    return not was_cut_off(run) and output_of(run) is not None
+
+
 def _lacking(run: RunSummary, scorers: list[Scorer]) -> list[Scorer]:
-    names = {score.name for score in run.scores if score.span_id is None}
-    return [scorer for scorer in scorers if scorer.name not in names]
+    """List the scorers that have yet to score a run. A person's score is not a judge's."""
+    lacking = []
+    for scorer in scorers:
+        given = _scores_named(run, scorer.name)
+        if given and scorer.is_judge and _are_comments_kept(run):
+            given = list(filter(_is_by_model, given))
+        if not given:
+            lacking.append(scorer)
+    return lacking
+
+
+def _are_comments_kept(run: RunSummary) -> bool:
+    """Without its comment, a judge's score would look like a person's, and be paid for again."""
+    return score_event(run.id, "any", True, JUDGED_BY).attrs.get("comment") == JUDGED_BY
+
+
+def _scores_named(run: RunSummary, name: str) -> list[Score]:
+    return [score for score in run.scores if score.name == name and score.span_id is None]
+
+
+def _event(run: RunSummary, name: str, grade: Grade) -> Mark:
+    """Make a score's event. The latest of a name counts, so it goes before any of a person's."""
+    event = score_event(run.id, name, grade.score, grade.comment, project=run.project)
+    given = _scores_named(run, name)
+    if given:
+        return structs.replace(event, at=given[0].at - timedelta(milliseconds=1))
+    return event
 
 
 def _lot(run: RunSummary) -> float:

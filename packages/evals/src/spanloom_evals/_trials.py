@@ -11,7 +11,8 @@ from spanloom import Run, RunSummary, Store
 from spanloom.reports import Totals
 from spanloom.stores import RunQuery, load_runs, queryable
 from spanloom_evals._cases import as_text, digest, input_of
-from spanloom_evals._scorers import ScoreValue
+
+ScoreValue = bool | int | float | str
 
 # The metadata of a trial's run.
 EXPERIMENT = "experiment"
@@ -30,6 +31,13 @@ JUDGED_EXPERIMENT = "judged_experiment"
 
 _LONGEST_TEXT = 500
 _NOT_ENDED = ("running", "lost", "cancelled")
+
+
+class Grade(Struct, frozen=True):
+    """A scorer's result, with its reason."""
+
+    score: ScoreValue
+    comment: str | None = None
 
 
 class Trial(Struct, kw_only=True):

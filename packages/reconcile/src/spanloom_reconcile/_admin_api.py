@@ -43,7 +43,7 @@ _APIS = {
 }
 
 
-def address_of(provider: str) -> httpx.URL:
+def _address_of(provider: str) -> httpx.URL:
     """Find a provider's API where its own client would."""
     variable = f"{provider.upper()}_BASE_URL"
     try:
@@ -71,7 +71,7 @@ def fetch(provider: str, month: str) -> list[Report]:
 
     api = _APIS[provider]
     reports = []
-    with httpx.Client(base_url=address_of(provider), headers=headers, timeout=60) as client:
+    with httpx.Client(base_url=_address_of(provider), headers=headers, timeout=60) as client:
         for (path, groups), has_dollars in (api.costs, True), (api.usage, False):
             source = f"{client.base_url.host}'s {path}"
             try:

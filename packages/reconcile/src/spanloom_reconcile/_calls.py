@@ -1,6 +1,7 @@
 """The recorded calls that one provider should have billed."""
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -17,6 +18,7 @@ from spanloom_reconcile._charges import (
     Tokens,
     cost_of,
 )
+from spanloom_reconcile._ledger import Sum
 
 _PAGE = 1000
 _FEES = {"web_searches": WEB_SEARCH, "storage_searches": FILE_SEARCH}
@@ -27,16 +29,24 @@ _MODELS = {
     ),
     "anthropic": ("claude-",),
 }
+# These hosts sell the providers' models on bills of their own.
+_RESELLER = re.compile(
+    r"(?:.+\.)?(?:azure\.(?:com|us|cn)|cognitive\.microsoft\.com|googleapis\.com"
+    r"|bedrock.*\.(?:amazonaws\.com|api\.aws)"
+    r"|openrouter\.ai|ai-gateway\.vercel\.sh|models\.github\.ai)"
+)
 
 
 class RecordedCalls:
-    """Picks a provider's calls from a store, and counts those that it leaves out."""
+    """Picks a provider's calls from a store, and notes those that are left out or in doubt."""
 
     def __init__(self, provider: str, hosts: list[str]) -> None:
         self._provider = provider
         self._hosts = {host.lower() for host in hosts}
-        self.left_out: Counter[str] = Counter()
-        """For each reason, the number of calls to the provider's models."""
+        self.left_out: dict[str, Sum] = defaultdict(Sum)
+        """The calls to the provider's models that do not count, by the reason."""
+        self.assumed: dict[str, Sum] = defaultdict(Sum)
+        """The calls that count although their host is not known, by that host."""
 
     def charges(self, store: Store, project: str | None, reports: list[Report]) -> Iterator[Charge]:
         """Yield the parts of each call that began while one of the reports was counting."""
@@ -50,29 +60,37 @@ class RecordedCalls:
 
     def _is_billed(self, call: Span) -> bool:
         billing = call.billing or Billing()
-        if billing.free:
-            return False
         host = billing.host or ""
         model = (call.model or "").lower().removeprefix(f"{self._provider}/")
-        is_own_model = model.startswith(_MODELS[self._provider])
-        if f".{host}".endswith(f".api.{self._provider}.com"):
-            reason = None
-        elif not is_own_model and (host or billing.provider != self._provider):
+        is_own_model = model.startswith(_MODELS[self._provider]) and "gpt-oss" not in model
+        is_direct = f".{host}".endswith(f".api.{self._provider}.com")
+        is_said = not host and billing.provider == self._provider
+        if billing.free or not (is_direct or is_own_model or is_said):
             return False
-        elif host:
-            is_named = not self._hosts.isdisjoint({host, host.rpartition(":")[0]})
-            reason = None if is_named else f"went to {host}; if this bill has them, give --host"
-        elif billing.provider not in (None, self._provider):
-            reason = f"went to {billing.provider}"
-        elif billing.reported_usd is not None:
-            reason = "stated their own cost, as a gateway's do"
-        else:
-            reason = None
+
+        is_named = not self._hosts.isdisjoint({host, host.rpartition(":")[0]})
+        is_sure = is_direct or is_named
+        reason = None if is_sure else self._reason_to_leave_out(billing)
         if self._provider == "anthropic" and billing.service_tier == "priority":
             reason = reason or "were in the Priority Tier, which Anthropic's cost report omits"
+        whole = Charge(at=call.started_at, name=None, usd=call.cost_usd)
         if reason:
-            self.left_out[reason] += 1
+            self.left_out[reason].add(whole)
+        elif host and not is_sure:
+            self.assumed[host].add(whole)
         return reason is None
+
+    def _reason_to_leave_out(self, billing: Billing) -> str | None:
+        """Say why a call is on another bill. An unknown host is taken for a proxy to this one."""
+        if billing.host:
+            is_reseller = _RESELLER.fullmatch(billing.host) or billing.reported_usd is not None
+            if is_reseller or self._hosts:
+                return f"went to {billing.host}; if this bill has them, give --host"
+        elif billing.provider not in (None, self._provider):
+            return f"went to {billing.provider}"
+        elif billing.reported_usd is not None:
+            return "stated their own cost, as a gateway's do"
+        return None
 
 
 def _runs_with_calls(

@@ -16,10 +16,10 @@ from spanloom_reconcile import _admin_api, _causes, _reports
 from spanloom_reconcile._calls import RecordedCalls
 from spanloom_reconcile._causes import Comparison, Row, rounded, total
 from spanloom_reconcile._charges import Report
-from spanloom_reconcile._ledger import Ledger
+from spanloom_reconcile._ledger import Ledger, Sum
 
 _ADVICE = {
-    _causes.UNSEEN: "Something that is not traced, or is sampled, uses this account.",
+    _causes.UNSEEN: "Something that is not traced, is sampled or is left out uses this account.",
     _causes.UNBILLED: "These calls may be on another account's bill, or not yet on this one.",
     _causes.UNPRICED: "Their spans' cost_note says what is missing.",
     _causes.RATE: "The bill has the same tokens at another price.",
@@ -45,7 +45,7 @@ def reconcile(
     ] = "1%",
     host: Annotated[
         list[str] | None,
-        typer.Option("--host", metavar="HOST", help="A gateway whose calls are on this bill."),
+        typer.Option("--host", metavar="HOST", help="Count this gateway's calls, and no other's."),
     ] = None,
     project: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this project's runs.")
@@ -55,11 +55,8 @@ def reconcile(
 ) -> None:
     """Check a provider's bill against the recorded calls."""
     share = _share(tolerance)
-    hosts = list(host or ())
     if provider and month and not files:
         reports = _admin_api.fetch(provider, month)
-        # Where the bill comes from, its calls went.
-        hosts.append(_admin_api.address_of(provider).netloc.decode())
     elif files and not month:
         reports = _read(files, provider)
     else:
@@ -73,7 +70,7 @@ def reconcile(
             cli.print_note("the store has no runs; --uri names another")
         for name in sorted({report.provider for report in reports}):
             ledger = Ledger([report for report in reports if report.provider == name])
-            calls = RecordedCalls(name, hosts)
+            calls = RecordedCalls(name, host or [])
             ledger.add_recorded(calls.charges(store, project, ledger.leading))
             comparison = Comparison(ledger, share)
             rows += comparison.rows()
@@ -89,7 +86,7 @@ def reconcile(
     else:
         _print_rows(rows, billed, recorded)
         _print_causes(rows, rates, tolerance)
-        cli.print_line("\n".join(["", *notes]), "dim")
+        cli.print_line("\n".join(["", *notes]))
     if not passed:
         raise typer.Exit(1)
 
@@ -126,9 +123,17 @@ def _notes(ledger: Ledger, calls: RecordedCalls) -> list[str]:
         )
     if not ledger.has_dollars:
         notes.append("No report has dollars, so only tokens were compared. Add the cost report.")
-    for reason, count in calls.left_out.most_common():
-        notes.append(f"Left out: calls that {reason} ({count:,}).")
+    for host, found in calls.assumed.items():
+        advice = f"if this bill lacks them, give --host api.{ledger.provider}.com"
+        notes.append(f"Counted: {_size(found)} that went to {host}; {advice}.")
+    for reason, found in calls.left_out.items():
+        notes.append(f"Left out: {_size(found)} that {reason}.")
     return notes
+
+
+def _size(calls: Sum) -> str:
+    noun = "call" if calls.lines == 1 else "calls"
+    return f"{calls.lines:,} {noun} ({money(calls.usd, not calls.without_usd)})"
 
 
 def _signed(usd: float | None) -> str:

@@ -21,6 +21,7 @@ class Sum:
     requests: float | None = 0
     tokens: Tokens = field(default_factory=lambda: defaultdict(float))
     usd_by_kind: dict[str | None, float] = field(default_factory=lambda: defaultdict(float))
+    without_usd: int = 0
     without_tokens: int = 0
     is_standard: bool = True
     names: set[str] = field(default_factory=set)
@@ -31,6 +32,7 @@ class Sum:
         self.usd_by_kind[charge.kind] += charge.usd or 0
         self.list_usd = _plus(self.list_usd, charge.list_usd)
         self.requests = _plus(self.requests, charge.requests)
+        self.without_usd += charge.usd is None
         self.without_tokens += charge.tokens is None
         self.is_standard &= charge.is_standard
         for kind, count in (charge.tokens or {}).items():

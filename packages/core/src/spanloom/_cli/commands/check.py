@@ -34,6 +34,8 @@ from spanloom._schema.run import Run
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _MILLISECONDS = {"ms": 1, "": 1000, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000}
 _MOST_IN_A_COMMENT = 30
+_JUDGED_RUN = "judged_run"
+"""In the metadata of a run that only holds what it cost to judge another."""
 
 
 class Verdict(Struct, frozen=True):
@@ -155,11 +157,14 @@ def _check(
     """Hold the chosen runs against the limits, and against their counterparts in the baseline."""
     earlier = _read_baseline(baseline, uri)
     is_named = run is not None
+    is_one_run = run is not None and not lookup.is_file_reference(run)
     if run == "last" and wanted == RunQuery():
         # The last run of an empty store is a failed check, not wrong usage.
         run = None
         wanted = RunQuery(limit=1)
     with selection.matching_runs(run, uri, wanted) as (store, found):
+        if not is_one_run:
+            found = [each for each in found if _JUDGED_RUN not in each.metadata]
         if not is_named:
             earlier_ids = {each.id for each in earlier}
             found = [each for each in found if each.id not in earlier_ids]
@@ -188,7 +193,7 @@ def _check(
 def _read_baseline(baseline: str | None, uri: str | None) -> list[Run]:
     if baseline is None:
         return []
-    runs = selection.read_runs(baseline, uri)
+    runs = [run for run in selection.read_runs(baseline, uri) if _JUDGED_RUN not in run.metadata]
     if not runs:
         raise SettingError(f"there are no runs in {baseline}")
     return runs
