@@ -172,6 +172,35 @@ def test_a_report_that_comes_twice_or_late_counts_once_and_old_periods_go(shared
         assert store.spend([asked])[0].others.calls == 0
 
 
+def test_processes_that_ask_at_once_get_exactly_the_limit(shared_uri):
+    def worker(number):
+        granted = 0
+        with open_store(shared_uri) as store:
+            for turn in range(1, 16):
+                limits = Limits(calls=40)
+                report = BudgetReport(
+                    project="shop",
+                    key_hash="a" * 32,
+                    per=None,
+                    ends_at=None,
+                    limits=limits,
+                    share=f"{number:016x}",
+                    number=turn,
+                    is_known=turn > 1,
+                    spent=Spending(calls=granted),
+                    wanted=[limits],
+                )
+                while True:
+                    with contextlib.suppress(StoreBusyError):
+                        granted += sum(store.spend([report])[0].granted)
+                        break
+        return granted
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(worker, range(4))) == 40
+    assert cli_json("budgets", "--uri", shared_uri)[0]["spent"]["calls"] == 40
+
+
 def test_keys_are_masked_like_user_ids_and_stay_apart(provider):
     def pseudonym(value):
         return str(sum(value.encode())) if isinstance(value, str) and "@" in value else value
@@ -244,7 +273,7 @@ def test_without_its_store_it_counts_here_warns_and_catches_up(store, fault, mon
     store.fault = fault
     assert not call(calls=4, strict=True)
     assert [call(calls=4) for _ in range(4)] == [True, True, True, False]
-    assert not spanloom.flush()
+    assert not spanloom.flush(0.05)
     store.fault = None
     assert listed() == {"user:ann": spent(4)}
     [warning] = warned()

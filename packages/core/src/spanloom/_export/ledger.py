@@ -55,6 +55,7 @@ class _Lane:
         self.due = 0.0
         self.in_sink_since = math.inf
         self.failed_at = -math.inf
+        """When the latest request began that failed in a way which waiting does not mend."""
 
     @property
     def has_work(self) -> bool:
@@ -72,6 +73,8 @@ class _Lane:
 
     def step(self) -> None:
         with lock:
+            if not self._news:
+                return
             self._is_sending = True
             batch = [self._take(account) for account in list(self._news)[:_MOST_AT_ONCE]]
         began = time.monotonic()
@@ -123,7 +126,9 @@ class _Lane:
     def _fail(self, batch: list[_Sent], error: Exception, began: float) -> None:
         """Keep the news for the next try. A busy store is tried again while a call can wait."""
         self._news.update(dict.fromkeys(sent.account for sent in batch))
-        self.failed_at = began
+        is_busy = isinstance(error, StoreBusyError)
+        if not is_busy:
+            self.failed_at = began
         self.due = time.monotonic() + _LONG_PAUSE
         cause = str(error)
         if not isinstance(error, SpanloomError):
@@ -132,7 +137,6 @@ class _Lane:
         if not self._asks_for_calls:
             return
         self._ledger.note_failure(cause, is_unfit=isinstance(error, SettingError))
-        is_busy = isinstance(error, StoreBusyError)
         for ticket in [each for account in self._news for each in account.waiting]:
             if is_busy and time.monotonic() < ticket.deadline:
                 self.due = time.monotonic() + _SHORT_PAUSE
@@ -260,7 +264,7 @@ def _busy_lanes() -> list[_Lane]:
 
 
 def wait_until_reported(timeout: float) -> bool:
-    """Give the stores one more chance to take all news, and return whether they have it."""
+    """Give the stores a few seconds to take all news, and return whether they have it."""
     began = time.monotonic()
     give_up = began + min(timeout, _FLUSH_SECONDS)
     for lane in _busy_lanes():

@@ -386,10 +386,16 @@ def charge_cost(span: LiveSpan, usd: float) -> None:
 def widened(span: LiveSpan) -> Meter | None:
     """Return the meter of a call that is about to be sent, with any budget entered in its span."""
     meter = span.meter
+    if meter is not None:
+        for block in budgets_in_force(span):
+            if block.budget not in meter._budgets:
+                break
+        else:
+            return meter
     wider = meter_under(span)
     if wider is None or meter is None:
         return wider or meter
-    if meter.is_sent or wider._budgets == meter._budgets:
+    if meter.is_sent:
         return meter
     meter.refund()
     return wider
