@@ -84,6 +84,7 @@ IN_THE_APPS_PATH = {
         "_calls.http.grpc._call",
         "_calls.http.grpc.wrap_channel_method.<locals>.wrapper",
         "_calls.http.hooks.begin",
+        "_calls.http.hooks.begin_async",
         "_calls.http.hooks.guard_but_refusal",
         "_calls.http.websockets._opening",
         "_calls.http.websockets._telling_why",

@@ -29,7 +29,7 @@ from spanloom_langchain import SpanloomCallbackHandler
 from spanloom_openai_agents import budgeted
 from support.cli import cli, cli_json
 from support.plain_calls import ask
-from support.processes import environment, run_program, wait_for
+from support.processes import command, environment, run_program, wait_for
 from support.provider import Reply, clients
 from support.runs import all_runs, stored_bytes
 from support.server import serving_store, serving_with_token
@@ -468,6 +468,21 @@ def test_forks_kills_and_exits_neither_lose_nor_repeat_a_call(first):
         set(),
     )
     assert listed() == {"all": spent(3) | {"calls": 4}}
+
+
+def test_a_recording_spends_and_its_replay_does_not(provider):
+    program = command(f"""
+        import urllib.request, spanloom
+        from spanloom._export import accounts
+        accounts.WAIT_SECONDS = {PATIENCE}
+        question = b'{{"model": "gpt-5", "messages": []}}'
+        with spanloom.budget(calls=1, key="all"):
+            urllib.request.urlopen("{provider.url}/v1/chat/completions", question).read()
+    """)
+    recorded = cli("record", "--", *program)
+    replayed = cli("replay", "last")
+    assert (recorded.status, replayed.status) == (0, 0), replayed.err
+    assert (len(provider.requests), listed()) == (1, {"all": spent(1)})
 
 
 APP = f"""

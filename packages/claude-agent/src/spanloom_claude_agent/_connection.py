@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from spanloom import BudgetExceeded
-from spanloom.adapter import guarded
+from spanloom.adapter import guard, guarded
 from spanloom_claude_agent._session import Message, Session
 
 _ASKED = "_spanloom_options"
@@ -92,7 +92,9 @@ class Connection:
         """What to raise in place of a result, by the result's identity."""
 
     async def write(self, data: str) -> None:
-        refusal = self._note_written(data) or await self._session.confirm_prompt()
+        refusal = self._note_written(data)
+        with guard("asking a shared budget about a prompt"):
+            refusal = refusal or await self._session.confirm_prompt()
         if refusal:
             raise refusal
         await self._write(data)
@@ -125,7 +127,9 @@ class Connection:
 
     async def before_call(self, told: Message, *_: Any) -> Message:
         """Claude Code waits for this hook between the tools and the call that follows them."""
-        refusal = await self._session.admit_next_call(told)
+        refusal = None
+        with guard("asking the budgets about a call"):
+            refusal = await self._session.admit_next_call(told)
         return {"continue_": False, "stopReason": str(refusal)} if refusal else {}
 
     async def close(self) -> None:

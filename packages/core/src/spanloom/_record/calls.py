@@ -322,14 +322,16 @@ def _for_the_client(refusal: BudgetExceeded, headers: Mapping[str, Any]) -> Budg
     base = getattr(sys.modules.get("anthropic"), "AnthropicError", None)
     if base is None or "x-stainless-lang" not in headers:
         return refusal
-    return _refusal_class(base)(*refusal.args)
+    wrapped = _refusal_class(base)(*refusal.args)
+    wrapped.resets_at = refusal.resets_at
+    return wrapped
 
 
 @functools.cache
 def _refusal_class(base: type[Exception]) -> type[BudgetExceeded]:
     fields = {
         "__module__": BudgetExceeded.__module__,
-        "__reduce__": lambda self: (BudgetExceeded, self.args),
+        "__reduce__": lambda self: (BudgetExceeded, self.args, vars(self)),
     }
     return type(BudgetExceeded.__name__, (BudgetExceeded, base), fields)
 

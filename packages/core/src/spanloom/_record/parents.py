@@ -21,7 +21,7 @@ from spanloom._record.model_span import ModelSpan
 from spanloom._record.open_span import Fields, OpenSpan, TraceIds
 from spanloom._record.scope import RunOptions, Scope, Trace, label_runs, new_scope, under_switches
 from spanloom._record.unfinished import open_spans
-from spanloom._safety.guard import guard, guarded, muted, report, warn_once
+from spanloom._safety.guard import guarded, guarded_async, muted, report, warn_once
 from spanloom._schema.errors import BudgetExceeded
 from spanloom._values.snapshot import as_name
 
@@ -127,6 +127,7 @@ def admit_next_call() -> BudgetExceeded | None:
     return meter.admit_next(is_traced=parent is not None) if meter else None
 
 
+@guarded_async
 async def confirm_admission(span: OpenSpan | None) -> BudgetExceeded | None:
     """Await what shared budgets say of the call just admitted at `span`. Raise what this returns.
 
@@ -137,10 +138,8 @@ async def confirm_admission(span: OpenSpan | None) -> BudgetExceeded | None:
     permit = meter.pending if meter else None
     if span is None or meter is None or permit is None:
         return None
-    with guard("asking a shared budget"):
-        await permit.wait_async()
-        return span.admit() if isinstance(span, ModelSpan) else meter.hear_stores(permit)
-    return None
+    await permit.wait_async()
+    return span.admit() if isinstance(span, ModelSpan) else meter.hear_stores(permit)
 
 
 class Caller(NamedTuple):

@@ -122,7 +122,9 @@ def _refusal(account: Account, limits: Limits, spent: Spending) -> BudgetExceede
     if ends_at is None:
         return BudgetExceeded(reason)
     ending = f"its {account.name.per} ends at {ends_at:%Y-%m-%d %H:%M} UTC"
-    return BudgetExceeded(f"{reason}; {ending}", ends_at)
+    refusal = BudgetExceeded(f"{reason}; {ending}")
+    refusal.resets_at = ends_at
+    return refusal
 
 
 def known_refusal(caps: Iterable[Cap]) -> BudgetExceeded | None:

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import ParamSpec, TypeVar
 
 from spanloom import _progress
@@ -86,6 +86,20 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
             return function(*args, **kwargs)
         except Exception as error:
             report(getattr(function, "__qualname__", type(function).__name__), error)
+            return None
+
+    return wrapper
+
+
+def guarded_async(function: Callable[P, Awaitable[R]]) -> Callable[P, Awaitable[R | None]]:
+    """`guarded`, for a coroutine function."""
+
+    @functools.wraps(function)
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> R | None:
+        try:
+            return await function(*args, **kwargs)
+        except Exception as error:
+            report(function.__qualname__, error)
             return None
 
     return wrapper

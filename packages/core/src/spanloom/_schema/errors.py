@@ -26,13 +26,8 @@ class StoreBusyError(StoreError):
 class BudgetExceeded(SpanloomError, RuntimeError):
     """A budget refused a model call. LangGraph does not retry a RuntimeError."""
 
-    @property
-    def resets_at(self) -> datetime | None:
-        """When the period of a shared budget ends. None if it has none, or its store is away."""
-        return self.args[1] if len(self.args) > 1 else None
-
-    def __str__(self) -> str:
-        return str(self.args[0]) if self.args else ""
+    resets_at: datetime | None = None
+    """When the period of a shared budget ends. None if it has none, or its store is away."""
 
 
 class BatchTooLargeError(StoreError):

@@ -6,6 +6,7 @@ closes cleanly has left no usage unread.
 
 import asyncio
 import contextlib
+import copy
 import socket
 import threading
 import weakref
@@ -134,7 +135,7 @@ def _telling_why(watcher: SocketWatcher) -> Iterator[None]:
         yield
     except Exception:
         if watcher.stop is not None:
-            raise type(watcher.stop)(*watcher.stop.args) from None
+            raise copy.copy(watcher.stop) from None
         raise
 
 
