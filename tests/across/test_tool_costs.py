@@ -5,7 +5,6 @@ import pytest
 
 import spanloom
 import spanloom.adapter
-from spanloom.stores import open_store
 from support.cli import cli, cli_json
 from support.server import serving_store
 
@@ -68,8 +67,11 @@ def test_it_goes_through_otlp_and_a_server_and_into_the_overview():
         record()
         spanloom.set_tracking_uri(url)
         assert_sums()
-    with open_store("server.db") as store:
-        assert [each.known_usd for each in store.aggregate("project")] == [3.75]
+        view = httpx.get(f"{url}/api/ui/screens/overview", params={"by": "user"}).json()
+    assert [(row["key"], row["total"]["cost_usd"]) for row in view["spend"]] == [
+        ("bob", 2),
+        ("ann", 1.75),
+    ]
 
 
 @pytest.mark.parametrize(("tokens", "calls"), [(0, 0), (10, 1)])

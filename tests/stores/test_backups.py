@@ -10,7 +10,7 @@ import httpx
 
 import spanloom
 from spanloom._schema.events import RunInfo
-from spanloom.stores import SharedStore, ValueStore, open_store
+from spanloom.stores import SharedStore, SqlStore, ValueStore, open_store
 from spanloom.testing._samples import sample_run
 from support.cli import cli_json
 from support.postgres import find_programs
@@ -38,6 +38,12 @@ def fill(uri):
         store.delete_user("ann")
         if isinstance(store, ValueStore):
             assert store.swap_value("alert", None, "firing")
+        if isinstance(store, SqlStore):
+            spanloom.configure(sample_rate=0)
+            spanloom.set_tracking_uri(uri)
+            with spanloom.budget(usd=5, key="team"), spanloom.span("search") as span:
+                span.set_usage(cost_usd=2)
+            assert spanloom.flush()
         if not isinstance(store, SharedStore):
             return None
     return cli_json("keys", "create", "--project=shop", "--role=read", "--uri", uri)["key"]
@@ -53,6 +59,8 @@ def assert_restored(uri, secret):
         store.emit(sample_run(4, project="shop"))
         if isinstance(store, ValueStore):
             assert store.shared_values("") == {"alert": "firing"}
+        if isinstance(store, SqlStore):
+            assert [row["spent"]["usd"] for row in cli_json("budgets", "--uri", uri)] == [2]
     assert sorted(int(run.id, 16) for run in spanloom.search_runs(uri=uri)) == [1, 4]
     if secret:
         with serving_store(uri, auth=True) as url:
