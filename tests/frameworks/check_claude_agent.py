@@ -11,6 +11,7 @@ import pytest
 
 import spanloom
 from frameworks.check_frameworks import ANSWER, HERE, python_of, run_isolated
+from support.frameworks import send_call
 from support.provider import Reply, Tokens, call
 from support.runs import all_runs, assert_billed, assert_tree, only_run, span
 from support.server import serving_store
@@ -136,5 +137,27 @@ def test_claude_codes_own_export_is_billed_once(provider, ask, tracing):
 
 
 def test_it_is_priced_under_record(provider, ask):
-    ask("Weather?", before=(python_of("claude"), "-m", "spanloom", "record", "--"), TRACING="")
+    ask("Weather?", before=spanloom_command("record"), TRACING="")
     assert_billed(provider, only_run())
+
+
+def spanloom_command(*words):
+    return python_of("claude"), "-m", "spanloom", *words, "--"
+
+
+def test_max_cost_stops_the_next_call(provider, ask):
+    before = spanloom_command("record", "--max-cost", "0.001")
+    done = ask("Weather?", "And now?", before=before, TRACING="", WAY="client")
+    assert (done.stdout.count("refused"), len(provider.ledger)) == (2, 1)
+    assert only_run().status == "blocked"
+    assert_billed(provider, only_run())
+
+
+@pytest.mark.parametrize("tools", ["recorded", "live"])
+def test_a_replay_does_not_start_claude_code(provider, ask, autolog, tools):
+    provider.script = lambda request: Reply(ANSWER)
+    send_call(provider)
+    before = spanloom_command("replay", only_run().id, "--tools", tools)
+    done = ask("Weather?", before=before, TRACING="", status=1)
+    assert "so it was not started" in " ".join(done.stderr.split())
+    assert (len(provider.received), Path("messages.jsonl").exists()) == (1, False)

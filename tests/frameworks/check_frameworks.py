@@ -37,7 +37,7 @@ def python_of(framework):
     return Path(os.environ["FRAMEWORK_ENVS"], framework, "bin", "python")
 
 
-def run_isolated(provider, *command, **env):
+def run_isolated(provider, *command, status=0, **env):
     """Nothing is inherited: the program has an empty home, made-up keys and only the mock."""
     home = Path("home").absolute()
     home.mkdir(exist_ok=True)
@@ -48,7 +48,7 @@ def run_isolated(provider, *command, **env):
     done = subprocess.run(
         command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=150
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return done
 
 

@@ -1,9 +1,14 @@
 """The adapter of the Claude Agent SDK, on messages that the real Claude Code has sent."""
 
+import contextlib
+
 import pytest
 
 import spanloom
 from spanloom._export.ledger import forget_ledgers
+from spanloom_replay._cost_limit import CostLimit
+from spanloom_replay._process.interceptor import taking_part
+from spanloom_replay._session import Session
 from support.frameworks import ask_claude, claude_messages
 from support.runs import all_runs, assert_tree, only_run, span, spans, stored_bytes
 
@@ -88,6 +93,20 @@ def test_a_shared_budget_that_is_used_up_stops_a_new_process_at_its_first_prompt
             ask_claude(first_turn(), "Weather?")
         forget_ledgers(60)
     assert [len(spans(run, "model")) for run in all_runs()] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("calls", "outcomes"),
+    [(0.5, [("blocked", 1), ("blocked", 0)]), (1.5, [("ok", 2), ("blocked", 0)])],
+)
+def test_a_recordings_limit_holds_between_calls_and_before_a_prompt(calls, outcomes):
+    session = Session(limit=CostLimit(calls * CALL_USD))
+    with taking_part(session, session.terms, "no proxy"):
+        for _ in range(2):
+            with contextlib.suppress(spanloom.BudgetExceeded):
+                ask_claude(first_turn(), "Weather?")
+    assert [(run.status, len(spans(run, "model"))) for run in all_runs()] == outcomes
+    assert "--max-cost" in session.blocked
 
 
 def test_without_content_only_the_tree_and_the_bill_are_kept():

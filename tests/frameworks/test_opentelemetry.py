@@ -3,6 +3,7 @@
 import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from google.protobuf import json_format
@@ -238,6 +239,22 @@ def test_no_request_carries_the_entry_that_names_the_run(exporter):
     with spanloom.start_run("job"), step("invoke_agent", AGENT):
         propagate.inject(headers)
     assert list(headers) == ["traceparent"]
+
+
+def test_an_imported_export_joins_its_run(provider, exporter):
+    with spanloom.start_run("job", user_id="ada"):
+        play_spans("strands", provider)
+    spanloom.flush()
+    exported = encode_spans(exporter.get_finished_spans())
+    Path("spans.json").write_text(json_format.MessageToJson(exported))
+    assert cli("import", "spans.json").status == 0
+    assert_billed(provider, only_run())
+
+
+def test_crewais_agent_has_its_role_and_its_task(provider, any_provider):
+    play_spans("crewai", provider)
+    run = only_run()
+    assert (span(run, "agent").name, run.question) == ("desk", QUESTION)
 
 
 @pytest.mark.parametrize("is_ours_first", [True, False], ids=["ours first", "theirs first"])

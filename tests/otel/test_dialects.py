@@ -42,11 +42,6 @@ def calls_in(runs):
     return sorted((c for run in runs for c in spans(run, "model")), key=lambda c: c.started_at)
 
 
-def rooted(runs):
-    """LangSmith's wrapper puts the spans of Anthropic's client in a trace that has no root."""
-    return [run for run in runs if run.status != "lost"]
-
-
 def said(messages):
     return [
         (part["type"], part.get("arguments") or part.get("response") or part.get("content"))
@@ -67,6 +62,13 @@ def test_each_call_is_billed_once_as_the_provider_billed_it(sender):
     assert all("Anthropic's client" in call.cost_note for call in calls if call.cost_note)
 
 
+def test_langsmiths_run_pays_and_not_the_trace_of_anthropics_client():
+    _, runs = imported("langsmith")
+    assert [(run.name, run.user_id, run.cost_complete) for run in runs] == [
+        (name, "ada", True) for name in ("on_openai", "on_anthropic", "forecaster")
+    ]
+
+
 def test_gemini_cli_gives_a_lower_bound_with_all_its_input_as_cached():
     _, runs = imported("gemini_cli")
     for run in runs:
@@ -79,7 +81,7 @@ def test_gemini_cli_gives_a_lower_bound_with_all_its_input_as_cached():
 @pytest.mark.parametrize("sender", sorted({*SENDERS} - {*WITHOUT_MESSAGES, "gemini_cli"}))
 def test_the_conversation(sender):
     _, runs = imported(sender)
-    calls = [call for call in calls_in(rooted(runs)) if "operation" not in call.attrs]
+    calls = [call for call in calls_in(runs) if "operation" not in call.attrs]
     asked = ("tool_call", {"city": "Oslo"})
     assert calls
     for first, second in zip(calls[::2], calls[1::2], strict=True):
@@ -112,7 +114,7 @@ def test_the_agent_its_tool_and_its_labels(sender, agent, user_id, session_id):
 
 @pytest.mark.parametrize("sender", ["langfuse", "langsmith"])
 def test_tags_metadata_and_a_graphs_nodes(sender):
-    runs = rooted(imported(sender)[1])
+    _, runs = imported(sender)
     assert [(run.tags, run.metadata) for run in runs] == [(["eu"], {"plan": "pro"})] * len(runs)
     assert [node.name for node in spans(runs[-1], "node")] == ["model", "tools", "model"]
 

@@ -213,3 +213,28 @@ def test_an_mcp_server_need_not_join(provider, replaying):
     own_loop(provider, {})
     with replaying():
         assert asyncio.run(work()) == ["pay"]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+def test_a_coding_agent_is_no_helper(replaying, recorded, name):
+    executable(name, "#!/bin/sh\nprintf ran > effects.txt\n")
+    with replaying(stops=f"{name} is an agent"):
+        subprocess.run(f"cd . && ./{name} -p Hi", shell=True)
+    assert effects() == []
+
+
+@pytest.mark.parametrize(
+    ("choices", "stops"),
+    [
+        ({}, "so it was not started"),
+        ({"tools": "live"}, "so it was not started"),
+        ({"live_from": 1}, "--tools live"),
+    ],
+)
+def test_the_claude_agent_sdk_starts_no_program(replaying, recorded, choices, stops):
+    executable("mine", "#!/bin/sh\nprintf ran > effects.txt\n")
+    with replaying(stops=stops, **choices):
+        subprocess.run(
+            ["./mine", "--output-format", "stream-json"], env={"CLAUDE_AGENT_SDK_VERSION": "1"}
+        )
+    assert effects() == []

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from spanloom import Billing, Span, Usage
 from spanloom.adapter import Attr, ModelCall, OpenSpan, find_api, open_span, price
+from spanloom.traffic import report_cost
 
 Message = dict[str, Any]
 
@@ -79,11 +80,11 @@ class Bill:
     def charge(self, call: Call) -> None:
         """End a call at its list price, if it has one, so that the budgets know of it."""
         ending = call.ending()
-        if call in self._open and _list_price(ending) is not None:
+        if call in self._open and _price(ending) is not None:
             self._open.remove(call)
             self._has_uncounted |= not call.is_counted
             self._charged.append(ending)
-            call.span.end(**ending)
+            _end(call.span, ending)
 
     def settle(self, result: Message | None, turn: OpenSpan) -> None:
         """End the open calls. `result` is None if the process has ended without one."""
@@ -94,16 +95,16 @@ class Bill:
         stated = self._since_last(result)
         if stated is not None:
             usd, usages = stated
-            charged_usd = sum(_list_price(each) or 0 for each in self._charged)
+            charged_usd = sum(_price(each) or 0 for each in self._charged)
             endings += _beyond(usages, [*self._charged, *endings])
             _share(max(usd - charged_usd, 0), endings)
         elif has_uncounted:
             endings.append({"billing": Billing(missing=_UNSTATED)})
         for span, ending in zip(spans, endings, strict=False):
-            span.end(**ending)
+            _end(span, ending)
         for ending in endings[len(spans) :]:
             rest = open_span("model", "other tokens", parent=turn, attrs={Attr.INFERRED: True})
-            rest.end(details={"note": _REST}, **ending)
+            _end(rest, ending | {"details": {"note": _REST}})
         self._open = []
         self._charged = []
         self._has_uncounted = False
@@ -125,6 +126,11 @@ class Bill:
             for model, usage in _usages_in(result).items()
         }
         return result["total_cost_usd"] - before.get("total_cost_usd", 0), usages
+
+
+def _end(span: OpenSpan, ending: Message) -> None:
+    span.end(**ending)
+    report_cost(span.id, _price(ending))
 
 
 def _usages_in(result: Message) -> dict[str, Usage]:
@@ -157,8 +163,9 @@ def _beyond(usages: dict[str, Usage], endings: list[Message]) -> list[Message]:
     ]
 
 
-def _list_price(ending: Message) -> float | None:
-    figures = {name: ending[name] for name in ("model", "usage", "billing")}
+def _price(ending: Message) -> float | None:
+    """Return what an ending costs: its list price, until `_share` has given it a stated cost."""
+    figures: Message = {name: ending.get(name) for name in ("model", "usage", "billing")}
     span = Span(id="", kind="model", name="", status="ok", started_at=datetime.now(UTC), **figures)
     return price(span).cost_usd
 
@@ -167,7 +174,7 @@ def _share(usd: float, endings: list[Message]) -> None:
     """Give each ending its part of a stated cost: by list price, or else by tokens."""
     if not endings and usd > 1e-9:
         endings.append({"model": None, "usage": Usage(), "billing": Billing(on_wire=False)})
-    weights = [_list_price(each) or 0 for each in endings]
+    weights = [_price(each) or 0 for each in endings]
     if not all(weights):
         weights = [
             each["usage"].input_tokens + each["usage"].output_tokens or 1 for each in endings

@@ -14,6 +14,7 @@ from spanloom.adapter import (
     open_span,
     register_resolver,
 )
+from spanloom.traffic import announce
 from spanloom_claude_agent._bill import Bill, Call
 
 Message = dict[str, Any]
@@ -40,6 +41,14 @@ class _Agent:
         self.is_confirmed = False
 
     def admit(self) -> BudgetExceeded | None:
+        """Ask a recording's limit and the budgets about a call that can still be refused."""
+        try:
+            announce("Claude Code")
+        except BudgetExceeded as refusal:
+            return refusal
+        return self.ask_budgets()
+
+    def ask_budgets(self) -> BudgetExceeded | None:
         self.waiting_since = time.time()
         with self.span.as_current():
             return admit_next_call()
@@ -164,7 +173,7 @@ class Session:
             turn = turn or self._start_turn(None)
             self._ending = None
             # The call is under way, so it can only be counted.
-            turn.admit()
+            turn.ask_budgets()
         return turn
 
     def _agent_of(self, message: Message) -> _Agent:
@@ -178,7 +187,7 @@ class Session:
         parent = self._tools.get(call_id) or (self._turn.span if self._turn else None)
         span = open_span("agent", name, parent=parent, input=message.get("prompt"), actor=_ACTOR)
         subagent = self._subagents[call_id] = _Agent(span)
-        subagent.admit()
+        subagent.ask_budgets()
         return subagent
 
     def _note_task(self, message: Message) -> None:

@@ -67,7 +67,7 @@ TABLES = {
     # The response ids. Each row begins with a `Sighting`.
     "replies": Table(
         "run String, span String, reply Int64, started_at Int64, ended_at Int64, witness Int32,"
-        f" input_tokens Int64, output_tokens Int64, trust UInt8, edition Int64, {_WRITTEN},"
+        f" input_tokens Int64, output_tokens Int64, trust UInt16, edition Int64, {_WRITTEN},"
         " INDEX by_run run TYPE bloom_filter(0.001) GRANULARITY 1",
         "reply, run, span, edition",
     ),

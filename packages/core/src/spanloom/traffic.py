@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from spanloom._calls.exchanges.exchange import Exchange
-from spanloom._calls.http.interception import Interceptor, intercepting
+from spanloom._calls.http.interception import Interceptor, announce, intercepting, report_cost
 from spanloom._record.context import find_span
 
-__all__ = ["Exchange", "Interceptor", "intercept"]
+__all__ = ["Exchange", "Interceptor", "announce", "intercept", "report_cost"]
 
 
 def intercept(interceptor: Interceptor) -> contextlib.AbstractContextManager[Callable[[], None]]:
@@ -25,6 +25,7 @@ class _WithParents:
     def __init__(self, interceptor: Interceptor) -> None:
         self._interceptor = interceptor
         self.bypassed = getattr(interceptor, "bypassed", None)
+        self.spent = getattr(interceptor, "spent", None)
 
     def covers(self, method: str, url: str, headers: Mapping[str, Any]) -> bool:
         return self._interceptor.covers(method, url, headers)

@@ -56,6 +56,6 @@ def spanloom_extensions(adapter: str) -> list[object]:
         return [_offer_model_span]
     if adapter != "otlp":
         return []
-    from spanloom_otel._adapter.arrivals import HomeReceiver
+    from spanloom_otel._otlp.receiver import Receiver
 
-    return [HomeReceiver()]
+    return [Receiver()]

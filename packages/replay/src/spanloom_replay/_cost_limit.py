@@ -34,6 +34,10 @@ class CostLimit:
         """Note that a WebSocket or gRPC is used, whose cost only the spans will tell."""
         self._bypasses.add(span_id)
 
+    def add_cost(self, span_id: str, usd: float | None) -> None:
+        """Count a call at once. Its span would come too late to refuse the next."""
+        self._costs[span_id] = usd
+
     def add_unseen(self, span: Span) -> None:
         """Count a cost that has no exchange: a tool's, or a call's over a WebSocket or gRPC."""
         if span.kind != "model":

@@ -30,6 +30,7 @@ _ARGUMENTS: dict[str, Any] = {
     "decide": tuple[Exchange, Abilities],
     "keep": tuple[Exchange],
     "admit_bypass": tuple[str | None],
+    "count_cost": tuple[str, float | None],
     "answer_tool": tuple[ToolCall],
     "lets_run": tuple[str],
     "stop_at_tool": tuple[str, str],
@@ -130,6 +131,9 @@ class RemoteSession:
     def admit_bypass(self, span_id: str | None) -> str | None:
         reason: str | None = self._call("admit_bypass", str | None, span_id)
         return reason
+
+    def count_cost(self, span_id: str, usd: float | None) -> None:
+        self._call("count_cost", None, span_id, usd)
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         result: ToolResult | None = self._call("answer_tool", ToolResult | None, call)

@@ -27,6 +27,8 @@ _RUNTIMES = {
 }
 # These start a program without our variables, or on another machine.
 _ISOLATORS = frozenset({"docker", "podman", "kubectl", "ssh", "sudo", "su", "doas"})
+# These are never mere helpers: they call a model, and run its tools.
+_AGENTS = frozenset({"claude", "codex", "gemini"})
 _UV_OPTIONS = ("--with", "--from", "--group", "--extra", "--package", "--project", "--directory")
 _KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "}", "export"}
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -46,7 +48,7 @@ class _Python(enum.IntEnum):
 class _Verdict(NamedTuple):
     python: _Python = _Python.NO
     obstacle: str | None = None
-    """Why a Python that the command starts would not join."""
+    """Why a Python or an agent that the command starts would not join."""
     runtime: str | None = None
     """A program that the command starts, and that runs another language or somewhere else."""
 
@@ -56,7 +58,7 @@ def obstacle_to_joining(
 ) -> str | None:
     """Say why the command's program cannot join, if the command shows that.
 
-    Unless it `must_be_python`, only a Python that would not join is an obstacle.
+    Unless it `must_be_python`, only an agent or a Python that would not join is an obstacle.
     """
     verdict = _Reader(env, cwd).read(list(command))
     if verdict.obstacle or not must_be_python:
@@ -100,6 +102,8 @@ class _Reader:
             # Starting it will fail with a better message, or a launcher knows where it is.
             return _Verdict(_Python.PERHAPS)
         first_line = self._text_of(path).partition("\n")[0]
+        if name in _AGENTS and "python" not in first_line:
+            return _Verdict(obstacle=f"{name} is an agent that is not a Python program")
         if first_line.startswith("#!") and first_line[2:].strip():
             return self.read([*first_line[2:].split(), path, *words[1:]])
         is_link_to_python = _PYTHON.fullmatch(_name_of(os.path.realpath(path)))

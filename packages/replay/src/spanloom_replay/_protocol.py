@@ -103,10 +103,13 @@ class SessionProtocol(Protocol):
         """Take a request that was sent, with as much of its reply as has come."""
 
     def admit_bypass(self, span_id: str | None) -> str | None:
-        """Say why nothing more may go over a WebSocket or gRPC, if so.
+        """Say why nothing more may go over a WebSocket, gRPC or another program, if so.
 
         `span_id` is the framework's model span that the sender works in, if any.
         """
+
+    def count_cost(self, span_id: str, usd: float | None) -> None:
+        """Take the cost of a call that another program has made."""
 
     def answer_tool(self, call: ToolCall) -> ToolResult | None:
         """Return the recorded result, or None if the tool is to run."""

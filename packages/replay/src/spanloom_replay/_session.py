@@ -195,6 +195,11 @@ class Session:
         self.blocked = reason or self.blocked
         return reason
 
+    def count_cost(self, span_id: str, usd: float | None) -> None:
+        if self._limit:
+            with self._lock:
+                self._limit.add_cost(span_id, usd)
+
     def count_span(self, span: Span) -> None:
         """Hand the limit a model span that has ended, unless its request passed through here."""
         if self._limit and span.id not in self._asking_spans:

@@ -107,6 +107,7 @@ def _trust_in(call: Span, billing: Billing, usage: Usage, parent: Span | None) -
         not billing.free,
         is_ours or bool(usage.cache_read_tokens or usage.cache_write_tokens),
         is_ours or bool(usage.reasoning_tokens),
+        is_ours or not billing.missing,
         is_ours or call.parent_id is not None,
         # Its cost then counts for the agent or node that made the call.
         is_ours or (parent is not None and parent.kind != "custom"),

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from spanloom._runs.assembly import assemble, summarize
 from spanloom._runs.edits import TextEditor
-from spanloom._schema.events import Event, Mark, ResumePoint, RunInfo, SpanEnd
+from spanloom._schema.events import RECEIVED, Event, Mark, ResumePoint, RunInfo, SpanEnd
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.records import LabelsRecord
 from spanloom._schema.run import Run
@@ -136,6 +136,19 @@ class StoreContract(SinkContract):
             _write(sink, *([event] for event in events))
             assert _read(sink, number) == assemble(sample_run(number))
         assert _found(sink, status="ok") == list(range(10, 0, -1))
+
+    def test_a_span_outranks_another_tracers_copy_of_it(self, sink: Store) -> None:
+        for number, count in enumerate((4, 4, 7, 7), start=1):
+            ours = sample_run(number)[:count]
+            ends = [event for event in sample_run(number) if isinstance(event, SpanEnd)]
+            copies: list[Event] = [
+                structs.replace(end, span=structs.replace(end.span, actor=RECEIVED, name="copy"))
+                for end in ends
+            ]
+            for batch in (ours, copies) if number % 2 else (copies, ours):
+                _write(sink, batch)
+            assert _read(sink, number) == assemble(ours)
+        assert (_found(sink, status="ok"), _found(sink, status="lost")) == ([4, 3], [2, 1])
 
     def test_figures_can_be_read_without_content(self, sink: Store) -> None:
         _write(sink, sample_run())

@@ -120,6 +120,7 @@ def _from_jaeger(span: _Span, process: _Process) -> OtelSpan:
         id=span.span_id.lower().zfill(16),
         parent_id=_parent_id(span).lower().zfill(16),
         has_remote_parent=kind in ("server", "consumer"),
+        trace_state=take_text(tags, "w3c.tracestate") or "",
     )
 
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -34,6 +35,7 @@ from spanloom_otel._spans.reader import Reading, SpanReader, cost_of_tool
 
 _TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
+_HOME = re.compile(r"(?:^|,) *spanloom=([0-9a-f]{32}):([0-9a-f]{16})?:([^, ]*)")
 # The years 2000 and 2200, in nanoseconds.
 _FIRST = 946_684_800 * 10**9
 _LAST = 7_258_118_400 * 10**9
@@ -171,10 +173,28 @@ class Batch:
 
 def _with_parents(spans: Iterable[OtelSpan]) -> list[OtelSpan]:
     listed = list(spans)
+    for span in listed:
+        if span.trace_state:
+            _move_home(span)
     by_id = {span.trace_id + span.id: span for span in listed}
     for span in listed:
         span.parent = by_id.get(span.trace_id + span.parent_id)
     return listed
+
+
+def _move_home(span: OtelSpan) -> None:
+    """Move a span to the run that the adapter `opentelemetry` has named in its trace state."""
+    entry = _HOME.search(span.trace_state)
+    if entry is None:
+        return
+    run_id, parent_id, project = entry.groups()
+    span.trace_id = run_id
+    if parent_id:
+        span.parent_id = parent_id
+        # If the run itself goes to another store, nothing here must wait for it.
+        span.has_remote_parent = True
+    if project:
+        span.resource = {PROJECT: unquote(project)} | span.resource
 
 
 def _project_named_by(span: OtelSpan) -> str:

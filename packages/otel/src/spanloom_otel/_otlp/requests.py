@@ -72,6 +72,7 @@ def _protobuf_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Ot
         id=span.span_id.hex(),
         parent_id=span.parent_span_id.hex(),
         has_remote_parent=_has_remote_parent(span.flags, span.kind),
+        trace_state=span.trace_state,
     )
 
 
@@ -134,6 +135,7 @@ class _Span(_Message):
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
+    trace_state: str | None = None
     name: str | None = None
     kind: int | str | None = None
     flags: int | None = None
@@ -226,6 +228,7 @@ def _json_span(span: _Span, scope: str, resource: Attributes) -> OtelSpan:
         id=_hex_id(span.span_id or ""),
         parent_id=_hex_id(span.parent_span_id or ""),
         has_remote_parent=_has_remote_parent(span.flags or 0, span.kind),
+        trace_state=span.trace_state or "",
     )
 
 

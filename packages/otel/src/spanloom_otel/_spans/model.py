@@ -69,6 +69,7 @@ class OtelSpan(Struct, kw_only=True):
     id: str = ""
     parent_id: str = ""
     has_remote_parent: bool = False
+    trace_state: str = ""
     parent: "OtelSpan | None" = None
     """The span around it, if that came in the same request or file. It may have been read."""
 

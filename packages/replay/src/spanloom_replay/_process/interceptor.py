@@ -61,7 +61,8 @@ def taking_part(session: SessionProtocol, terms: ProcessSettings, proxy_url: str
         interceptor.keep_open_replies = stack.enter_context(intercept(interceptor))
         if terms.answers_tools:
             stack.enter_context(wrappers.answering(session))
-            stack.enter_context(subprocesses.checked_by(session))
+        if terms.answers_tools or terms.is_offline:
+            stack.enter_context(subprocesses.checked_by(session, terms.is_offline))
         if terms.is_offline:
             stack.enter_context(providers.closed_to(terms.bases, session))
         yield
@@ -129,6 +130,11 @@ class _Interceptor:
             reason = self._session.admit_bypass(span.id if span and span.kind == "model" else None)
         if reason:
             raise BudgetExceeded(reason)
+
+    def spent(self, span_id: str, usd: float | None) -> None:
+        if self._terms.asks_first:
+            with stopping():
+                self._session.count_cost(span_id, usd)
 
     def keep(self, exchange: Exchange) -> None:
         if exchange.id not in self._others:

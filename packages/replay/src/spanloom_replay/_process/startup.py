@@ -23,6 +23,7 @@ _CLIENTS = (
     "grpc",
     "websockets",
     "websocket",
+    "claude_agent_sdk",
 )
 
 

@@ -20,14 +20,19 @@ is_starting_a_server = ContextVar("spanloom_mcp_server", default=False)
 
 _EVENTS = frozenset({"subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"})
 _STARTUP_FOLDER = os.path.join("spanloom", "_launcher", "startup")
-_sessions: list[SessionProtocol] = []
+_CLAUDE_CODE = (
+    "the Claude Agent SDK starts Claude Code, whose model calls and tools a recording cannot "
+    "answer, so it was not started"
+)
+_sessions: list[tuple[SessionProtocol, bool]] = []
+"""Each with whether it is offline."""
 
 
 @contextlib.contextmanager
-def checked_by(session: SessionProtocol) -> Iterator[None]:
+def checked_by(session: SessionProtocol, is_offline: bool) -> Iterator[None]:
     """Let the session check each program that the block starts."""
     _listen()
-    _sessions.append(session)
+    _sessions.append((session, is_offline))
     try:
         yield
     finally:
@@ -42,12 +47,18 @@ def _listen() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not _sessions:
         return
-    if is_starting_a_server.get() or is_in_running_tool.get():
-        return
+    session, is_offline = _sessions[-1]
     command, cwd, env = _launch_in(event, arguments)
-    if not command:
+    # The SDK may be told to start any file, and passes on the real base URL, not the proxy's.
+    is_claude_code = "CLAUDE_AGENT_SDK_VERSION" in env and "stream-json" in command
+    if is_claude_code and is_offline:
+        with stopping():
+            session.stop(_CLAUDE_CODE)
+    if not command or is_starting_a_server.get() or is_in_running_tool.get():
         return
     obstacle = obstacle_to_joining(command, env, cwd, must_be_python=False)
+    if is_claude_code:
+        obstacle = "the Claude Agent SDK starts Claude Code, which is not a Python program"
     if obstacle is None and not _leads_to_the_session(env) and starts_python(command, env, cwd):
         obstacle = (
             "the program starts a Python without the variables through which it joins; "
@@ -57,7 +68,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     obstacle = obstacle or obstacle_to_joining(command, env, cwd, must_be_python=True)
     if obstacle:
         with stopping():
-            _sessions[-1].check_program(obstacle, is_certain)
+            session.check_program(obstacle, is_certain)
 
 
 def _launch_in(

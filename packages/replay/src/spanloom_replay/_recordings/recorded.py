@@ -66,6 +66,8 @@ class Recorded:
             return "parts of it were dropped while Spanloom's queue was full"
         if call.status in ("running", "lost"):
             return f"its call to {call.name} never ended"
+        if any(span.actor == "claude-agent" for span in self.lineage(call.parent_id)):
+            return "Claude Code makes its calls in a process of its own, and does not show them"
         reason = call.attrs.get("not_replayable")
         if reason == "anonymizer":
             return "the app has an anonymizer, which would not know the provider's format"

@@ -24,8 +24,9 @@ _open_captures: "dict[Capture, None]" = {}
 class Interceptor(Protocol):
     """Sees the requests of the process, and may answer them. What it raises reaches the program.
 
-    If it has a method `bypassed(description)`, that is called before a WebSocket or a gRPC call
-    reaches a model. If its `is_replay` is true, shared budgets leave their store alone.
+    If it has a method `bypassed(description)`, that is called before a WebSocket, a gRPC call or
+    another program reaches a model. If it has `spent(span_id, usd)`, that gets the cost of such a
+    program's calls. If its `is_replay` is true, shared budgets leave their store alone.
     """
 
     def covers(self, method: str, url: str, headers: Mapping[str, Any]) -> bool:
@@ -65,10 +66,20 @@ def covers(method: str, url: str, headers: Mapping[str, Any]) -> bool:
 
 
 def announce(description: str) -> None:
-    """Tell the interceptor's optional `bypassed` of a WebSocket or a gRPC call to a model."""
+    """Tell a recording or a replay that a call which it cannot see is about to reach a model.
+
+    A replay stops the program here, and a recording over `--max-cost` raises `BudgetExceeded`.
+    """
     bypassed = getattr(hooks.interceptor, "bypassed", None)
     if bypassed is not None:
         bypassed(description)
+
+
+def report_cost(span_id: str, usd: float | None) -> None:
+    """Count a call that another program has made towards `--max-cost`. None is for unknown."""
+    spent = getattr(hooks.interceptor, "spent", None)
+    if spent is not None:
+        spent(span_id, usd)
 
 
 class Capture(Attempt):
