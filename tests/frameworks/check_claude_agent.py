@@ -119,20 +119,21 @@ def test_a_budget_stops_the_next_call_and_the_next_prompt(provider, ask):
 
 
 @pytest.mark.parametrize("tracing", ["", "autolog"], ids=["exporter", "autolog+exporter"])
-def test_claude_codes_own_export_is_billed_once(provider, ask, tracing):
+def test_claude_codes_own_export_adds_no_run_and_no_cost(provider, ask, tracing):
     with serving_store(spanloom.get_tracking_uri()) as url:
         ask(
             "Weather?",
+            "And now?",
+            WAY="client",
             TRACING=tracing,
-            SPANLOOM_TRACKING_URI=url,
             CLAUDE_CODE_ENABLE_TELEMETRY="1",
             CLAUDE_CODE_ENHANCED_TELEMETRY_BETA="1",
             OTEL_TRACES_EXPORTER="otlp",
             OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
             OTEL_EXPORTER_OTLP_ENDPOINT=url,
         )
-    runs = all_runs()
-    assert any(each.actor == "otel" for run in runs for each in run.spans)
+    runs = [run for run in all_runs() if run.name != "look up"]
+    assert [run.name for run in runs] == ["Claude" if tracing else "Claude Code"] * 2
     assert sum(run.cost_usd or 0 for run in runs) == pytest.approx(provider.billed)
 
 

@@ -1,16 +1,20 @@
 """The adapter of the Claude Agent SDK, on messages that the real Claude Code has sent."""
 
 import contextlib
+import dataclasses
 
 import pytest
 
 import spanloom
 from spanloom._export.ledger import forget_ledgers
+from spanloom_claude_agent import _connection
 from spanloom_replay._cost_limit import CostLimit
 from spanloom_replay._process.interceptor import taking_part
 from spanloom_replay._session import Session
 from support.frameworks import ask_claude, claude_messages
+from support.otel import captured, client_of, pairs
 from support.runs import all_runs, assert_tree, only_run, span, spans, stored_bytes
+from support.server import serving_store
 
 # 1,000 fresh tokens, 400 read from the cache, 100 written to it, and 100 out.
 CALL_USD = (1000 * 3 + 400 * 0.3 + 100 * 3.75 + 100 * 15) / 1e6
@@ -114,3 +118,37 @@ def test_without_content_only_the_tree_and_the_bill_are_kept():
     ask_claude(first_turn(), "Weather in Oslo?")
     assert only_run().cost_usd == pytest.approx(2 * CALL_USD)
     assert b"Oslo" not in stored_bytes()
+
+
+@dataclasses.dataclass
+class Options:
+    env: dict
+    include_partial_messages: bool = False
+
+
+class Transport:
+    def __init__(self, prompt, options):
+        self.env = options.env
+
+
+_connection.wrap_transport(Transport)
+
+
+@pytest.mark.parametrize("tracked_in", ["its file", "its address", "another store"])
+def test_claude_codes_own_spans_are_left_out_where_we_record(tracked_in):
+    _, sent = captured("claude_code")
+    given = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_RESOURCE_ATTRIBUTES": "team=shop"}
+    with serving_store("server.db") as url, client_of(url) as client:
+        uris = {"its file": "server.db", "its address": url.replace("127.0.0.1", "localhost")}
+        spanloom.set_tracking_uri(uris.get(tracked_in, "other.db"))
+        stated = Transport("Hi", Options(given)).env["OTEL_RESOURCE_ATTRIBUTES"]
+        resource = dict(pair.split("=") for pair in stated.split(","))
+        for group in sent["resourceSpans"]:
+            group["resource"]["attributes"] += pairs(resource)
+        assert client.post("/v1/traces", json=sent).status_code == 200
+    assert resource["team"] == "shop"
+    assert len(spanloom.search_runs(uri="server.db")) == (tracked_in == "another store")
+
+
+def test_without_its_exporter_claude_code_gets_the_apps_environment():
+    assert Transport("Hi", Options({"A": "1"})).env == {"A": "1"}

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import spanloom
 from spanloom.stores import assemble, decode_batch, encode_batch
+from spanloom_otel._otlp.receiver import Receiver
 from support.cli import cli
 from support.otel import CAPTURED, captured, chat, events_in, otlp_span, pairs, request, usage
 from support.plugins import install
@@ -148,6 +149,27 @@ def test_a_call_of_codex_that_comes_without_its_request_has_no_known_cost():
     parts = [{"resourceSpans": [each]} for each in sent["resourceSpans"]]
     run = assemble([event for part in parts for event in events_in(part)])
     assert (run.usage.input_tokens, run.cost_usd, run.cost_complete) == (6000, None, False)
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 9])
+def test_a_call_of_codex_is_priced_once_its_model_arrives(size):
+    ledger, sent = captured("codex")
+    ended = sorted(
+        sent["resourceSpans"], key=lambda each: each["scopeSpans"][0]["spans"][0]["endTimeUnixNano"]
+    )
+    receiver = Receiver()
+    events = []
+    for start in range(0, len(ended), size):
+        body = json.dumps({"resourceSpans": ended[start : start + size]}).encode()
+        # The second is an exporter's retry.
+        for _ in range(2):
+            [batch] = receiver.read_request(body, "application/json", None).events(lambda _: None)
+        events += batch
+    run = assemble(events)
+    assert [call.cost_usd for call in spans(run, "model")] == pytest.approx(
+        [entry["usd"] for entry in ledger]
+    )
+    assert (run.usage.input_tokens, run.cost_complete) == (6000, True)
 
 
 def read(attributes, name="step", scope=""):

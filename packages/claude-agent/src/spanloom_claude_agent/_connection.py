@@ -8,14 +8,16 @@ import dataclasses
 import functools
 import importlib
 import json
+import os
 from collections.abc import AsyncIterator
 from typing import Any
 
 from spanloom import BudgetExceeded
-from spanloom.adapter import guard, guarded
+from spanloom.adapter import guard, guarded, store_fingerprints
 from spanloom_claude_agent._session import Message, Session
 
 _ASKED = "_spanloom_options"
+_RESOURCE = "OTEL_RESOURCE_ATTRIBUTES"
 _BEFORE_EACH_CALL = "PostToolBatch"
 
 is_on = False
@@ -44,9 +46,23 @@ def wrap_transport(cls: Any) -> None:
 
 @guarded
 def _with_stream_events(transport: Any, options: Any) -> Any:
-    streaming = dataclasses.replace(options, include_partial_messages=True)
+    env = _with_our_stores(options.env)
+    streaming = dataclasses.replace(options, include_partial_messages=True, env=env)
     setattr(transport, _ASKED, options)
     return streaming
+
+
+def _with_our_stores(env: dict[str, str]) -> dict[str, str]:
+    """If Claude Code exports spans, have them name the stores that get its turns from us.
+
+    Those stores then leave its spans out. One process serves the turns of many runs and users,
+    and takes a trace's id only as it starts, so its spans could not join our runs.
+    """
+    whole = os.environ | env
+    if whole.get("OTEL_TRACES_EXPORTER", "") in ("", "none"):
+        return env
+    ours = "spanloom.recorded_in=" + ".".join(store_fingerprints())
+    return env | {_RESOURCE: ",".join(filter(None, [whole.get(_RESOURCE), ours]))}
 
 
 def wrap_query(cls: Any) -> None:

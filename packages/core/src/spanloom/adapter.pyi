@@ -28,7 +28,7 @@ from ._record.wire import watch_calls
 from ._reports.phrases import PHRASES
 from ._safety.guard import count_dropped, guard, guarded, warn_once
 from ._schema.attrs import Attr
-from ._settings.settings import env_flag, is_disabled
+from ._settings.settings import env_flag, is_disabled, store_fingerprints
 from ._settings.watchers import keep_private
 from ._values.formats import MessageFormat, fingerprint
 from ._values.media import media_part
@@ -76,6 +76,7 @@ __all__ = [
     "secrets_in",
     "snapshot",
     "status_of",
+    "store_fingerprints",
     "warn_once",
     "was_refused",
     "watch_calls",

@@ -12,6 +12,8 @@ ACTOR = "otel"
 """The actor of what another tracer recorded."""
 
 PROJECT = "spanloom.project"
+RECORDED_IN = "spanloom.recorded_in"
+"""On Claude Code's resource: the fingerprints of the stores that spanloom-claude-agent writes."""
 OWN_SPAN = "spanloom.span"
 OWN_MARK = "spanloom.mark"
 MARKED_RUN = "spanloom.run_id"

@@ -13,7 +13,7 @@ from fastapi.responses import JSONResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from spanloom import Store, StoreError
+from spanloom import Store, StoreError, get_tracking_uri
 from spanloom.adapter import extensions
 from spanloom.stores import SharedStore, SqlStore, open_store
 from spanloom_server import _api, _keys, _pages, _traces
@@ -76,6 +76,8 @@ def create_app(
         exception_handlers={StoreError: _store_failed},
     )
     app.state.store = _keys.keeper(opened) if auth else opened
+    location = get_tracking_uri() if store is None else store
+    app.state.uris = [location] if isinstance(location, str | os.PathLike) else []
     app.state.auth = auth
     app.state.token = None
     app.state.address = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spanloom import SettingError, cli
+from spanloom import SettingError, cli, get_tracking_uri
 from spanloom.stores import ApiKey, RunQuery, open_store
 from spanloom_server import _keys
 
@@ -30,7 +30,8 @@ def ui(
         raise SettingError("give --auth or --no-auth, not both")
     with open_store(uri) as store:
         store.search(RunQuery(limit=1))
-        serve(store, host, port, auth=auth, no_auth=no_auth, options=options)
+        location = uri or get_tracking_uri()
+        serve(store, location, host, port, auth=auth, no_auth=no_auth, options=options)
 
 
 def _facts(key: ApiKey) -> dict[str, object]:

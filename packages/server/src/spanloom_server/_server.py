@@ -29,7 +29,14 @@ _REDIRECT = """\
 
 
 def serve(
-    store: Store, host: str, port: int, *, auth: bool, no_auth: bool, options: dict[str, Any]
+    store: Store,
+    uri: str,
+    host: str,
+    port: int,
+    *,
+    auth: bool,
+    no_auth: bool,
+    options: dict[str, Any],
 ) -> None:
     """Answer requests until the process is told to stop."""
     with _naming_the_address(host, port):
@@ -64,6 +71,7 @@ def serve(
             stack.callback(token.remove)
             app = create_app(store, **options)
             app.state.token = token.secret
+        app.state.uris = [uri]
         with _naming_the_address(host, port):
             listener.listen()
 

@@ -95,7 +95,8 @@ def send_traces(scope: Writer, request: Request, body: Body) -> Response:
     request.app.state.written_at = time.monotonic()
     with refusing("the body is refused: "):
         project = scope.key and scope.key.project
-        batch = receiver.read_request(inflated(request, body), media_type, project)
+        uris = [str(request.url).removesuffix("/v1/traces"), *request.app.state.uris]
+        batch = receiver.read_request(inflated(request, body), media_type, project, uris)
     for events in batch.events(scope.project_of):
         scope.add(events)
     return Response(receiver.success(batch, media_type), media_type=media_type)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_THIS_MACHINE = re.compile(r"^(?:localhost|127\.0\.0\.1|\[::1\]|)(?=[:/]|$)")
 _FILE_SCHEMES = ("sqlite", "jsonl")
 
 _loaded: set[str] = set()
@@ -64,6 +65,20 @@ def shown(uri: str) -> str:
     from spanloom._privacy.credentials import mask_credentials
 
     return mask_credentials(uri)
+
+
+def fingerprint(uri: str) -> str:
+    """Hash where a store is, without its credentials, so that two processes can compare theirs."""
+    import hashlib
+    import socket
+
+    path = file_of(uri)
+    if path:
+        place = socket.gethostname() + os.path.realpath(path)
+    else:
+        address = re.sub(r"^.*?://(?:[^/]*@)?", "", shown(uri)).rstrip("/")
+        place = _THIS_MACHINE.sub(lambda _: socket.gethostname(), address)
+    return hashlib.sha256(ascii(place).encode()).hexdigest()[:16]
 
 
 def opener(uri: str) -> Callable[[str], TraceSink]:

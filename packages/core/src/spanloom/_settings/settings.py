@@ -136,6 +136,17 @@ def default_targets() -> list[TraceSink | str]:
     return [uri, *(sinks or ())]
 
 
+def store_fingerprints(locations: Iterable[uris.Location] | None = None) -> list[str]:
+    """Give a hash for each store, which is the same in any process and holds no credentials.
+
+    By default, the stores are those that get a run which starts now.
+    """
+    if locations is None:
+        targets = [] if is_disabled() else default_targets()
+        locations = [each for each in targets if isinstance(each, str)]
+    return [uris.fingerprint(uris.normalize(each)) for each in locations]
+
+
 def only_watchers_record() -> bool:
     """Tell whether a watching test keeps runs from the default sinks."""
     if not watchers.active:

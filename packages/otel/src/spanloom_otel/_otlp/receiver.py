@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import spanloom
 from spanloom import Event, Mark, Span, SpanEnd
-from spanloom.adapter import Attr, prepare_events
+from spanloom.adapter import Attr, prepare_events, store_fingerprints
 from spanloom.records import LabelsRecord, ScoreRecord, is_reserved_name
 from spanloom_otel._conventions import (
     ACTOR,
@@ -26,10 +26,12 @@ from spanloom_otel._conventions import (
     OWN_MARK,
     OWN_SPAN,
     PROJECT,
+    RECORDED_IN,
     derived_id,
     to_time,
 )
 from spanloom_otel._otlp import files, own_spans, requests
+from spanloom_otel._otlp.late_models import LateModels
 from spanloom_otel._spans.model import OtelEvent, OtelSpan
 from spanloom_otel._spans.reader import Reading, SpanReader, cost_of_tool
 
@@ -51,18 +53,24 @@ class Receiver:
 
     def __init__(self) -> None:
         self._reader = SpanReader()
+        self._late_models = LateModels()
 
-    def read_request(self, body: bytes, media_type: str, project: str | None) -> "Batch":
+    def read_request(
+        self, body: bytes, media_type: str, project: str | None, uris: Sequence[str] = ()
+    ) -> "Batch":
         """Read a request. Raises a StoreError whose message speaks of the body as "it".
 
-        With `project`, as a key gives it, whatever project the spans name is ignored.
+        With `project`, as a key gives it, whatever project the spans name is ignored. `uris` are
+        those by which the receiving store is known.
         """
         read = requests.read_json if media_type == JSON else requests.read_protobuf
-        return Batch(read(body), project, self._reader)
+        spans = _with_parents(span for span in read(body) if not _is_recorded_in(uris, span))
+        spans += self._late_models.complete(spans, project)
+        return Batch(spans, project, self._reader)
 
     def read_file(self, path: Path) -> "Batch":
         """Read a file of OTLP JSON, or an export of Tempo or Jaeger."""
-        return Batch(files.read(path), None, self._reader)
+        return Batch(_with_parents(files.read(path)), None, self._reader)
 
     def success(self, batch: "Batch", media_type: str) -> bytes:
         """Write the answer to a request that was stored, in whole or in part."""
@@ -93,7 +101,7 @@ class Batch:
         self._labels: dict[tuple[str, str, str], Mark] = {}
         """By the project that was named, the run, and the labels as text."""
         by_project: dict[str, list[Event]] = {}
-        for span in _with_parents(spans):
+        for span in spans:
             try:
                 named = project or _project_named_by(span)
                 by_project.setdefault(named, []).extend(self._events_of(span, named))
@@ -169,6 +177,14 @@ class Batch:
         if known is None or known.at < to_time(sent.end):
             event = OtelEvent(LabelsRecord.MARK, sent.end, reading.labels)
             self._labels[key] = _mark(sent, named or self._default_project, event.name, event)
+
+
+def _is_recorded_in(uris: Sequence[str], span: OtelSpan) -> bool:
+    """Tell whether a span of Claude Code repeats a turn that an adapter sends to this store."""
+    stores = span.resource.get(RECORDED_IN)
+    if not (isinstance(stores, str) and span.name.startswith("claude_code.")):
+        return False
+    return any(each in stores for each in store_fingerprints(uris))
 
 
 def _with_parents(spans: Iterable[OtelSpan]) -> list[OtelSpan]:

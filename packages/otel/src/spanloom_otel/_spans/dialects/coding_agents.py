@@ -97,7 +97,7 @@ def _translate_codex(span: OtelSpan) -> None:
     if USAGE + "input_tokens" in attributes:
         attributes[OPERATION] = "chat"
         span.rename(_CODEX_CALL_NAMES)
-        span.offer("gen_ai.request.model", _model_around(span))
+        span.offer("gen_ai.request.model", model_around(span))
     elif attributes.get("codex.tool.phase") == "dispatch":
         attributes[OPERATION] = "execute_tool"
         span.rename(_CODEX_TOOL_NAMES)
@@ -106,7 +106,7 @@ def _translate_codex(span: OtelSpan) -> None:
         span.offer("gen_ai.agent.name", "Codex")
 
 
-def _model_around(span: OtelSpan) -> object:
+def model_around(span: OtelSpan) -> object:
     """Find the model of Codex's call. Only the span of the request around the counts names it."""
     outer = span.parent
     for _ in range(_LEVELS_TO_THE_MODEL):
