@@ -4,12 +4,14 @@ import json
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 import spanloom
 from spanloom import SettingError
+from spanloom._calls.http import hooks
 from spanloom_evals import aevaluate, called_tools, compare, contains, evaluate, exact_match, judge
 from support.cli import cli, in_terminal
 from support.processes import command, environment, wait_for
@@ -325,3 +327,14 @@ def test_the_command(app):
     assert cli(*start, "--scorer", "app:broken").status == 1
     assert "\ry: 0 of 4" in in_terminal(*start, "--name", "y")
     assert "cannot load app:nope: AttributeError" in cli(*start, "--scorer", "app:nope").err
+
+
+def test_no_call_is_missed_while_the_hooks_are_put_in_place(ask, provider, monkeypatch):
+    update = hooks._update_hooks
+
+    def slowly():
+        time.sleep(0.2)
+        update()
+
+    monkeypatch.setattr(hooks, "_update_hooks", slowly)
+    assert evaluate(ask, CASES).cost_usd == pytest.approx(provider.billed)

@@ -62,6 +62,8 @@ class Recorder:
     """Records runs that can be read as soon as they end, whatever the store and its delay."""
 
     def __init__(self, *, is_stored: bool) -> None:
+        # Before any thread starts, or one could send its call while another still sets this up.
+        watch_calls()
         self._memory = MemorySink(max_runs=None)
         self._options = RunOptions(
             sinks=[self._memory],
@@ -70,7 +72,6 @@ class Recorder:
         )
 
     def start(self, name: str, **start: Any) -> OpenSpan:
-        watch_calls()
         span = open_span("run", name, options=self._options, **start)
         with span.as_current():
             if spanloom.current_run_id() is None:
