@@ -11,7 +11,7 @@ import statistics
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import uvicorn
@@ -37,24 +37,38 @@ def _model(request: httpx.Request) -> httpx.Response:
     return httpx.Response(200, json=_REPLY, extensions={"slept": time.perf_counter() - began})
 
 
-def _call_ms(client: httpx.Client, **sharing: Any) -> float:
+class _Cost(NamedTuple):
+    wall_ms: float
+    cpu_ms: float
+    """Of all threads. A busy machine changes this far less."""
+
+
+def _call(client: httpx.Client, **sharing: Any) -> _Cost:
+    cpu_began = time.process_time()
     began = time.perf_counter()
     with spanloom.budget(usd=1000, **sharing):
         reply = client.post(_URL, json=_QUESTION)
-    return float(time.perf_counter() - began - reply.extensions["slept"]) * 1000
+    wall = time.perf_counter() - began - reply.extensions["slept"]
+    return _Cost(wall * 1000, (time.process_time() - cpu_began) * 1000)
 
 
-def _added_ms(uri: str, calls: int) -> float:
+def _added(uri: str, calls: int) -> _Cost:
     """Compare the medians of rounds of ten calls in a row."""
     spanloom.set_tracking_uri(uri)
     plain = []
     shared = []
     with httpx.Client(transport=httpx.MockTransport(_model)) as client:
         for _ in range(calls // 10):
-            plain += [_call_ms(client) for _ in range(10)]
-            shared += [_call_ms(client, key="user:ann", per="day") for _ in range(10)]
+            plain += [_call(client) for _ in range(10)]
+            shared += [_call(client, key="user:ann", per="day") for _ in range(10)]
     spanloom.flush(60)
-    return statistics.median(shared) - statistics.median(plain)
+    without = _median(plain)
+    with_key = _median(shared)
+    return _Cost(with_key.wall_ms - without.wall_ms, with_key.cpu_ms - without.cpu_ms)
+
+
+def _median(costs: list[_Cost]) -> _Cost:
+    return _Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
 @contextlib.contextmanager
@@ -80,11 +94,13 @@ def _server(delay: float) -> Iterator[str]:
 def main() -> None:
     spanloom.autolog()
     with scratch_folder():
-        report("A shared budget adds to a call, on SQLite", _added_ms("spanloom.db", 300), "ms")
+        added = _added("spanloom.db", 300)
+        report("A shared budget adds to a call, on SQLite", added.wall_ms, "ms")
+        report("The same, in CPU time", added.cpu_ms, "ms")
         with _server(0) as url:
-            near = _added_ms(url, 100)
+            near = _added(url, 100).wall_ms
         with _server(_DISTANCE_SECONDS) as url:
-            far = _added_ms(url, 50)
+            far = _added(url, 50).wall_ms
         report("Through a server on this machine", near, "ms")
         report("Round trips that a call waits for", (far - near) / 1000 / _DISTANCE_SECONDS, "")
 

@@ -479,9 +479,10 @@ def test_a_recording_spends_and_its_replay_does_not(provider):
         with spanloom.budget(calls=1, key="all"):
             urllib.request.urlopen("{provider.url}/v1/chat/completions", question).read()
     """)
-    recorded = cli("record", "--", *program)
-    replayed = cli("replay", "last")
-    assert (recorded.status, replayed.status) == (0, 0), replayed.err
+    for arguments in ["record", "--", *program], ["replay", "last"]:
+        subprocess.run(
+            [sys.executable, "-m", "spanloom", *arguments], env=environment(), check=True
+        )
     assert (len(provider.requests), listed()) == (1, {"all": spent(1)})
 
 

@@ -26,6 +26,7 @@ class _WithParents:
         self._interceptor = interceptor
         self.bypassed = getattr(interceptor, "bypassed", None)
         self.spent = getattr(interceptor, "spent", None)
+        self.is_replay = getattr(interceptor, "is_replay", False)
 
     def covers(self, method: str, url: str, headers: Mapping[str, Any]) -> bool:
         return self._interceptor.covers(method, url, headers)
