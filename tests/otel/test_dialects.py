@@ -70,6 +70,18 @@ def test_langsmiths_run_pays_and_not_the_trace_of_anthropics_client():
     ]
 
 
+def test_a_copy_that_lacks_a_dearer_rate_does_not_pay():
+    told = chat(SONNET, tokens=(3000, 200)) | {
+        "gen_ai.response.id": "msg_1",
+        "gen_ai.usage.cache_write.input_tokens": 2000,
+    }
+    for_an_hour = told | {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 2000}
+    client = otlp_span(2, name="anthropic.messages.create", attributes=for_an_hour)
+    alone = assemble(events_in(request(client)))
+    both = assemble(events_in(request(otlp_span(1, attributes=told), client)))
+    assert both.cost_usd == alone.cost_usd == pytest.approx(0.018)
+
+
 def test_gemini_cli_gives_a_lower_bound_with_all_its_input_as_cached():
     _, runs = imported("gemini_cli")
     for run in runs:

@@ -26,6 +26,8 @@ STATES_MORE = "it states more than the calls within it, and only the difference 
 
 _NO_BILLING = Billing()
 _FOREVER = 2**62
+_DETAILS = 0b11
+"""The two lowest bits of a sighting's trust."""
 # An app may round a cost, or work it out in floats.
 _CLOSE = 0.005
 # These two keep the work linear in the number of spans.
@@ -107,10 +109,12 @@ def _trust_in(call: Span, billing: Billing, usage: Usage, parent: Span | None) -
         not billing.free,
         is_ours or bool(usage.cache_read_tokens or usage.cache_write_tokens),
         is_ours or bool(usage.reasoning_tokens),
-        is_ours or not billing.missing,
         is_ours or call.parent_id is not None,
         # Its cost then counts for the agent or node that made the call.
         is_ours or (parent is not None and parent.kind != "custom"),
+        # `_best_of` counts these two only between copies with the same tokens.
+        is_ours or bool(billing.units),
+        is_ours or not billing.missing,
     )
     return sum(reason << place for place, reason in enumerate(reversed(reasons)))
 
@@ -146,10 +150,18 @@ def copies_among(sightings: Iterable[Sighting]) -> dict[Sighting, Sighting]:
         for place, sighting in enumerate(group):
             near = group[max(place - MOST_COMPARED, 0) : place + MOST_COMPARED + 1]
             same = [each for each in near if _is_one_call(sighting, each)]
-            best = max([sighting, *same], key=_rank)
+            best = _best_of([sighting, *same])
             if best is not sighting:
                 copies[sighting] = best
     return copies
+
+
+def _best_of(copies: list[Sighting]) -> Sighting:
+    """Pick the copy to bill: the nearest to the provider, or one with its tokens that knows more."""
+    nearest = max(copies, key=lambda each: _rank(each._replace(trust=each.trust | _DETAILS)))
+    tokens = nearest.input_tokens, nearest.output_tokens
+    agreeing = [each for each in copies if (each.input_tokens, each.output_tokens) == tokens]
+    return max(agreeing, key=_rank)
 
 
 def _rank(sighting: Sighting) -> tuple[int, int, int, str]:
