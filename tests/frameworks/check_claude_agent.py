@@ -118,14 +118,18 @@ def test_a_budget_stops_the_next_call_and_the_next_prompt(provider, ask):
     assert_billed(provider, runs[0])
 
 
-@pytest.mark.parametrize("tracing", ["", "autolog"], ids=["exporter", "autolog+exporter"])
-def test_claude_codes_own_export_adds_no_run_and_no_cost(provider, ask, tracing):
+@pytest.mark.parametrize(
+    ("tracing", "actors"),
+    [("exporter", ["otel"] * 2), ("autolog", ["claude-agent"] * 2), ("record", ["app"])],
+)
+def test_claude_codes_own_export_adds_no_run_and_no_cost(provider, ask, tracing, actors):
     with serving_store(spanloom.get_tracking_uri()) as url:
         ask(
             "Weather?",
             "And now?",
             WAY="client",
-            TRACING=tracing,
+            before=spanloom_command("record") if tracing == "record" else (),
+            TRACING="autolog" if tracing == "autolog" else "",
             CLAUDE_CODE_ENABLE_TELEMETRY="1",
             CLAUDE_CODE_ENHANCED_TELEMETRY_BETA="1",
             OTEL_TRACES_EXPORTER="otlp",
@@ -133,7 +137,7 @@ def test_claude_codes_own_export_adds_no_run_and_no_cost(provider, ask, tracing)
             OTEL_EXPORTER_OTLP_ENDPOINT=url,
         )
     runs = [run for run in all_runs() if run.name != "look up"]
-    assert [run.name for run in runs] == ["Claude" if tracing else "Claude Code"] * 2
+    assert [run.spans[0].actor for run in runs] == actors
     assert sum(run.cost_usd or 0 for run in runs) == pytest.approx(provider.billed)
 
 

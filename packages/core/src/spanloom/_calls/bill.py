@@ -157,7 +157,7 @@ def copies_among(sightings: Iterable[Sighting]) -> dict[Sighting, Sighting]:
 
 
 def _best_of(copies: list[Sighting]) -> Sighting:
-    """Pick the copy to bill: the nearest to the provider, or one with its tokens that knows more."""
+    """Pick the copy that is nearest to the provider, or one with its tokens that knows more."""
     nearest = max(copies, key=lambda each: _rank(each._replace(trust=each.trust | _DETAILS)))
     tokens = nearest.input_tokens, nearest.output_tokens
     agreeing = [each for each in copies if (each.input_tokens, each.output_tokens) == tokens]

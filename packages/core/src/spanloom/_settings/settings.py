@@ -144,6 +144,8 @@ def store_fingerprints(locations: Iterable[uris.Location] | None = None) -> list
     if locations is None:
         targets = [] if is_disabled() else default_targets()
         locations = [each for each in targets if isinstance(each, str)]
+        if watchers.recorder and not is_disabled():
+            locations = [watchers.recorder.uri, *locations]
     return [uris.fingerprint(uris.normalize(each)) for each in locations]
 
 
