@@ -48,7 +48,7 @@ def open_routes(app, headers=None, peer="127.0.0.1"):
     return {
         (method, path)
         for method, path in routes
-        if client.request(method, re.sub("{.*?}", RUN_ID, path)).status_code != 401
+        if client.request(method, re.sub("{.*?}", RUN_ID, path), json=[]).status_code != 401
     }
 
 

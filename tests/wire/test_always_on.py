@@ -1,15 +1,19 @@
 """Each way of tracing has the wire for the work that it traces, and our thread reads the bytes."""
 
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import agents
+import httpx2
 import pytest
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import StateGraph
 
 import spanloom
 import spanloom_openai_agents
+from spanloom._calls.http import hooks
 from spanloom.adapter import ModelCall
 from spanloom_langchain import SpanloomCallbackHandler
 from spanloom_langgraph_cost import Tracer, instrument
@@ -154,3 +158,24 @@ def test_a_replays_traffic_holds_nothing_that_the_span_withholds(provider, autol
         model.invoke(["Hi", asked, {"role": "tool", "content": "ok", "tool_call_id": "c"}])
     assert "log_in" in str(only_run().spans[1].output)
     assert secret.encode() not in stored_bytes()
+
+
+def test_handlers_that_start_at_once_all_have_the_wire(provider, monkeypatch):
+    def slowly(cls, name, make_wrapper):
+        if (cls, name) == (httpx2.Client, "send"):
+            time.sleep(0.3)
+        wrap_method(cls, name, make_wrapper)
+
+    def work(_):
+        start.wait()
+        through_a_passed_handler(lambda _: ask(provider, "chat").id, provider)
+
+    ask(provider, "chat")
+    provider.reset()
+    spanloom.autolog(disable=True)
+    wrap_method = hooks.wrap_method
+    monkeypatch.setattr(hooks, "wrap_method", slowly)
+    start = threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert sum(run.cost_usd for run in all_runs()) == pytest.approx(provider.billed)

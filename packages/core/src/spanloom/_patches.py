@@ -54,10 +54,10 @@ def wrap_setter(cls: type, name: str, make_wrapper: MakeWrapper) -> None:
 
 
 def _wrapper_for(cls: type, name: str, method: Method, make_wrapper: MakeWrapper) -> Method | None:
-    """Return a new wrapper, or None if the method has one. Only one of several threads gets it."""
-    wrapper = functools.wraps(method)(make_wrapper(method))
-    _, kept = _wrapped.setdefault((cls, name), (method, wrapper))
-    return wrapper if kept is wrapper else None
+    """Return the wrapper that the method still lacks, if any. All threads get the same one."""
+    fresh = functools.wraps(method)(make_wrapper(method))
+    original, wrapper = _wrapped.setdefault((cls, name), (method, fresh))
+    return wrapper if method is original else None
 
 
 def unwrap_method(cls: type, name: str) -> None:

@@ -30,7 +30,7 @@ def watch_calls() -> None:
 
     `autolog()` does this. An adapter that also works without it calls this as each run starts.
     """
-    if hooks.watcher is None and not settings.is_disabled():
+    if not hooks.is_watching and not settings.is_disabled():
         hooks.set_watcher(_watch, _Listener())
 
 

@@ -124,15 +124,18 @@ class Listener(Protocol):
 
 watcher: Watcher | None = None
 listener: Listener | None = None
+is_watching = False
+"""Whether a watcher is set, and its hooks are all in place."""
 interceptor: "Interceptor | None" = None
 _imported: dict[str, ModuleType] = {}
 
 
 def set_watcher(new: Watcher | None, new_listener: Listener | None = None) -> None:
-    global watcher, listener
+    global watcher, listener, is_watching
     listener = new_listener
     watcher = new
     _update_hooks()
+    is_watching = new is not None
 
 
 def set_interceptor(new: "Interceptor | None") -> None:
