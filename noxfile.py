@@ -123,7 +123,7 @@ def quick(session: nox.Session) -> None:
     sync(session, "lint", "test", compiled=False)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    pytest(session, "--quick", spare_workers=0)
+    pytest(session, "-m", "not slow", spare_workers=0)
 
 
 @nox.session(default=False)

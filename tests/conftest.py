@@ -1,5 +1,4 @@
 import gc
-import inspect
 import os
 from unittest import mock
 
@@ -30,46 +29,12 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # NumPy would start threads that spin.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-SLOW = {
-    *("compatibility", "manual", "real_servers", "replay", "viewer"),
-    *("test_ledger.py", "test_mixed.py", "test_outages.py", "test_processes.py"),
-    *("test_pytest_plugin.py", "test_instrumentations.py", "test_any_query.py"),
-}
-SLOW_HELPERS = {
-    *("run_program", "subprocess", "ServerProcess", "postgres", "pytester", "browser"),
-    *("server", "serving", "serving_store", "given"),
-}
-SLOW_CASES = ("postgresql", "litellm")
 ABOUT_ENDINGS = {
     *("real_servers", "test_attaching.py", "test_how_tos.py", "test_imports.py"),
     *("test_outages.py", "test_processes.py", "test_record.py", "test_sinks.py"),
     *("test_store_faults.py", "test_traceparent.py", "test_upgrading.py"),
 }
 OUTSIDE_SETTINGS = ("SPANLOOM_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the slow kinds of test")
-
-
-def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("--quick") and collection_path.name in SLOW) or None
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--quick"):
-        slow = {item for item in items if is_slow(item)}
-        config.hook.pytest_deselected(items=list(slow))
-        items[:] = [item for item in items if item not in slow]
-
-
-def is_slow(item):
-    """It starts a program or a server, loads LiteLLM, or tries many cases."""
-    code = inspect.unwrap(item.function).__code__
-    names = {*item.fixturenames, *code.co_names}
-    is_property = hasattr(item.function, "hypothesis")
-    is_slow_case = any(word in f"{item.name} {code.co_consts}" for word in SLOW_CASES)
-    return is_property or is_slow_case or not names.isdisjoint(SLOW_HELPERS)
 
 
 def pytest_collection_finish():
@@ -157,7 +122,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def shared_uri(request):
     """The URI of an empty store of each kind that a server with keys can use."""
     if request.param == "sqlite":

@@ -61,6 +61,7 @@ class TestSql(InEveryStore):
         return shared_uri
 
 
+@pytest.mark.slow
 def test_it_goes_through_otlp_and_a_server_and_into_the_overview():
     with serving_store() as url:
         spanloom.set_tracking_uri(f"otlp+{url}")
@@ -74,6 +75,7 @@ def test_it_goes_through_otlp_and_a_server_and_into_the_overview():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tokens", "calls"), [(0, 0), (10, 1)])
 def test_another_tracers_tool_is_billed_once(tokens, calls):
     attributes = [

@@ -148,6 +148,7 @@ def test_a_silent_key_stays_firing_until_it_is_back(hook):
     assert kinds(hook) == ["failure", "success"]
 
 
+@pytest.mark.slow
 def test_several_checks_at_once_send_one_message(hook, shared_uri):
     put(shared_uri, plain_run(1, usd=5, user_id="ann"), plain_run(2, usd=5, user_id="bob"))
     start = threading.Barrier(4)
@@ -197,6 +198,7 @@ def test_what_a_killed_sender_had_claimed_is_sent_later(hook, monkeypatch):
     assert kinds(hook) == ["failure"]
 
 
+@pytest.mark.slow
 def test_a_message_says_why_and_its_link_finds_the_runs(hook):
     secret = {"asked": "my card is blue", "answered": "so it is blue", "status": "error"}
     put(
@@ -217,6 +219,7 @@ def test_a_message_says_why_and_its_link_finds_the_runs(hook):
         assert len(httpx.get(f"{url}/api/runs", params=filters).json()["runs"]) == 2
 
 
+@pytest.mark.slow
 def test_an_alert_on_a_score_leads_to_the_runs_that_scored_low():
     put(DB, plain_run(1, user_id="ann"), plain_run(2, user_id="bob", status="error"))
     spanloom.score(f"{1:032x}", "right", False)
@@ -302,6 +305,7 @@ def test_rules_beside_prices_leave_the_prices_in_force():
     assert cli_json("prices", "acme")[0]["input_per_1m"] == 2
 
 
+@pytest.mark.slow
 def test_the_server_checks_the_rules_of_a_file(hook):
     put(DB, plain_run(1, usd=5))
     rule(hook, file="rules.toml", above=1)
@@ -311,6 +315,7 @@ def test_the_server_checks_the_rules_of_a_file(hook):
     assert server.token not in hook.messages[0]["message"]
 
 
+@pytest.mark.slow
 def test_the_server_checks_again_after_a_round_has_failed(hook, monkeypatch, caplog):
     real_check = Checker.check
 

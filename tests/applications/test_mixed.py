@@ -12,7 +12,7 @@ from support.provider import Reply
 from support.provider.clients import chat_openai
 from support.runs import all_runs, assert_billed, assert_tree, only_run, spans
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 
 AGENT = """chain Interpreter
   agent Interpreter

@@ -16,6 +16,8 @@ from support.provider import Reply, Tokens, call, clients
 from support.runs import assert_billed, only_run, span, spans
 from support.server import serving, serving_store
 
+pytestmark = pytest.mark.slow
+
 SERVICE = """
     import sys
     from http.server import BaseHTTPRequestHandler, HTTPServer

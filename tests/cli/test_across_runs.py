@@ -136,6 +136,7 @@ def test_cost_by_label_counts_runs_and_keeps_the_whole_total(three):
     assert [r["key"] for r in cli_json("cost", "--by=meta.seats")] == [None, "3"]
 
 
+@pytest.mark.slow
 def test_a_run_that_swallowed_errors_says_so_in_a_fixed_number_of_requests(three, monkeypatch):
     local = table("runs")
     assert " ok 3 errors, retries " in local[2]
@@ -149,6 +150,7 @@ def test_a_run_that_swallowed_errors_says_so_in_a_fixed_number_of_requests(three
     assert paths == ["/api/runs", "/api/findings", "/api/sums"]
 
 
+@pytest.mark.slow
 def test_one_id_in_two_projects_is_two_sessions():
     store(run_of(1, session_id="s1", tokens=2000), run_of(2, project="bank", session_id="s1"))
     assert [line[:9] for line in table("cost", "--by=session")[1:3]] == ["s1 shop 1", "s1 bank 1"]
@@ -157,6 +159,7 @@ def test_one_id_in_two_projects_is_two_sessions():
     assert {(s["key"], s["project"]) for s in sessions} == {("s1", "shop"), ("s1", "bank")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["runs.db", "runs.jsonl", "http"])
 def test_days_are_local_in_filters_and_in_rows(in_kolkata, source):
     half_past_midnight = datetime(2026, 1, 30, 19, tzinfo=UTC)
@@ -214,6 +217,7 @@ def test_deleting_a_user_erases_their_runs_alone(three):
     assert (numbers(), b"ann" in stored_bytes().lower()) == ([2], False)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_after_a_sum_has_seen_it_counts_as_failed(shared_uri, monkeypatch):
     monkeypatch.setattr(index, "_QUIET_SECONDS", 0)
     program = f"""
@@ -244,6 +248,7 @@ TEXTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["runs.db", "runs.jsonl", "postgresql"])
 def test_search_in_any_script(source, request):
     uri = request.getfixturevalue("postgres").new_database() if source == "postgresql" else source
@@ -298,6 +303,7 @@ def test_wrong_input_is_named(arguments, cause):
     assert (result.status, cause in result.err, numbers()) == (2, True, [1])
 
 
+@pytest.mark.slow
 def test_the_server_names_wrong_input():
     paths = "runs?before=x", "runs?before=2026-01-01,%00", "spans?before=[1]", "runs?meta=a"
     with serving_store() as url:
@@ -371,6 +377,7 @@ def test_python_takes_the_times_and_statuses_of_the_command():
             spanloom.search_runs(since=wrong)
 
 
+@pytest.mark.slow
 def test_the_api_takes_two_keys_and_refuses_a_sum_that_it_does_not_know():
     store(run_of(1, release="v1"))
     with serving_store(spanloom.get_tracking_uri()) as url:

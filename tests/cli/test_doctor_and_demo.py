@@ -67,6 +67,7 @@ def test_doctor_says_why_nothing_would_be_recorded(monkeypatch, variable, value,
     assert cause in cli_json("doctor")["problems"][0]
 
 
+@pytest.mark.slow
 def test_doctor_sees_that_the_sdks_tracing_is_off():
     command = [sys.executable, "-m", "spanloom", "doctor", "--json"]
     out = subprocess.check_output(command, env=environment(OPENAI_AGENTS_DISABLE_TRACING="1"))

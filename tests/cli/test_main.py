@@ -10,6 +10,7 @@ from support.processes import run_program
 from support.runs import record_call
 
 
+@pytest.mark.slow
 def test_reading_loads_neither_the_price_data_nor_a_client():
     record_call()
     # Only indexing a new run needs the price data, to name each call's provider.
@@ -25,6 +26,7 @@ def test_reading_loads_neither_the_price_data_nor_a_client():
     assert done.stdout.splitlines()[-1] == "set()"
 
 
+@pytest.mark.slow
 def test_a_traced_app_loads_neither_typer_nor_rich():
     done = run_program("""
         import sys, spanloom

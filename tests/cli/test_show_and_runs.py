@@ -127,6 +127,7 @@ def test_wrong_input_gives_one_line_and_status_2(three_runs, command, cause):
     assert cause in line
 
 
+@pytest.mark.slow
 def test_a_reader_that_hangs_up_causes_no_traceback():
     with spanloom.span("long", input="x" * 500_000):
         pass
@@ -137,6 +138,7 @@ def test_a_reader_that_hangs_up_causes_no_traceback():
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 def test_the_tree_keeps_its_shape_where_output_is_ascii():
     with spanloom.span("outer"):
         for name in "ab":

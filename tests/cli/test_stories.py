@@ -65,6 +65,7 @@ def test_a_command_reads_only_the_story(command, read):
     assert read == set(STORY)
 
 
+@pytest.mark.slow
 def test_a_command_reads_only_the_story_through_a_server(read):
     fill("server.db")
     with serving_store() as url:
@@ -72,6 +73,7 @@ def test_a_command_reads_only_the_story_through_a_server(read):
     assert read == set(STORY)
 
 
+@pytest.mark.slow
 def test_the_server_reads_only_the_story(shared_uri, read):
     fill(shared_uri)
     with TestClient(create_app(shared_uri, auth=False), base_url="http://localhost") as client:

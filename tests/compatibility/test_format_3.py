@@ -23,6 +23,8 @@ from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
 from support.processes import command, environment
 
+pytestmark = pytest.mark.slow
+
 EXPECTED = json.loads((STORES / "2/expected.json").read_text())
 
 

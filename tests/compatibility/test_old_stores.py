@@ -21,6 +21,8 @@ from spanloom_postgres import _migrations as postgres_migrations
 from support.cli import cli, cli_json
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 # These are worked out on reading, by rules that may improve.
 DERIVED = {"findings"}
 

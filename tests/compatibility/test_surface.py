@@ -1,6 +1,10 @@
 import re
 
+import pytest
+
 from compatibility.surface import PACKAGES, PINNED, settings, surface
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_public_surface_changes_only_on_purpose():

@@ -25,6 +25,8 @@ from support.processes import command
 from support.runs import stored_bytes
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 EXPECTED = json.loads((STORES / "1/expected.json").read_text())
 
 

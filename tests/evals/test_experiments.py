@@ -231,6 +231,7 @@ evaluate(task, "cases.json", [exact_match], name="x", concurrency=1)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "left"), [(signal.SIGINT, ["d"]), (signal.SIGKILL, ["c", "d"])])
 def test_it_goes_on_after_ctrl_c_or_a_crash(how, left):
     Path("cases.json").write_text(json.dumps(CASES))

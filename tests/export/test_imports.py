@@ -11,6 +11,8 @@ from support.postgres import free_port
 from support.processes import run_program
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 NOTHING = "imported by our threads: []\n"
 
 # No client is imported here, since it would load much that a sink needs too.

@@ -6,6 +6,8 @@ import pytest
 
 from support.processes import run_program
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import contextlib, gc, json, sys, threading, agents, spanloom
 from langchain_core.runnables import RunnableGenerator, RunnableLambda

@@ -13,6 +13,8 @@ from support.processes import command, environment, run_program, wait_for
 from support.provider import Reply
 from support.runs import all_runs, assert_tree, only_run
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def running(source, *arguments):

@@ -155,6 +155,7 @@ def test_ctrl_c_ends_a_wait_for_a_stalled_sink(gate, request):
         app()
 
 
+@pytest.mark.slow
 def test_a_sink_that_never_answers_cannot_hold_up_the_exit():
     done = run_program("""
         import threading, spanloom, spanloom._export.shutdown as shutdown
@@ -208,6 +209,7 @@ def test_a_score_that_is_not_valid_is_counted_as_dropped():
     assert (spanloom.flush(60), spanloom.stats().dropped_events) == (False, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uri", ["sqlite://", "nowhere://runs"])
 def test_a_tracking_uri_that_names_no_store_fails_the_flush(uri):
     program = "import spanloom\nspanloom.log_event('a')\nprint(spanloom.flush())"
@@ -406,6 +408,7 @@ def test_a_sink_may_itself_be_traced_and_flush():
     assert names(sink) == ["a"]
 
 
+@pytest.mark.slow
 def test_the_apps_thread_touches_no_file_or_socket():
     program = """
         import contextlib, sys, threading

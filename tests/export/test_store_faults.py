@@ -17,6 +17,7 @@ from support.runs import all_runs
 both_stores = pytest.mark.parametrize("store", ["runs.db", "runs.jsonl"])
 
 
+@pytest.mark.slow
 def test_an_exit_waits_for_a_locked_store_far_longer_than_for_a_silent_sink():
     spanloom.log_event("earlier")
     spanloom.flush()
@@ -39,6 +40,7 @@ def test_an_exit_waits_for_a_locked_store_far_longer_than_for_a_silent_sink():
     assert [run.name for run in all_runs()] == ["earlier", *map(str, range(33))]
 
 
+@pytest.mark.slow
 @both_stores
 def test_four_processes_create_one_store_while_a_reader_reads(store):
     program = f"""
@@ -65,6 +67,7 @@ def test_four_processes_create_one_store_while_a_reader_reads(store):
     assert [(r.status, r.span_count, len(r.question)) for r in all_runs()] == [("ok", 2, 600)] * 100
 
 
+@pytest.mark.slow
 @both_stores
 def test_a_full_disk_warns_once_and_the_runs_arrive_when_there_is_room(store):
     program = """
@@ -86,6 +89,7 @@ def test_a_full_disk_warns_once_and_the_runs_arrive_when_there_is_room(store):
     assert len(spanloom.search_runs(uri=store, status="ok")) == 10
 
 
+@pytest.mark.slow
 @both_stores
 def test_a_disk_that_stays_full_ends_with_the_number_of_runs_not_stored(store):
     program = """
@@ -100,6 +104,7 @@ def test_a_disk_that_stays_full_ends_with_the_number_of_runs_not_stored(store):
     assert last_line == f"spanloom: {lost} runs were not stored in {Path.cwd() / store}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["file/runs.db", "file/runs.jsonl", "folder", "folder.jsonl"])
 def test_an_unwritable_path_warns_once_and_the_app_runs_on(path):
     Path("file").touch()

@@ -134,6 +134,7 @@ class Transport:
 _connection.wrap_transport(Transport)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tracked_in", ["its file", "its address", "another store"])
 def test_claude_codes_own_spans_are_left_out_where_we_record(tracked_in):
     _, sent = captured("claude_code")

@@ -257,6 +257,7 @@ def test_crewais_agent_has_its_role_and_its_task(provider, any_provider):
     assert (span(run, "agent").name, run.question) == ("desk", QUESTION)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_ours_first", [True, False], ids=["ours first", "theirs first"])
 @pytest.mark.parametrize("around", ["nothing", "a request", "a run", "a run in a project"])
 def test_an_export_to_our_server_adds_no_run_and_no_cost(provider, exporter, around, is_ours_first):

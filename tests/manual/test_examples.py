@@ -10,6 +10,8 @@ import pytest
 from manual.transcripts import BLOCK, Reader, shell, steady
 from support.processes import run_program
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 CASES = ROOT / "examples/shop/cases.jsonl"

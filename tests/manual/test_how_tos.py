@@ -15,6 +15,8 @@ from support.processes import environment, wait_for
 from support.runs import only_run, span
 from support.server import serving
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

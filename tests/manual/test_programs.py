@@ -14,6 +14,8 @@ from support.provider import Reply, call
 from support.runs import assert_billed, only_run, span
 from support.server import serving
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

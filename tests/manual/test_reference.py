@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 WRITER = Path(__file__).parents[2] / "docs/write_reference.py"
 writer = SimpleNamespace(**runpy.run_path(str(WRITER)))
 

@@ -344,6 +344,7 @@ ACME = """
 """
 
 
+@pytest.mark.slow
 def test_a_plugin_adds_a_dialect_and_its_failure_costs_no_span():
     install("acme", ACME)
     told = {"acme.model": "gpt-5", "acme.in": 1000}
@@ -372,6 +373,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.sampled_from(range(len(GROUPS))), st.data())
 def test_a_senders_attribute_of_any_shape_costs_no_span(place, data):

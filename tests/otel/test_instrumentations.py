@@ -11,6 +11,8 @@ from support.provider import Provider, Reply, Tokens, call
 from support.runs import span, spans
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 OPENAI = [f"openai:{each}-openai" for each in ("genai", "openinference", "openllmetry")]
 # With no instrumentation, Anthropic's client makes spans of its own. With one, there are two.
 ANTHROPIC = ["anthropic:openinference-anthropic", "anthropic:openllmetry-anthropic"]

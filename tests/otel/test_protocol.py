@@ -16,6 +16,8 @@ from support.otel import TRACE, as_protobuf, chat, client_of, otlp_span, request
 from support.runs import all_runs, assert_tree, only_run
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 SPANS = otlp_span(1, name="GET /"), otlp_span(2, 1, attributes=chat())
 encodings = pytest.mark.parametrize("media_type", [JSON, PROTOBUF])

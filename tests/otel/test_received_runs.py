@@ -99,6 +99,7 @@ def test_an_id_that_a_server_gives_twice_is_two_calls():
     assert assemble(events_of(otlp_span(1), first, second)).cost_usd == pytest.approx(0.0035)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_copy_in_another_trace_is_not_billed_but_a_later_call_is(send, order):
     alone = otlp_span(7, attributes=chat(reply="a"), traceId="cd" * 16, seconds=(3, 4))
@@ -109,6 +110,7 @@ def test_a_copy_in_another_trace_is_not_billed_but_a_later_call_is(send, order):
     assert {run.id[:2]: run.cost_usd for run in all_runs()} == {"ab": CALL, "cd": 0, "ef": CALL}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_copy_of_a_call_that_we_recorded_is_not_billed(server, send, order):
     spanloom.configure(sinks=[ours := spanloom.MemorySink()])
@@ -126,6 +128,7 @@ def test_a_copy_of_a_call_that_we_recorded_is_not_billed(server, send, order):
     assert {run.id: run.cost_usd for run in all_runs()} == {TRACE: 0, call.run_id: CALL}
 
 
+@pytest.mark.slow
 def test_a_copy_that_another_process_stored_is_not_billed(shared_uri):
     spanloom.set_tracking_uri(shared_uri)
     with spanloom.start_run("job") as ours:
@@ -154,6 +157,7 @@ def test_a_copy_that_another_process_stored_is_not_billed(shared_uri):
     }
 
 
+@pytest.mark.slow
 def test_any_order_of_requests_gives_the_same_run_and_sums(send):
     told = [(1, None, AGENT | usage()), (2, 1, chat(reply="a")), (3, 1, chat(reply="a"))]
     for place, order in enumerate(itertools.permutations(told), 1):
@@ -167,6 +171,7 @@ def test_any_order_of_requests_gives_the_same_run_and_sums(send):
     assert [(run.status, run.cost_usd) for run in listed] == [("ok", CALL)] * 6
 
 
+@pytest.mark.slow
 def test_a_root_that_never_comes_leaves_the_calls_and_a_lower_bound(send):
     send(otlp_span(2, 1, attributes=chat() | {"gen_ai.conversation.id": "harbour"}))
     run = only_run()
@@ -174,6 +179,7 @@ def test_a_root_that_never_comes_leaves_the_calls_and_a_lower_bound(send):
     assert (run.cost_usd, run.cost_complete) == (CALL, False)
 
 
+@pytest.mark.slow
 def test_a_service_does_not_wait_for_a_caller_that_never_reports(send):
     def state():
         [run] = spanloom.search_runs()
@@ -187,6 +193,7 @@ def test_a_service_does_not_wait_for_a_caller_that_never_reports(send):
     assert state() == ("browser", "ok", CALL, True)
 
 
+@pytest.mark.slow
 def test_a_service_adds_to_its_callers_labels_and_replaces_none(send):
     with spanloom.start_run("web", user_id="ada", metadata={"plan": "pro"}) as run:
         (graph := open_span("chain", "graph", details={"metadata": {"thread_id": "harbour"}})).end()
@@ -235,6 +242,7 @@ def personal(text):
     return otlp_span(1, attributes=told, events=[moment], status={"code": 2, "message": text})
 
 
+@pytest.mark.slow
 def test_credentials_are_masked_everywhere(send):
     leaky = otlp_span(
         2, 1, SECRET, {"http.request.header.authorization": ["Bearer hunter2hunter2"]}
@@ -245,6 +253,7 @@ def test_credentials_are_masked_everywhere(send):
     assert b"hunter2" not in stored_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["switch", "anonymizer", "scrub"])
 def test_content_can_be_withheld_or_erased(send, how):
     if how == "switch":
@@ -259,6 +268,7 @@ def test_content_can_be_withheld_or_erased(send, how):
     assert b"Lovelace" not in stored_bytes()
 
 
+@pytest.mark.slow
 def test_a_run_in_our_own_attributes_loses_its_tags_when_content_is_off(send):
     spanloom.configure(capture_content=False)
     labels = {"user_id": "ada", "tags": ["Lovelace"], "metadata": {"who": "Lovelace"}}
@@ -268,6 +278,7 @@ def test_a_run_in_our_own_attributes_loses_its_tags_when_content_is_off(send):
     assert b"Lovelace" not in stored_bytes()
 
 
+@pytest.mark.slow
 def test_headers_among_a_calls_settings_and_tools_are_masked_whole(send):
     given = json.dumps({"extra_headers": {"X-Gateway": "hunter2"}, "seed": 7})
     tools = json.dumps([{"type": "mcp", "headers": {"X-Shop": "hunter2"}}])
@@ -303,6 +314,7 @@ def test_a_pause_or_a_cancellation_is_neither_failure_nor_success(ending, status
     assert assemble(events_of(*spans, otlp_span(4, 1, "ask"))).status == "ok"
 
 
+@pytest.mark.slow
 def test_totals_stay_unbilled_after_a_reprice(send):
     send(otlp_span(1, attributes=chat("acme-1") | AGENT), otlp_span(2, 1, "c", chat("acme-1")))
     spanloom.register_price("acme-1", spanloom.ModelPrice(input_per_1m=1, output_per_1m=10))
@@ -329,6 +341,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.sampled_from([chat(), AGENT, EMBEDDING, {"openinference.span.kind": "RETRIEVER"}]),
@@ -339,6 +352,7 @@ def test_an_attribute_of_any_shape_costs_no_span(known, odd):
     assert digest(decode_batch(encode_batch(events))).summary.status == "ok"
 
 
+@pytest.mark.slow
 def test_the_services_version_is_the_release(send):
     spanloom.configure(capture_content=False)
     send(otlp_span(1), otlp_span(2, parent=1), resource={"service.version": "2.1"})

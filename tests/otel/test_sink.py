@@ -219,6 +219,7 @@ def continued(provider):
         record_call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "story", [stories.handoff, stories.pause_and_resume, stories.failure, labelled, continued]
 )
@@ -232,6 +233,7 @@ def test_what_we_send_and_receive_is_the_same_run(provider, story):
     assert [spanloom.get_run(run.id, uri="server.db") for run in runs] == runs
 
 
+@pytest.mark.slow
 def test_scores_and_late_marks_reach_their_run(monkeypatch):
     with serving_store() as url:
         spanloom.configure(sinks=["spanloom.db", f"otlp+{url}"])
@@ -278,6 +280,7 @@ def test_a_score_is_an_evaluation_that_leaves_its_runs_trace_alone(collector):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stated",
     [

@@ -10,6 +10,8 @@ import pytest
 from support.plugins import install
 from support.processes import run_program
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "spanloom-log-sink"
 
 

@@ -16,6 +16,8 @@ from support.processes import environment, run_program
 from support.provider import Reply
 from support.runs import record_call, stored_bytes
 
+pytestmark = pytest.mark.slow
+
 CALLS = """
     import pytest, spanloom
     from support.runs import record_call

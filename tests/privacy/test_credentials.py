@@ -192,6 +192,7 @@ def test_the_keys_of_providers(shape):
         assert mask(f"Incorrect key {key} given") == "Incorrect key [masked] given"
 
 
+@pytest.mark.slow
 @given(
     before=st.text(),
     opening=st.sampled_from([" ", "\n", '"', "=", "(", "日本", "%20", "\x1b[1m"]),
@@ -209,6 +210,7 @@ def test_a_key_is_masked_wherever_it_stands(before, opening, key, after, as_json
 PIECES = [*"\"'\\=:,;&?@/()[]{}<> \n-", "password", "key", "token", "--", "://", "curl -u ", BODY]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES) | st.sampled_from([*map(unmarked, MARKED), *KEYS])))
 def test_masking_twice_is_masking_once(pieces):
     once = mask({"text": "".join(pieces), "list": pieces})

@@ -80,6 +80,7 @@ def test_a_secret_within_a_variable(secret, monkeypatch, name, value):
     assert mask(f"got {secret} from shop") == "got [masked] from shop"
 
 
+@pytest.mark.slow
 def test_the_password_of_a_url_is_also_known_decoded(secret, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", f"postgresql://ada:p%40{secret[:8]}@db/shop")
     assert mask(f"got p@{secret[:8]}") == "got [masked]"
@@ -134,6 +135,7 @@ def test_a_variable_that_changes_or_goes_before_the_masking(monkeypatch):
     assert [mark.attrs for mark in only_run().marks] == [{"text": "[masked]"}] * 20
 
 
+@pytest.mark.slow
 def test_a_variable_that_the_app_removes_at_its_start(secret):
     program = """
         import os, spanloom

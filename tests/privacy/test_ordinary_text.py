@@ -64,6 +64,7 @@ def test_ids_and_encrypted_reasoning():
         assert mask(values) == values
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(string.ascii_lowercase, max_size=12) | st.sampled_from(["token", "key"])))
 def test_words_are_never_masked(words):
     assert mask(text := " ".join(words)) == text

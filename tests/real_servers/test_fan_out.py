@@ -17,6 +17,8 @@ from support.processes import environment
 from support.provider import Reply, Tokens
 from support.runs import all_runs, spans
 
+pytestmark = pytest.mark.slow
+
 USERS = [f"user-{number}" for number in range(1, 21)]
 
 

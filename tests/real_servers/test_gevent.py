@@ -5,6 +5,8 @@ import pytest
 from support.processes import run_program
 from support.runs import all_runs
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
     import sys, time
     from gevent import monkey

@@ -18,6 +18,8 @@ from support.processes import environment
 from support.provider import Reply
 from support.server import ServerProcess
 
+pytestmark = pytest.mark.slow
+
 STARTS = 20
 USERS = 8
 REQUESTS = 2

@@ -18,6 +18,8 @@ import spanloom
 from support.processes import environment, wait_for
 from support.provider import Reply
 
+pytestmark = pytest.mark.slow
+
 APP = "support.apps.service"
 GUNICORN = ["gunicorn", "--bind=fd://{fd}", "--workers=2", "--no-control-socket"]
 WORKERS = {

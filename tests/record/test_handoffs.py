@@ -377,6 +377,7 @@ def test_a_failure_to_take_the_context_does_not_stop_the_work(monkeypatch, swall
     swallowed.clear()
 
 
+@pytest.mark.slow
 def test_gevent():
     program = """
         from gevent import monkey

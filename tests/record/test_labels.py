@@ -152,6 +152,7 @@ def test_a_group_id_comes_before_the_agents_sdks_session(provider, autolog):
     assert [run.session_id for run in all_runs()] == ["ticket", "c-123", "conv_1"]
 
 
+@pytest.mark.slow
 def test_a_recorded_program_labels_its_run():
     program = (
         "import spanloom\nwith spanloom.start_run('a', user_id='ann', metadata={'n': 1}):"

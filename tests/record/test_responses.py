@@ -249,6 +249,7 @@ def test_a_client_that_leaves_starlette(body, version):
     asyncio.run(main())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", [endless, async_endless])
 def test_a_client_that_leaves_a_real_server(body):
     app = FastAPI()
@@ -309,6 +310,7 @@ def test_a_task_that_never_runs_leaves_the_status_alone():
     assert_tree(only_run(), "run chat")
 
 
+@pytest.mark.slow
 def test_a_response_that_is_unsent_at_exit():
     run_program("""
         import spanloom

@@ -147,6 +147,7 @@ def test_a_key_is_erased_with_its_user_and_can_be_scrubbed(uri):
     assert listed()["user:ann-1"] == spent(1)
 
 
+@pytest.mark.slow
 def test_a_report_that_comes_twice_or_late_counts_once_and_old_periods_go(shared_uri):
     first = BudgetReport(
         project="shop",
@@ -172,6 +173,7 @@ def test_a_report_that_comes_twice_or_late_counts_once_and_old_periods_go(shared
         assert store.spend([asked])[0].others.calls == 0
 
 
+@pytest.mark.slow
 def test_processes_that_ask_at_once_get_exactly_the_limit(shared_uri):
     def worker(number):
         granted = 0
@@ -369,6 +371,7 @@ def test_a_call_on_a_loop_that_cannot_wait_goes_by_the_last_answer():
     assert listed() == {"user:ann": spent(2)}
 
 
+@pytest.mark.slow
 def test_a_servers_key_decides_the_project(monkeypatch):
     def key(project, role):
         made = cli_json("keys", "create", "--project", project, "--role", role, "--uri=server.db")
@@ -401,6 +404,7 @@ def test_a_program_without_the_token_neither_reads_nor_spends():
         assert [httpx.post(url, json=[]).status_code, httpx.get(url).status_code] == [401, 401]
 
 
+@pytest.mark.slow
 def test_other_stores_refuse_clearly():
     spanloom.set_tracking_uri("runs.jsonl")
     with pytest.raises(SettingError, match=r"SQLite, PostgreSQL or a server.*runs\.jsonl"):
@@ -420,6 +424,7 @@ def test_a_test_keeps_its_budgets_to_itself():
             assert [call(calls=1), call(calls=1)] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -437,6 +442,7 @@ def test_a_wrong_argument_is_named(given, message):
         budget(usd=1, **given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first", ["import support.import_watch", "import gevent.monkey as m; m.patch_all()"]
 )
@@ -470,6 +476,7 @@ def test_forks_kills_and_exits_neither_lose_nor_repeat_a_call(first):
     assert listed() == {"all": spent(3) | {"calls": 4}}
 
 
+@pytest.mark.slow
 def test_a_recording_spends_and_its_replay_does_not(provider):
     program = command(f"""
         import urllib.request, spanloom
@@ -507,6 +514,7 @@ def app(environ, start_response):
 """
 
 
+@pytest.mark.slow
 def test_four_gunicorn_workers_share_one_customers_daily_cap(provider):
     # The first calls are answered only once all four workers have one in flight.
     together = threading.Barrier(4)

@@ -20,7 +20,7 @@ from support.provider import clients
 from support.runs import all_runs, assert_billed, only_run, spans
 from support.server import serving
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 ROUTES = ["block", "async-block", "traced", "async-traced", "events", "dependency", "middleware"]
 
 

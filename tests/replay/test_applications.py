@@ -15,7 +15,7 @@ from support.apps.modes import run_graph
 from support.plain_calls import ASK, ask
 from support.provider import Reply, call, clients
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 MODELS = {
     "responses": lambda provider: clients.chat_openai(provider, use_responses_api=True),
     "anthropic": clients.chat_anthropic,

@@ -23,7 +23,7 @@ from support.plain_calls import ASK, WAYS, ask
 from support.provider import Reply, call, clients
 from support.replays import last_recorded, own_loop
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 FRAMEWORKS = (*looping.FRAMEWORKS, "pydantic-ai", "own loop")
 WAYS_ON = "use --run-tool lookup; to let every tool run, --tools live"
 

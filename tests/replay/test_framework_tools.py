@@ -32,7 +32,7 @@ from support.provider import Canned, Reply, call, clients
 from support.replays import last_recorded
 from support.runs import spans
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 QUESTION = {"messages": [("user", "Go")]}
 
 

@@ -24,7 +24,7 @@ from support.effects import effect, effects
 from support.provider import Reply, call, clients
 from support.replays import last_recorded, own_loop
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 as_tool = spanloom.trace(kind="tool")
 
 

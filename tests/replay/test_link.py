@@ -15,6 +15,8 @@ from spanloom_replay._protocol import DivergenceError
 from spanloom_replay._session import Session
 from support.runs import assert_billed, only_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def link():

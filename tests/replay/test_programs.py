@@ -19,6 +19,8 @@ from support.processes import command, needs
 from support.provider import Reply, call
 from support.replays import last_recorded, own_loop
 
+pytestmark = pytest.mark.slow
+
 APP = "open('effects.txt', 'a').write('ran')"
 
 

@@ -15,7 +15,7 @@ from support.processes import run_program
 from support.provider import Canned
 from support.runs import stored_bytes
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 ASKED = {"model": "gpt-5", "messages": [{"role": "user", "content": "Hi"}]}
 
 

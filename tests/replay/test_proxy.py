@@ -28,6 +28,8 @@ from support.replays import exchanges
 from support.runs import assert_billed, only_run, span, spans, stored_bytes
 from support.server import serving
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-proj-" + "Zq7Xw2Lm9Rt4Kp8Vn3Hs6Bd1Fg5"
 # Without `site`, Python is as any other language is.
 STRANGER = [sys.executable, "-S"]

@@ -32,7 +32,7 @@ from support.effects import effect, effects
 from support.provider import Reply, call, clients
 from support.replays import last_recorded
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 
 
 def agent_of(provider, **options):

@@ -16,6 +16,8 @@ from support.processes import command, environment
 from support.provider import Reply
 from support.runs import assert_tree, only_run
 
+pytestmark = pytest.mark.slow
+
 CHAIN = """
 from langchain_core.runnables import RunnableLambda
 RunnableLambda(str, name="{}").invoke(1)

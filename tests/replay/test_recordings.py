@@ -30,7 +30,7 @@ from support.provider import Canned, Reply, call, clients
 from support.replays import exchanges, last_recorded
 from support.runs import record_call, stored_bytes
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 KEY = "sk-proj-" + "Zq7Xw2Lm9Rt4Kp8Vn3Hs6Bd1Fg5"
 
 

@@ -11,6 +11,8 @@ from spanloom._schema.values import Shared
 from spanloom._stores import relay
 from spanloom._stores.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 TALK = [
     Shared({"role": "user", "parts": [{"type": "text", "content": f"{turn} " * 500}]})
     for turn in range(40)

@@ -15,6 +15,8 @@ from support.provider import Canned, Reply, Tokens, call
 from support.replays import exchanges
 from support.runs import assert_billed, only_run, span, spans, stored_bytes
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-proj-" + "Zq7Xw2Lm9Rt4Kp8Vn3Hs6Bd1Fg5"
 BARE_CLIENTS = """
     import os, anthropic, openai

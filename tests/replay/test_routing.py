@@ -13,6 +13,8 @@ from support.provider import Provider
 from support.replays import exchanges
 from support.runs import only_run, spans
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"OPENAI_API_KEY": "k", "ANTHROPIC_API_KEY": "k", "LANGSMITH_GATEWAY_API_KEY": "g"}
 
 

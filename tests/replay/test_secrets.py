@@ -13,6 +13,8 @@ from support.provider import Reply
 from support.replays import own_loop
 from support.runs import stored_bytes
 
+pytestmark = pytest.mark.slow
+
 ASKS_WITH_ITS_KEY = """
     import json, os, pathlib, urllib.request
     if pathlib.Path("../key").exists():

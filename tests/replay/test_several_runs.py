@@ -13,6 +13,8 @@ from support.processes import command
 from support.provider import Reply
 from support.runs import record_call
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
     import json, os, sys, urllib.request
     print("noise")

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 from support.provider import clients
 from support.runs import only_run, spans
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 
 CREATE = '{"type": "response.create", "model": "gpt-5", "input": "Hi"}'
 

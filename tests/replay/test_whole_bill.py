@@ -8,6 +8,8 @@ from support.processes import run_program
 from support.provider import Canned, Reply, Tokens, call
 from support.runs import all_runs, assert_billed, only_run, spans
 
+pytestmark = pytest.mark.slow
+
 SERVICE = Path(__file__).parents[2] / "examples/rag_service.py"
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from spanloom_replay._process.tools import wrappers
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("module", "owner", "name", "distribution"),

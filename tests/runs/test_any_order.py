@@ -8,6 +8,8 @@ import spanloom
 from spanloom.reports import Tree
 from support.apps.research import CONFIG, QUESTION, research_graph
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def events(provider, autolog):

@@ -171,6 +171,7 @@ def test_the_answers_are_the_same_whether_or_not_a_run_is_stored(guest):
     assert [score.name for score in guest.run().scores] == ["thumb", "judge"]
 
 
+@pytest.mark.slow
 def test_another_users_process_joins_and_scores_the_owners_run():
     worker = """
         import sys, spanloom

@@ -14,6 +14,8 @@ from support.cli import cli, cli_json
 from support.runs import stored_bytes
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 THEIRS = sample_run(2, project="bank", question="Their secret plan")
 THEIR_ID = THEIRS[0].run_id
 OPEN_ROUTES = {"/", "/api/health"}

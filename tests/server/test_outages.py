@@ -22,6 +22,8 @@ from support.postgres import free_port
 from support.processes import run_program, wait_for
 from support.server import ServerProcess, serving_store
 
+pytestmark = pytest.mark.slow
+
 
 def names(uri):
     return sorted(run.name for run in spanloom.search_runs(limit=None, uri=uri, status="ok"))

@@ -151,6 +151,7 @@ def test_each_of_several_servers_gets_its_own_token():
         assert httpx.get(f"{other.url}/api/runs", headers=crossed).status_code == 401
 
 
+@pytest.mark.slow
 def test_a_killed_servers_token_goes_to_nobody_and_a_restart_needs_no_setting():
     with ServerProcess("--uri=server.db") as server:
         sink, first_token = spanloom.HttpSink(server.url), server.token
@@ -247,6 +248,7 @@ while pathlib.Path("opened").exists():
 """
 
 
+@pytest.mark.slow
 def test_it_opens_a_browser_and_keeps_the_token_to_its_owner(capfd, monkeypatch):
     browser = Path("browser").absolute()
     browser.write_text(f"#!{sys.executable}\n{BROWSER}")
@@ -272,6 +274,7 @@ def test_it_opens_a_browser_and_keeps_the_token_to_its_owner(capfd, monkeypatch)
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_no_auth_is_the_way_out():
     with ServerProcess("--uri=server.db", "--no-auth") as server:
         assert httpx.get(f"{server.address}/api/runs").status_code == 200

@@ -83,7 +83,7 @@ def test_the_store_stays_put_when_the_app_changes_folder(monkeypatch, tmp_path):
         (lambda: spanloom.configure(sinks=[], sample_rate=50), "from 0 to 1"),
         (lambda: spanloom.configure(capture_content="no"), "True or False"),
         (lambda: spanloom.configure(anonymizer=spanloom.PatternAnonymizer), "function"),
-        (lambda: spanloom.search_runs(status="failed"), "choose from"),
+        (lambda: spanloom.search_runs(status="broken"), "choose from"),
         (lambda: MemorySink(max_runs=0), "1 or more"),
     ],
 )

@@ -31,6 +31,8 @@ from spanloom.stores import (
 )
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 # The clocks of Oslo and of Lord Howe Island both change within these ten days.
 BEGIN = datetime(2026, 3, 27, tzinfo=UTC)
 ZONES = ["UTC", "Europe/Oslo", "Australia/Lord_Howe", "America/St_Johns"]

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import pytest
 
 import spanloom
 from spanloom._schema.events import RunInfo
@@ -83,6 +84,7 @@ def test_sqlite_with_writes_that_are_only_in_its_log():
     assert Path("runs.db").read_bytes()[18] == 2, "it has a log again"
 
 
+@pytest.mark.slow
 def test_postgresql(postgres):
     back_up, restore = commands("PostgreSQL")
     path = f"{find_programs()}{os.pathsep}{os.environ['PATH']}"

@@ -80,6 +80,7 @@ def test_a_copied_run_takes_no_other_runs_bill_along(store):
     assert payers(target) == [1]
 
 
+@pytest.mark.slow
 def test_two_servers_that_store_the_copies_at_once(shared_uri):
     together = threading.Barrier(2)
 

@@ -287,6 +287,7 @@ def test_a_file_whose_list_of_free_pages_is_damaged_is_not_wiped(first_free_page
     assert Path("runs.db").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_store_is_one_file_once_its_app_has_ended():
     run_program("import spanloom; spanloom.log_event('a'); spanloom.flush()")
     assert [path.name for path in Path().glob("spanloom.db*")] == ["spanloom.db"]
@@ -312,6 +313,7 @@ def test_a_small_store_gives_its_room_back():
     assert Path("runs.db").stat().st_size < before / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["kept", "listed anew"])
 def test_a_text_that_a_writer_takes_up_during_a_sweep_stays(shared_uri, fate):
     """Between the walk that found it unused and its deletion, and even if it is listed anew."""
@@ -330,6 +332,7 @@ def test_a_text_that_a_writer_takes_up_during_a_sweep_stays(shared_uri, fate):
         assert assemble(store.events(run_id(2))) == assemble(sample_run(2))
 
 
+@pytest.mark.slow
 def test_erasing_beside_busy_writers_and_readers_fails_nobody_and_loses_no_text(
     shared_uri, no_vacuum
 ):
@@ -383,6 +386,7 @@ def test_erasing_beside_busy_writers_and_readers_fails_nobody_and_loses_no_text(
     assert left == {number: f"question {number % 4}" for number in set(written) - deleted}
 
 
+@pytest.mark.slow
 def test_postgresql_is_left_with_no_dead_row_and_no_sample_of_one(postgres):
     uri = postgres.new_database()
     with open_store(uri) as store, psycopg.connect(uri, autocommit=True) as db:

@@ -186,6 +186,7 @@ def test_a_write_that_hangs_is_given_up_and_can_be_made_again(uri, monkeypatch, 
     assert (stored(uri), caplog.messages) == (2, [])
 
 
+@pytest.mark.slow
 def test_writing_imports_nothing_that_opening_the_store_has_not(uri):
     program = """
         import sys, spanloom.stores

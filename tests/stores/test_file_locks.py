@@ -179,6 +179,7 @@ def test_a_store_without_a_log_is_written_and_read():
         assert len(spanloom.search_runs(uri=STORE, sort="cost")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_open", [True, False])
 def test_a_store_is_read_by_a_user_who_may_not_write_to_it(is_open):
     program = """
@@ -202,6 +203,7 @@ def test_a_store_is_read_by_a_user_who_may_not_write_to_it(is_open):
             os.chmod(folder, 0o700)
 
 
+@pytest.mark.slow
 def test_a_forked_child_neither_holds_nor_releases_its_parents_locks():
     program = """
         import os, pathlib, spanloom
@@ -222,6 +224,7 @@ def test_a_forked_child_neither_holds_nor_releases_its_parents_locks():
     assert count_runs() == "[(9,)]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["runs.db", "runs.jsonl"])
 def test_writers_that_zip_their_folder_without_pause_lose_nothing(store):
     program = """

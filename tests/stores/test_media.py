@@ -112,6 +112,7 @@ def test_what_is_no_media_stays_as_it_is():
     assert ("sha256" in broken, linked["uri"]) == (False, "http://a")
 
 
+@pytest.mark.slow
 def test_media_up_to_the_limit_reaches_a_server_whole():
     spanloom.configure(capture_media=True)
     noise = random.Random(0).randbytes(10_000_000 - len(PNG))

@@ -132,6 +132,7 @@ def test_a_reader_that_keeps_the_log_alive_is_reported(monkeypatch):
     assert b"quist" not in stored_bytes().lower()
 
 
+@pytest.mark.slow
 def test_a_scrub_through_a_server_reaches_text_that_no_run_shows_in_the_keys_project(
     shared_uri, monkeypatch
 ):

@@ -165,6 +165,7 @@ def test_an_emptied_run_is_not_read_again(monkeypatch):
     assert [sql for sql in statements if "FROM events" in sql] == []
 
 
+@pytest.mark.slow
 def test_two_servers_keep_the_ages_in_steps_beside_a_writer(shared_uri, monkeypatch, caplog):
     monkeypatch.setattr(retention, "_RUNS_A_STEP", 4)
     with open_store(shared_uri) as store:

@@ -72,6 +72,7 @@ class TestStores(InEveryStore):
     pass
 
 
+@pytest.mark.slow
 def test_another_process_scores_a_run_without_knowing_its_project():
     spanloom.set_project("shop")
     with spanloom.start_run("chat") as run, spanloom.span("search") as search:
@@ -111,6 +112,7 @@ def test_the_flush_after_a_score_on_another_projects_run_is_false(uri, warned):
     assert ["another project's" in warning for warning in warned()] == [True]
 
 
+@pytest.mark.slow
 def test_a_server_tells_an_app_of_a_score_on_another_projects_run():
     program = f"""
         import spanloom
@@ -223,6 +225,7 @@ def test_the_command_scores_and_thumbs_down_runs_are_one_export():
     assert b"Nice one" not in stored_bytes()
 
 
+@pytest.mark.slow
 def test_over_http_a_key_scores_only_its_own_project():
     def key(project, role):
         made = cli_json(

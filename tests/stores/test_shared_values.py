@@ -2,10 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from spanloom import HttpSink
 from spanloom.stores import open_store
 from support.cli import cli_json
 from support.server import serving_store
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_change_is_lost_in_a_race(shared_uri):

@@ -4,11 +4,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
+import pytest
 
 from spanloom import StoreBusyError
 from spanloom._stores.sql import index
 from spanloom.stores import CostQuery, RunQuery, assemble, open_store
 from spanloom.testing._samples import sample_run
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_event_that_comes_while_its_run_is_being_indexed_is_not_missed(shared_uri, monkeypatch):

@@ -105,6 +105,7 @@ def empty_lists():
     return lines(start_with("LISTS")).replace(b'"LISTS"', b"[" + b"[]," * 2_100_000 + b"[]]")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -130,6 +131,7 @@ def test_a_file_and_the_server_refuse_the_same_in_little_memory(body, cause, mon
     assert (answer.status_code, cause in answer.text) == (413, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", [empty_lists, lambda: b"{}\n" * 600_000])
 def test_the_server_counts_before_it_parses(body, monkeypatch):
     monkeypatch.setattr(jsonl_format, "parse", None)
@@ -144,6 +146,7 @@ def test_brackets_and_commas_within_text_are_no_items():
     assert event.span.input == ["\\", text]
 
 
+@pytest.mark.slow
 def test_sums_may_pass_the_limit_of_one_call(shared_uri):
     events = sample_run()
     events[2].span.usage = spanloom.Usage(10**12)
@@ -157,6 +160,7 @@ def test_sums_may_pass_the_limit_of_one_call(shared_uri):
             client.emit(events)
 
 
+@pytest.mark.slow
 def test_a_long_kind_does_not_stop_the_index(shared_uri):
     events = sample_run()
     events[2].span.kind = kind = random.Random(0).randbytes(6000).hex()

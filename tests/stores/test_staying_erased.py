@@ -97,6 +97,7 @@ def test_two_stores_keep_one_user_under_different_hashes():
     assert a["users"][0][0] != b["users"][0][0]
 
 
+@pytest.mark.slow
 def test_a_spool_and_otlp_bring_nothing_back_and_their_senders_succeed(shared_uri):
     def trace(number, **attributes):
         span = {"traceId": run_id(number), "spanId": "5" * 16, "name": "late"}
@@ -124,6 +125,7 @@ def test_a_spool_and_otlp_bring_nothing_back_and_their_senders_succeed(shared_ur
         assert (numbers(shared_uri), sink.events(run_id(2))) == ([3, 5], [])
 
 
+@pytest.mark.slow
 def test_a_key_erases_blocks_and_restores_only_in_its_project(shared_uri):
     key = cli_json("keys", "create", "--project=shop", "--role=admin", "--uri", shared_uri)["key"]
     scores = [score_mark(each, run_id(5), "thumb", True, None, None) for each in ("shop", "bank")]
@@ -174,6 +176,7 @@ class PlugInStore:
         self._runs.rewrite(run_ids, lambda events: [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_served", [False, True])
 def test_a_store_that_cannot_remember_works_and_is_named(is_served, warned):
     store = PlugInStore()
@@ -244,6 +247,7 @@ def marks(first, count, text="parcel"):
     ]
 
 
+@pytest.mark.slow
 def test_an_edit_ends_on_a_run_that_never_stops_growing(shared_uri):
     """Each time that the edit runs, something new arrives and the heartbeat moves on."""
     sent = [*sample_run()[:1], *marks(1, 5)]
@@ -261,6 +265,7 @@ def test_an_edit_ends_on_a_run_that_never_stops_growing(shared_uri):
     assert names == {"parcel 1", "box 2", "box 3", "box 4", "box 5", "new 6"}
 
 
+@pytest.mark.slow
 def test_a_run_larger_than_a_request_is_edited_once_even_beside_another_edit(monkeypatch):
     emit("server.db", [*sample_run(), *marks(1, 100)])
     monkeypatch.setattr("spanloom_server._bodies.MAX_INFLATED_BYTES", 8000)
@@ -279,6 +284,7 @@ def test_a_run_larger_than_a_request_is_edited_once_even_beside_another_edit(mon
     assert names == {"retry", *(f"parcels {n}".replace("99", "last") for n in range(1, 101))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "body"),
     [
@@ -298,6 +304,7 @@ def test_a_malformed_request_is_refused(path, body):
     assert answer.status_code == 400
 
 
+@pytest.mark.slow
 def test_a_label_and_an_early_start_that_arrive_side_by_side_are_both_seen(postgres):
     with open_store(postgres.new_database()) as store:
         store.delete_user(USER)

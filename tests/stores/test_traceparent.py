@@ -97,6 +97,7 @@ WORKER = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_a_worker_outlives_a_request_that_failed(is_killed):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

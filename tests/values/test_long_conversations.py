@@ -46,6 +46,7 @@ def change(message, value):
 EDITS = st.sampled_from(["add", "add", "change", "odd", "drop", "replace", "cut", "lead"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("autolog")
 @pytest.mark.parametrize("make", [langchain_message, plain_message])
 @given(edits=st.lists(st.tuples(EDITS, st.integers(0, 100)), max_size=12))

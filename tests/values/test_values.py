@@ -132,6 +132,7 @@ ANYTHING = st.recursive(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["runs.db", "runs.jsonl"])
 @settings(max_examples=50)
 @given(value=PLAIN)
@@ -141,6 +142,7 @@ def test_plain_data_comes_back_unchanged(store, value):
     assert stored(value) == value
 
 
+@pytest.mark.slow
 @given(value=ANYTHING)
 def test_anything_is_stored_as_strict_json(value):
     copy = snapshot(value)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 import spanloom
@@ -7,6 +8,8 @@ from support import stories
 from support.apps.looping import ask, asks_for
 from support.browser import off_the_loop
 from support.cli import cli
+
+pytestmark = pytest.mark.slow
 
 
 @stories.recorded

@@ -11,6 +11,8 @@ from support.firefox import ENTER, TAB, firefox
 from support.plain_runs import plain_run, put
 from support.server import serving_store, serving_with_token
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser():

@@ -7,6 +7,8 @@ import spanloom
 from support import stories
 from support.runs import all_runs, record_call
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_answered_run(page, show):
     show(stories.handoff)

@@ -10,6 +10,8 @@ from spanloom.adapter import media_part
 from support.media import picture, silence
 from support.runs import only_run
 
+pytestmark = pytest.mark.slow
+
 PDF = b"%PDF-1.4 an invoice"
 
 

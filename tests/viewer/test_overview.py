@@ -18,6 +18,8 @@ from support.cli import cli_json
 from support.plain_runs import plain_run, put
 from support.server import serving_store
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples/doubled_bill.py"
 ZONE = "Asia/Kolkata"
 

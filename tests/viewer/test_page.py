@@ -12,6 +12,8 @@ from support.browser import off_the_loop
 from support.cli import cli, cli_json
 from support.plain_runs import plain_run, put
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "</script></title><!--<img src=x onerror=alert(1)>{script}\"'"
 
 

@@ -16,6 +16,8 @@ from support.provider import Reply
 from support.provider.clients import chat_openai
 from support.runs import all_runs
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = '{"9": 1.10, "2": 1e999, "big": 12345678901234567890.5, "a": -0, "a": 1.0}'
 
 

@@ -12,6 +12,8 @@ from support import stories
 from support.browser import off_the_loop
 from support.plain_runs import plain_run, put
 
+pytestmark = pytest.mark.slow
+
 
 def names(page):
     return page.locator("tbody .what a")

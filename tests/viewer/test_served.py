@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
@@ -15,6 +16,8 @@ from support.cli import cli, cli_json
 from support.plain_runs import plain_run, put
 from support.processes import command, environment
 from support.server import ServerProcess, serving_store
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_of_another_process_appears_ticks_and_ends(visit, shared_uri):

@@ -4,6 +4,7 @@ import random
 import re
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 import spanloom
@@ -11,6 +12,8 @@ from support import stories
 from support.browser import off_the_loop
 from support.cli import cli, cli_json
 from support.plain_runs import plain_run, put
+
+pytestmark = pytest.mark.slow
 
 
 def two_projects(uri=None):

@@ -11,6 +11,8 @@ from support.browser import watched_page
 from support.plain_runs import plain_run, put
 from support.server import ServerProcess, serving_with_token
 
+pytestmark = pytest.mark.slow
+
 ROWS = "tbody .what a"
 
 

@@ -11,6 +11,8 @@ from spanloom._values import limits
 from support import stories
 from support.runs import all_runs
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_waterfall_places_each_span_and_rows_have_inclusive_cost(page, show):
     page.set_viewport_size({"width": 1366, "height": 1000})

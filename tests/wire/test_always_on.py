@@ -74,6 +74,7 @@ def test_replayable_holds_with_any_adapter(provider):
     assert b"spanloom.exchange" not in stored_bytes()
 
 
+@pytest.mark.slow
 def test_a_leftover_copy_of_the_retired_package_is_not_loaded(provider):
     folder = Path("site/spanloom_clients-0.2.0.dist-info")
     folder.mkdir(parents=True)

@@ -173,6 +173,7 @@ def test_geminis_results_in_a_file_and_inline(provider):
     assert bill() == (pytest.approx(2 * FLASH_USD), True)
 
 
+@pytest.mark.slow
 def test_a_second_reading_is_billed_once_in_any_run_or_process(provider):
     embedded = {"object": "list", "model": "gpt-5", "usage": {"prompt_tokens": 1000}, "data": []}
     without_id = {"custom_id": "a", "response": {"status_code": 200, "body": embedded}}

@@ -146,6 +146,7 @@ def test_a_budget_warns_of_a_call_that_it_cannot_price(provider, warned):
     assert any("a budget cannot count all the dollars" in each for each in warned())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("api", ["chat", "litellm"])
 def test_what_the_agents_sdk_drops_comes_from_the_reply(provider, api, mode):
@@ -186,6 +187,7 @@ def test_a_session_that_compacts_is_billed_for_it(provider, shown):
     assert (b"Oslo" in stored_bytes()) == shown
 
 
+@pytest.mark.slow
 def test_switching_everything_off_records_nothing_more(provider):
     model, desk = clients.chat_openai(provider), agents.Agent("Desk")
     desk.model = clients.agents_model(provider)

@@ -47,6 +47,7 @@ def test_a_background_response_is_billed_once_when_it_has_finished(provider):
     assert (len(spans(run, "model")), run.cost_usd, run.cost_complete) == (1, 0.00225, True)
 
 
+@pytest.mark.slow
 def test_a_program_with_no_framework_whose_background_response_is_never_fetched(provider):
     provider.answers(Canned({"id": "resp_1", "model": "gpt-5", "status": "queued"}))
     run_program(f"""

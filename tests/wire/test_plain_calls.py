@@ -33,6 +33,7 @@ def test_a_call_is_a_run_with_its_messages_and_its_bill(provider, client, mode):
     assert ("time_to_first_token_ms" in only.attrs) == ("stream" in mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("client", "mode"), WAYS)
 def test_a_budget_stops_it_before_any_request(provider, warned, client, mode):
     with spanloom.budget(usd=0.001) as spent:

@@ -28,6 +28,7 @@ def test_the_apps_own_repeats_are_each_put_to_the_budget(provider, client, in_mo
     assert (len(provider.requests), spent.spent_calls) == (2, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", ["gemini", "litellm-anthropic"])
 def test_the_same_request_after_a_failure_is_a_call_of_its_own(provider, client):
     provider.replies(Reply("Busy", status=503), Reply("Hello"))

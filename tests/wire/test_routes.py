@@ -128,13 +128,14 @@ def test_ollamas_embeddings_are_self_hosted(provider):
     assert "self-hosted" in call.cost_note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("prefix", ["hosted_vllm", "lm_studio", "llamafile"])
 def test_litellms_prefix_for_a_self_hosted_server_counts(
     provider, prefix, is_async, streamed, warned
 ):
-    import litellm  # It takes seconds, which `--quick` does without.
+    import litellm  # It takes seconds, which the quick tests do without.
 
     asked = {"model": f"{prefix}/gpt-5", "messages": ASK, "api_key": "k"}
     asked |= {"api_base": f"{provider.url}/v1"} | (WITH_USAGE if streamed else {})
@@ -150,6 +151,7 @@ def test_litellms_prefix_for_a_self_hosted_server_counts(
     assert not [each for each in warned() if "LiteLLM" in each]
 
 
+@pytest.mark.slow
 def test_a_litellm_that_hides_the_provider_warns_once(provider, warned):
     import litellm  # noqa: F401
 

@@ -8,7 +8,7 @@ from support.plain_calls import ask
 from support.runs import all_runs, assert_billed, assert_tree, only_run
 from support.server import serving_store
 
-pytestmark = pytest.mark.usefixtures("autolog")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("autolog")]
 
 
 def test_the_trace_and_the_calls_are_one_run_with_one_bill(provider):

@@ -148,6 +148,7 @@ def intercepted(channel):
     return unary(grpc.intercept_channel(channel, Passing()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ask", [unary, with_call, future, stream, intercepted])
 def test_a_grpc_call_has_an_unknown_cost_and_a_budget_stops_it(server, ask):
     channel = grpc.insecure_channel(server.target)
@@ -160,6 +161,7 @@ def test_a_grpc_call_has_an_unknown_cost_and_a_budget_stops_it(server, ask):
     assert not only_run().cost_complete
 
 
+@pytest.mark.slow
 def test_grpcs_async_client(server):
     async def main():
         async with grpc.aio.insecure_channel(server.target) as channel:
@@ -173,6 +175,7 @@ def test_grpcs_async_client(server):
     assert (made.status, made.cost_usd, len(server.called)) == ("ok", None, 1)
 
 
+@pytest.mark.slow
 def test_a_dropped_grpc_stream_is_still_cancelled():
     was_cancelled = threading.Event()
 
@@ -193,12 +196,14 @@ def test_a_dropped_grpc_stream_is_still_cancelled():
     assert not only_run().cost_complete
 
 
+@pytest.mark.slow
 def test_a_failed_grpc_call(server):
     with grpc.insecure_channel(server.target) as channel, pytest.raises(grpc.RpcError):
         channel.unary_unary(f"{GEMINI}GenerateContent")(b"")
     assert (only_run().status, only_run().cost_complete) == ("error", False)
 
 
+@pytest.mark.slow
 def test_a_frameworks_model_span_keeps_its_grpc_call(server):
     with grpc.insecure_channel(server.target) as channel, spanloom.budget(calls=1) as budget:
         model = open_span("model", "gemini-3.5-flash", model="gemini-3.5-flash")
@@ -208,6 +213,7 @@ def test_a_frameworks_model_span_keeps_its_grpc_call(server):
     assert (span(only_run()).cost_usd, budget.spent_calls) == (pytest.approx(0.0024), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [f"{GEMINI}CountTokens", "/shop.Orders/Place"])
 def test_free_methods_and_other_services_are_left_alone(server, method):
     with grpc.insecure_channel(server.target) as channel, spanloom.budget(calls=0):

@@ -562,6 +562,7 @@ def test_the_agents_sdks_voice_pipeline(provider, sockets, shows_content):
     assert (b"order 42" in stored_bytes()) == shows_content
 
 
+@pytest.mark.slow
 def test_a_session_that_is_open_at_exit_leaves_the_total_open(sockets):
     sockets.answers()
     run_program(f"""

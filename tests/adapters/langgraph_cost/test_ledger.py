@@ -23,6 +23,8 @@ from support.provider import Reply, Tokens
 from support.provider.clients import chat_anthropic, chat_openai
 from support.runs import all_runs
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class Node:

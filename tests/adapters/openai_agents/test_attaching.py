@@ -6,6 +6,8 @@ import pytest
 
 from support.processes import run_program
 
+pytestmark = pytest.mark.slow
+
 PROCESSORS = """
 import json, os, sys, agents
 from agents.tracing import TracingProcessor

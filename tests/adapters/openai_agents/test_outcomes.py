@@ -51,6 +51,7 @@ def test_an_approval_pauses_and_a_second_run_resumes(provider, mode, stored):
     assert_billed(provider, paused, resumed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", ["responses", "chat"])
 def test_a_rejection_in_another_process_resumes_too(provider, api):
     agent = triage_agent(provider, api, needs_approval=True)

@@ -405,6 +405,7 @@ def test_a_gateways_cost_in_a_stream(provider, autolog):
     assert_billed(provider, only_run())
 
 
+@pytest.mark.slow
 def test_an_hours_write_through_litellm_and_the_agents_sdk(provider, sees_replies):
     provider.replies(Reply("Hi", tokens=Tokens(1000, 100, 0, 400, cache_write_1h=400)))
     model = clients.agents_model(provider, "litellm", "anthropic/claude-opus-5")

@@ -20,6 +20,8 @@ from support.apps.modes import run_agent
 from support.provider import Reply, Tokens, call, clients
 from support.runs import spans
 
+pytestmark = pytest.mark.slow
+
 LANGCHAIN = {
     "chat": lambda p: clients.chat_openai(p, stream_usage=True),
     "responses": lambda p: clients.chat_openai(p, use_responses_api=True),

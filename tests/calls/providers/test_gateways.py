@@ -98,6 +98,7 @@ def call(route, provider, streamed, headers=(), extra=()):
     return span(spanloom.get_run("last"), "model")
 
 
+@pytest.mark.slow
 @every_route
 @either_way
 def test_a_cache_hit_is_free(provider, route, streamed):
@@ -142,6 +143,7 @@ def test_the_cost_that_pydantics_gateway_states(provider, route, streamed, extra
     assert (stated.cost_usd, stated.cost_note, stated.usage) == (cost, None, Usage(1000, 100))
 
 
+@pytest.mark.slow
 @every_route
 @either_way
 @pytest.mark.parametrize(
@@ -166,6 +168,7 @@ def test_a_cost_that_is_no_amount_leaves_the_list_price(provider, stated):
     assert call(chat, provider, False, extra=extra).cost_usd == 0.00225
 
 
+@pytest.mark.slow
 def test_a_refusal_that_the_gateway_paid_for_is_not_free(provider):
     headers = {"x-litellm-response-cost": "0.02"}
     provider.answers(Canned({"error": {"message": "Blocked"}}, status=400, headers=headers))
@@ -174,6 +177,7 @@ def test_a_refusal_that_the_gateway_paid_for_is_not_free(provider):
     assert (only_run().status, only_run().cost_usd) == ("error", 0.02)
 
 
+@pytest.mark.slow
 def test_embeddings_that_litellm_may_have_had_cached_are_a_lower_bound(provider):
     body = {"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 1000}}
     provider.answers(Canned(body, headers={"x-litellm-response-cost": "0.0"}))
