@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     import typer
 
     from spanloom._schema.events import Event
+    from spanloom._schema.queries import RunQuery
     from spanloom._schema.run import Finding, Run
-    from spanloom._schema.sinks import TraceSink
+    from spanloom._schema.sinks import Store, TraceSink
 
 
 Processor: TypeAlias = Callable[["Event"], "Event | None"]
@@ -60,6 +61,19 @@ class Job:
 
     Its keyword-only parameters become options of `spanloom ui`. A SettingError stops the server.
     A round gets the server's address, if that is known.
+    """
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+class Screen:
+    """Data for a part of the live viewer. Offer it through `spanloom_extensions`, to "viewer"."""
+
+    name: str
+    view: Callable[["Store", "RunQuery", Mapping[str, str]], object]
+    """Gets the store, the reader's filters and the address's parameters, and returns JSON data.
+
+    It must show nothing outside the filters' project, since the reader's key may be for that
+    project alone. A SettingError is shown to the reader.
     """
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
+from spanloom._plugins.registry import extensions
+from spanloom._plugins.specs import Screen
 from spanloom._queries.search import check_query
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import RunQuery
@@ -11,8 +13,19 @@ from spanloom._schema.sinks import Store
 from spanloom._viewer.screens import lists, overview
 from spanloom._viewer.screens.options import Options
 
+
+def _plugin_screens() -> dict[str, Screen]:
+    return {screen.name: screen for screen in extensions("viewer")}
+
+
+def _offered(store: Store, query: RunQuery, options: Options) -> list[str]:
+    """Name the screens that the installed plug-ins bring."""
+    return sorted(_plugin_screens())
+
+
 SCREENS: dict[str, Callable[[Store, RunQuery, Options], object]] = {
     "choices": lists.choices,
+    "offered": _offered,
     "overview": overview.overview,
     "runs": lists.runs,
     "session": lists.session,
@@ -23,11 +36,14 @@ SCREENS: dict[str, Callable[[Store, RunQuery, Options], object]] = {
 
 def screen_view(store: Store, name: str, query: RunQuery, options: Mapping[str, str]) -> object:
     """Work out what a screen of the live viewer shows of the matching runs."""
-    if name not in SCREENS:
-        raise SettingError(f"there is no screen {name!r}")
     try:
-        chosen = msgspec.convert(dict(options), Options, strict=False)
-        return SCREENS[name](store, check_query(query), chosen)
+        if name in SCREENS:
+            chosen = msgspec.convert(dict(options), Options, strict=False)
+            return SCREENS[name](store, check_query(query), chosen)
+        screen = _plugin_screens().get(name)
+        if screen is None:
+            raise SettingError(f"there is no screen {name!r}")
+        return screen.view(store, check_query(query), options)
     except msgspec.ValidationError as error:
         raise SettingError(f"the address is not valid: {error}") from None
     except OverflowError:
