@@ -2,6 +2,7 @@ import { render } from "preact";
 import { embeddedDiff, embeddedSession, embeddedSource, embeddedStories } from "./data/source";
 import type { Headline } from "./data/types";
 import { DiffPage } from "./diff/DiffPage";
+import { counted } from "./format";
 import { Link } from "./parts/Link";
 import { RunTable } from "./parts/RunTable";
 import { TopBar } from "./parts/TopBar";
@@ -34,7 +35,7 @@ function File({ stories }: { stories: Headline[] }) {
   if (embeddedSession) return <SessionPage session={embeddedSession} />;
   return (
     <>
-      <TopBar>
+      <TopBar title={counted(stories.length, "run")}>
         <h1>Runs</h1>
       </TopBar>
       <main class="sheet">

@@ -29,7 +29,7 @@ export function DiffPage({ diff, back }: { diff: DiffView; back?: ComponentChild
   const [shown, more] = usePage(places, PAGE);
   return (
     <>
-      <TopBar>
+      <TopBar title={`Diff of ${diff.new.name}`}>
         {back}
         <h1>Diff</h1>
         <Side label="old" run={diff.old} />

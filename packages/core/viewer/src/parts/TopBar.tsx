@@ -1,7 +1,17 @@
 import type { ComponentChildren } from "preact";
+import { useLayoutEffect } from "preact/hooks";
 import { switchTheme } from "./theme";
 
-export function TopBar({ children }: { children: ComponentChildren }) {
+interface Props {
+  /** Names the screen in the browser's tab and history. */
+  title?: string;
+  children: ComponentChildren;
+}
+
+export function TopBar({ title, children }: Props) {
+  useLayoutEffect(() => {
+    document.title = title ? `${title} · Spanloom` : "Spanloom";
+  }, [title]);
   return (
     <header class="top">
       <svg class="logo" viewBox="0 0 20 20" role="img" aria-label="Spanloom">

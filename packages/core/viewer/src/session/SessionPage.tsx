@@ -25,7 +25,7 @@ export function SessionPage({ session, back, actions, place, onEarlier }: Props)
   if (users.length) facts.push(`user ${users.join(", ")}`);
   return (
     <>
-      <TopBar>
+      <TopBar title={`Session ${session.id}`}>
         {back}
         <div class="title">
           <h1>{session.id}</h1>

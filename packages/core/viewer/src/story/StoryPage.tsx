@@ -56,7 +56,7 @@ export function StoryPage({ source, runId, route, back, actions, labels }: Props
   const { key, View } = VIEWS.find((view) => view.key === route.view) ?? VIEWS[0];
   return (
     <ShownContext.Provider value={{ story, route, selected, search }}>
-      <TopBar>
+      <TopBar title={`${headline.name} ${headline.run_ids[0]?.slice(0, 8)}`}>
         {back}
         <Heading />
         {actions?.(story.view.headline.run_ids)}
