@@ -1,6 +1,7 @@
 """The live viewer's list of runs, and the filters that every screen shares."""
 
 from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -27,22 +28,26 @@ def choose(page, name, value):
 
 def test_filters_combine_and_live_in_the_address(visit, shared_uri):
     wanted = {"user_id": "ann", "tags": ["a", "b&c"], "metadata": {"50%": "x=y"}, "asked": "kettle"}
-    wanted |= {"status": "error", "session_id": "s1"}
+    wanted |= {"status": "error", "session_id": "s1", "release": "v2"}
     misses = [{"project": "bank"}, {"hours_ago": 30}, {"status": "ok"}, {"user_id": "bob"}]
     misses += [{"tags": ["a"]}, {"tags": ["b&c"]}, {"metadata": {}}, {"model": "n"}]
-    misses += [{"tool": "write"}, {"asked": "toaster"}]
+    misses += [{"tool": "write"}, {"asked": "toaster"}, {"release": "v1"}]
     put(shared_uri, *(plain_run(n, **wanted | miss) for n, miss in enumerate([{}, *misses, {}], 1)))
-    put(shared_uri, [score_event(f"{n:032x}", "thumb", n == 12) for n in range(1, 13)])
+    put(shared_uri, [score_event(f"{n:032x}", "thumb", n == 13) for n in range(1, 14)])
     page = visit(shared_uri)
     page.get_by_role("searchbox").fill("kett")
     steps = [("Period", "24 hours"), ("Status", "failed"), ("User", "ann"), ("Tag", "b&c")]
     steps += [("Tag", "a"), ("Metadata", "50%=x=y"), ("Model", "m"), ("Tool", "look")]
-    steps += [("Score", "thumb=false")]
-    for left, step in zip(range(10, 0, -1), [*steps, ("Project", "shop")], strict=True):
+    steps += [("Score", "thumb=false"), ("Release", "v2")]
+    for left, step in zip(range(11, 0, -1), [*steps, ("Project", "shop")], strict=True):
         choose(page, *step)
         expect(names(page)).to_have_count(left)
     page.reload()
     expect(names(page)).to_have_text(["run 1"])
+    expect(page.locator("td.release")).to_have_text(["v2"])
+    review = page.get_by_role("link", name="Review these runs").get_attribute("href")
+    asked = parse_qsl(urlsplit(page.url).fragment)
+    assert sorted(parse_qsl(urlsplit(review).fragment)) == sorted([*asked, ("page", "review")])
     page.get_by_role("link", name="Overview").click()
     expect(page.locator(".figure").nth(1)).to_have_text("1")
     page.get_by_role("link", name="Sessions").click()
@@ -50,7 +55,7 @@ def test_filters_combine_and_live_in_the_address(visit, shared_uri):
     page.get_by_role("button", name="Remove Tag: a").click()
     expect(page.locator("td.cost")).to_have_text(["$0.02"])
     page.get_by_role("button", name="Clear filters").click()
-    expect(page.locator("td.cost")).to_have_text(["$0.11", "$0.01"])
+    expect(page.locator("td.cost")).to_have_text(["$0.12", "$0.01"])
 
 
 def test_sorting_covers_the_store_and_back_keeps_the_place(visit, shared_uri):

@@ -206,6 +206,7 @@ export interface RunRow {
   id: string;
   headline: Headline;
   user_id: string | null;
+  release: string | null;
   error: string;
   error_count: number;
   resumes: string | null;

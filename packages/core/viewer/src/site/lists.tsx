@@ -99,12 +99,19 @@ export function Waiting({ rows }: { rows: number }) {
   );
 }
 
+/** A value that narrows the list to itself. */
+export function FilterCell({ name, value }: { name: string; value: string | null }) {
+  return (
+    <td class={name} title={value ?? undefined}>
+      {value && <Link to={{ [name]: value, ...FIRST_PAGE }}>{value}</Link>}
+    </td>
+  );
+}
+
 export function Owners({ user, project }: { user: string | null; project: string }) {
   return (
     <>
-      <td class="user" title={user ?? undefined}>
-        {user && <Link to={{ user, ...FIRST_PAGE }}>{user}</Link>}
-      </td>
+      <FilterCell name="user" value={user} />
       <td class="project" title={project}>
         {project}
       </td>

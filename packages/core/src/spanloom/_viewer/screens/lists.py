@@ -44,6 +44,7 @@ class RunRow(Struct, frozen=True, kw_only=True):
     id: str
     headline: Headline
     user_id: str | None
+    release: str | None
     error: str
     error_count: int
     resumes: str | None
@@ -101,6 +102,7 @@ def runs(store: Store, query: RunQuery, options: Options) -> RunList:
             id=run.id,
             headline=headline([run], now),
             user_id=run.user_id,
+            release=run.release,
             error=line(error_text(run.error), 200),
             error_count=run.error_count,
             resumes=run.resumes,

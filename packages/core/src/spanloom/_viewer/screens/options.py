@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Name = Literal["project", "user", "tag", "meta", "model", "tool", "score"]
+Name = Literal["project", "release", "user", "tag", "meta", "model", "tool", "score"]
 
 
 class Options(Struct, frozen=True):

@@ -8,7 +8,7 @@ import { FIRST_PAGE, filtersOf, narrowed, REPEATABLE } from "./query";
 
 const TYPING_MS = 200;
 const STATUSES = ["ok", "failed", "error", "lost", "blocked", "paused", "cancelled", "running"];
-const LABELS = ["user", "tag", "meta", "model", "tool", "score"];
+const LABELS = ["release", "user", "tag", "meta", "model", "tool", "score"];
 
 function titleOf(name: string): string {
   const words = name === "meta" ? "metadata" : name.replaceAll("_", " ");

@@ -3,7 +3,18 @@ import { joined, listed, type Route } from "../../route";
 import { moment } from "./periods";
 
 export const REPEATABLE = ["tag", "meta", "score", "trait"];
-const FILTERS = ["q", "project", "since", "until", "status", "user", "session", "model", "tool"];
+const FILTERS = [
+  "q",
+  "project",
+  "since",
+  "until",
+  "status",
+  "user",
+  "session",
+  "release",
+  "model",
+  "tool",
+];
 
 export const picked = (route: Route, keys: string[]): Route =>
   Object.fromEntries(keys.filter((key) => route[key]).map((key) => [key, route[key]]));
@@ -28,16 +39,12 @@ export const besides = (filters: Route, name: string, values: (string | null)[])
 
 /** Worked out for each request, since "the last hour" moves. */
 export function queryOf(filters: Route): Route {
-  const hasFailed = filters.status === "failed";
-  const { q, user, session, since, until, status, ...rest } = hasFailed
-    ? narrowed(filters, "outcome", "failed")
-    : filters;
+  const { q, user, session, since, until, ...rest } = filters;
   return {
     ...rest,
     words: q?.trim(),
     user_id: user,
     session_id: session,
-    status: hasFailed ? undefined : status,
     since: moment(since),
     until: moment(until),
   };

@@ -3,15 +3,17 @@ import { count, counted } from "../../format";
 import { Cost, Status } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import { go, joined, listed, type Route } from "../../route";
-import { Owners, openRow, When } from "../lists";
+import { FilterCell, Owners, openRow, When } from "../lists";
 
 interface Props {
   row: RunRow;
   route: Route;
   findings: string[];
+  /** Whether the list has that column. */
+  hasReleases: boolean;
 }
 
-export function RunLine({ row, route, findings }: Props) {
+export function RunLine({ row, route, findings, hasReleases }: Props) {
   const { id, headline, excerpt, user_id } = row;
   const { name, status, usage, project } = headline;
   const picks = listed(route.pick);
@@ -58,6 +60,7 @@ export function RunLine({ row, route, findings }: Props) {
         {row.is_resumed && <small>then resumed</small>}
       </td>
       <Owners user={user_id} project={project} />
+      {hasReleases && <FilterCell name="release" value={row.release} />}
       <td class="number when">
         <When at={headline.started_at} />
       </td>

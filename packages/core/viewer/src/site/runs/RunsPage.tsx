@@ -1,6 +1,7 @@
 import type { RunList, Sums } from "../../data/types";
 import { count, counted } from "../../format";
 import { Cost } from "../../parts/badges";
+import { Link } from "../../parts/Link";
 import { LIVE_MS, Pending } from "../../parts/loading";
 import { go, listed, type Route } from "../../route";
 import { FirstRun, NoMatch } from "../Empty";
@@ -24,12 +25,18 @@ export function RunsPage({ route, filters }: { route: Route; filters: Route }) {
   const place = usePlace(["runs", filters, options], list);
   const findings = useFindings(rows);
   const isWholeStore = !route.after && Object.keys(filters).length === 0;
+  const hasReleases = rows.some((row) => row.release);
   if (!list.value) return <Pending of={list} />;
   if (!rows.length && isWholeStore && !list.isStale) return <FirstRun />;
   return (
     <>
       <div class="above">
         <Total filters={filters} />
+        {rows.length > 0 && (
+          <Link to={{ page: "review", sort: route.sort }} from={filters} class="review">
+            Review these runs
+          </Link>
+        )}
         <Waiting rows={waiting} />
         <Compare picks={listed(route.pick)} />
       </div>
@@ -45,12 +52,17 @@ export function RunsPage({ route, filters }: { route: Route; filters: Route }) {
                 <th class="state">Status</th>
                 <th class="user">User</th>
                 <th class="project">Project</th>
+                {hasReleases && <th class="release">Release</th>}
                 <SortHeads name="sort" route={route} columns={SORTS} />
               </tr>
             </thead>
             <tbody {...watch}>
               {rows.map((row) => (
-                <RunLine key={row.id} {...{ row, route }} findings={findings[row.id] ?? []} />
+                <RunLine
+                  key={row.id}
+                  {...{ row, route, hasReleases }}
+                  findings={findings[row.id] ?? []}
+                />
               ))}
             </tbody>
           </table>
