@@ -1,5 +1,6 @@
 """Run by `nox -s wheels git`, where only one package and those that it requires are installed."""
 
+import asyncio
 import contextlib
 import http.server
 import json
@@ -93,8 +94,8 @@ def check_adapter(name, kind, *others):
 
 def core():
     check_adapter("clients", "retriever")
-    check_store("spanloom.db")
-    command("view", "last", "--output", "run.html")
+    check_store("own.db")
+    command("view", "last", "--uri", "own.db", "--output", "run.html")
     assert "a step" in Path("run.html").read_text("utf-8")
     missing = subprocess.run([COMMAND, "ui"], capture_output=True, text=True)
     assert "spanloom-server" in missing.stderr
@@ -194,6 +195,18 @@ def reconcile():
         f"start_time,end_time,amount_value,line_item\n{day},{day + 86_400},0.00225,gpt-5\n"
     )
     assert command_json("reconcile", "costs.csv")["recorded_usd"] == 0.00225
+
+
+def mcp():
+    from mcp import Client, StdioServerParameters
+
+    async def read_last_run():
+        command = StdioServerParameters(command=str(COMMAND), args=["mcp"])
+        async with Client(command) as client:
+            return await client.call_tool("read_run", {"run": "last"})
+
+    record_a_run("spanloom.db")
+    assert asyncio.run(read_last_run()).structured_content["recorded"]["name"] == "a job"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from spanloom._queries.lookup import load as load_runs
 from spanloom._queries.lookup import opened as open_store
 from spanloom._queries.retention import Retention
 from spanloom._queries.scores import score_event
-from spanloom._queries.search import next_page
+from spanloom._queries.search import next_page, run_query
 from spanloom._runs.assembly import assemble
 from spanloom._runs.copies import copy_marks, sightings_in, without_copy_marks
 from spanloom._runs.costs import cost_row
@@ -108,6 +108,7 @@ __all__ = [
     "open_store",
     "queryable",
     "rank_of",
+    "run_query",
     "runs_to_erase",
     "score_event",
     "score_filter",

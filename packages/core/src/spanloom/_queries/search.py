@@ -107,15 +107,17 @@ def _as_list(given: Any) -> list[Any]:
     return list(given) if is_several else [given]
 
 
-def _run_query(
-    since: datetime | str | None,
-    until: datetime | str | None,
-    user_id: object,
-    tags: Any,
-    metadata: Mapping[str, Any] | None,
-    score: str | Iterable[str] | None,
+def run_query(
+    *,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    user_id: object = None,
+    tags: Any = None,
+    metadata: Mapping[str, Any] | None = None,
+    score: str | Iterable[str] | None = None,
     **rest: Any,
 ) -> RunQuery:
+    """Make a query from filters as `search_runs` takes them, or raise SettingError."""
     if not isinstance(metadata, Mapping | None):
         raise SettingError(f"metadata must map keys to values, not {metadata!r}")
     listed = tags if isinstance(tags, dict) else _as_list(tags)
@@ -124,7 +126,7 @@ def _run_query(
         wanted = tuple(tags_in(listed))
     except TypeError as error:
         raise SettingError(f"tags and metadata must be plain values: {error}") from None
-    return RunQuery(
+    query = RunQuery(
         since=_moment(since, "since"),
         until=_moment(until, "until"),
         user_id=None if user_id is None else str(user_id),
@@ -133,6 +135,7 @@ def _run_query(
         scores=tuple(map(score_filter, _as_list(score))),
         **rest,
     )
+    return check_query(query)
 
 
 def search_runs(
@@ -161,13 +164,13 @@ def search_runs(
     "failed" stands for both error and lost. `score` is a filter such as "accuracy<0.5", or several.
     `sort` is started, cost, duration or tokens. The newest or largest comes first.
     """
-    query = _run_query(
-        since,
-        until,
-        user_id,
-        tags,
-        metadata,
-        score,
+    query = run_query(
+        since=since,
+        until=until,
+        user_id=user_id,
+        tags=tags,
+        metadata=metadata,
+        score=score,
         project=project,
         limit=limit,
         status=status,
@@ -180,7 +183,7 @@ def search_runs(
         sort=sort,
     )
     with opened(uri) as store:
-        return queryable(store).search(check_query(query))
+        return queryable(store).search(query)
 
 
 def search_spans(
@@ -210,13 +213,13 @@ def search_spans(
 
     `kind`, `name`, `status`, `model` and `sort` are the span's. The other filters choose the runs.
     """
-    runs = _run_query(
-        since,
-        until,
-        user_id,
-        tags,
-        metadata,
-        score,
+    runs = run_query(
+        since=since,
+        until=until,
+        user_id=user_id,
+        tags=tags,
+        metadata=metadata,
+        score=score,
         project=project,
         status=run_status,
         session_id=session_id,

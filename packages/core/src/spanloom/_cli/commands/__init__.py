@@ -51,6 +51,7 @@ GROUPS: dict[str, dict[str, BuiltIn | FromPackage]] = {
         "summary": FromPackage(
             "spanloom-langgraph-cost", "Show a graph's steps, and totals by node."
         ),
+        "mcp": FromPackage("spanloom-mcp", "Let a coding agent read the runs, over MCP."),
     },
     "Judge": {
         "diff": BuiltIn(

@@ -1,0 +1,1 @@
+"""`spanloom mcp`: let a coding agent read the runs, over the Model Context Protocol."""
