@@ -8,7 +8,9 @@ import pytest
 
 import spanloom
 from spanloom._settings import commit
+from support.cli import cli
 from support.processes import needs
+from support.runs import stored_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +45,16 @@ def test_code_wins_over_the_environment_and_that_over_the_host(monkeypatch):
         spanloom.configure(release=2)
     spanloom.configure(release=None)
     assert release() == "2.0"
+
+
+def test_a_release_is_scrubbed_also_from_a_run_that_has_yet_to_end():
+    spanloom.configure(release="2.1-quistgaard")
+    release()
+    with spanloom.start_run("job"):
+        assert spanloom.flush()
+        cli("scrub", "--match", "quistgaard")
+    assert [run.release for run in spanloom.search_runs()] == ["2.1-[scrubbed]"] * 2
+    assert b"quistgaard" not in stored_bytes()
 
 
 def test_the_checkout_names_its_commit(monkeypatch):

@@ -117,7 +117,7 @@ class TextEditor:
         return span
 
     def _info(self, info: RunInfo) -> RunInfo:
-        info = self._struct(info, "session_id", "user_id", "tags")
+        info = self._struct(info, "session_id", "user_id", "release", "tags")
         return structs.replace(info, metadata=self._fields(info.metadata))
 
     def _struct(self, struct: S, *names: str) -> S:
@@ -211,7 +211,8 @@ def _end_scrubbed_like(start: SpanStart, end: SpanEnd) -> SpanEnd:
     span = _struct_scrubbed_like(start.span, end.span, "name", "input", "attrs", "model")
     info = end.run
     if start.run and info:
-        info = _struct_scrubbed_like(start.run, info, "session_id", "user_id", "tags", "metadata")
+        labels = "session_id", "user_id", "release", "tags", "metadata"
+        info = _struct_scrubbed_like(start.run, info, *labels)
     return structs.replace(end, span=span, run=info)
 
 
