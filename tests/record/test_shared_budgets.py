@@ -282,6 +282,39 @@ def test_without_its_store_it_counts_here_warns_and_catches_up(store, fault, mon
     assert "count only this process's" in warning
 
 
+@pytest.mark.slow
+def test_what_a_process_spent_while_its_store_was_away_outlives_it(uri):
+    assert call(calls=4)
+    restart()
+    done = run_program(
+        """
+        import spanloom
+        from spanloom.adapter import open_span
+        from spanloom.stores import open_store
+
+        def spend(store, reports):
+            raise spanloom.StoreError("it is down")
+
+        with open_store(spanloom.get_tracking_uri()) as store:
+            type(store).spend = spend
+        for _ in range(2):
+            with spanloom.budget(calls=4, key="user:ann", per="month"):
+                with open_span("model", "gpt-5", model="gpt-5").running() as span:
+                    span.end(usage=spanloom.Usage(1000, 100))
+        """,
+        SPANLOOM_TRACKING_URI=uri,
+    )
+    [waiting] = Path(os.environ["SPANLOOM_STATE_DIR"]).glob("budgets-*/*")
+    assert f"last calls wait in {waiting.parent}" in done.stderr
+    assert b"user:ann" not in waiting.read_bytes()
+
+    spanloom.set_tracking_uri("other.db")
+    assert call(calls=1)
+    spanloom.set_tracking_uri(uri)
+    assert [call(calls=4), call(calls=4)] == [True, False]
+    assert (listed(), waiting.exists()) == ({"user:ann": spent(4)}, False)
+
+
 def test_a_store_that_hangs_is_not_waited_for(store, monkeypatch):
     monkeypatch.setattr(accounts, "WAIT_SECONDS", 0.05)
     store.may_answer.clear()

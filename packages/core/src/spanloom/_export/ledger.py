@@ -9,7 +9,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
@@ -19,10 +19,20 @@ from spanloom._export.exporter import PREPARING
 from spanloom._privacy.cleaner import Cleaner
 from spanloom._safety.forks import in_forked_child
 from spanloom._safety.guard import counts, report, warn, warn_of_loss
-from spanloom._schema.budgets import LONGEST_KEY, BudgetAnswer, BudgetReport, BudgetStore, Limits
+from spanloom._schema.budgets import (
+    LONGEST_KEY,
+    MOST_REPORTS,
+    BudgetAnswer,
+    BudgetReport,
+    BudgetStore,
+    Limits,
+)
 from spanloom._schema.errors import SettingError, SpanloomError, StoreBusyError
 
-_MOST_AT_ONCE = 200
+if TYPE_CHECKING:
+    from spanloom._stores.budget_spool import BudgetSpool
+
+_MOST_TICKETS = 200
 _SHORT_PAUSE = 0.05
 _LONG_PAUSE = 1.0
 _IDLE_SECONDS = 3600.0
@@ -51,7 +61,9 @@ class _Lane:
         self._store = store
         self._asks_for_calls = asks_for_calls
         self._news: dict[Account, None] = {}
-        self._is_sending = False
+        self._sending: list[_Sent] = []
+        self._may_find_spooled = asks_for_calls
+        """True at first, and after a failure, during which another process may have ended."""
         self.due = 0.0
         self.in_sink_since = math.inf
         self.failed_at = -math.inf
@@ -59,7 +71,11 @@ class _Lane:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._news) or self._is_sending
+        return bool(self._news or self._sending)
+
+    def unreported(self) -> list[Account]:
+        """List the accounts whose news the store has not confirmed."""
+        return [*self._news, *(sent.account for sent in self._sending)]
 
     def add(self, account: Account, at_once: bool) -> None:
         self._news[account] = None
@@ -75,12 +91,16 @@ class _Lane:
         with lock:
             if not self._news:
                 return
-            self._is_sending = True
-            batch = [self._take(account) for account in list(self._news)[:_MOST_AT_ONCE]]
+            # The lane must not seem idle between the two lists.
+            batch = [self._prepare(account) for account in list(self._news)[:MOST_REPORTS]]
+            self._sending = batch
+            for sent in batch:
+                del self._news[sent.account]
         began = time.monotonic()
         try:
             reports = [_with_key(sent) for sent in batch]
             began = self.in_sink_since = time.monotonic()
+            self._send_spooled()
             answered = list(zip(batch, self._store.spend(reports), strict=True))
         except Exception as error:
             with lock:
@@ -95,12 +115,17 @@ class _Lane:
                     self.due = 0.0
         finally:
             self.in_sink_since = math.inf
-            self._is_sending = False
+            self._sending = []
 
-    def _take(self, account: Account) -> _Sent:
-        del self._news[account]
+    def _send_spooled(self) -> None:
+        """Tell the store what processes spent that ended while it was away."""
+        if self._may_find_spooled and self._ledger.spool is not None:
+            self._ledger.spool.send_to(self._store)
+        self._may_find_spooled = False
+
+    def _prepare(self, account: Account) -> _Sent:
         if self._asks_for_calls:
-            tickets = list(account.waiting)[:_MOST_AT_ONCE]
+            tickets = list(account.waiting)[:_MOST_TICKETS]
             return _Sent(account, account.report(tickets), tickets, None)
         privacy = None if account.privacy == account.stored_privacy else account.privacy
         return _Sent(account, account.report(None), [], privacy)
@@ -136,6 +161,7 @@ class _Lane:
             cause = f"it failed with {type(error).__name__}"
         if not self._asks_for_calls:
             return
+        self._may_find_spooled = True
         self._ledger.note_failure(cause, is_unfit=isinstance(error, SettingError))
         for ticket in [each for account in self._news for each in account.waiting]:
             if is_busy and time.monotonic() < ticket.deadline:
@@ -162,10 +188,16 @@ class Ledger:
     The caller of each method holds the lock.
     """
 
-    def __init__(self, store: BudgetStore | None, close: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        store: BudgetStore | None,
+        close: Callable[[], None] | None = None,
+        spool: "BudgetSpool | None" = None,
+    ) -> None:
         self._store = store
         self.close = close
         """Closes the store, if it was opened for this."""
+        self.spool = spool
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -277,12 +309,32 @@ def wait_until_reported(timeout: float) -> bool:
     return not _busy_lanes()
 
 
-def close_ledgers() -> None:
-    """Close the stores at exit, and say if one has not heard of everything."""
+def spool_unreported() -> None:
+    """Keep for the next start what the stores have not heard of, or say that it is lost."""
     for ledger in list(ledgers.values()):
-        if any(lane.has_work for lane in ledger.lanes):
-            warn_of_loss("a shared budget may lack this process's last calls: its store was away")
-        elif ledger.close is not None:
+        with lock:
+            unreported = {account for lane in ledger.lanes for account in lane.unreported()}
+            # They go without their keys, so that none can bring back a user who is erased.
+            reports = [account.report([]) for account in unreported]
+        if reports:
+            warn_of_loss(_spool(ledger, reports))
+
+
+def _spool(ledger: Ledger, reports: list[BudgetReport]) -> str:
+    """Keep reports on disk if that can be done, and say what has become of them."""
+    if ledger.spool is not None and not ledger.is_unfit:
+        with contextlib.suppress(OSError):
+            ledger.spool.add(reports)
+            folder = ledger.spool.folder
+            return f"a shared budget's last calls wait in {folder}, until the next start"
+    return "a shared budget may lack this process's last calls: its store was away"
+
+
+def close_ledgers() -> None:
+    """Close the stores that were opened for budgets, unless a request may be under way."""
+    for ledger in list(ledgers.values()):
+        is_busy = any(lane.has_work for lane in ledger.lanes)
+        if ledger.close is not None and not is_busy:
             ledger.close()
 
 

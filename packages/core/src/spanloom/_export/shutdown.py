@@ -133,6 +133,7 @@ def _store_what_is_left() -> None:
     try:
         _wait_while_worthwhile()
     finally:
+        ledger.spool_unreported()
         for exporter in delivery.all_exporters():
             if exporter.unstored:
                 _spool_or_warn(exporter)

@@ -22,6 +22,7 @@ from spanloom._schema.budgets import BudgetStore, Limits, Per, Spending, names_u
 from spanloom._schema.errors import BudgetExceeded, SettingError
 from spanloom._schema.sinks import TraceSink
 from spanloom._settings import settings, watchers
+from spanloom._stores.budget_spool import BudgetSpool
 
 _TRIO_LOOK_SECONDS = 0.002
 _own_ledgers: "weakref.WeakKeyDictionary[object, Ledger]" = weakref.WeakKeyDictionary()
@@ -75,10 +76,19 @@ def _ledger_of(target: TraceSink | str) -> Ledger | None:
         store = uris.open_sink(target) if isinstance(target, str) else target
         close = None if store is target else store.close
         if isinstance(store, BudgetStore):
-            ledgers.setdefault(name, Ledger(store, close))
+            ledgers.setdefault(name, Ledger(store, close, _spool_of(target, store)))
         elif close is not None:
             close()
     return ledgers.get(name)
+
+
+def _spool_of(target: TraceSink | str, store: BudgetStore) -> BudgetSpool | None:
+    """Return a store's spool, or None if another process could not tell that it has this store."""
+    # A server's URI is not enough, since the API key decides the project.
+    place = getattr(store, "spool_name", None) or getattr(store, "path", None)
+    if place is None and isinstance(target, str):
+        place = uris.shown(target)
+    return None if place is None else BudgetSpool(str(place))
 
 
 def merged(caps: Iterable[Cap]) -> tuple[Cap, ...]:

@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 
 Per = Literal["hour", "day", "week", "month"]
 LONGEST_KEY = 500
+MOST_REPORTS = 200
+"""How many reports a server takes in one request."""
 
 _Count = Annotated[int, Meta(ge=0, le=10**15)]
 _Text = Annotated[str, Meta(max_length=4 * LONGEST_KEY)]

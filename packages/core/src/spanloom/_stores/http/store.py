@@ -64,7 +64,10 @@ class HttpStore(SumStore):
     ) -> None:
         base = url.rstrip("/").removesuffix("/api/events")
         self._connection = Connection(base, api_key, timeout, client)
-        self._sender = Sender(self._connection, Spool(base, api_key))
+        spool = Spool(base, api_key)
+        self._sender = Sender(self._connection, spool)
+        self.spool_name = spool.folder.name
+        """Tells this server and key from all others, in any process."""
 
     def emit(self, events: Sequence[Event]) -> None:
         self._sender.send(events)
