@@ -1,7 +1,8 @@
-"""The viewer, for a server to serve. The shape of its data is private to the two."""
+"""The viewer, for the server and spanloom-evals. The shape of its data is private to them."""
 
-from spanloom._viewer.page import served_page
+from spanloom._cli.commands.view import write_page
+from spanloom._viewer.page import comparison_page, served_page
 from spanloom._viewer.screens import screen_view
 from spanloom._viewer.story import diff_view, story_view
 
-__all__ = ["diff_view", "screen_view", "served_page", "story_view"]
+__all__ = ["comparison_page", "diff_view", "screen_view", "served_page", "story_view", "write_page"]

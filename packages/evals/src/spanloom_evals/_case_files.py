@@ -140,13 +140,7 @@ def _table_row(header: _Header, cells: list[str]) -> dict[str, Any]:
 def add_cases(path: Path, cases: Iterable[Case]) -> list[Case]:
     """Add to a file the cases whose id and input it lacks, and return those."""
     text = _text_of(path) if path.exists() else ""
-    known = checked_cases(_rows(path, text))
-    seen = {key for case in known for key in _keys(case)}
-    new = []
-    for case in cases:
-        if seen.isdisjoint(_keys(case)):
-            seen.update(_keys(case))
-            new.append(case)
+    new = new_cases(checked_cases(_rows(path, text)), cases)
     if not new:
         return []
 
@@ -161,8 +155,23 @@ def add_cases(path: Path, cases: Iterable[Case]) -> list[Case]:
     elif text.lstrip().startswith("["):
         raise SettingError(f"{path} is one JSON list; add cases to a file with one on each line")
     else:
-        _replace(path, text.encode() + msgspec.json.Encoder().encode_lines(new))
+        _replace(path, text.encode() + json_lines(new))
     return new
+
+
+def new_cases(known: list[Case], cases: Iterable[Case]) -> list[Case]:
+    """Leave out each case that is a copy of a known one, or of one before it."""
+    seen = {key for case in known for key in _keys(case)}
+    new = []
+    for case in cases:
+        if seen.isdisjoint(_keys(case)):
+            seen.update(_keys(case))
+            new.append(case)
+    return new
+
+
+def json_lines(cases: list[Case]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(cases)
 
 
 def _keys(case: Case) -> list[str]:

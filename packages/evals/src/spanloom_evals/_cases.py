@@ -1,6 +1,7 @@
 """A case is an input for a task, with what should come of it. A run can be made into one."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +13,11 @@ from spanloom import Run, SettingError, Span
 from spanloom.reports import Tree
 
 FIELDS = ("id", "input", "expected", "metadata")
+JUDGED_RUN = "judged_run"
+"""In the metadata of a run that holds the cost of judging another."""
+
+_RUN_ID = re.compile("[0-9a-f]{32}")
+_WITHHELD = re.compile(r"\[masked\]|<cut: |<dropped: ")
 
 
 class Case(Struct, frozen=True, omit_defaults=True):
@@ -99,6 +105,32 @@ def case_from_run(run: Run, *, expected: Any = None, keep_answer: bool = False) 
             raise SettingError(f"run {run.id[:8]} has no answer to keep")
         expected = run.answer
     return Case(f"run-{run.id[:8]}", given, expected, {"run": run.id})
+
+
+def cases_from_runs(
+    runs: Iterable[Run], *, expected: Any = None, keep_answer: bool = False
+) -> tuple[list[Case], list[SettingError]]:
+    """Make a case of each run but those of judges, and say why any could not be made."""
+    cases = []
+    refusals = []
+    for run in runs:
+        if JUDGED_RUN in run.metadata:
+            continue
+        try:
+            cases.append(case_from_run(run, expected=expected, keep_answer=keep_answer))
+        except SettingError as error:
+            refusals.append(error)
+    return cases, refusals
+
+
+def names_a_run(case: Case) -> bool:
+    """Tell whether a case has the id of the run that it was made from."""
+    return bool(_RUN_ID.fullmatch(as_text(case.metadata.get("run"))))
+
+
+def is_withheld(case: Case) -> bool:
+    """Tell whether part of a case's input was masked or cut when its run was recorded."""
+    return bool(_WITHHELD.search(as_text(case.input)))
 
 
 def input_of(run: Run) -> Any:

@@ -15,22 +15,22 @@ from typing import Annotated, Any, Literal
 import typer
 
 import spanloom
-from spanloom import RunSummary, SettingError, Store, cli
+from spanloom import RunSummary, SettingError, Store, cli, viewer
 from spanloom.cli import print_json, print_line, print_note
 from spanloom.reports import money
 from spanloom.stores import RunQuery, open_store, queryable
-from spanloom_evals import _comparison, _report, _trials
+from spanloom_evals import _comparison, _report
 from spanloom_evals._case_files import add_cases
-from spanloom_evals._cases import as_text, case_from_run
+from spanloom_evals._cases import cases_from_runs, is_withheld
 from spanloom_evals._experiment import Runner
 from spanloom_evals._scorers import name_of, prepare
+from spanloom_evals._screens import comparison_page
 from spanloom_evals._stored_runs import Judged, Sample, agreement, judge_runs
 from spanloom_evals._words import counted
 from spanloom_evals._workers import Workers
 
 _NO_FILTERS = RunQuery()
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
-_WITHHELD = re.compile(r"\[masked\]|<cut: |<dropped: ")
 _MOST_ERRORS = 5
 
 Runs = Annotated[
@@ -69,18 +69,16 @@ def add(
         raise SettingError("give --expected or --keep-answer, not both")
     made = []
     for reference in _references(runs):
-        for run in reversed(cli.read_runs(reference, uri, filters)):
-            if _trials.JUDGED_RUN in run.metadata:
-                continue
-            try:
-                made.append(case_from_run(run, expected=expected, keep_answer=keep_answer))
-            except SettingError as error:
-                if reference is not None and not _is_file(reference):
-                    raise
-                print_note(f"{error}, so it is left out")
+        found = reversed(cli.read_runs(reference, uri, filters))
+        new, refusals = cases_from_runs(found, expected=expected, keep_answer=keep_answer)
+        made += new
+        for refusal in refusals:
+            if reference is not None and not _is_file(reference):
+                raise refusal
+            print_note(f"{refusal}, so it is left out")
     added = add_cases(file, made)
     for case in added:
-        if _WITHHELD.search(as_text(case.input)):
+        if is_withheld(case):
             print_note(f"part of the input of {case.id} was masked or cut; put it right in {file}")
     if as_json:
         print_json({"added": added, "already_there": len(made) - len(added)})
@@ -285,6 +283,9 @@ def compare(
     form: Annotated[
         Literal["text", "markdown"], typer.Option("--format", help="Markdown suits a comment.")
     ] = "text",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page.")
+    ] = None,
     uri: cli.UriOption = None,
     as_json: cli.JsonOption = False,
 ) -> None:
@@ -296,15 +297,14 @@ def compare(
         raise SettingError("give --json or --format, not both")
     if uri is not None:
         _check_exists(uri)
-    comparison = _comparison.compare(
-        old,
-        new,
-        max_drop=_share(max_drop, "--max-drop"),
-        max_increase=None if max_increase is None else _share(max_increase, "--max-increase"),
-        scores=score,
-        project=project,
-        uri=uri,
-    )
+    drop = _share(max_drop, "--max-drop")
+    increase = None if max_increase is None else _share(max_increase, "--max-increase")
+    with _comparison.open_sides(old, new, project, uri) as sides:
+        pairing = _comparison.Pairing(*sides, drop, increase, score)
+        comparison = pairing.with_worse_cases()
+        if output is not None:
+            viewer.write_page(output, comparison_page(pairing).encode())
+            print_note(f"wrote {output}. It holds each case's input and answers, and their diff")
 
     def diff_command(case: _comparison.WorseCase) -> str:
         """`diff` reads both runs from one store, so an export has to be imported first."""

@@ -1,25 +1,30 @@
 """Pair two experiments case by case, and decide whether the new one passes."""
 
+import contextlib
 import functools
 import math
 import os
 import statistics
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 import spanloom
-from spanloom import Run, RunNotFoundError, RunSummary, SettingError, Store
+from spanloom import Store
 from spanloom.reports import money
-from spanloom.stores import RunQuery, open_store
 from spanloom_evals import _trials
 from spanloom_evals._interval import interval
-from spanloom_evals._trials import Trial, by_case, case_score, number_in, trial_of
-from spanloom_evals._words import counted, figure
+from spanloom_evals._sides import Cases, Side, cases_of, open_side
+from spanloom_evals._trials import Trial, case_score, number_in
+from spanloom_evals._words import counted, figure, listed
 
-_MOST_NAMED = 5
+Moves = dict[str, tuple[float, float]]
+"""Old and new values, by the name of a score or of a case."""
+Pairs = dict[str, tuple[list[Trial], list[Trial]]]
+
+_MAX_DROP = 0.05
+_CHANGES = ("worse", "better", "same")
 
 
 class ScoreChange(Struct, frozen=True):
@@ -71,32 +76,23 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """The largest fall first."""
 
 
-class _Entry(NamedTuple):
-    """A trial, and what else its run could be paired by."""
+class Shown(NamedTuple):
+    """A case that both sides have, with the two trials that best show how it changed."""
 
-    trial: Trial
-    name: str
-    input_digest: str
-    original: str | None
-    """The run that it replays."""
-
-
-class _Side(NamedTuple):
-    reference: str
-    entries: list[_Entry]
-    is_experiment: bool
-    scorers: set[str]
-    planned: int
-
-
-Pairs = dict[str, tuple[list[Trial], list[Trial]]]
+    case: str
+    change: Literal["worse", "better", "same"]
+    """It is worse if any score fell, even if another rose."""
+    scores: Moves
+    """Those that moved that way, or all if none moved."""
+    old: Trial
+    new: Trial
 
 
 def compare(
     old: str,
     new: str,
     *,
-    max_drop: float = 0.05,
+    max_drop: float = _MAX_DROP,
     max_increase: float | None = None,
     scores: Iterable[str] | None = None,
     project: str | None = None,
@@ -107,158 +103,104 @@ def compare(
     `max_drop` is a share of a score's old mean, and `max_increase` one of the old cost. `scores`
     names those to compare, if not all. A higher score is taken for a better one.
     """
+    with open_sides(os.fspath(old), os.fspath(new), project, uri) as sides:
+        return Pairing(*sides, max_drop, max_increase, scores).with_worse_cases()
+
+
+@contextlib.contextmanager
+def open_sides(
+    old: str, new: str, project: str | None, uri: Store | str | None
+) -> Iterator[tuple[Side, Side]]:
     # An export that this process is writing may not exist yet.
     spanloom.flush()
-    before = _read(os.fspath(old), project, uri)
-    after = _read(os.fspath(new), project, uri)
-    old_cases, new_cases = _cases_of(before, after)
-    pairs = {
-        case: (trials, new_cases[case]) for case, trials in old_cases.items() if case in new_cases
-    }
-    problems = [
-        *_missing_cases(after, new_cases, old_cases),
-        *_missing_cases(before, old_cases, new_cases),
-    ]
+    with open_side(old, project, uri) as before, open_side(new, project, uri) as after:
+        yield before, after
 
-    names = set(scores) if scores else _score_names(before) | _score_names(after)
-    changes = {}
-    falls: dict[str, dict[str, tuple[float, float]]] = {}
-    for name in sorted(names):
-        problems += _missing_scores(name, pairs, before, after)
-        values = _paired_scores(name, pairs)
-        if values:
-            changes[name] = _change(values.values())
-            problems += _fall(name, changes[name], max_drop)
-        for case, (was, now) in values.items():
-            if now < was and not math.isclose(now, was):
-                falls.setdefault(case, {})[name] = (was, now)
 
-    old_figures = _figures([trials for trials, _ in pairs.values()], names)
-    new_figures = _figures([trials for _, trials in pairs.values()], names)
-    worse = _worse_cases(pairs, falls)
-    if pairs and new_figures.failed_trials == new_figures.trials:
-        problems.append(f"every trial of {after.reference} failed")
-    elif worse and not changes:
-        problems.append(
-            f"there is no score to compare, and {counted(len(worse), 'case')} newly failed"
+class Pairing:
+    """Two sides, compared. Working it out reads none of their texts."""
+
+    def __init__(
+        self,
+        old: Side,
+        new: Side,
+        max_drop: float = _MAX_DROP,
+        max_increase: float | None = None,
+        scores: Iterable[str] | None = None,
+    ) -> None:
+        self.old = old
+        self.new = new
+        old_cases, new_cases = cases_of(old, new)
+        pairs = {
+            case: (old_cases[case], new_cases[case]) for case in old_cases if case in new_cases
+        }
+        problems = [
+            *_missing_cases(new, new_cases, old_cases),
+            *_missing_cases(old, old_cases, new_cases),
+        ]
+
+        names = set(scores or ()) or _score_names(old) | _score_names(new)
+        changes = {}
+        moves: dict[str, Moves] = {case: {} for case in pairs}
+        for name in sorted(names):
+            problems += _missing_scores(name, pairs, old, new)
+            values = _paired_scores(name, pairs)
+            if values:
+                changes[name] = _change(values.values())
+                problems += _fall(name, changes[name], max_drop)
+            for case, move in values.items():
+                moves[case][name] = move
+        self.cases = sorted((_shown(case, *pairs[case], moves[case]) for case in pairs), key=_place)
+        """Those that got worse, then those that got better, each with the largest move first."""
+        self._worse = [case for case in self.cases if case.change == "worse"]
+
+        old_figures = _figures([trials for trials, _ in pairs.values()], names)
+        new_figures = _figures([trials for _, trials in pairs.values()], names)
+        if pairs and new_figures.failed_trials == new_figures.trials:
+            problems.append(f"every trial of {new.reference} failed")
+        elif self._worse and not changes:
+            failed = counted(len(self._worse), "case")
+            problems.append(f"there is no score to compare, and {failed} newly failed")
+        elif pairs and not changes and (names or (new.is_experiment and max_increase is None)):
+            problems.append("no score is a number, true or false, so the answers are not checked")
+        if max_increase is not None:
+            problems += _rise(old_figures, new_figures, max_increase)
+        self.result = Comparison(
+            passed=not problems,
+            problems=problems,
+            cases=len(pairs),
+            scores=changes,
+            old=old_figures,
+            new=new_figures,
+            worse_cases=[],
         )
-    elif pairs and not changes and (names or (after.is_experiment and max_increase is None)):
-        problems.append("no score is a number, true or false, so the answers are not checked")
-    if max_increase is not None:
-        problems += _rise(old_figures, new_figures, max_increase)
-    return Comparison(
-        passed=not problems,
-        problems=problems,
-        cases=len(pairs),
-        scores=changes,
-        old=old_figures,
-        new=new_figures,
-        worse_cases=worse,
-    )
+        """All but the worse cases, whose texts have to be read."""
+
+    def with_worse_cases(self) -> Comparison:
+        worse = []
+        for case in self._worse:
+            old = self.old.with_texts(case.old)
+            new = self.new.with_texts(case.new)
+            worse.append(WorseCase(case.case, case.scores, old, new))
+        return structs.replace(self.result, worse_cases=worse)
 
 
-def _read(reference: str, project: str | None, uri: Store | str | None) -> _Side:
-    """Read an export, or else the experiment of this name."""
-    is_file = os.path.isfile(reference)
-    with open_store(os.path.abspath(reference) if is_file else uri) as store:
-        if is_file:
-            found = _runs_in_export(store, reference, project)
-        else:
-            found = _runs_of_experiment(store, reference, project)
-        entries = []
-        scorers = set()
-        planned = 0
-        for run in _trials.counted_runs(store, found):
-            entries.append(_entry(run))
-            scorers.update(run.spans[0].attrs.get(_trials.SCORERS, ()))
-            planned = max(planned, run.spans[0].attrs.get(_trials.PLANNED, 0))
-    if not entries:
-        raise RunNotFoundError(f"{reference} has no run that ended")
-    return _Side(reference, entries[::-1], all(map(_trials.is_trial, found)), scorers, planned)
-
-
-def _runs_in_export(store: Store, path: str, project: str | None) -> list[RunSummary]:
-    found = store.search(RunQuery(project=project))
-    names = {str(run.metadata[_trials.EXPERIMENT]) for run in found if _trials.is_trial(run)}
-    if len(names) > 1:
-        advice = "export one, with --meta experiment=NAME"
-        raise SettingError(f"{path} holds the experiments {_listed(sorted(names))}; {advice}")
-    if names:
-        return list(filter(_trials.is_trial, found))
-    return [run for run in found if _trials.JUDGED_RUN not in run.metadata]
-
-
-def _runs_of_experiment(store: Store, name: str, project: str | None) -> list[RunSummary]:
-    found = _trials.find_runs(store, _trials.EXPERIMENT, name, project)
-    projects = {run.project for run in found}
-    if len(projects) > 1:
-        if spanloom.get_project() not in projects:
-            raise SettingError(f"several projects have an experiment {name}; give --project")
-        return [run for run in found if run.project == spanloom.get_project()]
-    if not found:
-        advice = "`spanloom cost --by meta.experiment` lists the experiments"
-        raise RunNotFoundError(f"there is no experiment and no file {name}; {advice}")
-    return found
-
-
-def _entry(run: Run) -> _Entry:
-    return _Entry(trial_of(run), run.name, _trials.input_digest(run), _trials.original_of(run))
-
-
-def _cases_of(old: _Side, new: _Side) -> tuple[dict[str, list[Trial]], dict[str, list[Trial]]]:
-    """Group each side's trials by what the two sides have in common."""
-    originals = {entry.trial.run_id for entry in old.entries}
-    replays = [entry for entry in new.entries if entry.original in originals]
-    if replays:
-        own = {entry.trial.run_id for entry in replays}
-        earlier = [entry for entry in old.entries if entry.trial.run_id not in own]
-        return (
-            _grouped(earlier, lambda entry: f"run-{entry.trial.run_id[:8]}"),
-            _grouped(replays, lambda entry: f"run-{str(entry.original)[:8]}"),
-        )
-    if old.is_experiment and new.is_experiment:
-        return by_case(e.trial for e in old.entries), by_case(e.trial for e in new.entries)
-
-    def by_input(entry: _Entry) -> str:
-        # A trial is named after its task, which says nothing of the run that its case came from.
-        name = "case" if old.is_experiment or new.is_experiment else entry.name
-        return f"{name}-{entry.input_digest}"
-
-    return _grouped(old.entries, by_input), _grouped(new.entries, by_input)
-
-
-def _grouped(entries: list[_Entry], key: Callable[[_Entry], str]) -> dict[str, list[Trial]]:
-    for entry in entries:
-        entry.trial.case = key(entry)
-    return by_case(entry.trial for entry in entries)
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
-def _missing_cases(side: _Side, own: dict[str, list[Trial]], other: Iterable[str]) -> Iterator[str]:
+def _missing_cases(side: Side, own: Cases, other: Iterable[str]) -> Iterator[str]:
     missing = [case for case in other if case not in own]
     if missing:
-        yield f"{side.reference} is missing {counted(len(missing), 'case')}: {_listed(missing)}"
-    elif len(side.entries) < side.planned:
-        done = f"{len(side.entries):,} of {counted(side.planned, 'trial')}"
+        yield f"{side.reference} is missing {counted(len(missing), 'case')}: {listed(missing)}"
+    elif len(side.trials) < side.planned:
+        done = f"{len(side.trials):,} of {counted(side.planned, 'trial')}"
         yield f"{side.reference} has not finished: it has {done}, and the rest are missing"
 
 
-def _score_names(side: _Side) -> set[str]:
-    """Name a side's scores. Those that people gave to a few of an experiment's trials are not."""
-    answered = [entry.trial for entry in side.entries if not entry.trial.error]
-    counts = Counter(name for trial in answered for name in trial.scores)
-    if not side.scorers:
-        return set(counts)
-    return side.scorers | {name for name, count in counts.items() if count == len(answered)}
+def _score_names(side: Side) -> set[str]:
+    return _trials.score_names(side.trials, side.scorers)
 
 
-def _missing_scores(name: str, pairs: Pairs, old: _Side, new: _Side) -> Iterator[str]:
+def _missing_scores(name: str, pairs: Pairs, old: Side, new: Side) -> Iterator[str]:
     """Name the cases that lack a score. Outside experiments, both sides of a case may."""
-    is_anywhere = any(name in entry.trial.scores for entry in old.entries + new.entries)
+    is_anywhere = any(name in trial.scores for trial in old.trials + new.trials)
     is_required = name in old.scorers | new.scorers or not is_anywhere
     for place, side in enumerate((old, new)):
         missing = []
@@ -272,11 +214,11 @@ def _missing_scores(name: str, pairs: Pairs, old: _Side, new: _Side) -> Iterator
             if (is_expected and is_lacking) or (side is new and is_label and has_number):
                 missing.append(case)
         if missing:
-            cases = f"{counted(len(missing), 'case')}: {_listed(missing)}"
+            cases = f"{counted(len(missing), 'case')}: {listed(missing)}"
             yield f"{side.reference} is missing the score {name} for {cases}"
 
 
-def _paired_scores(name: str, pairs: Pairs) -> dict[str, tuple[float, float]]:
+def _paired_scores(name: str, pairs: Pairs) -> Moves:
     trials = [trial for old, new in pairs.values() for trial in old + new]
     if all(number_in(trial, name) is None for trial in trials):
         return {}
@@ -326,35 +268,33 @@ def _figures(cases: list[list[Trial]], names: set[str]) -> Figures:
     known_usd, is_complete = _trials.total_cost(trials)
     usd = sum(statistics.fmean(trial.cost_usd or 0 for trial in own) for own in cases)
     tokens = sum(statistics.fmean(trial.tokens or 0 for trial in own) for own in cases)
-    times = [trial.duration_ms for trial in trials if trial.duration_ms is not None]
-    labels: dict[str, Counter[str]] = {}
-    for trial in trials:
-        for name, value in trial.scores.items():
-            if name in names and isinstance(value, str):
-                labels.setdefault(name, Counter())[value] += 1
+    _, labels = _trials.means_and_labels(trials, sorted(names))
     return Figures(
         cost_usd=None if known_usd is None else round(usd, 12),
         cost_complete=is_complete,
         tokens=None if any(trial.tokens is None for trial in trials) else tokens,
-        mean_duration_ms=statistics.fmean(times) if times else None,
+        mean_duration_ms=_trials.mean_duration_ms(trials),
         trials=len(trials),
         failed_trials=sum(trial.error is not None for trial in trials),
-        labels={name: dict(counts.most_common()) for name, counts in labels.items()},
+        labels=labels,
     )
 
 
-def _worse_cases(pairs: Pairs, falls: dict[str, dict[str, tuple[float, float]]]) -> list[WorseCase]:
-    found = []
-    for case, (old, new) in pairs.items():
-        fallen = falls.get(case, {})
-        if fallen or _share_failed(new) > _share_failed(old):
-            rank = functools.partial(_rank, names=fallen)
-            found.append(WorseCase(case, fallen, max(old, key=rank), min(new, key=rank)))
-    return sorted(found, key=lambda each: (_total_change(each), each.case))
+def _shown(case: str, old: list[Trial], new: list[Trial], moves: Moves) -> Shown:
+    moved = {name: move for name, move in moves.items() if not math.isclose(*move)}
+    fallen = {name: (was, now) for name, (was, now) in moved.items() if now < was}
+    if fallen or _share_failed(new) > _share_failed(old):
+        rank = functools.partial(_rank, names=fallen)
+        return Shown(case, "worse", fallen, max(old, key=rank), min(new, key=rank))
+    if moved or _share_failed(new) < _share_failed(old):
+        rank = functools.partial(_rank, names=moved)
+        return Shown(case, "better", moved, min(old, key=rank), max(new, key=rank))
+    return Shown(case, "same", moves, old[0], new[0])
 
 
-def _total_change(case: WorseCase) -> float:
-    return sum(now - was for was, now in case.scores.values())
+def _place(case: Shown) -> tuple[int, float, str]:
+    distance = sum(abs(now - was) for was, now in case.scores.values())
+    return _CHANGES.index(case.change), -distance, case.case
 
 
 def _share_failed(trials: list[Trial]) -> float:

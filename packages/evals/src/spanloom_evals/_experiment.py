@@ -8,8 +8,6 @@ import inspect
 import logging
 import os
 import secrets
-import statistics
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,11 +21,11 @@ from spanloom.reports import duration, money
 from spanloom.stores import open_store
 from spanloom_evals import _trials
 from spanloom_evals._case_files import read_cases
-from spanloom_evals._cases import Case, checked_cases, digest
+from spanloom_evals._cases import Case, checked_cases, digest, names_a_run
 from spanloom_evals._grader import FLUSH_SECONDS, Grader, Limit, Recorder, stored_values
-from spanloom_evals._scorers import SKIPPED, Scorer, Scorers, prepare
+from spanloom_evals._scorers import Scorer, Scorers, prepare
 from spanloom_evals._trials import Cost, Trial, total_cost, trial_of
-from spanloom_evals._words import counted, figure
+from spanloom_evals._words import counted, figure, label_counts
 from spanloom_evals._workers import Job, Workers
 
 Task = Callable[..., Any]
@@ -70,7 +68,7 @@ class Experiment(Struct, kw_only=True, frozen=True):
             part = "" if scored == len(self.trials) else f", over {counted(scored, 'trial')}"
             lines.append(f"  {name}: {figure(mean)}{part}")
         for name, counts in self.labels.items():
-            lines.append(f"  {name}: {', '.join(f'{n} {label}' for label, n in counts.items())}")
+            lines.append(f"  {name}: {label_counts(counts)}")
         cost = f"  cost: {money(self.cost_usd, self.cost_complete)}"
         if self.judge_cost_usd != 0:
             cost += f", and {money(self.judge_cost_usd, self.judge_cost_complete)} for judges"
@@ -226,7 +224,7 @@ class Runner:
         with open_store() as store:
             found = _trials.find_runs(store, _trials.EXPERIMENT, self.name, project)
             judges = _trials.find_runs(store, _trials.JUDGED_EXPERIMENT, self.name, project)
-            for run in _trials.counted_runs(store, found):
+            for run in _trials.counted_runs(store, found, content=True):
                 attrs = run.spans[0].attrs
                 if attrs.get(_trials.SUITE) != self._suite:
                     other = "other cases, or another number of trials"
@@ -276,10 +274,11 @@ class Runner:
 
     def _run_task(self, case: Case, number: int) -> tuple[Run, Any]:
         labels = {_trials.EXPERIMENT: self.name, _trials.CASE: case.id}
+        origin = {_trials.FROM_RUN: case.metadata["run"]} if names_a_run(case) else {}
         span = self._recorder.start(
             self._task_name,
             input=case.input,
-            metadata=labels,
+            metadata=labels | origin,
             attrs={
                 _trials.NUMBER: number,
                 _trials.SUITE: self._suite,
@@ -327,15 +326,8 @@ class Runner:
             )
         keys = ((case.id, number) for case, number in self._plan)
         trials = [self._done[key] for key in keys if key in self._done]
-        means = {}
-        labels = {}
-        for scorer in self._scorers:
-            given = [trial.scores[scorer.name] for trial in trials if scorer.name in trial.scores]
-            counts = Counter(value for value in given if isinstance(value, str))
-            if counts:
-                labels[scorer.name] = dict(counts.most_common())
-            if counts.total() < len(given) or counts.keys() <= {SKIPPED}:
-                means[scorer.name] = _mean(trials, scorer.name)
+        names = [scorer.name for scorer in self._scorers]
+        means, labels = _trials.means_and_labels(trials, names)
         cost_usd, cost_complete = total_cost(self._task_costs)
         judge_cost_usd, judge_cost_complete = total_cost(
             [*self._earlier_judge_costs, *self._grader.costs]
@@ -390,10 +382,3 @@ def _cases_passed_by_name(task: Task, cases: list[Case]) -> set[str]:
         except TypeError as error:
             raise SettingError(f"the task cannot take the input of {case.id}: {error}") from None
     return found
-
-
-def _mean(trials: list[Trial], name: str) -> float | None:
-    failure = _trials.score_of_failure(trials, name)
-    scores = (_trials.case_score(own, name, failure) for own in _trials.by_case(trials).values())
-    known = [score for score in scores if score is not None]
-    return statistics.fmean(known) if known else None

@@ -13,14 +13,13 @@ from spanloom import MemorySink, Run, SettingError, Span, StoreError
 from spanloom.adapter import Attr, OpenSpan, RunOptions, is_disabled, mask, open_span, watch_calls
 from spanloom.reports import Totals, Tree, totals
 from spanloom.stores import assemble
-from spanloom_evals._cases import input_of
+from spanloom_evals._cases import JUDGED_RUN, input_of
 from spanloom_evals._scorers import Scorer
 from spanloom_evals._trials import (
     CASE_METADATA,
     EXPECTED,
     EXPERIMENT,
     JUDGED_EXPERIMENT,
-    JUDGED_RUN,
     Grade,
     output_of,
 )

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from spanloom.hooks import hookimpl
+from spanloom.hooks import Screen, hookimpl
 
 if TYPE_CHECKING:
     import typer
@@ -16,3 +16,12 @@ def spanloom_commands(app: "typer.Typer") -> None:
     app.command("eval")(_commands.eval_)
     app.command()(_commands.judge)
     app.command()(_commands.compare)
+
+
+@hookimpl
+def spanloom_extensions(adapter: str) -> list[Screen]:
+    if adapter != "viewer":
+        return []
+    from spanloom_evals._screens import SCREENS
+
+    return SCREENS

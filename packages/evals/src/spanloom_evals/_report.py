@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from spanloom.cli import print_line, print_table
 from spanloom.reports import code_span, duration, money
-from spanloom_evals._comparison import Comparison, Figures, WorseCase
+from spanloom_evals._comparison import Comparison, Figures, Moves, WorseCase
 from spanloom_evals._trials import Trial
-from spanloom_evals._words import counted, figure
+from spanloom_evals._words import counted, figure, shortened
 
 DiffCommand = Callable[[WorseCase], str]
 
@@ -18,7 +18,7 @@ _NO_SCORES = "There is no score to compare, so the answers are not checked."
 
 def print_text(comparison: Comparison, diff_command: DiffCommand) -> None:
     headings = ["~", *(f">{heading}" for heading in _HEADINGS[1:-1]), _HEADINGS[-1]]
-    print_table(headings, _rows(comparison, str))
+    print_table(headings, rows(comparison, str))
     if comparison.worse_cases:
         print()
         print_line(f"{counted(len(comparison.worse_cases), 'case')} got worse:", "bold")
@@ -45,7 +45,7 @@ def markdown(comparison: Comparison, diff_command: DiffCommand) -> Iterator[str]
         yield ""
     yield f"| {' | '.join(_HEADINGS)} |"
     yield "|---|--:|--:|--:|--:|---|"
-    for row in _rows(comparison, _cell):
+    for row in rows(comparison, _cell):
         # Two dollar signs on a line would enclose mathematics.
         cells = [code_span(cell) if cell.startswith(("$", "at least")) else cell for cell in row]
         yield f"| {' | '.join(cells)} |"
@@ -69,8 +69,7 @@ def _cell(text: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 1]}…"
+    return shortened(" ".join(text.split()), _LONGEST_LINE)
 
 
 def _outcome(comparison: Comparison) -> str:
@@ -85,7 +84,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield _NO_SCORES
 
 
-def _rows(comparison: Comparison, quote: Callable[[str], str]) -> Iterator[list[str]]:
+def rows(comparison: Comparison, quote: Callable[[str], str]) -> Iterator[list[str]]:
     """Give the table's rows, with the user's own words passed through `quote`."""
     old = comparison.old
     new = comparison.new
@@ -118,14 +117,17 @@ def _failed(side: Figures) -> str:
     return f"{side.failed_trials:,} of {side.trials:,}"
 
 
+def moves(scores: Moves) -> str:
+    return ", ".join(f"{name} {figure(was)} → {figure(now)}" for name, (was, now) in scores.items())
+
+
 def _falls(case: WorseCase) -> str:
-    falls = [f"{name} {figure(was)} → {figure(now)}" for name, (was, now) in case.scores.items()]
-    return ", ".join(falls) or "it fails"
+    return moves(case.scores) or "it fails"
 
 
 def _details(case: WorseCase) -> list[tuple[str, str]]:
-    return [("input", case.old.input or ""), ("old", _said(case.old)), ("new", _said(case.new))]
+    return [("input", case.old.input or ""), ("old", said(case.old)), ("new", said(case.new))]
 
 
-def _said(trial: Trial) -> str:
+def said(trial: Trial) -> str:
     return f"(failed) {trial.error}" if trial.error else trial.answer or "(no answer)"

@@ -9,14 +9,12 @@ from spanloom import Run, SettingError
 from spanloom.stores import score_event
 from spanloom_evals._cases import as_text
 from spanloom_evals._judge import Judge
-from spanloom_evals._trials import Grade, ScoreValue
+from spanloom_evals._trials import SKIPPED, Grade, ScoreValue
 
 Function = Callable[..., Any]
 Scorers = Iterable[Function] | Mapping[str, Function]
 
 ARGUMENTS = ("input", "output", "expected", "metadata", "run")
-SKIPPED = "skipped"
-"""The label that is stored when a scorer gives None, so that no error can pass for that."""
 _ANY_RUN = "0" * 32
 
 

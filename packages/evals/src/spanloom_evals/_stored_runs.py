@@ -12,9 +12,10 @@ from msgspec import Struct, structs
 
 from spanloom import Mark, Run, RunSummary, Score, Store, StoreError
 from spanloom.stores import load_runs, score_event
+from spanloom_evals._cases import JUDGED_RUN
 from spanloom_evals._grader import FLUSH_SECONDS, JUDGED_BY, Grader, Limit, stored_values
 from spanloom_evals._scorers import Scorer
-from spanloom_evals._trials import JUDGED_RUN, Grade, output_of, total_cost, was_cut_off
+from spanloom_evals._trials import Grade, output_of, total_cost, was_cut_off
 from spanloom_evals._workers import Job, Workers
 
 

@@ -1,7 +1,7 @@
 """A trial is one run of a task on one case. This module reads trials back, and adds them up."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,12 +11,14 @@ from spanloom import Run, RunSummary, Store
 from spanloom.reports import Totals
 from spanloom.stores import RunQuery, load_runs, queryable
 from spanloom_evals._cases import as_text, digest, input_of
+from spanloom_evals._words import shortened
 
 ScoreValue = bool | int | float | str
 
 # The metadata of a trial's run.
 EXPERIMENT = "experiment"
 CASE = "case"
+FROM_RUN = "case_from_run"
 # The attributes of its root span.
 NUMBER = "trial"
 SUITE = "suite"
@@ -25,12 +27,13 @@ SCORERS = "scorers"
 AT_LIMIT = "at_max_cost"
 EXPECTED = "expected"
 CASE_METADATA = "case_metadata"
-# The metadata of a run that holds the cost of judging another.
-JUDGED_RUN = "judged_run"
+# The metadata of a run that holds the cost of judging a trial.
 JUDGED_EXPERIMENT = "judged_experiment"
 
+SKIPPED = "skipped"
+"""The label that is stored when a scorer gives None, so that no error can pass for that."""
 _LONGEST_TEXT = 500
-_NOT_ENDED = ("running", "lost", "cancelled")
+NOT_ENDED = ("running", "lost", "cancelled")
 
 
 class Grade(Struct, frozen=True):
@@ -62,23 +65,39 @@ Cost = Trial | RunSummary | Totals
 """Anything with `cost_usd` and `cost_complete`."""
 
 
-def trial_of(run: Run) -> Trial:
-    """Read any run as a trial. Without an experiment, its case is its input."""
-    is_replayed = any(span.billing and span.billing.free == "replayed" for span in run.spans)
+def figures_of(run: RunSummary) -> Trial:
+    """Read as much of a trial as its run's summary tells, which is all but the texts."""
     return Trial(
         run_id=run.id,
-        case=as_text(run.metadata[CASE]) if is_trial(run) else f"case-{input_digest(run)}",
-        input=_preview(input_of(run)),
-        answer=_preview(output_of(run)),
+        case=case_of(run),
+        input=None,
+        answer=None,
         error=_preview(_failure(run)),
         scores={score.name: score.value for score in run.scores if score.span_id is None},
         cost_usd=run.cost_usd,
-        # A replay is not charged for the calls that it repeats.
-        cost_complete=run.cost_complete and not is_replayed,
+        cost_complete=run.cost_complete,
         tokens=run.usage.input_tokens + run.usage.output_tokens if run.usage else None,
-        # Its time is that of a whole program, which ran no tool.
-        duration_ms=None if original_of(run) else run.duration_ms,
+        duration_ms=run.duration_ms,
     )
+
+
+def trial_of(run: Run) -> Trial:
+    """Read any run as a trial."""
+    trial = figures_of(run)
+    trial.input = _preview(input_of(run))
+    trial.answer = _preview(output_of(run))
+    if any(span.billing and span.billing.free == "replayed" for span in run.spans):
+        # A replay is not charged for the calls that it repeats.
+        trial.cost_complete = False
+    if original_of(run):
+        # Its time is that of a whole program, which ran no tool.
+        trial.duration_ms = None
+    return trial
+
+
+def case_of(run: RunSummary) -> str:
+    """Name a trial's case. Any other run is a case of its own, until it is paired."""
+    return as_text(run.metadata.get(CASE, run.id))
 
 
 def input_digest(run: Run) -> str:
@@ -104,13 +123,10 @@ def output_of(run: Run) -> Any:
 
 
 def _preview(value: Any) -> str | None:
-    if value is None:
-        return None
-    text = as_text(value)
-    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"
+    return None if value is None else shortened(as_text(value), _LONGEST_TEXT)
 
 
-def _failure(run: Run) -> str | None:
+def _failure(run: RunSummary) -> str | None:
     if run.status in ("ok", "paused"):
         return None
     if run.error:
@@ -123,7 +139,7 @@ def was_cut_off(run: Run) -> bool:
 
     A task may catch the refusal of a call and answer anyway, so any blocked span counts.
     """
-    if run.status in _NOT_ENDED:
+    if run.status in NOT_ENDED:
         return True
     is_blocked = any(span.status == "blocked" for span in run.spans)
     return is_blocked and bool(run.spans[0].attrs.get(AT_LIMIT))
@@ -134,10 +150,10 @@ def find_runs(store: Store, key: str, name: str, project: str | None) -> list[Ru
     return queryable(store).search(RunQuery(project=project, metadata=((key, name),)))
 
 
-def counted_runs(store: Store, found: Iterable[RunSummary]) -> Iterator[Run]:
+def counted_runs(store: Store, found: Iterable[RunSummary], content: bool) -> Iterator[Run]:
     """Load the runs that count, given the newest first: of each trial, the last whole attempt."""
     seen = set()
-    for run in load_runs(store, found):
+    for run in load_runs(store, found, content):
         key = (as_text(run.metadata.get(CASE)), as_text(run.spans[0].attrs.get(NUMBER, run.id)))
         if key not in seen and not (is_trial(run) and was_cut_off(run)):
             seen.add(key)
@@ -163,7 +179,40 @@ def score_of_failure(trials: Iterable[Trial], name: str) -> float:
 
 def case_score(trials: Sequence[Trial], name: str, failure: float) -> float | None:
     """Give the mean over one case's trials, in which a failed one counts as `failure`."""
-    numbers = [failure if trial.error else number_in(trial, name) for trial in trials]
+    return _mean(failure if trial.error else number_in(trial, name) for trial in trials)
+
+
+def score_names(trials: Iterable[Trial], scorers: set[str]) -> set[str]:
+    """Name the trials' scores. Those that people gave to a few of an experiment's are not."""
+    answered = [trial for trial in trials if not trial.error]
+    counts = Counter(name for trial in answered for name in trial.scores)
+    if not scorers:
+        return set(counts)
+    return scorers | {name for name, count in counts.items() if count == len(answered)}
+
+
+def means_and_labels(
+    trials: Sequence[Trial], names: Iterable[str]
+) -> tuple[dict[str, float | None], dict[str, dict[str, int]]]:
+    """Give the mean over the cases of each score that is a number, and count each label."""
+    means = {}
+    labels = {}
+    for name in names:
+        given = [trial.scores[name] for trial in trials if name in trial.scores]
+        counts = Counter(value for value in given if isinstance(value, str))
+        if counts:
+            labels[name] = dict(counts.most_common())
+        if counts.total() < len(given) or counts.keys() <= {SKIPPED}:
+            failure = score_of_failure(trials, name)
+            means[name] = _mean(case_score(own, name, failure) for own in by_case(trials).values())
+    return means, labels
+
+
+def mean_duration_ms(trials: Iterable[Trial]) -> float | None:
+    return _mean(trial.duration_ms for trial in trials)
+
+
+def _mean(numbers: Iterable[float | None]) -> float | None:
     known = [number for number in numbers if number is not None]
     return statistics.fmean(known) if known else None
 

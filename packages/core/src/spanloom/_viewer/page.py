@@ -4,7 +4,7 @@ import base64
 import gzip
 import hashlib
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import resources
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from spanloom._schema.errors import SettingError
 from spanloom._schema.run import Finding, Run, RunSummary
 from spanloom._schema.span import Error, Span
 from spanloom._viewer.screens.lists import conversation
-from spanloom._viewer.story import StoryView, diff_view, story_view
+from spanloom._viewer.story import DiffView, StoryView, diff_view, story_view
 
 _LARGEST_PLAIN = 2_000_000
 # Named one by one, so that an attribute added later is withheld until someone has judged it.
@@ -99,6 +99,14 @@ def session_page(runs: Sequence[Run], content: bool) -> str:
 
 def diff_page(old: Run, new: Run, related: Sequence[Run]) -> str:
     return _page("Diff · Spanloom", [_block("diff", diff_view(old, new, related))])
+
+
+def comparison_page(title: str, comparison: object, diffs: Iterable[DiffView]) -> str:
+    """Make a page of two experiments, as spanloom-evals compares them, and of each case's diff."""
+    blocks = [_block("comparison", comparison)]
+    for place, diff in enumerate(diffs):
+        blocks.append(_block(f"diff-{place}", diff))
+    return _page(f"{title} · Spanloom", blocks)
 
 
 def served_page() -> str:

@@ -10,7 +10,7 @@ from spanloom._queries.search import check_query
 from spanloom._schema.errors import SettingError
 from spanloom._schema.queries import RunQuery
 from spanloom._schema.sinks import Store
-from spanloom._viewer.screens import lists, overview
+from spanloom._viewer.screens import lists, overview, review
 from spanloom._viewer.screens.options import Options
 
 
@@ -27,6 +27,7 @@ SCREENS: dict[str, Callable[[Store, RunQuery, Options], object]] = {
     "choices": lists.choices,
     "offered": _offered,
     "overview": overview.overview,
+    "review": review.card,
     "runs": lists.runs,
     "session": lists.session,
     "sessions": lists.sessions,
