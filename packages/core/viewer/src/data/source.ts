@@ -8,7 +8,7 @@ export interface Source {
   again?(view: StoryView): number;
 }
 
-function block(id: string): unknown {
+export function block(id: string): unknown {
   const text = document.getElementById(id)?.textContent;
   return text ? JSON.parse(text) : undefined;
 }

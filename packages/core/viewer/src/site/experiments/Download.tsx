@@ -1,0 +1,42 @@
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import type { CaseFile } from "../../data/types";
+
+const KEPT_MS = 120_000;
+
+interface Props {
+  name: string;
+  /** Asks for the file's text, and for what the reader should know of it. */
+  load(): Promise<CaseFile>;
+  children: ComponentChildren;
+}
+
+/** A button that saves a file which the server makes, and says how that went. */
+export function Download({ name, load, children }: Props) {
+  const [state, setState] = useState<{ isBusy?: boolean; notes?: string; failure?: string }>({});
+  async function save() {
+    setState({ isBusy: true });
+    try {
+      const { text, notes } = await load();
+      setState({ notes: notes.join(" ") });
+      if (!text) return;
+      const link = document.createElement("a");
+      link.href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+      link.download = name;
+      link.click();
+      setTimeout(() => URL.revokeObjectURL(link.href), KEPT_MS);
+    } catch (error) {
+      setState({ failure: (error as Error).message });
+    }
+  }
+  return (
+    <>
+      <button type="button" disabled={state.isBusy} onClick={save}>
+        {children}
+      </button>
+      <span class={state.failure ? "wrong" : "hint"} role="status">
+        {state.isBusy ? "Making the file…" : (state.failure ?? state.notes)}
+      </span>
+    </>
+  );
+}
