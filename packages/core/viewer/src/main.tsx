@@ -1,4 +1,5 @@
 import { render } from "preact";
+import { ComparisonFile, embeddedComparison } from "./comparison/ComparisonFile";
 import { embeddedDiff, embeddedSession, embeddedSource, embeddedStories } from "./data/source";
 import type { Headline } from "./data/types";
 import { DiffPage } from "./diff/DiffPage";
@@ -47,5 +48,6 @@ function File({ stories }: { stories: Headline[] }) {
 
 const app = document.getElementById("app") as HTMLElement;
 if (embeddedDiff) render(<DiffPage diff={embeddedDiff} />, app);
+else if (embeddedComparison) render(<ComparisonFile view={embeddedComparison} />, app);
 else if (embeddedStories) render(<File stories={embeddedStories} />, app);
 else signInFromAddress().then(() => render(<Site />, app));

@@ -32,9 +32,9 @@ export interface Card {
   headline: Headline;
   user_id: string | null;
   release: string | null;
-  turns: ([string | null, string | null])[];
+  turns: [string | null, string | null][];
   error: string;
-  scores: ([string, string, string | null])[];
+  scores: [string, string, string | null][];
 }
 
 export interface CaseFile {

@@ -7,9 +7,14 @@ import { useLoaded } from "../parts/loading";
 import { TopBar } from "../parts/TopBar";
 import { type Route, useRoute } from "../route";
 import { ask, CONNECTION, SIGNED_OUT } from "./api";
+import { CaseOfRun } from "./experiments/CaseOfRun";
+import { ExperimentsPage } from "./experiments/ExperimentsPage";
 import { FilterBar } from "./filters/FilterBar";
 import { filtersOf, picked } from "./filters/query";
+import { useOffered } from "./offered";
 import { OverviewPage } from "./overview/OverviewPage";
+import { ReviewPage } from "./review/ReviewPage";
+import { FailedSaves } from "./review/saves";
 import { RunsPage } from "./runs/RunsPage";
 import { ServedRun } from "./runs/ServedRun";
 import { ServedDiff } from "./ServedDiff";
@@ -22,8 +27,11 @@ const SCREENS = [
   { page: undefined, title: "Runs", Screen: RunsPage, defaults: {} },
   { page: "overview", title: "Overview", Screen: OverviewPage, defaults: { since: "14d" } },
   { page: "sessions", title: "Sessions", Screen: SessionsPage, defaults: {} },
+  { page: "review", title: "Review", Screen: ReviewPage, defaults: {} },
+  { page: "experiments", title: "Experiments", Screen: ExperimentsPage, defaults: {} },
 ] as const;
-const LIST_STATE = ["page", "sort", "order", "by", "after", "pick"];
+const LIST_STATE = ["page", "sort", "order", "by", "after", "pick", "round"];
+const EXPERIMENTS_STATE = ["experiment", "from_run", "old", "new", "within"];
 
 function useAnnounced(name: string) {
   const [detail, setDetail] = useState<string>();
@@ -40,6 +48,7 @@ export function Site() {
   return (
     <>
       <Screens />
+      <FailedSaves />
       {outage && (
         <p class="outage" role="alert">
           {outage} What you see may be out of date. Trying again…
@@ -58,8 +67,15 @@ function Screens() {
   ).value;
   const { page, title, Screen, defaults } =
     SCREENS.find((s) => s.page === route.page) ?? SCREENS[0];
+  const hasExperiments = !!useOffered()?.includes("experiments");
+  const isExperiments = page === "experiments";
+  const isComparison = isExperiments && route.old && route.new;
   // The list's state stays in the address while a run or a session is open.
-  const list = { ...filtersOf(route), ...picked(route, LIST_STATE) };
+  const list = {
+    ...filtersOf(route),
+    ...picked(route, LIST_STATE),
+    ...(isExperiments && picked(route, EXPERIMENTS_STATE)),
+  };
   const backTo = (text: string, to: Route) => (
     <Link to={to} from={{}} class="back">
       {text}
@@ -67,9 +83,14 @@ function Screens() {
   );
   if (route.run) {
     const below = { ...list, ...picked(route, ["open", "within", "turns"]) };
-    const back = backTo(route.open ? "Session" : title, below);
+    const back = backTo(route.open ? "Session" : isComparison ? "Comparison" : title, below);
     if (route.against) return <ServedDiff oldId={route.against} newId={route.run} back={back} />;
-    return <ServedRun runId={route.run} signedIn={key} {...{ route, list, back }} />;
+    return (
+      <>
+        <ServedRun runId={route.run} signedIn={key} {...{ route, list, back }} />
+        {hasExperiments && <CaseOfRun runId={route.run} />}
+      </>
+    );
   }
   if (route.open) {
     const at = JSON.stringify([route.within, route.open]);
@@ -78,14 +99,14 @@ function Screens() {
   const filters = filtersOf(route.until ? route : { ...defaults, ...route });
   return (
     <>
-      <TopBar>
+      <TopBar title={isComparison ? `${route.old} → ${route.new}` : title}>
         <h1>Spanloom</h1>
         <nav class="screens" aria-label="Screens">
-          {SCREENS.map((each) => (
+          {SCREENS.filter((each) => hasExperiments || each.page !== "experiments").map((each) => (
             <Link
               key={each.title}
               to={{ page: each.page }}
-              from={filtersOf(route)}
+              from={filters}
               isCurrent={each.page === page}
             >
               {each.title}
@@ -106,8 +127,8 @@ function Screens() {
         )}
       </TopBar>
       <main class="listing">
-        <FilterBar {...{ route, filters }} hasProjects={!key} />
-        <Screen {...{ route, filters }} />
+        {!isExperiments && <FilterBar {...{ route, filters }} hasProjects={!key} />}
+        <Screen {...{ route, filters }} signedIn={key} />
       </main>
     </>
   );

@@ -24,7 +24,10 @@ export const previous = (rows: ExperimentRow[], row: ExperimentRow) =>
 
 export function ExperimentList({ route }: { route: Route }) {
   const filters = picked(route, ["project"]);
-  const options = { ...picked(route, ["experiment", "from_run"]), skip: listed(route.after).at(-1) };
+  const options = {
+    ...picked(route, ["experiment", "from_run"]),
+    skip: listed(route.after).at(-1),
+  };
   const loaded = useScreen<List>("experiments", filters, options, EVERY_MS);
   const place = usePlace(["experiments", filters, options], loaded);
   if (!loaded.value) return <Pending of={loaded} />;

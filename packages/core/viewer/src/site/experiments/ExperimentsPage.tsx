@@ -1,6 +1,7 @@
 // The list of experiments, or two of them compared. spanloom-evals works out both.
-import type { ComparisonView } from "../../data/types";
+
 import { Comparison } from "../../comparison/Comparison";
+import type { ComparisonView } from "../../data/types";
 import { Link } from "../../parts/Link";
 import { Pending } from "../../parts/loading";
 import { listed, type Route } from "../../route";

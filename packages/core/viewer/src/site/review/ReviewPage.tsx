@@ -32,7 +32,9 @@ interface Props {
 export function ReviewPage({ route, filters, signedIn }: Props) {
   // The address names the round, so that Back and a reload go on with it, and a link begins anew.
   const round = useMemo(() => route.round ?? Date.now().toString(36), [route.round]);
-  useLayoutEffect(() => go({ round }), [round]);
+  useLayoutEffect(() => {
+    if (!route.round) go({ round });
+  }, [route]);
   const asked = { ...filters, sort: route.sort };
   const name = JSON.stringify([round, asked]);
   const [, redraw] = useState({});
@@ -134,7 +136,12 @@ function Controls({ queue, mayScore }: { queue: Queue; mayScore: boolean }) {
       )}
       {button("k", "Previous", () => press("previous"))}
       {button("j", "Next", () => press("next"))}
-      {button("x", "Choose", () => press("choose"), queue.progress.chosen.includes(queue.current ?? ""))}
+      {button(
+        "x",
+        "Choose",
+        () => press("choose"),
+        queue.progress.chosen.includes(queue.current ?? ""),
+      )}
     </div>
   );
 }
@@ -180,13 +187,19 @@ function Tally({ queue }: { queue: Queue }) {
     <div class="toolbar tally">
       <p role="status">
         {facts.filter(Boolean).join(" · ")}
-        {queue.unused > 0 && <b class="wrong"> · No run was there for {counted(queue.unused, "key")}</b>}
+        {queue.unused > 0 && (
+          <b class="wrong"> · No run was there for {counted(queue.unused, "key")}</b>
+        )}
       </p>
       {useOffered()?.includes("cases") && (
         <>
           <label>
-            <input type="checkbox" checked={keepsAnswer} onChange={() => setKeepsAnswer(!keepsAnswer)} /> Expect
-            their answers
+            <input
+              type="checkbox"
+              checked={keepsAnswer}
+              onChange={() => setKeepsAnswer(!keepsAnswer)}
+            />{" "}
+            Expect their answers
           </label>
           <Download name="cases.jsonl" load={load}>
             Download {chosen.length ? "the chosen" : "all that match"} as cases

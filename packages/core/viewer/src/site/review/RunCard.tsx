@@ -60,7 +60,11 @@ function Bubble({ label, text }: { label: string; text: string | null }) {
   return (
     <p class="bubble" data-line={label}>
       <span class="unseen">{label}: </span>
-      {text === null ? <i class="hint">No {label.toLowerCase()} was recorded.</i> : <bdi>{text}</bdi>}
+      {text === null ? (
+        <i class="hint">No {label.toLowerCase()} was recorded.</i>
+      ) : (
+        <bdi>{text}</bdi>
+      )}
     </p>
   );
 }

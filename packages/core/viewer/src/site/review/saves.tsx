@@ -20,7 +20,9 @@ const CHANGED = "spanloom-saves";
 const INTERRUPTED = "The page was left before the server confirmed it.";
 const MOST_NAMED = 5;
 
-let unsaved = (recall<Save[]>("unsaved") ?? []).map((each): Save => ({ failure: INTERRUPTED, ...each }));
+let unsaved = (recall<Save[]>("unsaved") ?? []).map(
+  (each): Save => ({ failure: INTERRUPTED, ...each }),
+);
 let lastSent: Promise<unknown> = Promise.resolve();
 
 function keep(saves: Save[]): void {
