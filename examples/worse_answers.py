@@ -87,7 +87,7 @@ GIFT_CARD = Topic(
 )
 COMPLAINTS = [None, None, "That is not what your website says", "Wrong, I had to phone you"]
 SECONDS_A_CALL = {"gpt-5-mini": 0.3, "gpt-5": 0.7}
-RUNS_A_DAY = 30
+RUNS_A_DAY = 40
 chance = random.Random(7)
 
 
@@ -121,10 +121,10 @@ def work(agent: Agent, question: str, root: OpenSpan | None, at: datetime) -> tu
     return think(topic.answer), at
 
 
-def serve(agent: Agent, at: datetime, order: str) -> tuple[str, Topic, bool | None]:
+def serve(agent: Agent, at: datetime, order: int) -> tuple[str, Topic, bool | None]:
     """Record one customer's question. Returns its run's id, its topic and the customer's thumb."""
     topic = chance.choice(TOPICS)
-    question = topic.question.format(order)
+    question = topic.question.format(f"A-{order}")
     user = f"customer-{chance.randrange(10, 90)}"
     root = open_span("agent", "support", input=question, started_at=at, user_id=user)
     answer, ended = work(agent, question, root, at)
@@ -132,9 +132,13 @@ def serve(agent: Agent, at: datetime, order: str) -> tuple[str, Topic, bool | No
 
     if chance.random() < 0.4:
         return root.run_id, topic, None
-    is_right = topic.expected in answer
-    thumb = chance.random() < (0.97 if is_right else 0.1)
-    comment = None if thumb or is_right else chance.choice(COMPLAINTS)
+    if topic.expected in answer:
+        # A few dislike even a right answer.
+        thumb = order % 25 != 0
+        comment = None
+    else:
+        thumb = False
+        comment = chance.choice(COMPLAINTS)
     spanloom.score(root.run_id, "thumb", thumb, comment)
     return root.run_id, topic, thumb
 
@@ -151,7 +155,7 @@ def fill_production() -> list[Case]:
     for number, at in enumerate(moments, 1001):
         is_after = at > tuesday
         spanloom.configure(release="2.4.0" if is_after else "2.3.0")
-        run_id, topic, thumb = serve(BRIEF if is_after else CAREFUL, at, f"A-{number}")
+        run_id, topic, thumb = serve(BRIEF if is_after else CAREFUL, at, number)
         if is_after and thumb is False:
             disliked[run_id] = topic.expected
         if number % RUNS_A_DAY == 0:

@@ -63,7 +63,8 @@ def _type(info: inspect.Type, structs: dict[str, inspect.StructType]) -> str:
             return " | ".join(_type(each, structs) for each in info.types)
         case inspect.ListType() | inspect.VarTupleType():
             item = _type(info.item_type, structs)
-            return f"({item})[]" if " | " in item else f"{item}[]"
+            is_union = " | " in item and not isinstance(info.item_type, inspect.TupleType)
+            return f"({item})[]" if is_union else f"{item}[]"
         case inspect.TupleType():
             return f"[{', '.join(_type(each, structs) for each in info.item_types)}]"
         case inspect.DictType():

@@ -123,8 +123,9 @@ def experiments(store: Store, query: RunQuery, options: Mapping[str, str]) -> Ex
     """List a page of the project's experiments. No other filter applies: each is shown whole."""
     chosen = _read(options, _ListOptions)
     trials = RunQuery(project=query.project, labels=(_HAS_A_CASE,))
-    if chosen.from_run:
-        trials = structs.replace(trials, metadata=((_trials.FROM_RUN, chosen.from_run),))
+    from_run = chosen.from_run and _whole_id(store, chosen.from_run, query.project)
+    if from_run:
+        trials = structs.replace(trials, metadata=((_trials.FROM_RUN, from_run),))
     grouping = Grouping(f"meta.{_trials.EXPERIMENT}", order="last_at", figures=("last_at",))
     [tallies] = queryable(store).tally(trials, [grouping], False).tallies
     tallies.sort(key=lambda tally: tally.last_at, reverse=True)
@@ -140,10 +141,16 @@ def experiments(store: Store, query: RunQuery, options: Mapping[str, str]) -> Ex
         for run in _trials.find_runs(store, _trials.EXPERIMENT, name, query.project):
             if _trials.is_trial(run):
                 by_project[run.project].append(run)
-        rows += [_experiment_row(store, found, chosen.from_run) for found in by_project.values()]
-    if chosen.from_run:
+        rows += [_experiment_row(store, found, from_run) for found in by_project.values()]
+    if from_run:
         rows = [row for row in rows if row.case_scores is not None]
     return ExperimentList(rows, end if len(names) > end else None)
+
+
+def _whole_id(store: Store, given: str, project: str | None) -> str:
+    """Complete the beginning of an id. A case outlives its run, so that need not be there."""
+    found = store.search(RunQuery(project=project, id_prefix=given.lower(), limit=2))
+    return found[0].id if len(found) == 1 else given
 
 
 def _experiment_row(store: Store, found: list[RunSummary], from_run: str | None) -> ExperimentRow:

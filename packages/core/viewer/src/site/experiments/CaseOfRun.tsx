@@ -3,14 +3,14 @@ import type { ExperimentList } from "../../data/types";
 import { counted } from "../../format";
 import { Link } from "../../parts/Link";
 import { useScreen } from "../screen";
-import { comparing, EVERY_MS, previous } from "./ExperimentList";
+import { comparing, EVERY_MS } from "./ExperimentList";
 
 export function CaseOfRun({ runId }: { runId: string }) {
   const loaded = useScreen<ExperimentList>("experiments", {}, { from_run: runId }, EVERY_MS * 5);
   const { rows = [], next } = (!loaded.isStale && loaded.value) || {};
   const [latest] = rows;
   if (!latest) return null;
-  const before = previous(rows, latest);
+  const first = rows.findLast((row) => row !== latest && row.project === latest.project);
   const list = { page: "experiments", from_run: runId };
   return (
     <nav class="toolbar case-of-run" aria-label="Experiments on this run">
@@ -20,9 +20,9 @@ export function CaseOfRun({ runId }: { runId: string }) {
       <span>
         In the latest, <b>{latest.name}</b>: {latest.case_scores || "no score"}
       </span>
-      {before && (
-        <Link to={comparing(before.name, latest)} from={list}>
-          Compare with {before.name}
+      {first && (
+        <Link to={comparing(first.name, latest)} from={list}>
+          Compare with {first.name}
         </Link>
       )}
     </nav>

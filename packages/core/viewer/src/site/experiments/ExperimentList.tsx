@@ -19,7 +19,7 @@ export const comparing = (old: string | undefined, row: ExperimentRow): Route =>
   ...FIRST_PAGE,
 });
 
-export const previous = (rows: ExperimentRow[], row: ExperimentRow) =>
+const previous = (rows: ExperimentRow[], row: ExperimentRow) =>
   rows.slice(rows.indexOf(row) + 1).find((each) => each.project === row.project);
 
 export function ExperimentList({ route }: { route: Route }) {
