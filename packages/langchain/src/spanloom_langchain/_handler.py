@@ -47,6 +47,10 @@ def _extensions() -> list[Callable[[ChainRun], None]]:
     return list(map(guarded, extensions("langchain")))
 
 
+def _name_of(serialized: Any, given: Any) -> object:
+    return given.get("name") or (serialized or {}).get("name")
+
+
 class SpanloomCallbackHandler(Handler):
     """Records the invocations that it is passed to, sync or async, any number at once.
 
@@ -84,7 +88,7 @@ class SpanloomCallbackHandler(Handler):
             if not self._starts_runs:
                 return None
             watch_calls()
-        name = given.get("name") or (serialized or {}).get("name") or kind
+        name = _name_of(serialized, given) or kind
         tags = given.get("tags") or []
         run = RecordedRun(kind, str(name), parent, tags, given.get("metadata") or {})
         run.start(run_id, self)
@@ -117,7 +121,7 @@ class SpanloomCallbackHandler(Handler):
         run = self._begin("chain", serialized, run_id, given)
         if run is None:
             return
-        _roles.classify_chain(run, self._orchestrator)
+        _roles.classify_chain(run, self._orchestrator, bool(_name_of(serialized, given)))
         for extend in _extensions():
             extend(run)
         if run.kind == "node" or run.hidden:

@@ -36,7 +36,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _TARGET_ARGUMENTS = ("subagent_type", "to", "name", "agent")
 
 
-def classify_chain(run: RecordedRun, orchestrator: str | None) -> None:
+def classify_chain(run: RecordedRun, orchestrator: str | None, has_name: bool) -> None:
     """Set a chain's kind and name, its graph, and whether it is hidden."""
     parent = run.parent
     metadata = run.metadata
@@ -47,7 +47,8 @@ def classify_chain(run: RecordedRun, orchestrator: str | None) -> None:
         run.within = parent.graph
         run.hidden = "langsmith:hidden" in run.tags
         return
-    is_wrapper = _WRAPPER.match(run.name) is not None
+    # LangGraph calls a nameless routing function "RunnableCallable", but under `ainvoke` nothing.
+    is_wrapper = _WRAPPER.match(run.name) is not None or not has_name
     if not is_wrapper:
         run.graph = Graph.starting()
     if parent is None:
