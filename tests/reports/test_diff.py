@@ -1,11 +1,15 @@
+import asyncio
+import functools
 from pathlib import Path
 
 import pytest
 
 import spanloom
+from spanloom._reports.formats import figure
 from support import stories
 from support.apps.looping import FRAMEWORKS, ask, asks_for
 from support.cli import cli, cli_json
+from support.plain_runs import plain_run, put
 from support.runs import all_runs, record_call
 
 pytestmark = pytest.mark.usefixtures("autolog")
@@ -99,3 +103,69 @@ def test_a_file_can_be_compared_and_its_text_stays_text(provider):
     assert cli("diff", "old.jsonl", "last", "-o", "diff.html").status == 0
     assert "[bold]</script>" not in Path("diff.html").read_text("utf-8")
     assert cli("diff", "old.jsonl", "ffff").status == 2
+
+
+def go_on(state):
+    return "count" if state["n"] < 2 else "__end__"
+
+
+@pytest.mark.parametrize("route", [go_on, lambda state: go_on(state), functools.partial(go_on)])
+def test_invoke_and_ainvoke_take_the_same_steps(route):
+    from langgraph.graph import StateGraph
+
+    graph = StateGraph(dict).add_node("count", lambda state: {"n": state["n"] + 1})
+    graph = graph.add_edge("__start__", "count").add_conditional_edges("count", route).compile()
+    graph.invoke({"n": 0})
+    asyncio.run(graph.ainvoke({"n": 0}))
+    assert diff()["summary"]["first_difference"] is None
+
+
+def steps_shown(*options):
+    return [" ".join(line.split()) for line in cli("diff", *last_two(), *options).out.splitlines()]
+
+
+def test_a_step_whose_figures_alone_changed_is_marked():
+    old = plain_run(1, usd=0.01, ms=100)
+    new = plain_run(2, usd=0.05, ms=120)
+    new[1].span.usage = old[1].span.usage
+    new[2].span.duration_ms = 900
+    put(None, old, new)
+    shown = steps_shown()
+    assert "~ model m (cost) 1.0 ms 111 $0.01 → $0.05" in shown
+    assert "~ tool look (time) 1.0 ms → 900 ms" in shown
+
+
+def test_a_side_that_spent_nothing_says_so():
+    with spanloom.start_run("job"):
+        pass
+    with spanloom.start_run("job"):
+        record_call()
+    [root] = [line for line in steps_shown() if line.startswith("~ run job")]
+    assert root.endswith("0 → 1,100 $0.00 → $0.00225")
+
+
+def test_like_rows_fold_around_the_one_that_differs():
+    for count, odd in (40, "ok"), (90, "late"):
+        with spanloom.start_run("job"):
+            for item in range(count):
+                with spanloom.span("item", input=item), spanloom.span("save", kind="tool") as save:
+                    save.set_output(odd if item == 20 else "ok")
+    shown = steps_shown()
+    assert [line for line in shown if line.startswith("…")] == [
+        "… 38 more steps like those above: 38 unchanged",
+        "… 38 more steps like those above: 38 unchanged",
+        "… 98 more steps like those above: 98 added",
+    ]
+    changed = next(n for n, line in enumerate(shown) if line.startswith("~ tool save (output)"))
+    assert shown[changed - 1].startswith("custom item")
+    assert sum("tool save" in line for line in steps_shown("--full")) == 90
+
+
+def test_a_score_is_never_written_with_an_exponent():
+    values = 1234, 999.7, 0.66666, -0.00001234, 0, 100, 1e7
+    written = ["1,234", "1,000", "0.667", "-0.0000123", "0", "100", "10,000,000"]
+    assert list(map(figure, values)) == written
+    put(None, plain_run(1))
+    cli("score", "last", "size", "1234567")
+    said = cli("check", "--min-score", "size=1000000").out
+    assert "is 1,234,567 over 1 run, which meets the limit of 1,000,000" in " ".join(said.split())

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import spanloom
 from spanloom_langgraph_cost import Trace
 from support import stories
+from support.apps.looping import ask, asks_for
 from support.browser import off_the_loop
 from support.cli import cli, cli_json
 from support.plain_runs import plain_run, put
@@ -19,7 +20,7 @@ HOSTILE = "</script></title><!--<img src=x onerror=alert(1)>{script}\"'"
 
 def test_trace_text_stays_text_in_every_view(page, show):
     [run] = show(stories.everywhere, text=HOSTILE)
-    assert page.title() == f"{HOSTILE} · Spanloom"
+    assert page.title() == f"{HOSTILE} {run.id[:8]} · Spanloom"
     for view in "tree", "lanes", "graph", "cost":
         for span in run.spans:
             page.goto(f"{page.own_file}#view={view}&span={span.id}")
@@ -51,6 +52,16 @@ def test_no_content_leaves_out_prompts_and_results(page, provider):
     page.goto(page.own_file)
     expect(page.locator("footer")).to_contain_text("left out")
     expect(page.locator(".metrics dd").last).to_have_text("$0.02179")
+
+
+def test_no_content_keeps_the_figures_of_a_finding(page, provider):
+    asks_for(provider, ["zeppelin"] * 4)
+    spanloom.autolog()
+    off_the_loop(ask, "langgraph", provider)
+    cli("view", "last", "--no-content")
+    assert "zeppelin" not in Path("trace.html").read_text("utf-8")
+    page.goto(f"{page.own_file}#run={spanloom.get_run('last').id[:8]}")
+    expect(page.locator(".findings summary")).to_contain_text("loop lookup: 4 times.")
 
 
 def test_view_takes_either_end_of_a_story_or_a_whole_file(provider):

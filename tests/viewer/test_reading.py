@@ -110,6 +110,30 @@ def test_search_counts_a_resent_message_once_and_a_repeated_result_each_time(pag
     expect(page.locator("[data-match=true] .name")).to_have_text(["lookup"] * 3)
 
 
+def test_search_counts_what_it_highlights_and_long_words_open(page, show):
+    answer = "word " * 2000 + "THE END"
+
+    @stories.recorded
+    def job(provider):
+        with spanloom.start_run("job", input="Why? " * 200) as run:
+            with spanloom.span("find", kind="tool", input={"number": 42, "shop": "a"}) as span:
+                span.set_output({"note": "x" * 200, "size": 7})
+            run.set_output(answer)
+
+    show(job)
+    for text in "number: 42", '"number": 42', "size: 7", "42, shop":
+        page.get_by_role("searchbox").fill(text)
+        expect(page.locator("output")).to_have_text("1 of 1")
+        expect(page.locator("mark.found").first).to_be_in_viewport()
+    page.get_by_role("searchbox").fill("ms, from")
+    expect(page.locator("output")).to_have_text("0 found")
+    expect(page.locator("mark.found")).to_have_count(0)
+    opens = page.locator(".summary").get_by_role("button", name="Show all")
+    expect(opens).to_have_count(2)
+    opens.last.click()
+    expect(page.locator(".summary .clamped > div").last).to_have_text(answer)
+
+
 def test_a_finding_lists_every_call_and_what_it_cost(page, show):
     show(looping, queries="a" * 14)
     page.locator(".findings summary").click()

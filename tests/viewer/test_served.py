@@ -1,14 +1,17 @@
 """The viewer over a server."""
 
 import contextlib
+import json
 import subprocess
 from pathlib import Path
 
 import httpx
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from msgspec import structs
 from playwright.sync_api import expect
 
+import spanloom
 from spanloom.stores import score_event
 from support import stories
 from support.browser import off_the_loop, watched_page
@@ -90,10 +93,95 @@ def test_long_names_leave_a_run_and_a_diff_in_sight(visit):
     page.set_viewport_size({"width": 400, "height": 800})
     page.goto(f"{page.url}#run={1:032x}")
     expect(page.get_by_role("button", name="Add a score")).to_be_in_viewport()
+    page.get_by_role("button", name=f"Inspect {long[:20]}").click()
     expect(page.locator(".inspector dt").first).to_be_in_viewport()
     page.goto(f"{page.url}&against={2:032x}")
     expect(page.get_by_role("heading", name="Diff")).to_be_visible()
     assert page.evaluate("document.body.scrollWidth") == 400
+
+
+def test_a_run_s_page_by_its_short_id(visit):
+    trial = {"experiment": "short prompt", "case": "7"}
+    lost = plain_run(1, status="lost", release="v2", metadata=trial)
+    lost[2].span.status = "lost"
+    with spanloom.start_run("paid"), spanloom.span("search", kind="tool") as span:
+        span.set_usage(cost_usd=0.02)
+    paid = spanloom.get_run("last")
+    put(None, lost, *map(plain_run, range(2, 60)))
+    page = visit()
+    page.expected = ("404",)
+    site = page.url.partition("#")[0]
+    page.get_by_role("link", name="Next").wait_for()
+    page.get_by_role("button", name="Skip to the list's pages").press("Enter")
+    expect(page.get_by_role("link", name="Next")).to_be_focused()
+
+    page.goto(f"{site}#run={paid.id[:8].upper()}")
+    expect(page).to_have_title(f"paid {paid.id[:8]} · Spanloom")
+    expect(page.get_by_role("treeitem").locator(".own")).to_have_text(["$0.02"])
+    page.get_by_role("button", name="Add a score").click()
+    page.get_by_label("Name").fill("size")
+    page.get_by_label("Value").fill("1234")
+    page.keyboard.press("Enter")
+    expect(page.locator(".scores li")).to_have_text("size 1234")
+    page.goto(f"{site}#run=0000000000")
+    expect(page.get_by_role("status")).to_contain_text("Several runs begin with 0000000000")
+
+    page.goto(f"{site}#run={1:032x}")
+    costs = page.get_by_role("treeitem").locator(".number:nth-child(3)")
+    expect(costs).to_have_text(["at least $0.01", "$0.01", ""])
+    expect(page.locator(".labels")).to_contain_text("Experiment short prompt, case 7")
+    release = page.get_by_role("link", name="Release v2")
+    expect(release).to_have_attribute("href", f"{site}#release=v2")
+
+
+def test_a_diff_shows_both_answers_keeps_its_sides_and_leads_to_the_runs(visit):
+    first = plain_run(1, asked="When?", answered="Never.")
+    second = plain_run(2, asked="When?", answered="On Friday.", usd=0.05)
+    for run in first, second:
+        tools = (structs.replace(run[2].span, id=f"{n:016x}") for n in range(1, 31))
+        run += [structs.replace(run[2], span=tool) for tool in tools]
+    put(None, first, second)
+    page = visit()
+    answers = page.locator(".side dd")
+    for name in "run 2", "run 1":
+        page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").check()
+    page.get_by_role("button", name="Compare").click()
+    expect(answers).to_have_text(["Never.", "On Friday."])
+    page.get_by_role("link", name="Swap old and new").click()
+    expect(answers).to_have_text(["On Friday.", "Never."])
+    assert page.url.endswith(f"run={1:032x}&against={2:032x}")
+    audit = Axe().run(page, options={"preload": False, "resultTypes": ["violations"]})
+    assert audit.violations_count == 0, audit.generate_report()
+
+    steps = page.locator(".step bdi")
+    folded = steps.count()
+    page.get_by_role("button", name="more steps like those above").click()
+    expect(steps).to_have_count(33)
+    assert folded < 6
+    page.get_by_label("Only steps that differ").check()
+    expect(steps).to_have_text(["run 2 → run 1", "m"])
+    page.get_by_role("row").filter(has_text="$0.05 → $0.01").last.get_by_text("old").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("run 2")
+    expect(page.locator(".inspector h2")).to_have_text("m")
+
+
+def test_a_poll_brings_only_what_has_changed():
+    run = plain_run(1, asked="«},{» and ünïcode")
+    tools = (structs.replace(run[2].span, id=f"{n:016x}", input=n) for n in range(1, 2001))
+    events = [structs.replace(run[2], span=tool) for tool in tools]
+    put("server.db", run, events[:-1])
+    with serving_store() as url, httpx.Client(base_url=f"{url}/api/ui/stories") as api:
+        path = f"{1:032x}/update"
+        first = api.get(path)
+        held = dict(first.json()["pieces"])
+        known = {"stamp": first.json()["stamp"], "pieces": " ".join(held)}
+        assert api.get(path, params=known).json()["pieces"] is None
+        put("server.db", events[-1:])
+        second = api.get(path, params=known)
+        text = "".join(text or held[name] for name, text in second.json()["pieces"])
+        assert text == api.get(f"{1:032x}").text
+    assert len(json.loads(text)["spans"]) == 2003
+    assert len(second.content) < len(first.content) / 2
 
 
 def test_download_and_delete(visit, provider):
@@ -131,9 +219,11 @@ def test_a_key_sees_no_other_project_on_any_screen(shared_uri):
             assert ("ours" in answer, "theirs" in answer) == (True, False), screen
         assert api.get("screens/total?project=bank").status_code == 403
         assert api.get('screens/total?trait=besides=["project","shop"]').json()["runs"] == 0
-        for path in "", "/html", f"/diff?against={ours}":
+        for path in "", "/update", "/html", f"/diff?against={ours}":
             assert api.get(f"stories/{theirs}{path}").status_code == 404
         assert api.get(f"stories/{ours}/diff?against={theirs}").status_code == 404
+        # Both ids begin so, but for this key only one run does.
+        assert api.get(f"stories/{ours[:8]}").json()["headline"]["run_ids"] == [ours]
 
 
 def test_signing_in_and_out(visit, shared_uri):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import spanloom
 from spanloom._values import limits
+from spanloom.adapter import open_span
 from support import stories
 from support.runs import all_runs
 
@@ -93,6 +94,47 @@ def test_the_graph_counts_paths_and_shades_the_most_expensive_node_most(page, sh
     expect(page.locator(".inspector h2")).to_have_text("research")
     page.get_by_role("button", name="agents").click()
     expect(page.locator(".vertex .name")).to_have_text(["research_report"])
+
+
+def test_an_edge_to_the_same_node_leaves_its_box_and_returns_to_it(page, show):
+    @stories.recorded
+    def looping(provider):
+        with spanloom.start_run("job"):
+            for step in range(3):
+                open_span("node", "again", attrs={"step": step}).end()
+
+    ends = """path => [0, path.getTotalLength()]
+        .map(at => path.getPointAtLength(at).matrixTransform(path.getScreenCTM()))
+        .map(({x, y}) => [x, y])"""
+    show(looping, "view=graph")
+    loop = page.locator(".edge").filter(has_text="again to again")
+    for width in 1366, 300:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.reload()
+        expect(loop.locator("text")).to_be_in_viewport(ratio=0.99)
+        box = page.locator("a.vertex rect").bounding_box()
+        for x, y in loop.locator("path").evaluate(ends):
+            assert box["x"] - 2 <= x <= box["x"] + box["width"] + 2
+            assert box["y"] - 2 <= y <= box["y"] + box["height"] + 2
+
+
+def test_a_narrow_window_leaves_the_lanes_room_and_the_keyboard_a_short_way(page, show):
+    def arrows_in_sight():
+        return page.locator(".lanes").bounding_box()["height"] // 46 - 1
+
+    page.set_viewport_size({"width": 700, "height": 768})
+    show(stories.pause_and_resume, "view=lanes")
+    assert arrows_in_sight() >= 6
+    page.get_by_role("button", name="Step on").click()
+    expect(page.locator(".inspector")).to_be_visible()
+    page.reload()
+    page.get_by_role("listbox").wait_for()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator(".inspector")).to_be_focused()
+    page.get_by_role("button", name="Fold the inspector").click()
+    page.get_by_role("button", name="Step on").click()
+    assert arrows_in_sight() >= 6
 
 
 def test_the_cost_table_sorts_and_the_chart_leads_to_calls(page, show):

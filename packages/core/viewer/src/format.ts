@@ -1,4 +1,5 @@
 // Words for what only the browser knows, such as a tick on an axis.
+import type { Headline } from "./data/types";
 
 export const count = (value: number): string => value.toLocaleString("en-US");
 
@@ -12,6 +13,9 @@ export function offset(ms: number): string {
   if (ms < 1000) return `${Number(ms.toFixed(ms < 1 ? 2 : ms < 10 ? 1 : 0))} ms`;
   return ms < 600_000 ? `${Number((ms / 1000).toFixed(2))} s` : `${Math.round(ms / 6000) / 10} min`;
 }
+
+/** A story is known by the id of its last run, as the commands print it. */
+export const shortId = ({ run_ids }: Headline) => run_ids.at(-1)?.slice(0, 8);
 
 export const localTime = (time: string): string =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });

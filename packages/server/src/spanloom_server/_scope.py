@@ -78,14 +78,31 @@ class Scope:
 
     def run(self, run_id: str) -> Run:
         found = self._find(run_id)
-        return self._load([found] if found else [])[0]
+        return self.load([found] if found else [])[0]
 
-    def story(self, run_id: str) -> list[Run]:
-        return self._load(self.story_summaries(run_id))
+    def named(self, prefix: str) -> RunSummary:
+        """Find the one run whose id begins so, as the commands do."""
+        found = []
+        if prefix.isalnum():
+            found = self.search(RunQuery(id_prefix=prefix.lower(), limit=2))
+        if not found:
+            raise HTTPException(404, "there is no such run")
+        if len(found) > 1:
+            raise HTTPException(404, f"several runs begin with {prefix}; give more of the id")
+        return found[0]
+
+    def story_of(self, run: RunSummary) -> list[RunSummary]:
+        return story_of(self._store, run)
+
+    def load(self, found: list[RunSummary]) -> list[Run]:
+        runs = list(load_runs(self._store, found))
+        if not runs:
+            raise HTTPException(404, "there is no such run")
+        return runs
 
     def story_summaries(self, run_id: str) -> list[RunSummary]:
         found = self._find(run_id)
-        return story_of(self._store, found) if found else []
+        return self.story_of(found) if found else []
 
     def events(self, run_id: str, content: bool) -> list[Event]:
         if not self._find_stored(run_id):
@@ -235,12 +252,6 @@ class Scope:
     def _find_stored(self, run_id: str) -> RunSummary | None:
         """Find a run, or the scores that wait for it, which can be erased too."""
         return self._find(run_id) or self._find(run_id, "awaited")
-
-    def _load(self, found: list[RunSummary]) -> list[Run]:
-        runs = list(load_runs(self._store, found))
-        if not runs:
-            raise HTTPException(404, "there is no such run")
-        return runs
 
     def _own(self, events: list[Event]) -> list[Event]:
         """Keep the key's events. Until a run arrives, its id may hold several projects' scores."""

@@ -37,6 +37,15 @@ def money(usd: float | None, complete: bool = True) -> str:
     return amount if complete else f"at least {amount}"
 
 
+def figure(value: float, digits: int = 3) -> str:
+    """Format a score to some significant digits. A large one stays whole, with no exponent."""
+    if not value:
+        return "0"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    written = f"{value:,.{decimals}f}"
+    return written.rstrip("0").rstrip(".") if decimals else written
+
+
 def duration(ms: float | None) -> str:
     """Format milliseconds in the unit that suits them. None gives an empty text."""
     if ms is None:

@@ -17,6 +17,7 @@ from spanloom._reports.phrases import Phrases, phrases_of, say
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story, end_of
 from spanloom._runs.dialogue import turns_of
+from spanloom._runs.totals import is_paid_for
 from spanloom._runs.tree import owners
 from spanloom._schema.attrs import Attr
 from spanloom._schema.run import Run
@@ -256,8 +257,7 @@ class _RunMoves:
             metrics.append(f"{span.usage.output_tokens:,} out")
         yield call
 
-        cost = money(span.cost_usd, not span.cost_note)
-        metrics.append(f"cost {cost}" if span.cost_usd is None else cost)
+        metrics.append(_cost(span))
         wanted = Counter(tools_asked_for(span.output))
         names = ", ".join(name if n == 1 else f"{name} \u00d7{n}" for name, n in wanted.items())
         label = self._say("model_wants_tools", names) if wanted else self._say("model_reply")
@@ -268,7 +268,10 @@ class _RunMoves:
         call = _call("tool", self._cast.caller(span), self._cast.own(span), span, label)
         call.metrics = span_notes(span)
         yield call
-        yield from self._return(call, self._say("tool_result", span.name, span.name), call.metrics)
+        metrics = list(call.metrics)
+        if is_paid_for(span):
+            metrics.append(_cost(span))
+        yield from self._return(call, self._say("tool_result", span.name, span.name), metrics)
 
     def _transfer(self, span: Span) -> _Move:
         source = self._cast.agent(span)
@@ -328,6 +331,11 @@ class _RunMoves:
         actor = self._cast.caller(span)
         label = self._say(key, span.name)
         return _Move(kind, actor, actor, span, end_of(span), label, line(error_text(span.error)))
+
+
+def _cost(span: Span) -> str:
+    cost = money(span.cost_usd, not span.cost_note)
+    return f"cost {cost}" if span.cost_usd is None else cost
 
 
 def _call(kind: ArrowKind, source: Actor, target: Actor, span: Span, label: str) -> _Move:

@@ -13,6 +13,7 @@ from spanloom._reports.formats import duration, money
 from spanloom._reports.notes import attrs_to_show, span_notes
 from spanloom._reports.previews import error_text, line, preview, tools_asked_for
 from spanloom._reports.stories import Clock, Story
+from spanloom._runs.totals import is_paid_for
 from spanloom._runs.tree import Tree
 from spanloom._schema.run import Run
 from spanloom._schema.span import Error, Span, Usage
@@ -42,8 +43,10 @@ class SpanRow(Struct, omit_defaults=True, kw_only=True):
     notes: list[str] = []
     gist: str = ""
     cost: str = ""
-    """With everything below it, as is `usage`. Empty where there is no model call."""
+    """With everything below it, as is `usage`. Empty where nothing was paid for."""
     partial: bool = False
+    is_paid_for: bool = False
+    """Whether it is in the bill itself, and not only through the spans below it."""
     usage: Usage | None = None
     pricing: str = ""
     input: str | None = None
@@ -76,6 +79,7 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
                 open=span.duration_ms is None,
                 notes=[line(note) for note in span_notes(span)],
                 gist=_gist(span),
+                is_paid_for=is_paid_for(span),
                 pricing="; ".join(filter(None, (span.cost_note, span.price_source))),
                 input=_packed(span.input, packer),
                 output=_packed(span.output, packer),
@@ -91,9 +95,9 @@ def span_rows(story: Story, clock: Clock, packer: Packer) -> Iterator[SpanRow]:
             total = inclusive[span.id]
             if total.has_spent:
                 row.cost = money(total.cost_usd)
+                row.partial = total.cost_usd is not None and not total.cost_complete
             if total.calls:
                 row.usage = total.usage
-            row.partial = total.cost_usd is not None and not total.cost_complete
             yield row
 
 

@@ -1,5 +1,6 @@
 """All that the viewer draws for one story, and for the diff of two."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -11,7 +12,8 @@ from spanloom._reports.costs import Call, add_totals, cost_rows, finding_costs
 from spanloom._reports.diff.alignment import sides
 from spanloom._reports.diff.comparison import compare
 from spanloom._reports.diff.description import DiffRow, row_of, summary_lines
-from spanloom._reports.formats import duration, money, price_note
+from spanloom._reports.diff.folds import Fold, folds
+from spanloom._reports.formats import counted, duration, money, price_note
 from spanloom._reports.graphs import Graph, graphs
 from spanloom._reports.lanes import Lanes, lanes
 from spanloom._reports.notes import run_notes
@@ -47,6 +49,13 @@ class Headline(Struct, frozen=True, kw_only=True):
     partial: bool
 
 
+class Trial(Struct, frozen=True):
+    """The experiment and the case for which a run was made."""
+
+    experiment: str
+    case: str
+
+
 class Chapter(Struct, frozen=True, kw_only=True):
     """One run of a story."""
 
@@ -57,6 +66,8 @@ class Chapter(Struct, frozen=True, kw_only=True):
     user_id: str | None
     tags: str | None
     metadata: str | None
+    release: str | None
+    trial: Trial | None
 
 
 class FindingView(Struct, frozen=True):
@@ -114,13 +125,25 @@ class StoryView(Struct, frozen=True, kw_only=True):
     """Messages and long texts by hash, as the stores keep them, each as JSON."""
 
 
+class Outcome(Struct, frozen=True, kw_only=True):
+    """What one side of a diff was asked, and how it ended."""
+
+    question: str | None
+    ending: Line | None
+    """Its last answer, or why it has none."""
+    release: str | None
+    scores: list[ScoreRow]
+
+
 class DiffView(Struct, frozen=True, kw_only=True):
     old: Headline
     new: Headline
+    outcomes: tuple[Outcome, Outcome]
     summary: list[tuple[str, str]]
     first: int | None
-    """The row at which the runs part."""
+    """The row of the first difference."""
     rows: list[DiffRow]
+    folds: list[Fold]
 
 
 def story_view(story: Story, has_content: bool = True, now: datetime | None = None) -> StoryView:
@@ -156,12 +179,28 @@ def diff_view(old: Run, new: Run, related: Sequence[Run] = ()) -> DiffView:
     diff = compare(old, new, related)
     old_story, new_story = sides(old, new, related)
     parting = diff.summary.first_difference
+    rows = list(map(row_of, diff.steps))
     return DiffView(
         old=headline(old_story),
         new=headline(new_story),
+        outcomes=(_outcome(old_story), _outcome(new_story)),
         summary=summary_lines(diff),
         first=parting.step if parting else None,
-        rows=list(map(row_of, diff.steps)),
+        rows=rows,
+        folds=folds(rows),
+    )
+
+
+def _outcome(story: Story) -> Outcome:
+    lines = account(story)
+    questions = [each.text for each in lines if each.label == "Question"]
+    has_ending = bool(lines) and lines[-1].label in ("Answer", "Cause", "Pause")
+    scores = (row for run in story for row in _score_rows(run))
+    return Outcome(
+        question=questions[-1] if questions else None,
+        ending=lines[-1] if has_ending else None,
+        release=story[-1].release,
+        scores=[row for row in scores if not (row.is_replaced or row.span_id)],
     )
 
 
@@ -206,15 +245,35 @@ def _chapter(run: Run) -> Chapter:
         user_id=run.user_id,
         tags=None if run.tags is None else as_text(run.tags),
         metadata=as_text(run.metadata) if run.metadata else None,
+        release=run.release,
+        trial=_trial(run),
     )
+
+
+def _trial(run: Run) -> Trial | None:
+    if "experiment" not in run.metadata or "case" not in run.metadata:
+        return None
+    return Trial(as_text(run.metadata["experiment"]), as_text(run.metadata["case"]))
 
 
 def _findings(story: Story) -> list[FindingView]:
     findings = (finding for run in story for finding in run.findings)
     return [
-        FindingView(finding.kind, finding.message, finding.advice, spent.total, spent.calls)
+        FindingView(
+            kind=finding.kind,
+            message=finding.message or _subjects(spent.calls),
+            advice=finding.advice,
+            total=spent.total,
+            calls=spent.calls,
+        )
         for finding, spent in zip(findings, finding_costs(story), strict=True)
     ]
+
+
+def _subjects(calls: list[Call]) -> str:
+    """Say what a finding is about, on a page without its message, which may quote content."""
+    counts = Counter(call.name for call in calls)
+    return " ".join(f"{name}: {counted(count, 'time')}." for name, count in counts.items())
 
 
 def _cost_line(row: CostRow) -> CostLine:

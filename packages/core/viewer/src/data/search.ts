@@ -1,5 +1,5 @@
 // Where a text stands in a story. A message counts where it is said, not each time it is resent.
-import { asText, entriesOf, isFields, structured } from "./json";
+import { asJson, asText, type Entry, entriesOf, isFields, structured } from "./json";
 import { isMessage, type Message, said } from "./messages";
 import type { Story } from "./story";
 import type { SpanRow } from "./types";
@@ -26,12 +26,14 @@ export class Search {
     story: Story,
   ) {
     this.pattern = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
-    const { spans, chapters } = story.view;
+    const { spans, chapters, account } = story.view;
     const read = (packed?: string | null) => this.hitsIn(story.pool.unpack(packed));
     const moments: { at: number; span: SpanRow; hits: Hits; origin?: SpanRow }[] = [];
     for (const span of spans) {
-      const { name, kind, status, notes = [], error, marks = [] } = span;
-      const labels = [name, kind, status, ...notes, ...Object.values(error ?? {})];
+      const { name, kind, status, notes = [], gist, error, marks = [] } = span;
+      // Whatever a row or the inspector would highlight must count.
+      const labels = [name, status, [kind, ...notes].join(", "), gist];
+      if (error) labels.push(`${error.type}: ${error.message}`, error.traceback ?? "");
       if (labels.some((label) => label && this.holds(label))) this.marks.set(span.id, "true");
       const given = [read(span.input), read(span.attrs)];
       for (const mark of marks) given.push(this.hitsIn(mark.name), read(mark.attrs));
@@ -47,9 +49,13 @@ export class Search {
       const isNew = origin ? this.say(hits, story.pool.unpack(origin.output)) : this.pass(hits);
       if (isNew || !this.marks.has(span.id)) this.marks.set(span.id, isNew ? "true" : "repeat");
     }
-    for (const { root_id, run_id, user_id, tags, metadata } of chapters) {
-      const labels = [run_id, user_id, tags, metadata];
+    for (const { root_id, run_id, release, user_id, tags, metadata } of chapters) {
+      const labels = [run_id, release, user_id, tags, metadata];
       if (labels.some((label) => label && this.holds(label))) this.marks.set(root_id, "true");
+    }
+    // The summary may spell a value in a way of its own.
+    for (const { text, span_id } of this.marks.size ? [] : account) {
+      if (this.holds(text)) this.marks.set(span_id ?? (spans[0] as SpanRow).id, "true");
     }
     this.found = spans.map((span) => span.id).filter((id) => this.marks.get(id) === "true");
   }
@@ -66,6 +72,14 @@ export class Search {
   /** Whether a key or a value in it has the text, in any case. */
   holds(value: unknown): boolean {
     return this.hits(value) !== NONE;
+  }
+
+  /** Whether the text runs from a key into its value, as in `number: 42` or `"number": 42`. */
+  straddles([key, item]: Entry): boolean {
+    if (!this.text.includes(":") || Array.isArray(item) || isFields(item)) return false;
+    const json = asJson(item);
+    const spellings = [`${key}: ${asText(item)}`, `${key}: ${json}`, `${asJson(key)}: ${json}`];
+    return !this.holds(key) && !this.holds(item) && spellings.some((each) => this.holds(each));
   }
 
   /** A model or a tool says its output anew, even if it has said the same before. */
@@ -118,6 +132,8 @@ export class Search {
   private inItems(value: object): Hits {
     const items = Array.isArray(value) ? value : entriesOf(value).flat();
     const all = items.map((item) => this.hits(item)).filter((hits) => hits !== NONE);
+    if (isFields(value) && entriesOf(value).some((entry) => this.straddles(entry)))
+      all.push(DIRECT);
     if (!all.length) return NONE;
     return {
       isDirect: all.some((hits) => hits.isDirect),

@@ -29,10 +29,17 @@ export async function inflated<T>(value: Large<T>): Promise<T> {
   return new Response(stream).json();
 }
 
+/** An address may give only the beginning of an id, as the commands do. */
+export const isNamedBy = (id: string, given: string) => id.startsWith(given.toLowerCase());
+
 export const embeddedSource: Source = {
   async story(runId) {
-    const view = block(`story-${embeddedStories?.findIndex((s) => s.run_ids.includes(runId))}`);
-    if (!view) throw new Error("This file does not hold that run.");
-    return inflated(view as Large<StoryView>);
+    const places = (embeddedStories ?? []).flatMap(({ run_ids }, place) =>
+      run_ids.some((id) => isNamedBy(id, runId)) ? [place] : [],
+    );
+    if (!places.length) throw new Error("This file does not hold that run.");
+    if (places.length > 1)
+      throw new Error(`Several runs begin with ${runId}; give more of the id.`);
+    return inflated(block(`story-${places[0]}`) as Large<StoryView>);
   },
 };

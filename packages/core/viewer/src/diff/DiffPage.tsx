@@ -1,41 +1,44 @@
 import type { ComponentChildren } from "preact";
-import type { DiffView, Headline } from "../data/types";
-import { localTime } from "../format";
-import { Status } from "../parts/badges";
-import { usePage } from "../parts/paging";
+import type { DiffView } from "../data/types";
+import { shortId } from "../format";
+import { Link } from "../parts/Link";
 import { TopBar } from "../parts/TopBar";
-import { go, useRoute } from "../route";
-import { StepRows } from "./StepRows";
+import { Side, Words } from "./Side";
+import { Steps } from "./Steps";
 
-const PAGE = 500;
-
-function Side({ label, run }: { label: string; run: Headline }) {
-  return (
-    <div class="title">
-      <div>
-        <b>{run.name}</b>
-        <Status of={run.status} />
-      </div>
-      <p>{[label, run.run_ids.at(-1)?.slice(0, 8), localTime(run.started_at)].join(" · ")}</p>
-    </div>
-  );
+interface Props {
+  diff: DiffView;
+  back?: ComponentChildren;
+  /** Whether the runs have pages of their own, to link to. */
+  hasRuns?: boolean;
 }
 
-export function DiffPage({ diff, back }: { diff: DiffView; back?: ComponentChildren }) {
-  const onlyChanges = !!useRoute().changes;
-  const places = [...diff.rows.keys()].filter(
-    (place) => !onlyChanges || diff.rows[place]?.change !== "same",
-  );
-  const [shown, more] = usePage(places, PAGE);
+export function DiffPage({ diff, back, hasRuns }: Props) {
+  const [old, now] = diff.outcomes;
+  const shared = old.question === now.question && old.question;
+  const both = { showsQuestion: !shared, isLinked: hasRuns };
+  const swapped = {
+    run: diff.old.run_ids.at(-1),
+    against: diff.new.run_ids.at(-1),
+    pick: undefined,
+  };
   return (
     <>
-      <TopBar title={`Diff of ${diff.new.name}`}>
+      <TopBar title={`Diff of ${shortId(diff.old)} and ${shortId(diff.new)}`}>
         {back}
         <h1>Diff</h1>
-        <Side label="old" run={diff.old} />
-        <Side label="new" run={diff.new} />
+        {hasRuns && <Link to={swapped}>Swap old and new</Link>}
       </TopBar>
       <main class="diff scroller">
+        {shared && (
+          <dl class="spoken">
+            <Words label="Question" text={shared} />
+          </dl>
+        )}
+        <div class="sides">
+          <Side label="Old" run={diff.old} outcome={old} {...both} />
+          <Side label="New" run={diff.new} outcome={now} {...both} />
+        </div>
         <dl class="summary">
           {diff.summary.map(([label, text], place) => (
             <div key={place}>
@@ -45,32 +48,7 @@ export function DiffPage({ diff, back }: { diff: DiffView; back?: ComponentChild
           ))}
         </dl>
         <div class="sheet">
-          <div class="fitted">
-            <label>
-              <input
-                type="checkbox"
-                checked={onlyChanges}
-                onChange={() => go({ changes: onlyChanges ? undefined : "only" })}
-              />{" "}
-              Only steps that differ
-            </label>
-            <table aria-label="Steps of both runs">
-              <thead>
-                <tr>
-                  <th>Step</th>
-                  <th class="number">Time</th>
-                  <th class="number">Tokens</th>
-                  <th class="number">Cost</th>
-                </tr>
-              </thead>
-              <tbody>
-                {shown.map((place) => (
-                  <StepRows key={place} diff={diff} place={place} />
-                ))}
-              </tbody>
-            </table>
-            {more}
-          </div>
+          <Steps {...{ diff, hasRuns }} />
         </div>
       </main>
     </>

@@ -1,11 +1,19 @@
 // One step of the merged tree, and below it the words that changed there.
 import type { DiffRow, DiffView } from "../data/types";
 import { KindIcon } from "../parts/badges";
+import { Link } from "../parts/Link";
+import { runRoute } from "./Side";
 
 const SIGNS = { same: "", changed: "~", added: "+", removed: "−" };
 const TAGS = { same: "span", added: "ins", removed: "del" } as const;
 
-export function StepRows({ diff, place }: { diff: DiffView; place: number }) {
+interface Props {
+  diff: DiffView;
+  place: number;
+  hasRuns?: boolean;
+}
+
+export function StepRows({ diff, place, hasRuns }: Props) {
   const row = diff.rows[place] as DiffRow;
   const indent = { marginLeft: `${Math.min(row.depth, 20) * 18}px` };
   const isOneSided = row.change === "added" || row.change === "removed";
@@ -22,7 +30,13 @@ export function StepRows({ diff, place }: { diff: DiffView; place: number }) {
             </span>
             {place === diff.first && (
               <span class="status" data-status="paused">
-                the runs part here
+                first difference
+              </span>
+            )}
+            {hasRuns && (
+              <span class="open">
+                {row.old_span_id && <Link to={runRoute(diff.old, row.old_span_id)}>old</Link>}{" "}
+                {row.new_span_id && <Link to={runRoute(diff.new, row.new_span_id)}>new</Link>}
               </span>
             )}
           </div>

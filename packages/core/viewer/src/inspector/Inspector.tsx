@@ -17,7 +17,24 @@ import { Found, Text } from "./Text";
 import { Traceback } from "./Traceback";
 import { Value } from "./Value";
 
-export function Inspector({ span }: { span: SpanRow }) {
+/** Where the inspector stands below the view, and takes its height. narrow.css agrees. */
+const NARROW = "(width < 860px)";
+
+export function Inspector() {
+  const { selected, route } = useShown();
+  const [choice, choose] = useRemembered<boolean | undefined>("inspector", undefined);
+  const isOpen = choice ?? (!!(route.span || route.find) || !matchMedia(NARROW).matches);
+  return (
+    <div class="beside" data-open={isOpen}>
+      <button type="button" class="quiet" aria-expanded={isOpen} onClick={() => choose(!isOpen)}>
+        {isOpen ? "Fold the inspector" : `Inspect ${selected.name || selected.kind}`}
+      </button>
+      {isOpen && <Pane key={selected.id} span={selected} />}
+    </div>
+  );
+}
+
+function Pane({ span }: { span: SpanRow }) {
   const { story, search } = useShown();
   const ref = useRef<HTMLElement>(null);
   useLayoutEffect(() => {
@@ -94,7 +111,11 @@ function Values({ span }: { span: SpanRow }) {
               <Fold
                 key={place}
                 name={place}
-                summary={<Found text={`${name} at ${offset(at_ms)}`} />}
+                summary={
+                  <>
+                    <Found text={name} /> at {offset(at_ms)}
+                  </>
+                }
                 hides={attrs}
               >
                 {() => <Value of={attrs} />}
@@ -152,8 +173,10 @@ function tokens(usage: Usage): string {
 function Facts({ span }: { span: SpanRow }) {
   const chapter = useShown().story.view.chapters.find((each) => each.root_id === span.id);
   const previous = span.new_messages?.previous_id;
+  // Figures are not searched, so they show no match.
+  const found = (text?: string | null) => text && <Found text={text} />;
   const facts: [string, ComponentChildren][] = [
-    ["Kind", [span.kind, ...(span.notes ?? [])].join(", ")],
+    ["Kind", found([span.kind, ...(span.notes ?? [])].join(", "))],
     [
       "Time",
       `${[span.time, span.open && "not ended"].filter(Boolean).join(", ")}, from ${offset(span.start_ms)}`,
@@ -169,10 +192,11 @@ function Facts({ span }: { span: SpanRow }) {
         </Link>
       ),
     ],
-    ["Run", chapter?.run_id],
-    ["User", chapter?.user_id],
-    ["Tags", chapter?.tags],
-    ["Metadata", chapter?.metadata],
+    ["Run", found(chapter?.run_id)],
+    ["Release", found(chapter?.release)],
+    ["User", found(chapter?.user_id)],
+    ["Tags", found(chapter?.tags)],
+    ["Metadata", found(chapter?.metadata)],
   ];
   return (
     <dl class="facts">
@@ -181,7 +205,7 @@ function Facts({ span }: { span: SpanRow }) {
         .map(([name, value]) => (
           <div key={name}>
             <dt>{name}</dt>
-            <dd>{typeof value === "string" ? <Found text={value} /> : value}</dd>
+            <dd>{value}</dd>
           </div>
         ))}
     </dl>

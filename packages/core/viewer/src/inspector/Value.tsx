@@ -1,6 +1,6 @@
 // Any recorded value: a conversation, text, or folding JSON.
 import { useMemo } from "preact/hooks";
-import { asJson, entriesOf, structured } from "../data/json";
+import { asJson, entriesOf, fields, structured } from "../data/json";
 import { isConversation, isMessage } from "../data/messages";
 import { counted } from "../format";
 import { useShown } from "../story/context";
@@ -49,7 +49,7 @@ function Json({ of, level }: { of: unknown; level: number }) {
   }
   const isList = Array.isArray(of);
   return (
-    <Paged items={entries} isFound={(entry) => search?.holds(isList ? entry[1] : entry)}>
+    <Paged items={entries} isFound={(entry) => search?.holds(isList ? entry[1] : fields([entry]))}>
       {([name, item], place) => <Entry key={place} {...{ name, item, isList }} level={level + 1} />}
     </Paged>
   );
@@ -57,15 +57,18 @@ function Json({ of, level }: { of: unknown; level: number }) {
 
 function Entry(props: { name: string; item: unknown; isList: boolean; level: number }) {
   const { name, item, isList, level } = props;
+  const { search } = useShown();
   const size = isMedia(item) ? 0 : isMessage(item) ? 1 : entriesOf(item).length;
   const key = <span class="key">{isList ? name : <Marked text={name} />}: </span>;
   if (!size) {
-    return (
-      <div class="entry">
+    const both = (
+      <>
         {key}
         <Json of={item} level={level} />
-      </div>
+      </>
     );
+    const isFound = !isList && search?.straddles([name, item]);
+    return <div class="entry">{isFound ? <mark class="found">{both}</mark> : both}</div>;
   }
   const isSpoken = isMessage(item) || isConversation(item);
   const summary = (

@@ -1,13 +1,15 @@
-import { count, counted, localTime } from "../format";
+import { count, counted, localTime, shortId } from "../format";
 import { Status } from "../parts/badges";
 import { Link } from "../parts/Link";
 import { Spent } from "../parts/Spent";
 import { useShown } from "./context";
 
 export function Heading() {
-  const { headline, calls, error_count, spans } = useShown().story.view;
+  const { headline, chapters, calls, error_count, spans } = useShown().story.view;
   const { session_id } = headline;
-  const facts = [localTime(headline.started_at), headline.project];
+  const facts = [shortId(headline), localTime(headline.started_at), headline.project];
+  const release = chapters.at(-1)?.release;
+  if (release) facts.push(`release ${release}`);
   if (session_id) facts.push(`session ${session_id}`);
   const firstError = spans.find((span) => span.status === "error");
   return (
@@ -22,7 +24,7 @@ export function Heading() {
             </Link>
           )}
         </div>
-        <p>{facts.join(" · ")}</p>
+        <p title={facts.join(" · ")}>{facts.join(" · ")}</p>
       </div>
       <dl class="metrics">
         <div>

@@ -3,6 +3,7 @@ import { useMemo } from "preact/hooks";
 import type { Source } from "../data/source";
 import { Story } from "../data/story";
 import type { SpanRow, StoryView } from "../data/types";
+import { shortId } from "../format";
 import { Inspector } from "../inspector/Inspector";
 import { useKeys } from "../parts/keys";
 import { Link } from "../parts/Link";
@@ -56,7 +57,7 @@ export function StoryPage({ source, runId, route, back, actions, labels }: Props
   const { key, View } = VIEWS.find((view) => view.key === route.view) ?? VIEWS[0];
   return (
     <ShownContext.Provider value={{ story, route, selected, search }}>
-      <TopBar title={`${headline.name} ${headline.run_ids[0]?.slice(0, 8)}`}>
+      <TopBar title={`${headline.name} ${shortId(headline)}`}>
         {back}
         <Heading />
         {actions?.(story.view.headline.run_ids)}
@@ -80,7 +81,7 @@ export function StoryPage({ source, runId, route, back, actions, labels }: Props
           </div>
           <View />
         </div>
-        <Inspector key={selected.id} span={selected} />
+        <Inspector />
       </main>
       <footer>
         <div>

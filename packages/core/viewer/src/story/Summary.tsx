@@ -2,11 +2,11 @@
 import type { Line } from "../data/types";
 import { counted } from "../format";
 import { Marked } from "../inspector/Text";
+import { Clamped } from "../parts/Clamped";
 import { Link } from "../parts/Link";
 import { useRemembered } from "../parts/memory";
 import { useShown } from "./context";
 
-const LONGEST = 600;
 const MOST_PAUSES = 3;
 
 function Said({ line: { label, text, place, span_id, status } }: { line: Line }) {
@@ -14,8 +14,15 @@ function Said({ line: { label, text, place, span_id, status } }: { line: Line })
     <div data-status={status}>
       <dt>{label}</dt>
       <dd>
-        {span_id && <Link to={{ span: span_id }}>{place}</Link>}{" "}
-        <Marked text={text.length > LONGEST ? `${text.slice(0, LONGEST)}…` : text} />
+        <Clamped text={text}>
+          {(part) => (
+            <>
+              {span_id && <Link to={{ span: span_id }}>{place}</Link>}
+              {span_id && " "}
+              <Marked text={part} />
+            </>
+          )}
+        </Clamped>
       </dd>
     </div>
   );

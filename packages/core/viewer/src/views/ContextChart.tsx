@@ -26,6 +26,7 @@ export function ContextChart() {
       .reduce((a, b) => (inputOf(b) > inputOf(a) ? b : a)),
   );
   const top = largest(bars.map(inputOf)) || 1;
+  const stop = bars.find((size) => size.span_id === selected.id) ?? bars[0];
   const height = (tokens: number) => `${(tokens / top) * 100}%`;
   return (
     <section class="context">
@@ -53,6 +54,8 @@ export function ContextChart() {
               key={size.span_id}
               class="column"
               href={address(to)}
+              // The tree has every call, and so the keyboard stops at only one of them here.
+              tabIndex={size === stop ? 0 : -1}
               title={words}
               aria-label={words}
               aria-current={size.span_id === selected.id}

@@ -158,6 +158,9 @@ interface ArrowProps {
 function ArrowRow(props: ArrowProps) {
   const { arrow, lifelines, place, total, right, isActive, isAhead, x, choose } = props;
   const { search } = useShown();
+  const match = search?.markOf(arrow.span_id);
+  // An arrow's own words, such as "Reply", are not searched.
+  const shown = (text?: string) => (match ? <Found text={text} /> : text);
   const [source, target] = [arrow.source, arrow.target].map((n) => lifelines[n]);
   const left = x(Math.min(arrow.source, arrow.target));
   const length = Math.abs(x(arrow.target) - x(arrow.source));
@@ -175,7 +178,7 @@ function ArrowRow(props: ArrowProps) {
       aria-posinset={place + 1}
       aria-setsize={total}
       data-kind={arrow.kind}
-      data-match={search?.markOf(arrow.span_id)}
+      data-match={match}
       style={{ top: `${place * ROW}px` }}
       onClick={choose}
       onFocus={(event) =>
@@ -185,10 +188,7 @@ function ArrowRow(props: ArrowProps) {
       <span class="at">{offset(arrow.at_ms)}</span>
       <span class="unseen">{length ? `${source?.name} to ${target?.name}` : source?.name}</span>
       <span class="said" style={words}>
-        <bdi>
-          <Found text={arrow.label} />
-        </bdi>{" "}
-        <Found text={arrow.detail} />
+        <bdi>{shown(arrow.label)}</bdi> {shown(arrow.detail)}
       </span>
       <span
         class={`shaft ${heading}${arrow.returns ? " returns" : ""}`}

@@ -140,11 +140,13 @@ function Row({ span, place, isOpen, toggle }: RowProps) {
         </bdi>
         {span.status !== "ok" && <Status of={span.status} />}
         <span class="gist">
-          <Found text={[span.notes?.join(", "), span.gist].filter(Boolean).join(" · ")} />
+          <Found text={span.notes?.join(", ")} />
+          {span.notes && span.gist && " · "}
+          <Found text={span.gist} />
         </span>
       </span>
       <span class="number">{span.time}</span>
-      <span class={span.kind === "model" ? "number own" : "number"}>
+      <span class={span.is_paid_for ? "number own" : "number"}>
         <Cost of={span} />
       </span>
       <span class="track">

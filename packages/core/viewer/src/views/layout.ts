@@ -19,6 +19,7 @@ export interface Layout {
   lines: (Point & { path: string })[];
 }
 
+const LOOP_ROOM = { width: 60, height: 40 };
 export const LONGEST_NAME = 30;
 export const isEndpoint = (vertex: Vertex) => vertex.kind === "start" || vertex.kind === "end";
 
@@ -31,7 +32,8 @@ export function layOut(graph: Graph, names: string[], rankdir: "LR" | "TB"): Lay
     drawing.setNode(`${place}`, isEndpoint(vertex) ? { width: 52, height: 24 } : box);
   });
   for (const { source, target } of graph.edges) {
-    drawing.setEdge(`${source}`, `${target}`, { width: 26, height: 10, labelpos: "c" });
+    const room = source === target ? LOOP_ROOM : { width: 26, height: 10 };
+    drawing.setEdge(`${source}`, `${target}`, { ...room, labelpos: "c" });
   }
   dagre.layout(drawing);
   const { width = 1, height = 1 } = drawing.graph();
@@ -40,10 +42,21 @@ export function layOut(graph: Graph, names: string[], rankdir: "LR" | "TB"): Lay
     height,
     boxes: graph.vertices.map((_, place) => drawing.node(`${place}`) as Box),
     lines: graph.edges.map(({ source, target }) => {
+      if (source === target) return loop(drawing.node(`${source}`) as Box, rankdir);
       const { x = 0, y = 0, points = [] } = drawing.edge(`${source}`, `${target}`);
       return { x, y, path: curve(points) };
     }),
   };
+}
+
+/** An edge from a box to itself. dagre leaves room for it, but its points miss the box. */
+function loop({ x, y, width, height }: Box, rankdir: "LR" | "TB"): Point & { path: string } {
+  if (rankdir === "TB") {
+    const right = x + width / 2;
+    return { x: right + 26, y: y + 4, path: `M${right} ${y - 10}c36 -14 36 34 0 20` };
+  }
+  const bottom = y + height / 2;
+  return { x, y: bottom + 46, path: `M${x + 12} ${bottom}c14 36 -38 36 -24 0` };
 }
 
 function curve(points: Point[]): string {

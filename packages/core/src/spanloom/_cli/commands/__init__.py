@@ -55,7 +55,7 @@ GROUPS: dict[str, dict[str, BuiltIn | FromPackage]] = {
     },
     "Judge": {
         "diff": BuiltIn(
-            "diff:diff", "Show where two runs part, and what that did to cost and time."
+            "diff:diff", "Show where two runs differ, and what that did to cost and time."
         ),
         "check": BuiltIn("check:check", "Hold runs against limits, and exit with 1 if one fails."),
         "score": BuiltIn(

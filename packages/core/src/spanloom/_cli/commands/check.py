@@ -23,7 +23,7 @@ from spanloom._reports.checks import (
     mean_score,
 )
 from spanloom._reports.costs import Total
-from spanloom._reports.formats import counted, harmless, money
+from spanloom._reports.formats import counted, figure, harmless, money
 from spanloom._reports.markdown import code
 from spanloom._runs.assembly import summarize
 from spanloom._runs.scores import typed_value
@@ -233,10 +233,10 @@ def _headline(report: Report) -> str:
 def _score_lines(scores: list[MeanScore]) -> Iterator[str]:
     for score in scores:
         if score.mean is not None:
-            mean = f"The mean of {one_line(score.name)} is {score.mean:.6g}"
+            mean = f"The mean of {one_line(score.name)} is {figure(score.mean, 6)}"
             runs = counted(score.runs, "run")
             outcome = "which meets" if score.passed else "under"
-            yield f"{mean} over {runs}, {outcome} the limit of {score.least:g}."
+            yield f"{mean} over {runs}, {outcome} the limit of {figure(score.least, 6)}."
 
 
 def _total_lines(total: Comparison | None) -> Iterator[str]:

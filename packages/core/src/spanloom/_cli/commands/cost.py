@@ -16,7 +16,7 @@ from spanloom._cli.terminal import local_time, print_line, print_wrapped, styled
 from spanloom._queries import comparison, lookup
 from spanloom._queries.comparison import Compared
 from spanloom._queries.search import each_found
-from spanloom._reports.formats import counted, duration, harmless, money
+from spanloom._reports.formats import counted, duration, figure, harmless, money
 from spanloom._reports.notes import prices_footer
 from spanloom._runs.costs import cost_groupings, costs_of_runs
 from spanloom._runs.days import zone_named
@@ -215,7 +215,7 @@ def _outcomes(rows: list[CostRow]) -> dict[str, list[str]]:
 def _mean(mean: float | None) -> str:
     if mean is None:
         return ""
-    return f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.3g}"
+    return figure(mean)
 
 
 def _figures(row: CostRow) -> Row:

@@ -19,7 +19,8 @@ from spanloom._cli.terminal import (
     styled,
 )
 from spanloom._reports.diff.comparison import Diff, Edit, compare
-from spanloom._reports.diff.description import row_of, summary_lines
+from spanloom._reports.diff.description import DiffRow, row_of, summary_lines
+from spanloom._reports.diff.folds import folds
 from spanloom._reports.formats import counted
 from spanloom._viewer.page import diff_page
 
@@ -33,7 +34,7 @@ _DEEPEST_INDENT = 20
 def diff(
     old: Annotated[str, typer.Argument(metavar="OLD", help=f"The old run. {options.RUN_HELP}")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The new run.")],
-    full: Annotated[bool, typer.Option("--full", help="Show every changed passage.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Show every step and passage.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write an HTML page.")
     ] = None,
@@ -41,7 +42,7 @@ def diff(
     uri: options.UriOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Show where two runs part, and what that did to cost and time."""
+    """Show where two runs differ, and what that did to cost and time."""
     wants_page = output is not None or open_page
     options.refuse_with_json(as_json, "a page", wants_page)
     old_run, old_related = selection.with_related(old, uri)
@@ -50,7 +51,9 @@ def diff(
     if wants_page:
         output = output or Path("diff.html")
         write_page(output, diff_page(old_run, new_run, related).encode())
-        print_line(f"Wrote {output}. It holds the passages of prompts and results that differ.")
+        print_line(
+            f"Wrote {output}. It holds both questions and answers, and the text that differs."
+        )
         if open_page:
             open_in_browser(output)
         return
@@ -60,7 +63,7 @@ def diff(
     else:
         _print_summary(found)
         print()
-        _print_steps(found)
+        _print_steps(found, full)
         _print_edits(found, full)
 
 
@@ -72,16 +75,24 @@ def _print_summary(found: Diff) -> None:
         print_labelled(label, text)
 
 
-def _print_steps(found: Diff) -> None:
-    lines: list[Row] = []
-    for row in map(row_of, found.steps):
-        indent = "  " * min(row.depth, _DEEPEST_INDENT)
-        name = styled(f"{_SIGNS[row.change]} {indent}{row.kind} {row.name}", _STYLES[row.change])
-        if row.note:
-            name += styled(f" ({row.note})", "dim")
-        lines.append([name, row.time, row.tokens, row.cost])
+def _print_steps(found: Diff, full: bool) -> None:
+    rows = list(map(row_of, found.steps))
+    lines = list(map(_line, rows))
+    folded = [] if full else folds(rows)
+    for fold in reversed(folded):
+        lines[fold.start : fold.end] = [[styled(f"… {fold.text}", "dim"), "", "", ""]]
     headings = ["~  span", ">time", ">tokens", ">cost"]
     print_fitted(headings, lines, spare=[">tokens", ">time"], narrowest=20)
+    if folded:
+        print_line("--full shows every step.", "dim")
+
+
+def _line(row: DiffRow) -> Row:
+    indent = "  " * min(row.depth, _DEEPEST_INDENT)
+    name = styled(f"{_SIGNS[row.change]} {indent}{row.kind} {row.name}", _STYLES[row.change])
+    if row.note:
+        name += styled(f" ({row.note})", "dim")
+    return [name, row.time, row.tokens, row.cost]
 
 
 def _print_edits(found: Diff, full: bool) -> None:

@@ -12,6 +12,9 @@ from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.previews import line
 
 _MOST_NAMED = 4
+# No two runs take the same time, so a step's time differs only if it passes both of these.
+_LEAST_TIME_FACTOR = 2
+_LEAST_TIME_MS = 500
 _PARTINGS = {
     "added": "only the new run has this step",
     "removed": "only the old run has this step",
@@ -32,6 +35,8 @@ class DiffRow(Struct, frozen=True):
     tokens: str
     cost: str
     edits: list[Edit]
+    old_span_id: str | None
+    new_span_id: str | None
 
 
 class _Cells(NamedTuple):
@@ -48,22 +53,59 @@ def summary_lines(diff: Diff) -> list[tuple[str, str]]:
 
 
 def row_of(step: Step) -> DiffRow:
-    cells = _Cells(*map(_both, _cells(step.old), _cells(step.new)))
+    """Put a step into words. One that did the same work has changed if its figures have."""
+    cells = _cells_of_both(step)
     # The cells show these two.
     notes = [field for field in step.differs if field not in ("status", "model")]
+    change = step.change
+    if change == "same" and step.old and step.new:
+        notes = list(_changed_figures(step.old, step.new))
+        change = "changed" if notes else "same"
     if cells.status != "ok":
         notes.insert(0, cells.status)
     return DiffRow(
         depth=step.depth,
         kind=line(step.kind),
         name=cells.name,
-        change=step.change,
+        change=change,
         note=", ".join(notes),
         time=cells.time,
         tokens=cells.tokens,
         cost=cells.cost,
         edits=step.edits,
+        old_span_id=step.old.span_id if step.old else None,
+        new_span_id=step.new.span_id if step.new else None,
     )
+
+
+def _changed_figures(old: Side, new: Side) -> Iterator[str]:
+    if old.duration_ms is not None and new.duration_ms is not None:
+        shorter, longer = sorted((old.duration_ms, new.duration_ms))
+        if longer >= max(shorter * _LEAST_TIME_FACTOR, shorter + _LEAST_TIME_MS):
+            yield "time"
+    was = _cells(old)
+    now = _cells(new)
+    if was.tokens != now.tokens:
+        yield "tokens"
+    if was.cost != now.cost:
+        yield "cost"
+
+
+def _cells_of_both(step: Step) -> _Cells:
+    was = _cells(step.old)
+    now = _cells(step.new)
+    if step.old and step.new:
+        was, now = _with_zeros(was, now), _with_zeros(now, was)
+    return _Cells(*map(_both, was, now))
+
+
+def _with_zeros(cells: _Cells, other: _Cells) -> _Cells:
+    """Say that a side spent nothing, where the other's figure alone would read as that of both."""
+    if other.tokens and not cells.tokens:
+        cells = cells._replace(tokens="0")
+    if other.cost and not cells.cost:
+        cells = cells._replace(cost=money(0))
+    return cells
 
 
 def _cells(side: Side | None) -> _Cells:
@@ -83,7 +125,7 @@ def _step_lines(summary: Summary) -> Iterator[tuple[str, str]]:
     first = summary.first_difference
     if first:
         what = _PARTINGS.get(first.what, f"its {first.what} differs")
-        yield "Parts at", f"{line(first.path, 200)}: {what}"
+        yield "Steps", f"The first difference is at {line(first.path, 200)}: {what}."
     else:
         yield "Steps", "The runs took the same steps, and no recorded input or result differs."
     for label, paths in ("Added", summary.added), ("Gone", summary.removed):

@@ -1,9 +1,11 @@
-// A run's session, user and scores.
+// A run's session, user, release, experiment and scores.
 import { useState } from "preact/hooks";
+import type { Trial } from "../../data/types";
 import { Link } from "../../parts/Link";
 import type { Route } from "../../route";
 import { useShown } from "../../story/context";
 import { Scores } from "../../story/Scores";
+import { useOffered } from "../offered";
 import { NewScore } from "./NewScore";
 
 export function Labels({
@@ -16,7 +18,8 @@ export function Labels({
   needsKey: boolean;
 }) {
   const { headline, chapters } = useShown().story.view;
-  const { session_id, user_id } = chapters[0] ?? {};
+  const { session_id, user_id, trial } = chapters[0] ?? {};
+  const releases = new Set(chapters.flatMap((chapter) => chapter.release ?? []));
   const [isScoring, setScoring] = useState(false);
   return (
     <div class="labels">
@@ -30,11 +33,27 @@ export function Labels({
           Session {session_id}
         </Link>
       )}
+      {[...releases].map((release) => (
+        <Link key={release} to={{ release }} from={{}}>
+          Release {release}
+        </Link>
+      ))}
+      {trial && <Experiment of={trial} />}
       <Scores />
       <button type="button" aria-expanded={isScoring} onClick={() => setScoring(!isScoring)}>
         Add a score
       </button>
       {isScoring && <NewScore {...{ runId, needsKey }} onDone={() => setScoring(false)} />}
     </div>
+  );
+}
+
+function Experiment({ of: { experiment, case: name } }: { of: Trial }) {
+  const words = `Experiment ${experiment}, case ${name}`;
+  if (!useOffered()?.includes("experiments")) return <span class="hint">{words}</span>;
+  return (
+    <Link to={{ page: "experiments", experiment }} from={{}}>
+      {words}
+    </Link>
   );
 }

@@ -2,13 +2,15 @@
 
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
+import { isNamedBy } from "../../data/source";
 import type { Key } from "../../data/types";
 import { Link } from "../../parts/Link";
 import { go, type Route } from "../../route";
 import { StoryPage } from "../../story/StoryPage";
-import { download, send, servedSource, storyPath } from "../api";
+import { download, send, storyPath } from "../api";
 import { filtersOf } from "../filters/query";
 import { Labels } from "./Labels";
+import { liveSource } from "./updates";
 
 interface Props {
   runId: string;
@@ -22,13 +24,18 @@ interface Props {
 
 export function ServedRun({ runId, route, list, signedIn, back }: Props) {
   const isAdmin = signedIn === null || signedIn?.role === "admin";
+  const whole = (runIds: string[]) => runIds.find((id) => isNamedBy(id, runId)) ?? runId;
   return (
     <StoryPage
       key={runId}
-      source={servedSource}
+      source={liveSource}
       {...{ runId, route, back }}
-      labels={() => <Labels {...{ runId, list }} needsKey={signedIn?.role === "read"} />}
-      actions={(runIds) => <Actions {...{ runId, runIds, list }} mayDelete={isAdmin} />}
+      labels={({ headline }) => (
+        <Labels runId={whole(headline.run_ids)} list={list} needsKey={signedIn?.role === "read"} />
+      )}
+      actions={(runIds) => (
+        <Actions runId={whole(runIds)} {...{ runIds, list }} mayDelete={isAdmin} />
+      )}
     />
   );
 }
