@@ -160,7 +160,7 @@ def test_a_diff_shows_both_answers_keeps_its_sides_and_leads_to_the_runs(visit):
     assert folded < 6
     page.get_by_label("Only steps that differ").check()
     expect(steps).to_have_text(["run 2 → run 1", "m"])
-    page.get_by_role("row").filter(has_text="$0.05 → $0.01").last.get_by_text("old").click()
+    page.get_by_role("row").filter(has_text="$0.05 → $0.01").last.get_by_text("open old").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("run 2")
     expect(page.locator(".inspector h2")).to_have_text("m")
 

@@ -127,6 +127,7 @@ def test_a_narrow_window_leaves_the_lanes_room_and_the_keyboard_a_short_way(page
     assert arrows_in_sight() >= 6
     page.get_by_role("button", name="Step on").click()
     expect(page.locator(".inspector")).to_be_visible()
+    assert arrows_in_sight() >= 4
     page.reload()
     page.get_by_role("listbox").wait_for()
     page.keyboard.press("Tab")

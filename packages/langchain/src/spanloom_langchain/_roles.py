@@ -48,7 +48,8 @@ def classify_chain(run: RecordedRun, orchestrator: str | None, has_name: bool) -
         run.hidden = "langsmith:hidden" in run.tags
         return
     # LangGraph calls a nameless routing function "RunnableCallable", but under `ainvoke` nothing.
-    is_wrapper = _WRAPPER.match(run.name) is not None or not has_name
+    is_nameless_step = not has_name and "langgraph_node" in metadata
+    is_wrapper = is_nameless_step or _WRAPPER.match(run.name) is not None
     if not is_wrapper:
         run.graph = Graph.starting()
     if parent is None:

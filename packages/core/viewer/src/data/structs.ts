@@ -59,6 +59,8 @@ export interface Chapter {
   user_id: string | null;
   tags: string | null;
   metadata: string | null;
+  release: string | null;
+  trial: Trial | null;
 }
 
 export interface ComparisonView {
@@ -115,14 +117,18 @@ export interface DiffRow {
   tokens: string;
   cost: string;
   edits: Edit[];
+  old_span_id: string | null;
+  new_span_id: string | null;
 }
 
 export interface DiffView {
   old: Headline;
   new: Headline;
+  outcomes: [Outcome, Outcome];
   summary: [string, string][];
   first: number | null;
   rows: DiffRow[];
+  folds: Fold[];
 }
 
 export interface Edge {
@@ -174,6 +180,13 @@ export interface FindingView {
   advice: string;
   total: string;
   calls: Call[];
+}
+
+export interface Fold {
+  start: number;
+  end: number;
+  text: string;
+  differs: boolean;
 }
 
 export interface Graph {
@@ -231,6 +244,13 @@ export interface Markers {
 export interface NewMessages {
   previous_id: string;
   places: number[];
+}
+
+export interface Outcome {
+  question: string | null;
+  ending: Line | null;
+  release: string | null;
+  scores: ScoreRow[];
 }
 
 export interface Overview {
@@ -351,6 +371,7 @@ export interface SpanRow {
   gist?: string;
   cost?: string;
   partial?: boolean;
+  is_paid_for?: boolean;
   usage?: Usage;
   pricing?: string;
   input?: string;
@@ -401,6 +422,11 @@ export interface Totals {
   run_times: string[];
   since: string | null;
   until: string | null;
+}
+
+export interface Trial {
+  experiment: string;
+  case: string;
 }
 
 export interface TurnView {

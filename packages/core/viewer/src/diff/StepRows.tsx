@@ -35,8 +35,8 @@ export function StepRows({ diff, place, hasRuns }: Props) {
             )}
             {hasRuns && (
               <span class="open">
-                {row.old_span_id && <Link to={runRoute(diff.old, row.old_span_id)}>old</Link>}{" "}
-                {row.new_span_id && <Link to={runRoute(diff.new, row.new_span_id)}>new</Link>}
+                {row.old_span_id && <Link to={runRoute(diff.old, row.old_span_id)}>open old</Link>}{" "}
+                {row.new_span_id && <Link to={runRoute(diff.new, row.new_span_id)}>open new</Link>}
               </span>
             )}
           </div>
