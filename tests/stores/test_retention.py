@@ -149,6 +149,21 @@ def test_a_real_run_says_that_its_content_is_gone(provider):
     assert "content has been removed" in story_view([run]).notes[0]
 
 
+@pytest.mark.parametrize("choose", [retention.to_prune, retention.to_empty])
+def test_a_run_that_arrives_while_old_ones_are_chosen_stays(choose, monkeypatch):
+    with open_store("runs.db") as store:
+        store.emit([*aged(1, days=3), *aged(2, days=2)])
+        search = store.search
+
+        def search_and_receive(query):
+            found = search(query)
+            store.emit(aged(3, days=0))
+            return found
+
+        monkeypatch.setattr(store, "search", search_and_receive)
+        assert [int(run.id, 16) for run in choose(store, None, None, 2)] == [1]
+
+
 def test_an_emptied_run_is_not_read_again(monkeypatch):
     with open_store("runs.db") as store:
         store.emit(aged(1, days=40))

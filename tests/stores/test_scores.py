@@ -11,7 +11,7 @@ import pytest
 from msgspec import structs
 
 import spanloom
-from spanloom._queries import erasure
+from spanloom._queries import erasure, retention
 from spanloom.stores import RunQuery, open_store, score_event
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
@@ -64,7 +64,7 @@ class InEveryStore:
         ]
         [awaited] = spanloom.search_runs(status="awaited", uri=store)
         assert said(awaited) == [("thumb", False, "I am [scrubbed]")]
-        store.delete([run.id for run in erasure.to_prune(store, None, None, 0)])
+        store.delete([run.id for run in retention.to_prune(store, None, None, 0)])
         assert store.events(RUN_ID) == store.events("a" * 32) == []
 
 

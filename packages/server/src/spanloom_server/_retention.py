@@ -20,6 +20,7 @@ def start_retention(
         Option(metavar="AGE", help="Remove prompts and other content at this age, such as 30d."),
     ] = None,
 ) -> Callable[[str | None], None] | None:
+    """Return the step that the server is to repeat, or None if everything is kept."""
     if keep is None and keep_content is None:
         return None
     retention = Retention(store, keep, keep_content)

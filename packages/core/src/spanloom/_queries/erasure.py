@@ -1,12 +1,10 @@
-"""Remove a text, a user or old runs from a store."""
+"""Remove a text or a user from a store."""
 
 import json
-import re
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from spanloom._runs.assembly import assemble
-from spanloom._runs.edits import Mapper, TextEditor, like
+from spanloom._runs.edits import Mapper, TextEditor, like, text_scrubber
 from spanloom._schema.budgets import BudgetStore
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import Event, Mark
@@ -15,12 +13,10 @@ from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
 from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import ErasingStore, QueryStore, Store
-from spanloom._schema.values import SCRUBBED
 from spanloom._stores.queries import queryable
 
 _LOGPROBS = ("logprobs", "logprobsResult")
 _SHORTEST_MATCH = 3
-_WAIT = timedelta(days=1)
 
 
 class Scrubbed(NamedTuple):
@@ -37,12 +33,10 @@ class _Scrubber:
         # Tool results are often JSON in a string, where the text is escaped.
         spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
         self.spellings = spellings | {json.dumps(each)[1:-1] for each in spellings}
-        longest_first = sorted(self.spellings, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)), re.I)
-        self._stand_in = "*" if self._pattern.search(SCRUBBED) else SCRUBBED
+        self._scrub = text_scrubber(self.spellings)
 
     def __call__(self, events: list[Event]) -> list[Event]:
-        editor = TextEditor(lambda text: self._pattern.sub(self._stand_in, text))
+        editor = TextEditor(self._scrub)
         edited = list(map(editor.event, events))
         remover = _LogprobsRemover()
         for old, new in zip(events, edited, strict=True):
@@ -128,34 +122,3 @@ def delete_user(store: Store, user_id: str, project: str | None, dry_run: bool) 
     if not dry_run:
         store.delete([run.id for run in runs])
     return runs
-
-
-def prune(store: Store, runs: list[RunSummary]) -> None:
-    """Delete what `to_prune` has chosen."""
-    # The run that some scores wait for may arrive just now, and must then stay.
-    awaited = [run.id for run in runs if run.status == AWAITED]
-    if awaited:
-        store.rewrite(
-            awaited, lambda events: [] if all(map(ScoreRecord.matches, events)) else events
-        )
-    store.delete([run.id for run in runs if run.status != AWAITED])
-
-
-def to_prune(
-    store: Store, project: str | None, before: datetime | None, keep: int | None
-) -> list[RunSummary]:
-    """List the runs that started before a moment, and are not among the newest or running.
-
-    Scores whose run has not come in a day go the same way.
-    """
-    runs = store.search(RunQuery(project=project))[keep or 0 :]
-    old = [r for r in runs if r.status != "running" and (before is None or r.started_at < before)]
-    return old + awaited_in_vain(store, project, before)
-
-
-def awaited_in_vain(store: Store, project: str | None, before: datetime | None) -> list[RunSummary]:
-    """List the runs that have only scores, given before a moment and at least a day ago."""
-    until = datetime.now(UTC) - _WAIT
-    if before is not None:
-        until = min(until, before)
-    return store.search(RunQuery(project=project, status=AWAITED, until=until))

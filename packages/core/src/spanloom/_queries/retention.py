@@ -1,30 +1,63 @@
-"""Remove the content of old runs, and keep a store within its ages."""
+"""Delete old runs or their content: on request, or as they reach an age."""
 
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
-from spanloom._queries import erasure
 from spanloom._queries.search import each_found
 from spanloom._runs.content import without_content
 from spanloom._runs.days import read_age
 from spanloom._schema.queries import RunQuery
+from spanloom._schema.records import ScoreRecord
 from spanloom._schema.run import RunSummary
+from spanloom._schema.scores import AWAITED
 from spanloom._schema.sinks import Store
 
 _RUNS_A_STEP = 2000
 _ROUNDS_AN_AGE = 24
 _LONGEST_PAUSE_SECONDS = 3600
 _RETRY_SECONDS = 60
+_WAIT_FOR_A_RUN = timedelta(days=1)
+
+
+def to_prune(
+    store: Store, project: str | None, before: datetime | None, keep: int | None
+) -> list[RunSummary]:
+    """List the runs that started before a moment, and are not among the newest or running.
+
+    Scores whose run has not come in a day go the same way.
+    """
+    old = _not_running(store, RunQuery(project=project, until=before))
+    return _without_newest(store, project, old, keep) + _awaited_in_vain(store, project, before)
 
 
 def to_empty(
     store: Store, project: str | None, before: datetime | None, keep: int | None
 ) -> list[RunSummary]:
-    """List the runs that `erasure.to_prune` would, as far as they still have content."""
-    newest = {run.id for run in store.search(RunQuery(project=project, limit=keep))} if keep else ()
-    return [run for run in _with_content(store, project, before) if run.id not in newest]
+    """List the runs that `to_prune` would, as far as they still have content."""
+    return _without_newest(store, project, _with_content(store, project, before), keep)
+
+
+def _without_newest(
+    store: Store, project: str | None, runs: Iterable[RunSummary], keep: int | None
+) -> list[RunSummary]:
+    # These are read first, or a run that arrives between the two searches would pass for old.
+    listed = list(runs)
+    if not keep:
+        return listed
+    newest = {run.id for run in each_found(store, RunQuery(project=project, limit=keep))}
+    return [run for run in listed if run.id not in newest]
+
+
+def _awaited_in_vain(
+    store: Store, project: str | None, before: datetime | None
+) -> list[RunSummary]:
+    """List the runs that have only scores, given before a moment and at least a day ago."""
+    until = datetime.now(UTC) - _WAIT_FOR_A_RUN
+    if before is not None:
+        until = min(until, before)
+    return store.search(RunQuery(project=project, status=AWAITED, until=until))
 
 
 def _with_content(
@@ -37,6 +70,17 @@ def _with_content(
 
 def _not_running(store: Store, query: RunQuery) -> Iterator[RunSummary]:
     return (run for run in each_found(store, query) if run.status != "running")
+
+
+def prune(store: Store, runs: Sequence[RunSummary]) -> None:
+    """Delete what `to_prune` has chosen."""
+    # The run that some scores wait for may arrive just now, and must then stay.
+    awaited = [run.id for run in runs if run.status == AWAITED]
+    if awaited:
+        store.rewrite(
+            awaited, lambda events: [] if all(map(ScoreRecord.matches, events)) else events
+        )
+    store.delete([run.id for run in runs if run.status != AWAITED])
 
 
 def remove_content(store: Store, runs: Sequence[RunSummary]) -> None:
@@ -88,9 +132,9 @@ class Retention:
         if self._keep is not None:
             before = now - self._keep
             old = _not_running(store, RunQuery(until=before))
-            expired = _first(itertools.chain(old, erasure.awaited_in_vain(store, None, before)))
+            expired = _first(itertools.chain(old, _awaited_in_vain(store, None, before)))
             if expired:
-                erasure.prune(store, expired)
+                prune(store, expired)
         if len(expired) == _RUNS_A_STEP:
             return True
         if self._keep_content is not None:

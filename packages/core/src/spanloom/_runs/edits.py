@@ -1,6 +1,7 @@
 """Edit the text that a run holds, and keep the edit when more events arrive for the run."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -86,6 +87,14 @@ class Mapper:
         if id(item) not in self._results:
             self._results[id(item)] = item, self._change(item)
         return self._results[id(item)][1]
+
+
+def text_scrubber(texts: Iterable[str]) -> Callable[[str], str]:
+    """Make the function that replaces each of these texts, in any case."""
+    longest_first = sorted(texts, key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, longest_first)), re.I)
+    stand_in = "*" if pattern.search(SCRUBBED) else SCRUBBED
+    return lambda text: pattern.sub(stand_in, text)
 
 
 class TextEditor:

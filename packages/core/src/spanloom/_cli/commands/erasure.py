@@ -94,9 +94,9 @@ def prune(
         _report(f"{'Would remove' if dry_run else 'Removed'} the content of", found, as_json)
         return
     with selection.open_existing(uri) as store:
-        found = erasure.to_prune(store, project, before, keep)
+        found = retention.to_prune(store, project, before, keep)
         if not dry_run:
-            erasure.prune(store, found)
+            retention.prune(store, found)
         if found:
             _note_if_forgetful(store)
     _report("Would delete" if dry_run else "Deleted", found, as_json)

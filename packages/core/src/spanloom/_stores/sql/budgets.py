@@ -1,12 +1,12 @@
 """The budgets that processes share: a row for each key and period, and one for each share of it."""
 
 import hashlib
-import re
 import time
 from collections.abc import Sequence
 
 import msgspec
 
+from spanloom._runs.edits import text_scrubber
 from spanloom._schema.budgets import (
     BudgetAnswer,
     BudgetReport,
@@ -16,7 +16,6 @@ from spanloom._schema.budgets import (
     names_user,
 )
 from spanloom._schema.events import to_micros, to_time
-from spanloom._schema.values import SCRUBBED
 from spanloom._stores.sql.database import Row, SqlDatabase, SqlTransaction, as_str
 
 # Whole billionths of a dollar add up without drift.
@@ -56,6 +55,7 @@ def _id_of(report: BudgetReport) -> bytes:
 
 
 def _take(db: SqlTransaction, budget: bytes, report: BudgetReport) -> BudgetAnswer:
+    """Replace a share's totals, unless a later report has, and grant the calls that fit."""
     limits = msgspec.json.encode(report.limits)
     if not report.is_known:
         ends_at = report.ends_at and to_micros(report.ends_at)
@@ -89,8 +89,12 @@ def _take(db: SqlTransaction, budget: bytes, report: BudgetReport) -> BudgetAnsw
     db.run(_PUT_TOTAL, [*total, limits, budget])
     for column, text in ("label", report.key), ("user_id", report.user_id):
         if text is not None:
-            db.run(f"UPDATE budgets SET {column} = ? WHERE id = ?", [db.text(text), budget])
+            _put_text(db, budget, column, text)
     return BudgetAnswer(others, granted)
+
+
+def _put_text(db: SqlTransaction, budget: bytes, column: str, text: str) -> None:
+    db.run(f"UPDATE budgets SET {column} = ? WHERE id = ?", [db.text(text), budget])
 
 
 def current(database: SqlDatabase, project: str | None) -> list[BudgetStatus]:
@@ -137,13 +141,12 @@ def delete_user(db: SqlTransaction, user_id: str, project: str | None) -> None:
 
 def scrub(db: SqlTransaction, text: str, project: str | None) -> None:
     """Replace a text in the keys, and in the ids of their users."""
-    pattern = re.compile(re.escape(text), re.I)
-    stand_in = "*" if pattern.search(SCRUBBED) else SCRUBBED
+    scrubbed = text_scrubber([text])
     for budget, label, owner in _labelled(db, project):
         for column, old in ("label", label), ("user_id", owner):
-            if old and pattern.search(old):
-                new = db.text(pattern.sub(stand_in, old))
-                db.run(f"UPDATE budgets SET {column} = ? WHERE id = ?", [new, budget])
+            new = old and scrubbed(old)
+            if new and new != old:
+                _put_text(db, budget, column, new)
 
 
 def prune(db: SqlTransaction) -> None:
