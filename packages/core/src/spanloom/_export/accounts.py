@@ -23,7 +23,7 @@ WAIT_SECONDS = 1.0
 """How long a call waits for the store."""
 
 
-class Name(NamedTuple):
+class AccountName(NamedTuple):
     """What tells one account from another."""
 
     project: str
@@ -72,7 +72,7 @@ class Ticket:
 class Account:
     """This process's share of a key's spending, and the other shares as last heard of."""
 
-    def __init__(self, name: Name) -> None:
+    def __init__(self, name: AccountName) -> None:
         self.name = name
         self.limits = Limits()
         self.waiting: dict[Ticket, None] = {}

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from spanloom._export import accounts, pool
-from spanloom._export.accounts import Account, Name, Privacy, Ticket, lock
+from spanloom._export.accounts import Account, AccountName, Privacy, Ticket, lock
 from spanloom._export.exporter import PREPARING
 from spanloom._privacy.cleaner import Cleaner
 from spanloom._safety.forks import in_forked_child
@@ -88,6 +88,7 @@ class _Lane:
         pool.wake_by(0.0, jobs=len(pool.scheduled))
 
     def step(self) -> None:
+        """Send the news of some accounts, and act on the answer."""
         with lock:
             if not self._news:
                 return
@@ -131,6 +132,7 @@ class _Lane:
         return _Sent(account, account.report(None), [], privacy)
 
     def _settle(self, sent: _Sent, answer: BudgetAnswer) -> None:
+        """Decide the calls that an answer is about, and see whether the store must hear more."""
         account = sent.account
         is_behind = False
         if account.take_answer(sent.report, answer):
@@ -170,6 +172,11 @@ class _Lane:
                 self._ledger.give_up(ticket)
 
 
+class _Lanes(NamedTuple):
+    calls: _Lane
+    costs: _Lane
+
+
 def _with_key(sent: _Sent) -> BudgetReport:
     """Add the key and its user to a report, masked as a run's user id is."""
     if sent.privacy is None:
@@ -202,21 +209,27 @@ class Ledger:
 
     def start_afresh(self) -> None:
         """Begin without accounts, as a forked child must."""
-        self._accounts: dict[Name, Account] = {}
+        self._accounts: dict[AccountName, Account] = {}
         self._swept_at = time.monotonic()
         self._warned_at = -math.inf
         self.obstacle: str | None = None
         """Why calls do not wait for the store, while they do not."""
-        self.cause: str | None = None
-        """The store's latest error."""
+        self._latest_error: str | None = None
         self.is_unfit = False
         """Whether the store has said that it keeps no budgets."""
-        self.lanes: list[_Lane] = []
-        """That for calls, and that for costs."""
+        self.lanes: _Lanes | None = None
         if self._store is not None:
-            self.lanes = [_Lane(self, self._store, True), _Lane(self, self._store, False)]
+            self.lanes = _Lanes(
+                calls=_Lane(self, self._store, asks_for_calls=True),
+                costs=_Lane(self, self._store, asks_for_calls=False),
+            )
 
-    def account(self, name: Name) -> Account:
+    def busy_lanes(self) -> list[_Lane]:
+        """List the lanes that have news or a request. This alone needs no lock."""
+        return [lane for lane in self.lanes or () if lane.has_work]
+
+    def account(self, name: AccountName) -> Account:
+        """Return an account, which is opened at its first use."""
         now = time.monotonic()
         if now - self._swept_at > _IDLE_SECONDS:
             self._swept_at = now
@@ -251,18 +264,18 @@ class Ledger:
     def note_answer(self) -> None:
         """The store has answered in time, so calls wait for it again."""
         self.obstacle = None
-        self.cause = None
+        self._latest_error = None
         self.is_unfit = False
 
     def note_failure(self, cause: str, is_unfit: bool) -> None:
-        self.cause = cause
+        self._latest_error = cause
         self.is_unfit = is_unfit
 
     def give_up(self, ticket: Ticket) -> None:
         """Decide a call for which the store has had its time. Later ones then do not wait."""
         if ticket.is_granted is not None:
             return
-        self.obstacle = self.cause or "it has not answered in time"
+        self.obstacle = self._latest_error or "it has not answered in time"
         self._decide_alone(ticket)
         self.report_calls(ticket.account)
 
@@ -280,19 +293,20 @@ class Ledger:
     def report_calls(self, account: Account) -> None:
         """Have the store hear of an account's calls, and say what the other processes spent."""
         if self.lanes and not account.is_erased:
-            self.lanes[0].add(account, at_once=bool(account.waiting) or self.obstacle is None)
+            self.lanes.calls.add(account, at_once=bool(account.waiting) or self.obstacle is None)
 
     def report_costs(self, account: Account) -> None:
+        """Have the store hear what an account's calls have cost, and its key if it lacks that."""
         if self.lanes and not account.is_erased:
-            self.lanes[1].add(account, at_once=self.obstacle is None)
+            self.lanes.costs.add(account, at_once=self.obstacle is None)
 
     def drop_news(self, account: Account) -> None:
-        for lane in self.lanes:
+        for lane in self.lanes or ():
             lane.drop(account)
 
 
 def _busy_lanes() -> list[_Lane]:
-    return [lane for ledger in list(ledgers.values()) for lane in ledger.lanes if lane.has_work]
+    return [lane for ledger in list(ledgers.values()) for lane in ledger.busy_lanes()]
 
 
 def wait_until_reported(timeout: float) -> bool:
@@ -313,7 +327,7 @@ def spool_unreported() -> None:
     """Keep for the next start what the stores have not heard of, or say that it is lost."""
     for ledger in list(ledgers.values()):
         with lock:
-            unreported = {account for lane in ledger.lanes for account in lane.unreported()}
+            unreported = {account for lane in ledger.busy_lanes() for account in lane.unreported()}
             # They go without their keys, so that none can bring back a user who is erased.
             reports = [account.report([]) for account in unreported]
         if reports:
@@ -333,8 +347,7 @@ def _spool(ledger: Ledger, reports: list[BudgetReport]) -> str:
 def close_ledgers() -> None:
     """Close the stores that were opened for budgets, unless a request may be under way."""
     for ledger in list(ledgers.values()):
-        is_busy = any(lane.has_work for lane in ledger.lanes)
-        if ledger.close is not None and not is_busy:
+        if ledger.close is not None and not ledger.busy_lanes():
             ledger.close()
 
 

@@ -181,7 +181,7 @@ class Meter:
                 refusal = None if self._claim() else self._count(waits)
             permits = self._permits
             if refusal or permits:
-                shared_budgets.describe(self._caps(), scope)
+                shared_budgets.report_keys(self._caps(), scope)
         if refusal or not permits:
             return refusal
         return self.hear_stores(permits[-1], waits)
@@ -322,7 +322,7 @@ class Meter:
             if caps:
                 if is_call:
                     self._close_permits(were_used=True)
-                shared_budgets.charge(caps, calls, tokens, usd, scope)
+                shared_budgets.charge(caps, scope, calls, tokens, usd)
         if is_call:
             could_refuse = was_counted or self._has_asked or bool(inner)
             self._warn_of(spans[0], price, could_refuse)
@@ -380,7 +380,7 @@ def charge_cost(span: LiveSpan, usd: float) -> None:
         with lock:
             for each in meter._budgets:
                 each._spend(usd=usd)
-            shared_budgets.charge(meter._caps(), 0, 0, usd, span.scope)
+            shared_budgets.charge(meter._caps(), span.scope, usd=usd)
 
 
 def widened(span: LiveSpan) -> Meter | None:

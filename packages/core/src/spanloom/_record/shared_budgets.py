@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from spanloom._calls.http import hooks
 from spanloom._export import pool
-from spanloom._export.accounts import Account, Name, Privacy, Ticket, lock
+from spanloom._export.accounts import Account, AccountName, Privacy, Ticket, lock
 from spanloom._export.ledger import Ledger, ledgers
 from spanloom._plugins import uris
 from spanloom._privacy.policy import Policy
@@ -42,7 +42,7 @@ class Cap(NamedTuple):
     def account(self) -> Account:
         """Return the account of the current period."""
         ends_at = period_end(self.per, datetime.now(UTC))
-        return self.ledger.account(Name(self.project, self.key, self.per, ends_at))
+        return self.ledger.account(AccountName(self.project, self.key, self.per, ends_at))
 
 
 def find_ledger() -> Ledger:
@@ -150,7 +150,9 @@ def known_refusal(caps: Iterable[Cap]) -> BudgetExceeded | None:
     return None
 
 
-def charge(caps: Iterable[Cap], calls: int, tokens: int, usd: float, scope: Scope) -> None:
+def charge(
+    caps: Iterable[Cap], scope: Scope, calls: int = 0, tokens: int = 0, usd: float = 0
+) -> None:
     """Add what a call has cost, and have the store told. The caller holds the lock."""
     for cap in caps:
         account = cap.account()
@@ -165,7 +167,7 @@ def charge(caps: Iterable[Cap], calls: int, tokens: int, usd: float, scope: Scop
             cap.ledger.report_calls(account)
 
 
-def describe(caps: Iterable[Cap], scope: Scope) -> None:
+def report_keys(caps: Iterable[Cap], scope: Scope) -> None:
     """Have the store told the keys that it lacks. The caller holds the lock."""
     for cap in caps:
         account = cap.account()
