@@ -25,7 +25,7 @@ from spanloom.adapter import (
 )
 from spanloom_otel._adapter import scopes
 from spanloom_otel._spans.model import OtelEvent, OtelSpan, copied
-from spanloom_otel._spans.reader import Reading, SpanReader, cost_of_tool
+from spanloom_otel._spans.reader import Reading, SpanReader
 
 _steps: "weakref.WeakValueDictionary[int, Step]" = weakref.WeakValueDictionary()
 """By the identity of the span's context, which stays when a library wraps the span."""
@@ -42,7 +42,7 @@ def _reader() -> SpanReader:
 
 
 class Step:
-    """`source` is a span of OpenTelemetry's SDK, or a `StandIn`."""
+    """Follows `source`, which is a span of OpenTelemetry's SDK or a `StandIn`."""
 
     def __init__(self, source: Any, scope: str, parent: "Step | None") -> None:
         # A line of spans that each start the next must not grow without end.
@@ -95,7 +95,8 @@ class Step:
         """Note that the wire has seen a call within this step."""
         step: Step | None = self
         while step is not None:
-            step._has_sent_call = step._has_work_within = True
+            step._has_sent_call = True
+            step._has_work_within = True
             step = step.parent
 
     def _read(self, *, with_events: bool) -> Reading:
@@ -184,7 +185,7 @@ class Step:
             above = above.parent
 
     def _lend_labels(self, span: OpenSpan) -> None:
-        """A request's span is not recorded, and is often the one that names the user."""
+        """Label `span` as this unrecorded step would. A request's often names the user."""
         with self._lock:
             if self._source is not None:
                 _label(span, self._read_outline())
@@ -197,9 +198,8 @@ class Step:
         parent_id = f"{parent.span_id:016x}" if parent is not None else None
         span_id = f"{ids.span_id:016x}"
         # Without a provider, each span repeats the ids of a caller in another process.
-        return TraceIds(
-            f"{ids.trace_id:032x}", parent_id, None if span_id == parent_id else span_id
-        )
+        own_id = None if span_id == parent_id else span_id
+        return TraceIds(f"{ids.trace_id:032x}", parent_id, own_id)
 
     @guarded
     def end(self) -> None:
@@ -211,7 +211,9 @@ class Step:
             self._start_context = None
         self._record_end()
         with self._lock:
-            self._source = self._outline = self._outer_call = None
+            self._source = None
+            self._outline = None
+            self._outer_call = None
         if self.span is not None:
             self.parent = None
 
@@ -238,7 +240,7 @@ class Step:
             return
         reading = self._read(with_events=True)
         _label(span, reading)
-        if reading.kind != "model" and not self._has_work_within:
+        if reading.has_totals and not self._has_work_within:
             _add_totals(span, reading, source.start_time)
         ending = _ending(span, reading)
         error_type = reading.error.type if reading.error else ""
@@ -248,7 +250,7 @@ class Step:
         span.end(duration_ms=duration_ms, **ending)
 
     def _note_refusal(self) -> None:
-        """Frameworks wrap a budget's refusal in errors of their own."""
+        """Tell the steps above of a budget's refusal, which frameworks wrap in their own errors."""
         above = self.parent
         while above is not None:
             above._holds_a_refusal = True
@@ -283,18 +285,18 @@ def _ending(span: OpenSpan, reading: Reading) -> dict[str, Any]:
     if span.kind == "model":
         ending.update(model=reading.model, usage=reading.usage, billing=billing)
     else:
-        ending["billing"] = cost_of_tool(reading)
+        ending["billing"] = reading.cost_of_tool()
     return ending
 
 
 def _add_totals(span: OpenSpan, reading: Reading, start_time: int) -> None:
     """Bill the tokens that a step states, where its calls were made in another process."""
-    usage = reading.usage
-    if usage is not None and (usage.input_tokens or usage.output_tokens):
-        name = reading.model or "model calls"
-        attrs = {Attr.INFERRED: True}
-        totals = open_span("model", name, parent=span, attrs=attrs, started_at=start_time / 1e9)
-        totals.end(model=reading.model, usage=usage, billing=reading.billing)
+    attrs = {Attr.INFERRED: True}
+    started_at = start_time / 1e9
+    totals = open_span(
+        "model", reading.totals_name, parent=span, attrs=attrs, started_at=started_at
+    )
+    totals.end(model=reading.model, usage=reading.usage, billing=reading.billing)
 
 
 def step_of(span: Any) -> Step | None:

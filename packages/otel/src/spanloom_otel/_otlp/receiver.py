@@ -33,7 +33,7 @@ from spanloom_otel._conventions import (
 from spanloom_otel._otlp import files, own_spans, requests
 from spanloom_otel._otlp.late_models import LateModels
 from spanloom_otel._spans.model import OtelEvent, OtelSpan
-from spanloom_otel._spans.reader import Reading, SpanReader, cost_of_tool
+from spanloom_otel._spans.reader import Reading, SpanReader
 
 _TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
@@ -188,6 +188,7 @@ def _is_recorded_in(uris: Sequence[str], span: OtelSpan) -> bool:
 
 
 def _with_parents(spans: Iterable[OtelSpan]) -> list[OtelSpan]:
+    """List spans, each in the run that it was made in and linked to its parent."""
     listed = list(spans)
     for span in listed:
         if span.trace_state:
@@ -222,6 +223,11 @@ def _project_named_by(span: OtelSpan) -> str:
     return name.strip()
 
 
+def _is_likely(nanoseconds: int) -> bool:
+    """Tell whether a time can be right. One in another unit is far off."""
+    return _FIRST <= nanoseconds < _LAST
+
+
 def _bare(sent: OtelSpan) -> Span:
     """Make a span with only its ids and times, which are checked here."""
     if not _TRACE_ID.fullmatch(sent.trace_id):
@@ -229,7 +235,7 @@ def _bare(sent: OtelSpan) -> Span:
     parent_id = sent.parent_id if sent.parent_id.strip("0") else None
     if not (_SPAN_ID.fullmatch(sent.id) and _SPAN_ID.fullmatch(parent_id or sent.id)):
         raise ValueError("a span id that is not 8 bytes, in hex for JSON, or is all zeros")
-    if not (_FIRST <= sent.start < _LAST and _FIRST <= sent.end < _LAST):
+    if not (_is_likely(sent.start) and _is_likely(sent.end)):
         raise ValueError("a time that is not in nanoseconds, between the years 2000 and 2200")
     duration_ms = round((sent.end - sent.start) / 1e6, 3) if sent.end > sent.start else 0.0
     return Span(
@@ -245,7 +251,7 @@ def _bare(sent: OtelSpan) -> Span:
 
 def _own_events(sent: OtelSpan, bare: Span, project: str) -> Sequence[Event]:
     """Read what Spanloom itself sent. It is empty if a collector has cut or redacted that."""
-    if all(_FIRST <= event.time < _LAST for event in sent.events):
+    if all(_is_likely(event.time) for event in sent.events):
         with contextlib.suppress(ValueError, OverflowError, RecursionError):
             if OWN_SPAN in sent.attributes:
                 return own_spans.read_span(sent, bare, project)
@@ -269,26 +275,25 @@ def _filled(span: Span, reading: Reading) -> list[Span]:
         span.usage = reading.usage
         span.billing = reading.billing
         return [span]
-    span.billing = cost_of_tool(reading)
+    span.billing = reading.cost_of_tool()
     if span.billing:
         span.cost_usd = span.billing.reported_usd
         span.price_source = "stated by the app"
-    usage = reading.usage
-    if not (usage and (usage.input_tokens or usage.output_tokens)):
+    if not reading.has_totals:
         return [span]
     # The bill's rule drops this one once the true calls are there.
     totals = Span(
         id=derived_id(span.id, "totals"),
         parent_id=span.id,
         kind="model",
-        name=reading.model or "model calls",
+        name=reading.totals_name,
         status="ok",
         actor=ACTOR,
         started_at=span.started_at,
         duration_ms=span.duration_ms,
         attrs={Attr.INFERRED: True},
         model=reading.model,
-        usage=usage,
+        usage=reading.usage,
         billing=reading.billing,
     )
     return [span, totals]
@@ -303,6 +308,6 @@ def _mark(sent: OtelSpan, project: str, key: object, event: OtelEvent) -> Mark:
         span_id=sent.id,
         name=event.name,
         actor=ACTOR,
-        at=to_time(event.time if _FIRST <= event.time < _LAST else sent.start),
+        at=to_time(event.time if _is_likely(event.time) else sent.start),
         attrs=event.attributes,
     )

@@ -285,7 +285,8 @@ def _add_reply(bill: Bill, reply: Attributes, request: Attributes) -> None:
     bill.attrs = ending["attrs"] | bill.attrs
     if ending["usage"] is None:
         return
-    told, read = bill.billing, ending["billing"]
+    told = bill.billing
+    read = ending["billing"]
     bill.model = bill.model or ending["model"]
     bill.usage = ending["usage"]
     bill.billing = structs.replace(

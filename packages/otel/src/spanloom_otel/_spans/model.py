@@ -15,6 +15,8 @@ TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 USAGE = "gen_ai.usage."
 COST = "gen_ai.usage.cost"
 SERVICE_TIER = "gen_ai.response.service_tier"
+FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
+"""In seconds."""
 # The conventions have no name for these.
 REPLY = "spanloom.reply"
 """The provider's own reply, as an object or as JSON."""
@@ -39,6 +41,7 @@ KINDS = {
 
 _decode = msgspec.json.Decoder().decode
 _MOST_LEVELS = 10
+_MOST_MS = 10**11
 
 
 class OtelEvent(Struct):
@@ -130,6 +133,14 @@ def take_text(attributes: Attributes, *names: str) -> str | None:
         return None
     found = take(attributes, *names)
     return str(found) if type(found) in (str, int) else None
+
+
+def take_seconds(attributes: Attributes, *names: str) -> float | None:
+    """Take an attribute that should be a number of milliseconds, as seconds."""
+    found = parsed(take(attributes, *names), is_json=True)
+    if type(found) in (int, float) and 0 <= found <= _MOST_MS:
+        return float(found) / 1000
+    return None
 
 
 def take_under(attributes: Attributes, prefix: str) -> Attributes:

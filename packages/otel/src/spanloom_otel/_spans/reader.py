@@ -14,6 +14,7 @@ from spanloom_otel._conventions import JSON
 from spanloom_otel._spans import billing, messages
 from spanloom_otel._spans.dialects.table import DialectTable
 from spanloom_otel._spans.model import (
+    FIRST_CHUNK,
     KINDS,
     OPERATION,
     SETTINGS,
@@ -47,10 +48,7 @@ _FINISH_REASONS = (
     "gen_ai.response.stop_reason",
 )
 
-_FIRST_CHUNK = (
-    "gen_ai.response.time_to_first_chunk",
-    "gen_ai.client.operation.time_to_first_chunk",
-)
+_FIRST_CHUNKS = (FIRST_CHUNK, "gen_ai.client.operation.time_to_first_chunk")
 
 _SESSION = ("session.id", "gen_ai.conversation.id")
 _USER = ("user.id", "enduser.id", "gen_ai.user")
@@ -101,6 +99,25 @@ class Reading(Struct, kw_only=True):
     events: list[OtelEvent] = []
     """Those that have not become a part of the span."""
 
+    @property
+    def has_totals(self) -> bool:
+        """Whether it is no model call, but states the tokens of the calls within it."""
+        if self.kind == "model" or self.usage is None:
+            return False
+        return bool(self.usage.input_tokens or self.usage.output_tokens)
+
+    @property
+    def totals_name(self) -> str:
+        """The name of the model span that stands for those calls."""
+        return self.model or "model calls"
+
+    def cost_of_tool(self) -> Billing | None:
+        """Give the cost that a tool states as its own. With tokens, it is that of its calls."""
+        usd = self.billing.reported_usd if self.billing else None
+        if self.kind != "tool" or self.has_totals or not usd:
+            return None
+        return Billing(reported_usd=usd)
+
 
 class SpanReader:
     """Reads spans in every dialect. Making one loads the plug-ins, so keep it."""
@@ -130,19 +147,6 @@ class SpanReader:
             _read_step(reading, span, metadata)
         _keep_the_rest(reading, span)
         return reading
-
-
-def cost_of_tool(reading: Reading) -> Billing | None:
-    """Give the cost that a tool states as its own. With tokens, it is that of the calls within."""
-    usage = reading.usage
-    has_tokens = usage and (usage.input_tokens or usage.output_tokens)
-    if (
-        reading.kind != "tool"
-        or has_tokens
-        or not (reading.billing and reading.billing.reported_usd)
-    ):
-        return None
-    return Billing(reported_usd=reading.billing.reported_usd)
 
 
 def _read_outcome(reading: Reading, span: OtelSpan) -> None:
@@ -286,7 +290,7 @@ def _add_bill(reading: Reading, bill: billing.Bill) -> None:
 
 
 def _take_seconds_to_first_token(span: OtelSpan) -> float | None:
-    stated: float | None = take(span.attributes, *_FIRST_CHUNK)
+    stated: float | None = take(span.attributes, *_FIRST_CHUNKS)
     if type(stated) in (int, float):
         return stated
     chunks = [event.time for event in span.events if event.name in _CHUNK_EVENTS]

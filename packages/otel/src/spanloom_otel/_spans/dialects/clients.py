@@ -76,7 +76,8 @@ def _read_litellm_messages(attributes: Attributes) -> None:
     calls = []
     for each in grouped(take_under(attributes, "gen_ai.completion.")):
         if "function_call.name" in each:
-            name, arguments = each["function_call.name"], each.get("function_call.arguments")
+            name = each["function_call.name"]
+            arguments = each.get("function_call.arguments")
             calls.append({"function": {"name": name, "arguments": arguments}})
     attributes[OUTPUT_MESSAGES] = [_with_tool_parts({"tool_calls": calls} | reply[0]), *reply[1:]]
 
@@ -89,7 +90,8 @@ def _with_tool_parts(message: Message) -> Message:
         result = "".join(str(part.get("content")) for part in parts)
         parts = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": result}]
     for call in objects(message.get("tool_calls")):
-        for function in objects([call.get("function")]):
+        function = call.get("function")
+        if isinstance(function, dict):
             parts.append({"type": "tool_call", "id": call.get("id")} | function)
     kept = {key: message[key] for key in ("role", "name", "finish_reason") if key in message}
     return kept | {"parts": parts}

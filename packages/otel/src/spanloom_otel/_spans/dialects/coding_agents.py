@@ -6,6 +6,7 @@ from spanloom_otel._spans.billing import as_count, note_uncounted_cache
 from spanloom_otel._spans.messages import answer_in, prompt_in
 from spanloom_otel._spans.model import (
     COST,
+    FIRST_CHUNK,
     INPUT_MESSAGES,
     OPERATION,
     OUTPUT_MESSAGES,
@@ -18,6 +19,7 @@ from spanloom_otel._spans.model import (
     objects,
     parsed,
     take,
+    take_seconds,
     take_text,
 )
 
@@ -81,9 +83,7 @@ def _read_claude_code_call(span: OtelSpan) -> None:
         span.offer(USAGE + "cache_creation.ephemeral_1h_input_tokens", written)
     if attributes.get("speed") == "fast":
         span.offer(SERVICE_TIER, "fast")
-    waited = as_count(take(attributes, "ttft_ms"))
-    if waited is not None:
-        span.offer("gen_ai.response.time_to_first_chunk", waited / 1000)
+    span.offer(FIRST_CHUNK, take_seconds(attributes, "ttft_ms"))
     span.rename(_CLAUDE_CODE_CALL_NAMES)
 
 

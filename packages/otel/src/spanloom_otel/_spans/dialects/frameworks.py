@@ -6,6 +6,7 @@ from typing import Any
 from spanloom_otel._spans.billing import note_uncounted_cache
 from spanloom_otel._spans.messages import CHOICE_EVENT, MESSAGE_EVENTS, answer_in, prompt_in
 from spanloom_otel._spans.model import (
+    FIRST_CHUNK,
     INPUT_MESSAGES,
     OPERATION,
     OUTPUT_MESSAGES,
@@ -22,6 +23,7 @@ from spanloom_otel._spans.model import (
     objects,
     parsed,
     take,
+    take_seconds,
     take_under,
 )
 
@@ -127,23 +129,19 @@ def _translate_strands(span: OtelSpan) -> None:
     for name in "gen_ai.system", "gen_ai.provider.name":
         if attributes.get(name) == "strands-agents":
             del attributes[name]
-    waited = take(attributes, "gen_ai.server.time_to_first_token")
-    if type(waited) in (int, float):
-        span.offer("gen_ai.response.time_to_first_chunk", waited / 1000)
+    span.offer(FIRST_CHUNK, take_seconds(attributes, "gen_ai.server.time_to_first_token"))
     said = [event for event in span.events if event.name in MESSAGE_EVENTS]
     choices = [event for event in span.events if event.name == CHOICE_EVENT]
-    span.events = [
-        e for e in span.events if e.name not in MESSAGE_EVENTS and e.name != CHOICE_EVENT
-    ]
+    read = {*MESSAGE_EVENTS, CHOICE_EVENT}
+    span.events = [event for event in span.events if event.name not in read]
     answer = choices[-1].attributes if choices else {}
     operation = attributes.get(OPERATION)
     if operation == "execute_event_loop_cycle":
         # Its messages repeat those of the call within it.
         attributes[OPERATION] = "chain"
     elif operation == "execute_tool":
-        span.offer(
-            "gen_ai.tool.call.arguments", said[0].attributes.get("content") if said else None
-        )
+        if said:
+            span.offer("gen_ai.tool.call.arguments", said[0].attributes.get("content"))
         span.offer("gen_ai.tool.call.result", _only_text(parsed(answer.get("message"))))
     else:
         _read_strands_messages(span, said, answer)

@@ -10,6 +10,7 @@ from spanloom_otel._spans.billing import as_count
 from spanloom_otel._spans.messages import MESSAGES, answer_in, is_message
 from spanloom_otel._spans.model import (
     COST,
+    FIRST_CHUNK,
     INPUT_MESSAGES,
     MISSING,
     OPERATION,
@@ -48,8 +49,9 @@ _LANGFUSE_CALL_NAMES = {
 }
 _OPENAI_USAGE = ("prompt_tokens", "input_tokens_details", "output_tokens_details")
 
+_WRITTEN = "cache_write_tokens"
+_WRITTEN_FOR_AN_HOUR = "cache_creation.ephemeral_1h_input_tokens"
 # The figures that each part of the input or the output counts towards.
-_WRITTEN, _WRITTEN_FOR_AN_HOUR = "cache_write_tokens", "cache_creation.ephemeral_1h_input_tokens"
 _PARTS = {
     **dict.fromkeys(("input_cache_read", "input_cached_tokens"), ("cached_tokens",)),
     **dict.fromkeys(("input_cache_creation", "input_cache_write_tokens"), (_WRITTEN,)),
@@ -116,7 +118,7 @@ def _read_langfuse_call(span: OtelSpan) -> None:
     began = parsed(take(attributes, "langfuse.observation.completion_start_time"), is_json=True)
     with contextlib.suppress(TypeError, ValueError):
         waited = datetime.fromisoformat(began).timestamp() - span.start / 1e9
-        span.offer("gen_ai.response.time_to_first_chunk", max(waited, 0))
+        span.offer(FIRST_CHUNK, max(waited, 0))
 
     costs = fields(parsed(take(attributes, "langfuse.observation.cost_details")))
     amounts = [usd for usd in costs.values() if type(usd) in (int, float)]
@@ -194,7 +196,8 @@ def _read_conversation(span: OtelSpan) -> None:
 
 
 def _read_request(span: OtelSpan, prompt: list[Attributes], request: Attributes) -> None:
-    said, tools = [], objects(request.get("tools"))
+    said = []
+    tools = objects(request.get("tools"))
     system = request.get("system") or request.get("instructions")
     if system:
         said.append({"role": "system", "content": system})

@@ -11,6 +11,7 @@ from spanloom_otel._spans.billing import as_count, note_uncounted_cache
 from spanloom_otel._spans.messages import Message, converted
 from spanloom_otel._spans.model import (
     COST,
+    FIRST_CHUNK,
     INPUT_MESSAGES,
     OPERATION,
     OUTPUT_MESSAGES,
@@ -27,6 +28,7 @@ from spanloom_otel._spans.model import (
     objects,
     parsed,
     take,
+    take_seconds,
     take_text,
     take_under,
 )
@@ -118,9 +120,8 @@ def _read_call(span: OtelSpan) -> None:
     provider = take_text(attributes, "gen_ai.system", "ai.model.provider") or ""
     span.offer("gen_ai.provider.name", provider.partition(".")[0])
     span.offer(SETTINGS, take_under(attributes, "ai.settings.") or None)
-    waited = take(attributes, "ai.response.msToFirstChunk", "ai.stream.msToFirstChunk")
-    if type(waited) in (int, float):
-        span.offer("gen_ai.response.time_to_first_chunk", waited / 1000)
+    waited = take_seconds(attributes, "ai.response.msToFirstChunk", "ai.stream.msToFirstChunk")
+    span.offer(FIRST_CHUNK, waited)
     span.events = [event for event in span.events if not event.name.startswith("ai.stream.")]
     _read_content(span)
     figures = take_under(attributes, "ai.usage.")
