@@ -15,6 +15,9 @@ from spanloom.adapter import Attr, ModelCall, OpenSpan, find_api, open_span, pri
 from spanloom.traffic import report_cost
 
 Message = dict[str, Any]
+"""One of Claude Code's messages, or a part of one."""
+Ending = dict[str, Any]
+"""The arguments of `span.end`."""
 
 _UNSTATED = "Claude Code did not state the output of some calls"
 _PARTIAL = "its output tokens are stated only in the turn's total"
@@ -37,6 +40,7 @@ class Call:
         )
 
     def add(self, reply: Message) -> None:
+        """Take a further part of the reply."""
         self._heard_at = time.time()
         self._reply["content"] += reply["content"]
 
@@ -48,8 +52,8 @@ class Call:
         counts = event.get("usage") or {}
         self._reply["usage"] |= {name: n for name, n in counts.items() if n is not None}
 
-    def ending(self) -> Message:
-        """Return the arguments of `span.end`."""
+    def ending(self) -> Ending:
+        """Read the reply as it stands."""
         call = ModelCall(find_api("POST", "/v1/messages") or "", {"model": self.model})
         call.read_reply(self._reply)
         ending = call.ending()
@@ -66,7 +70,7 @@ class Bill:
 
     def __init__(self, is_resumed: bool) -> None:
         self._open: list[Call] = []
-        self._charged: list[Message] = []
+        self._charged: list[Ending] = []
         """The endings of the calls that have ended since the last result."""
         self._has_uncounted = False
         self._stated: Message | None = None if is_resumed else {}
@@ -128,7 +132,7 @@ class Bill:
         return result["total_cost_usd"] - before.get("total_cost_usd", 0), usages
 
 
-def _end(span: OpenSpan, ending: Message) -> None:
+def _end(span: OpenSpan, ending: Ending) -> None:
     span.end(**ending)
     report_cost(span.id, _price(ending))
 
@@ -143,42 +147,49 @@ def _usages_in(result: Message) -> dict[str, Usage]:
     return usages
 
 
-def _less(more: Usage, less: Usage) -> Usage:
-    pairs = zip(structs.astuple(more), structs.astuple(less), strict=True)
+def _less(whole: Usage, part: Usage) -> Usage:
+    """Subtract each count, down to 0."""
+    pairs = zip(structs.astuple(whole), structs.astuple(part), strict=True)
     return Usage(*(max(one - other, 0) for one, other in pairs))
 
 
-def _beyond(usages: dict[str, Usage], endings: list[Message]) -> list[Message]:
+def _beyond(usages: dict[str, Usage], endings: list[Ending]) -> list[Ending]:
     """Return an ending for each model whose stated tokens are more than those of its calls."""
+    if not usages:
+        return []
     rest = dict(usages)
-    for ending in endings if rest else ():
+    for ending in endings:
         # The totals go by the name that was asked for, and a reply by the one that was served.
         names = [name for name in rest if name.removesuffix("[1m]") in ending["model"]]
         name = max(names, key=len, default=next(iter(rest)))
         rest[name] = _less(rest[name], ending["usage"])
     return [
-        {"model": name.removesuffix("[1m]"), "usage": usage, "billing": Billing(on_wire=False)}
+        _unshown(name.removesuffix("[1m]"), usage)
         for name, usage in rest.items()
         if usage.input_tokens or usage.output_tokens
     ]
 
 
-def _price(ending: Message) -> float | None:
+def _unshown(model: str | None, usage: Usage) -> Ending:
+    """Return the ending of a span for calls that no message has shown."""
+    return {"model": model, "usage": usage, "billing": Billing(on_wire=False)}
+
+
+def _price(ending: Ending) -> float | None:
     """Return what an ending costs: its list price, until `_share` has given it a stated cost."""
-    figures: Message = {name: ending.get(name) for name in ("model", "usage", "billing")}
+    figures: Ending = {name: ending.get(name) for name in ("model", "usage", "billing")}
     span = Span(id="", kind="model", name="", status="ok", started_at=datetime.now(UTC), **figures)
     return price(span).cost_usd
 
 
-def _share(usd: float, endings: list[Message]) -> None:
+def _share(usd: float, endings: list[Ending]) -> None:
     """Give each ending its part of a stated cost: by list price, or else by tokens."""
     if not endings and usd > 1e-9:
-        endings.append({"model": None, "usage": Usage(), "billing": Billing(on_wire=False)})
+        endings.append(_unshown(None, Usage()))
     weights = [_price(each) or 0 for each in endings]
     if not all(weights):
-        weights = [
-            each["usage"].input_tokens + each["usage"].output_tokens or 1 for each in endings
-        ]
+        usages = [each["usage"] for each in endings]
+        weights = [max(usage.input_tokens + usage.output_tokens, 1) for usage in usages]
     for ending, weight in zip(endings, weights, strict=True):
         part = round(usd * weight / sum(weights), 12)
         ending["billing"] = structs.replace(ending["billing"], reported_usd=part)

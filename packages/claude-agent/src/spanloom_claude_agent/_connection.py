@@ -14,7 +14,8 @@ from typing import Any
 
 from spanloom import BudgetExceeded
 from spanloom.adapter import guard, guarded, store_fingerprints
-from spanloom_claude_agent._session import Message, Session
+from spanloom_claude_agent._bill import Message
+from spanloom_claude_agent._session import Session
 
 _ASKED = "_spanloom_options"
 _RESOURCE = "OTEL_RESOURCE_ATTRIBUTES"
@@ -25,7 +26,7 @@ is_on = False
 
 @functools.cache
 def wrap_sdk() -> None:
-    """The wrappers stay, even when the adapter is off."""
+    """Wrap the SDK's query and transport. The wrappers stay, even when the adapter is off."""
     queries = importlib.import_module("claude_agent_sdk._internal.query")
     transports = importlib.import_module("claude_agent_sdk._internal.transport.subprocess_cli")
     wrap_query(queries.Query)
@@ -66,6 +67,7 @@ def _with_our_stores(env: dict[str, str]) -> dict[str, str]:
 
 
 def wrap_query(cls: Any) -> None:
+    """Give each new query a `Connection`."""
     original = cls.__init__
 
     @functools.wraps(original)
@@ -95,7 +97,8 @@ class Connection:
     """Stands between one query and its transport, and passes on all that the app asked for."""
 
     def __init__(self, query: Any) -> None:
-        self._transport = transport = query.transport
+        transport = query.transport
+        self._transport = transport
         self._write = transport.write
         self._read = transport.read_messages
         self._close = transport.close
@@ -121,9 +124,8 @@ class Connection:
         return self._session.note_prompt(message) if message.get("type") == "user" else None
 
     async def read_messages(self) -> AsyncIterator[Message]:
-        messages = self._read()
         try:
-            async for message in messages:
+            async for message in self._read():
                 refusal = self._session.note_message(message)
                 if refusal:
                     self._refusals[id(message)] = refusal
@@ -134,7 +136,7 @@ class Connection:
             raise
 
     async def receive_frame(self, *given: Any, **named: Any) -> Any:
-        """The app takes each message through this."""
+        """Hand the app its next message, or raise the refusal that takes its place."""
         message = await self._receive(*given, **named)
         refusal = self._refusals.pop(id(message), None)
         if refusal:
@@ -142,7 +144,7 @@ class Connection:
         return message
 
     async def before_call(self, told: Message, *_: Any) -> Message:
-        """Claude Code waits for this hook between the tools and the call that follows them."""
+        """Ask the budgets about the call that follows some tools. Claude Code waits for this."""
         refusal = None
         with guard("asking the budgets about a call"):
             refusal = await self._session.admit_next_call(told)

@@ -15,9 +15,7 @@ from spanloom.adapter import (
     register_resolver,
 )
 from spanloom.traffic import announce
-from spanloom_claude_agent._bill import Bill, Call
-
-Message = dict[str, Any]
+from spanloom_claude_agent._bill import Bill, Call, Ending, Message
 
 # A replay stops at the tools of an actor that it does not know, instead of running them.
 _ACTOR = "claude-agent"
@@ -61,7 +59,7 @@ class Session:
         self._bill = Bill(is_resumed)
         self._context = contextvars.copy_context()
         self._turn: _Agent | None = None
-        self._ending: Message | None = None
+        self._ending: Ending | None = None
         """The turn's outcome, while it waits for its sub-agents in the background."""
         self._refusal: BudgetExceeded | None = None
         self._tools: dict[str, OpenSpan] = {}
@@ -78,11 +76,7 @@ class Session:
         self._end_turn()
         self._context = contextvars.copy_context()
         turn = self._start_turn(prompt)
-        refusal = turn.admit()
-        if refusal:
-            self._turn = None
-            turn.span.end(error=refusal)
-        return refusal
+        return self._end_if_refused(turn, turn.admit())
 
     async def confirm_prompt(self) -> BudgetExceeded | None:
         """Await what shared budgets say of the noted prompt. Raise what this returns."""
@@ -90,7 +84,11 @@ class Session:
         if turn is None or turn.is_confirmed:
             return None
         turn.is_confirmed = True
-        refusal = await confirm_admission(turn.span)
+        return self._end_if_refused(turn, await confirm_admission(turn.span))
+
+    def _end_if_refused(
+        self, turn: _Agent, refusal: BudgetExceeded | None
+    ) -> BudgetExceeded | None:
         if refusal:
             self._turn = None
             turn.span.end(error=refusal)
@@ -128,16 +126,15 @@ class Session:
         agents = [each for each in (self._turn, *self._subagents.values()) if each]
         if agents:
             self._context.run(self._bill.settle, None, agents[0].span)
-        for span in *self._tools.values(), *(each.span for each in self._subagents.values()):
-            span.end(status="cancelled")
-        self._tools.clear()
-        self._subagents.clear()
+        self._end_tools("cancelled")
+        for call_id in list(self._subagents):
+            self._end_subagent(call_id, "cancelled", None)
         if self._ending is None:
             self._ending = {"error": error} if error else {"status": "cancelled"}
         self._end_turn()
 
     def _note_request(self, request: Message) -> None:
-        """The task that runs one of the app's tools starts with a copy of the caller's context."""
+        """Make a tool's span current for the task that will run it, which copies this context."""
         parameters = (request.get("message") or {}).get("params") or {}
         call_id = (parameters.get("_meta") or {}).get("claudecode/toolUseId", "")
         register_resolver(_tool_in_process.get)
@@ -180,9 +177,12 @@ class Session:
         call_id = message.get("parent_tool_use_id")
         if call_id is None:
             return self._main_agent()
-        return self._subagents.get(call_id) or self._start_subagent(call_id, message)
+        return self._subagent(call_id, message)
 
-    def _start_subagent(self, call_id: str, message: Message) -> _Agent:
+    def _subagent(self, call_id: str, message: Message) -> _Agent:
+        """Return the sub-agent of a tool call, which starts at its first message."""
+        if call_id in self._subagents:
+            return self._subagents[call_id]
         name = message.get("subagent_type") or "sub-agent"
         parent = self._tools.get(call_id) or (self._turn.span if self._turn else None)
         span = open_span("agent", name, parent=parent, input=message.get("prompt"), actor=_ACTOR)
@@ -191,8 +191,7 @@ class Session:
         return subagent
 
     def _note_task(self, message: Message) -> None:
-        call_id = message["tool_use_id"]
-        subagent = self._subagents.get(call_id) or self._start_subagent(call_id, message)
+        subagent = self._subagent(message["tool_use_id"], message)
         subagent.task_id = message.get("task_id")
         subagent.is_in_background = bool(message.get("is_backgrounded"))
 
@@ -236,7 +235,9 @@ class Session:
 
     def _note_tool_results(self, message: Message) -> None:
         content = message["message"]["content"]
-        for block in content if isinstance(content, list) else ():
+        if not isinstance(content, list):
+            return
+        for block in content:
             call_id = block.get("tool_use_id", "")
             tool = self._tools.pop(call_id, None)
             if tool is None:
@@ -257,11 +258,14 @@ class Session:
         self._refusal = None
         self._ending = {"error": refusal} if refusal else _outcome_of(result)
         if not self._subagents:
-            for tool in self._tools.values():
-                tool.end(status="paused" if result.get("deferred_tool_use") else "cancelled")
-            self._tools.clear()
+            self._end_tools("paused" if result.get("deferred_tool_use") else "cancelled")
             self._end_turn()
         return refusal
+
+    def _end_tools(self, status: str) -> None:
+        for tool in self._tools.values():
+            tool.end(status=status)
+        self._tools.clear()
 
     def _end_turn(self) -> None:
         if self._turn is not None:
@@ -277,7 +281,8 @@ def _as_text(content: Any) -> Any:
     return content
 
 
-def _outcome_of(result: Message) -> Message:
+def _outcome_of(result: Message) -> Ending:
+    """Work out how a turn ends."""
     if str(result.get("terminal_reason")).startswith("aborted"):
         return {"status": "cancelled"}
     if result.get("deferred_tool_use"):
