@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -21,6 +20,8 @@ _MOST_PAGES = 100
 
 
 class _Api(NamedTuple):
+    """A provider's address, and for each report its path and how to group it."""
+
     address: str
     costs: tuple[str, dict[str, list[str]]]
     usage: tuple[str, dict[str, list[str]]]
@@ -79,15 +80,16 @@ def fetch(provider: str, month: str) -> list[Report]:
             except (httpx.HTTPError, msgspec.DecodeError, SettingError) as error:
                 raise SettingError(f"{source}: {error}".replace(key, variable)) from None
             report = Report(
-                source=source, provider=provider, has_dollars=False, start=start, end=end
+                source=source, provider=provider, has_dollars=has_dollars, start=start, end=end
             )
             if any(page.data for page in pages):
-                report = read_pages(source, pages)
-            reports.append(replace(report, has_dollars=has_dollars, start=start, end=end))
+                report.charges = read_pages(source, pages).charges
+            reports.append(report)
     return reports
 
 
 def _days_of(month: str) -> tuple[datetime, datetime]:
+    """Return the start and the end of a month's whole days so far."""
     try:
         start = datetime.strptime(month, "%Y-%m").replace(tzinfo=UTC)
     except ValueError:

@@ -18,10 +18,15 @@ UNKNOWN = "unknown"
 Causes = dict[str, float | None]
 """The dollars that each cause adds to the bill, or None where nobody can tell how many."""
 
+Rates = dict[str, float]
+"""The dollars for each kind of token."""
+
 _SMALLEST_USD = 1e-6
 
 
 class Row(Struct):
+    """One day and model, as the command prints it."""
+
     day: date
     provider: str
     model: str | None
@@ -42,9 +47,13 @@ class Comparison:
         self._of_model: dict[str | None, list[Entry]] = defaultdict(list)
         for entry in ledger.entries():
             self._of_model[entry.name].append(entry)
-        self._in_force = {
+        self._in_force: dict[str | None, Rates] = {
             name: rates_in_force(ledger.provider, name) for name in self._of_model if name
         }
+
+    def _rates_in_force(self, days: list[Entry]) -> Rates:
+        """Give our rates for the model of these days. Empty if it has no price."""
+        return self._in_force.get(days[0].name, {})
 
     def rows(self) -> list[Row]:
         return list(map(self._row, self._ledger.entries()))
@@ -52,7 +61,7 @@ class Comparison:
     def _row(self, entry: Entry) -> Row:
         causes = self._causes(entry)
         largest_first = sorted(causes, key=lambda cause: -abs(causes[cause] or 0))
-        recorded: float | None = entry.priced.usd + entry.unpriced.usd
+        recorded: float | None = entry.recorded_usd
         if entry.unpriced.lines and not entry.priced.lines and not recorded:
             recorded = None
         billed_tokens = entry.billed_tokens if entry.is_model else None
@@ -83,17 +92,18 @@ class Comparison:
         return abs(entry.costs.usd) * self._tolerance + rounding + _SMALLEST_USD
 
     def _causes(self, entry: Entry) -> Causes:
+        """Name the causes that take an entry beyond the tolerance."""
         if not self._ledger.has_dollars:
-            return self._by_counts(entry)
-        parts = self._parts(entry)
+            return self._token_causes(entry)
+        parts = self._split(entry)
         slack = self._slack(entry)
         causes = {cause: usd for cause, usd in parts.items() if usd is None or abs(usd) > slack}
-        if not causes and abs(_difference(entry)) > slack:
+        if not causes and abs(entry.difference) > slack:
             # Each part is small, but together they are not.
             causes = {cause: usd for cause, usd in parts.items() if abs(usd or 0) > _SMALLEST_USD}
         return causes
 
-    def _by_counts(self, entry: Entry) -> Causes:
+    def _token_causes(self, entry: Entry) -> Causes:
         """Compare tokens alone, kind by kind."""
         billed = entry.billed_tokens or {}
         recorded = entry.recorded_tokens
@@ -102,12 +112,12 @@ class Comparison:
             return {}
         return _blamed(entry, None, is_short=sum(gaps) >= 0)
 
-    def _parts(self, entry: Entry) -> Causes:
+    def _split(self, entry: Entry) -> Causes:
         """Split the difference, however small it is."""
-        difference = _difference(entry)
+        difference = entry.difference
         if not entry.is_model:
             return {NO_CALL: difference}
-        if not entry.priced.lines and not entry.unpriced.lines:
+        if not entry.recorded_calls:
             return {UNSEEN: difference}
         if not entry.costs.lines and not entry.usage.lines:
             return {UNBILLED: difference or None}
@@ -115,21 +125,22 @@ class Comparison:
             # Tokens of several models have no one rate.
             if abs(difference) <= self._slack(entry):
                 return {}
-            causes = self._by_counts(entry) if entry.usage.lines else {}
+            causes = self._token_causes(entry) if entry.usage.lines else {}
             return causes or {UNKNOWN: difference}
         billed = entry.billed_tokens
         if billed is None:
-            return self._parts_without_counts(entry)
+            return self._split_without_counts(entry)
 
         rates = self._billed_rates([entry])
-        gap = _value(billed, rates) - _value(entry.recorded_tokens, rates)
-        if not entry.has_one_rate and self._by_counts(entry):
+        gap = _worth(billed, rates) - _worth(entry.recorded_tokens, rates)
+        token_causes = self._token_causes(entry)
+        if token_causes and not entry.has_one_rate:
             # The tokens that one side lacks may be in any tier, so no rate can be read off.
             return _blamed(entry, difference, is_short=gap >= 0)
-        unpriced = _value(entry.unpriced.tokens, rates) - entry.unpriced.usd
+        unpriced = _worth(entry.unpriced.tokens, rates) - entry.unpriced.usd
         parts: Causes = {RATE: difference - gap - unpriced, UNPRICED: unpriced}
-        if not entry.costs.usd and self._by_counts(entry):
-            parts |= self._by_counts(entry)
+        if token_causes and not entry.costs.usd:
+            parts |= token_causes
         elif abs(gap) > self._slack(entry):
             for cause, usd in _blamed(entry, gap, is_short=gap > 0).items():
                 parts[cause] = total([parts.get(cause, 0), usd])
@@ -137,9 +148,9 @@ class Comparison:
             parts[UNSEEN if gap > 0 else UNBILLED] = gap
         return parts
 
-    def _parts_without_counts(self, entry: Entry) -> Causes:
-        """Dollars alone cannot tell more tokens from dearer ones, but for a stated list price."""
-        difference = _difference(entry)
+    def _split_without_counts(self, entry: Entry) -> Causes:
+        """Split by dollars alone. Only a stated list price tells dearer tokens from more."""
+        difference = entry.difference
         slack = self._slack(entry)
         if entry.unpriced.lines and difference > slack:
             return {UNPRICED: None}
@@ -149,7 +160,7 @@ class Comparison:
                 return {RATE: difference}
         return {UNKNOWN: difference}
 
-    def _billed_rates(self, entries: list[Entry]) -> dict[str, float]:
+    def _billed_rates(self, entries: list[Entry]) -> Rates:
         """Work out what one token of each kind was billed at, on these days of one model.
 
         Where the bill does not say, the rates keep the proportions of those in force.
@@ -161,8 +172,8 @@ class Comparison:
                 tokens[kind] += count
             for named, amount in entry.costs.usd_by_kind.items():
                 usd[named] += amount
-        weights = self._in_force[entries[0].name or ""] or dict.fromkeys(tokens, 1.0)
-        worth = _value(tokens, weights)
+        weights = self._rates_in_force(entries) or dict.fromkeys(tokens, 1.0)
+        worth = _worth(tokens, weights)
         factor = sum(usd.values()) / worth if worth else 0
         rates = {kind: weight * factor for kind, weight in weights.items()}
         # A small amount says little of its rate, once it is rounded to cents.
@@ -172,20 +183,21 @@ class Comparison:
                 rates[kind] = usd[kind] / count
         return rates
 
-    def matching_rates(self) -> dict[str, dict[str, float] | None]:
+    def matching_rates(self) -> dict[str, Rates | None]:
         """Give the billed rates, per million tokens, of each recorded model that had others.
 
         They are None if no one set of rates matches all of that model's days.
         """
-        found: dict[str, dict[str, float] | None] = {}
+        found: dict[str, Rates | None] = {}
         for days in self._of_model.values():
             causes = {cause for day in days for cause in self._causes(day)}
-            has_no_price = UNPRICED in causes and not self._in_force.get(days[0].name or "")
+            has_no_price = UNPRICED in causes and not self._rates_in_force(days)
             if RATE in causes or (has_no_price and self._ledger.has_dollars):
                 found |= dict.fromkeys(sorted(_recorded_names(days)), self._one_rate(days))
         return found
 
-    def _one_rate(self, days: list[Entry]) -> dict[str, float] | None:
+    def _one_rate(self, days: list[Entry]) -> Rates | None:
+        """Find the rates, per million tokens, that give the bill of each of a model's days."""
         days = [
             day
             for day in days
@@ -194,12 +206,13 @@ class Comparison:
         if not days:
             return None
         rates = self._billed_rates(days)
-        if not self._in_force[days[0].name or ""] and any(d.costs.usd_by_kind[None] for d in days):
+        has_lump_sum = any(day.costs.usd_by_kind[None] for day in days)
+        if has_lump_sum and not self._rates_in_force(days):
             return None
         used = {"input", "output"}
         for day in days:
             tokens = day.billed_tokens or day.recorded_tokens
-            if abs(_value(tokens, rates) - day.costs.usd) > self._slack(day):
+            if abs(_worth(tokens, rates) - day.costs.usd) > self._slack(day):
                 return None
             used.update(kind for kind, count in tokens.items() if count)
         return {kind: rates.get(kind, 0) * 1e6 for kind in sorted(used, key=_input_first)}
@@ -216,8 +229,7 @@ def _blamed(entry: Entry, usd: float | None, is_short: bool) -> Causes:
     if not entry.unpriced.without_tokens:
         return {UNSEEN: usd}
     # Calls that reported no usage may have used those tokens.
-    calls = entry.priced.lines + entry.unpriced.lines
-    if entry.usage.lines and entry.usage.requests == calls:
+    if entry.usage.lines and entry.usage.requests == entry.recorded_calls:
         return {UNPRICED: usd}
     return {UNSEEN: usd, UNPRICED: None}
 
@@ -226,11 +238,7 @@ def _recorded_names(days: list[Entry]) -> set[str]:
     return {name for day in days for name in day.priced.names | day.unpriced.names}
 
 
-def _difference(entry: Entry) -> float:
-    return entry.costs.usd - entry.priced.usd - entry.unpriced.usd
-
-
-def _value(tokens: Tokens, rates: dict[str, float]) -> float:
+def _worth(tokens: Tokens, rates: Rates) -> float:
     return sum(count * rates.get(kind, 0) for kind, count in tokens.items())
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,7 +14,7 @@ from spanloom.reports import money
 from spanloom.stores import RunQuery, open_store
 from spanloom_reconcile import _admin_api, _causes, _reports
 from spanloom_reconcile._calls import RecordedCalls
-from spanloom_reconcile._causes import Comparison, Row, rounded, total
+from spanloom_reconcile._causes import Comparison, Rates, Row, rounded, total
 from spanloom_reconcile._charges import Report
 from spanloom_reconcile._ledger import Ledger, Sum
 
@@ -63,7 +63,7 @@ def reconcile(
         raise SettingError("give a provider's reports as files, or else --provider and --month")
 
     rows: list[Row] = []
-    rates: dict[str, dict[str, float] | None] = {}
+    rates: dict[str, Rates | None] = {}
     notes = []
     with open_store(uri) as store:
         if not store.search(RunQuery(limit=1)):
@@ -71,7 +71,7 @@ def reconcile(
         for name in sorted({report.provider for report in reports}):
             ledger = Ledger([report for report in reports if report.provider == name])
             calls = RecordedCalls(name, host or [])
-            ledger.add_recorded(calls.charges(store, project, ledger.leading))
+            ledger.add_recorded(calls.charges(store, project, ledger.compared))
             comparison = Comparison(ledger, share)
             rows += comparison.rows()
             rates |= comparison.matching_rates()
@@ -109,29 +109,32 @@ def _read(files: list[Path], provider: str | None) -> list[Report]:
 
 def _notes(ledger: Ledger, calls: RecordedCalls) -> list[str]:
     """Say what was compared, and what was not."""
-    periods: list[list[Report]] = []
-    for report in sorted(ledger.leading, key=lambda report: report.start):
-        if periods and report.start <= max(each.end for each in periods[-1]):
-            periods[-1].append(report)
-        else:
-            periods.append([report])
     notes = []
-    for period in periods:
-        last = max(report.end for report in period) - timedelta(seconds=1)
-        notes.append(
-            f"Compared: {ledger.provider}, {period[0].start.date()} to {last.date()}, UTC."
-        )
+    for start, end in _periods(ledger.compared):
+        last = end - timedelta(seconds=1)
+        notes.append(f"Compared: {ledger.provider}, {start.date()} to {last.date()}, UTC.")
     if not ledger.has_dollars:
         notes.append("No report has dollars, so only tokens were compared. Add the cost report.")
     for host, found in calls.assumed.items():
         advice = f"if this bill lacks them, give --host api.{ledger.provider}.com"
-        notes.append(f"Counted: {_size(found)} that went to {host}; {advice}.")
+        notes.append(f"Counted: {_calls_and_cost(found)} that went to {host}; {advice}.")
     for reason, found in calls.left_out.items():
-        notes.append(f"Left out: {_size(found)} that {reason}.")
+        notes.append(f"Left out: {_calls_and_cost(found)} that {reason}.")
     return notes
 
 
-def _size(calls: Sum) -> str:
+def _periods(reports: list[Report]) -> list[tuple[datetime, datetime]]:
+    """List the start and end of each unbroken stretch of time that the reports cover."""
+    periods: list[tuple[datetime, datetime]] = []
+    for start, end in sorted((report.start, report.end) for report in reports):
+        if periods and start <= periods[-1][1]:
+            start, earlier_end = periods.pop()
+            end = max(end, earlier_end)
+        periods.append((start, end))
+    return periods
+
+
+def _calls_and_cost(calls: Sum) -> str:
     noun = "call" if calls.lines == 1 else "calls"
     return f"{calls.lines:,} {noun} ({money(calls.usd, not calls.without_usd)})"
 
@@ -153,9 +156,7 @@ def _print_rows(rows: list[Row], billed: float | None, recorded: float | None) -
     cli.print_table(["day", "~model", ">billed", ">recorded", "cause"], lines)
 
 
-def _print_causes(
-    rows: list[Row], rates: dict[str, dict[str, float] | None], tolerance: str
-) -> None:
+def _print_causes(rows: list[Row], rates: dict[str, Rates | None], tolerance: str) -> None:
     by_cause: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         for cause in row.causes:
@@ -178,7 +179,7 @@ def _print_causes(
             cli.print_line(f"\nThese reports give no one rate for {model} that fits every day.")
 
 
-def _price_lines(rates: dict[str, dict[str, float] | None]) -> str:
+def _price_lines(rates: dict[str, Rates | None]) -> str:
     tables = []
     for model, of_model in rates.items():
         if of_model is not None:

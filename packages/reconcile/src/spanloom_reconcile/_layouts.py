@@ -1,5 +1,6 @@
 """What a row means in each of the providers' reports, whether of an API page or of a CSV file."""
 
+import contextlib
 import math
 import re
 from collections.abc import Callable
@@ -27,7 +28,7 @@ _ANTHROPIC_COUNTS = {
 }
 
 
-class Row:
+class ReportRow:
     """The fields of one row. A value that cannot be read raises ValueError, with its name."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
@@ -45,11 +46,9 @@ class Row:
         text = self.text(*names)
         if text is None:
             return None
-        try:
+        with contextlib.suppress(ValueError):
             if math.isfinite(float(text)):
                 return float(text)
-        except ValueError:
-            pass
         name = next(filter(self.text, names))
         raise ValueError(f"{name} is {text!r}; write a plain number, such as 1234.5")
 
@@ -58,13 +57,14 @@ class Row:
 
     def time(self, name: str) -> datetime:
         text = self.text(name) or ""
+        is_in_seconds = name.endswith("_time")
         try:
-            if name.endswith("_time"):
+            if is_in_seconds:
                 return datetime.fromtimestamp(int(text.removesuffix(".0")), UTC)
             moment = datetime.fromisoformat(text)
             return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
         except (ValueError, OverflowError, OSError):
-            wanted = "Unix seconds" if name.endswith("_time") else "a date such as 2026-01-31"
+            wanted = "Unix seconds" if is_in_seconds else "a date such as 2026-01-31"
             raise ValueError(f"{name} is {text!r}; write {wanted}") from None
 
     def period(self) -> tuple[datetime, datetime]:
@@ -72,10 +72,9 @@ class Row:
         if "usage_date_utc" in self.fields:
             start = self.time("usage_date_utc")
             return start, _next_midnight(start)
-        if "start_time" in self.fields:
-            start, end = self.time("start_time"), self.time("end_time")
-        else:
-            start, end = self.time("starting_at"), self.time("ending_at")
+        is_openai = "start_time" in self.fields
+        start = self.time("start_time" if is_openai else "starting_at")
+        end = self.time("end_time" if is_openai else "ending_at")
         if end > _next_midnight(start):
             raise ValueError(f"a row runs from {start} to {end}; export one for each UTC day")
         return start, end
@@ -106,7 +105,7 @@ def _other_charge(name: str, at: datetime, usd: float) -> Charge:
     return Charge(at=at, name=name, is_model=False, usd=usd)
 
 
-def _openai_cost(row: Row, at: datetime) -> Charge | None:
+def _openai_cost(row: ReportRow, at: datetime) -> Charge | None:
     usd = row.number("value", "amount_value")
     if usd is None:
         return None
@@ -134,7 +133,7 @@ def _openai_cost(row: Row, at: datetime) -> Charge | None:
     )
 
 
-def _openai_usage(row: Row, at: datetime) -> Charge | None:
+def _openai_usage(row: ReportRow, at: datetime) -> Charge | None:
     total = row.number("input_tokens")
     if total is None:
         return None
@@ -158,14 +157,14 @@ def _openai_usage(row: Row, at: datetime) -> Charge | None:
     )
 
 
-def _is_standard_at_anthropic(row: Row) -> bool:
+def _is_standard_at_anthropic(row: ReportRow) -> bool:
     words = map(row.text, ("service_tier", "usage_type", "speed", "inference_geo"))
     if {"batch", "flex", "fast", "us"}.intersection(words):
         return False
     return not (row.text("context_window") or "").startswith(("200k", ">"))
 
 
-def _anthropic_cost(row: Row, at: datetime) -> Charge | None:
+def _anthropic_cost(row: ReportRow, at: datetime) -> Charge | None:
     usd = row.number("cost_usd", "amount")
     if usd is None:
         return None
@@ -188,7 +187,7 @@ def _anthropic_cost(row: Row, at: datetime) -> Charge | None:
     )
 
 
-def _anthropic_usage(row: Row, at: datetime) -> Charge | None:
+def _anthropic_usage(row: ReportRow, at: datetime) -> Charge | None:
     if "priority" in (row.text("service_tier"), row.text("usage_type")):
         # The cost report leaves this tier out.
         return None
@@ -202,9 +201,11 @@ def _anthropic_usage(row: Row, at: datetime) -> Charge | None:
 
 
 class Layout(NamedTuple):
+    """One kind of report, and how to read its rows."""
+
     provider: str
     has_dollars: bool
-    read: Callable[[Row, datetime], Charge | None]
+    read: Callable[[ReportRow, datetime], Charge | None]
     """Returns None for a row with nothing to compare, as on a quiet day."""
     rounding: float = 0
 

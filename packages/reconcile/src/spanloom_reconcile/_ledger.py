@@ -54,6 +54,7 @@ class Entry:
     is_model: bool
     costs: Sum = field(default_factory=Sum)
     usage: Sum = field(default_factory=Sum)
+    """These two are from the provider's reports, and the next two from the recorded calls."""
     priced: Sum = field(default_factory=Sum)
     unpriced: Sum = field(default_factory=Sum)
 
@@ -68,6 +69,19 @@ class Entry:
     def recorded_tokens(self) -> Tokens:
         kinds = self.priced.tokens.keys() | self.unpriced.tokens.keys()
         return {k: self.priced.tokens.get(k, 0) + self.unpriced.tokens.get(k, 0) for k in kinds}
+
+    @property
+    def recorded_usd(self) -> float:
+        return self.priced.usd + self.unpriced.usd
+
+    @property
+    def recorded_calls(self) -> int:
+        return self.priced.lines + self.unpriced.lines
+
+    @property
+    def difference(self) -> float:
+        """The dollars by which the bill is higher."""
+        return self.costs.usd - self.recorded_usd
 
     @property
     def has_one_rate(self) -> bool:
@@ -85,12 +99,12 @@ class Ledger:
         self.provider = reports[0].provider
         self.has_dollars = bool(costs)
         self.rounding = max(report.rounding for report in reports)
-        self.leading = costs or usage
+        self.compared = costs or usage
         """The reports that decide which days are compared."""
         self._entries: dict[tuple[date, str | None], Entry] = {}
         self._ungrouped_days = {
             charge.at.date()
-            for report in self.leading
+            for report in self.compared
             for charge in report.charges
             if charge.name is None and (charge.usd or charge.tokens)
         }
@@ -103,11 +117,11 @@ class Ledger:
                     self._entry(charge).usage.add(charge)
 
     def _explains_costs(self, charge: Charge, usage: list[Report]) -> bool:
-        """Tokens can be held against a day's dollars only if all of that day's are known."""
+        """Tell whether tokens can be held against a day's dollars: all that day's must be known."""
         day = charge.at.date()
         ends = [datetime.combine(day, moment, UTC) for moment in (time.min, time.max)]
         is_whole = all(any(report.covers(end) for report in usage) for end in ends)
-        is_compared = any(report.covers(charge.at) for report in self.leading)
+        is_compared = any(report.covers(charge.at) for report in self.compared)
         return is_whole and is_compared and (bool(charge.name) or day in self._ungrouped_days)
 
     def _entry(self, charge: Charge) -> Entry:
@@ -122,6 +136,7 @@ class Ledger:
         return self._entries[day, name]
 
     def add_recorded(self, charges: Iterable[Charge]) -> None:
+        """Add the parts of recorded calls, as far as the reports could have them."""
         listed = {name for _, name in self._entries}
         for charge in charges:
             name = family(charge.name or "")

@@ -11,13 +11,13 @@ import msgspec
 
 from spanloom import SettingError
 from spanloom_reconcile._charges import Report, family
-from spanloom_reconcile._layouts import LAYOUTS, Layout, Row
+from spanloom_reconcile._layouts import LAYOUTS, Layout, ReportRow
 
 _LARGEST_FILE_BYTES = 200_000_000
 _TIMES = {"start_time", "end_time", "start_time_iso", "end_time_iso", "starting_at", "ending_at"}
-_OPENAI_OR_ANTHROPIC = "this is no usage or cost report of OpenAI or Anthropic"
+_NO_REPORT = "this is no usage or cost report of OpenAI or Anthropic"
 
-PlacedRows = list[tuple[str, Row]]
+PlacedRows = list[tuple[str, ReportRow]]
 """Rows, each after its place in words, such as "line 3"."""
 
 
@@ -45,7 +45,7 @@ def read_file(path: Path) -> Report:
     except UnicodeError:
         raise SettingError(f"{path} is not UTF-8 text; give the file as it was exported") from None
     except msgspec.ValidationError as error:
-        raise SettingError(f"{path}: {_OPENAI_OR_ANTHROPIC}: {error}") from None
+        raise SettingError(f"{path}: {_NO_REPORT}: {error}") from None
     except (ValueError, csv.Error, RecursionError) as error:
         raise SettingError(f"{path}: {error}") from None
     return _report(str(path), rows)
@@ -55,20 +55,20 @@ def read_pages(source: str, pages: list[Page]) -> Report:
     return _report(source, _rows_of_pages(pages))
 
 
-def _rows_of_csv(text: str) -> Iterator[tuple[str, Row]]:
+def _rows_of_csv(text: str) -> Iterator[tuple[str, ReportRow]]:
     # A spreadsheet may have saved the export with its own separator.
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     lines = (cells for cells in reader if any(map(str.strip, cells)))
     headings = [heading.strip().lower() for heading in next(lines, [])]
     if "start_time" not in headings and "usage_date_utc" not in headings:
-        raise ValueError(f"{_OPENAI_OR_ANTHROPIC}; its columns are: {', '.join(headings)}")
+        raise ValueError(f"{_NO_REPORT}; its columns are: {', '.join(headings)}")
     for cells in lines:
         if len(cells) != len(headings):
             raise ValueError(
                 f"line {reader.line_num} has {len(cells)} cells under {len(headings)} headings"
             )
-        yield f"line {reader.line_num}", Row(dict(zip(headings, cells, strict=True)))
+        yield f"line {reader.line_num}", ReportRow(dict(zip(headings, cells, strict=True)))
 
 
 def _rows_of_pages(pages: list[Page]) -> PlacedRows:
@@ -81,11 +81,12 @@ def _rows_of_pages(pages: list[Page]) -> PlacedRows:
         if not isinstance(results, list):
             results = [bucket]
         for result in results or [{}]:
-            rows.append((f"bucket {number}", Row(_flattened({"result": result}) | shared)))
+            rows.append((f"bucket {number}", ReportRow(_flattened({"result": result}) | shared)))
     return rows
 
 
 def _flattened(fields: dict[str, Any]) -> dict[str, Any]:
+    """Lift the fields of inner objects to the top, but for `tags`, whose names are the user's."""
     flat: dict[str, Any] = {}
     for name, value in fields.items():
         if not isinstance(value, dict):
@@ -106,7 +107,7 @@ def _layout_of(source: str, rows: PlacedRows) -> Layout:
         # It could be a report of costs or of usage, and says the same of both.
         provider = "openai" if "start_time" in names else "anthropic"
         return Layout(provider, False, lambda row, at: None)
-    raise SettingError(f"{source}: {_OPENAI_OR_ANTHROPIC}; its fields are: {', '.join(names)}")
+    raise SettingError(f"{source}: {_NO_REPORT}; its fields are: {', '.join(names)}")
 
 
 def _report(source: str, rows: PlacedRows) -> Report:
