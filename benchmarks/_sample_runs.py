@@ -1,25 +1,35 @@
-"""The runs that fill the benchmarks' stores."""
+"""The runs that fill the benchmarks' stores. Release 0.2 can make them too, for comparison."""
 
 import os
 import random
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import msgspec
+
 from benchmarks._common import prose
-from spanloom import Error, Event, Span, SpanEnd, Usage
+from spanloom import Error, Event, Mark, Span, SpanEnd, Usage
 from spanloom._schema.events import RunInfo
-from spanloom._schema.values import Shared
+
+try:
+    from spanloom._schema.values import Shared
+except ImportError:
+    from spanloom._schema.shared import Shared  # type: ignore[import-not-found,no-redef]
 
 SPANS_A_RUN = 19
 RUNS = 1_000_000 // SPANS_A_RUN + 1
 RUNS_A_BATCH = 25
+RELEASES = 5
+EXPERIMENTS = 6
+CASES = 200
 NOW = datetime.now(UTC)
 SYSTEM_PROMPT = prose(2048)
 
 
 def five_turn_run(number: int) -> list[Event]:
-    """As LangGraph gives it. All the runs fall within the last six days."""
-    began, spans = NOW - timedelta(days=6) * (1 - number / RUNS), list[Span]()
+    """Make a run as LangGraph gives it. All the runs fall within the last six days."""
+    began = NOW - timedelta(days=6) * (1 - number / RUNS)
+    spans = list[Span]()
     chance = random.Random(number)
 
     def said(role: str, text: str) -> Shared:
@@ -48,17 +58,47 @@ def five_turn_run(number: int) -> list[Event]:
             add("tool", "search", node, input={"query": prose(20)}, output=(found := prose(1000)))
             talk.append(said("tool", found))
             node.output = {"messages": talk[-1:]}
-    root.output, run_id = {"messages": talk}, os.urandom(16).hex()
-    info = RunInfo(
-        session_id=f"session{number // 4}",
-        user_id=f"user{number // 4 % 1000}",
-        tags=[chance.choice(["beta", "stable"])],
-        metadata={"plan": chance.choice(["free", "team", "pro"])},
-    )
-    return [
+    root.output = {"messages": talk}
+
+    run_id = os.urandom(16).hex()
+    info = _labels(number, chance)
+    events: list[Event] = [
         SpanEnd(run_id=run_id, project="default", span=span, run=info if span is root else None)
         for span in spans
     ]
+    if "experiment" in info.metadata:
+        root.attrs = {"trial": 0, "planned_trials": CASES, "scorers": ["correct"]}
+        events.append(_score(run_id, began, "correct", chance.random() < 0.7))
+    elif number % 5 == 0:
+        events.append(_score(run_id, began, "helpful", chance.random() < 0.8))
+    return events
+
+
+def _labels(number: int, chance: random.Random) -> RunInfo:
+    """Label a run. The releases follow each other, and the experiments are evenly spread."""
+    metadata = {"plan": chance.choice(["free", "team", "pro"])}
+    experiment, case = divmod(number, RUNS // EXPERIMENTS)
+    if experiment < EXPERIMENTS and case < CASES:
+        metadata |= {"experiment": f"prompt-{experiment}", "case": f"case-{case}"}
+    labels = {
+        "session_id": f"session{number // 4}",
+        "user_id": f"user{number // 4 % 1000}",
+        "tags": [chance.choice(["beta", "stable"])],
+        "metadata": metadata,
+        "release": f"v1.{min(number * RELEASES // RUNS, RELEASES - 1)}",
+    }
+    return msgspec.convert(labels, RunInfo)
+
+
+def _score(run_id: str, at: datetime, name: str, value: bool) -> Mark:
+    return Mark(
+        run_id=run_id,
+        project="default",
+        id=os.urandom(8).hex(),
+        name="spanloom.score",
+        at=at,
+        attrs={"name": name, "value": value, "comment": None},
+    )
 
 
 def batch(first: int) -> list[Event]:
