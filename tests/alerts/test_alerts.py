@@ -12,7 +12,8 @@ import httpx
 import pytest
 
 import spanloom
-from spanloom.stores import open_store
+from spanloom.stores import RunQuery, open_store
+from spanloom.viewer import screen_view
 from spanloom_alerts import firing
 from spanloom_alerts._check import Checker
 from spanloom_alerts._rules import read_rules
@@ -347,3 +348,20 @@ def test_one_thumb_among_many_runs_is_too_few():
     assert fired(metric="score.thumb", below=0.5, min_runs=2) == {}
     spanloom.score(f"{2:032x}", "thumb", False)
     assert fired(metric="score.thumb", below=0.5, min_runs=2) == {None: 0}
+
+
+def test_a_message_tells_of_lost_runs():
+    put(DB, plain_run(1, status="lost"), plain_run(2))
+    rule(metric="failure_rate", above=0.1)
+    assert "Lost, as when a process is killed: 1 run." in cli("alerts", "--dry-run").out
+
+
+def test_the_viewer_says_when_an_alert_is_no_longer_checked_and_keeps_no_users_filter():
+    put(DB, plain_run(1, hours_ago=4, usd=5, user_id="customer-77"))
+    rule(above=1, where__user="customer-77")
+    check(hours_later=-3)
+    with open_store(DB) as store:
+        [row] = screen_view(store, "alerts", RunQuery(), {}).rows
+        assert "customer-77" not in json.dumps(store.shared_values(""))
+    assert row.unchecked_since == row.fired_at
+    assert row.runs is None

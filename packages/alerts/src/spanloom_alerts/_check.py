@@ -1,6 +1,6 @@
 """One check of the rules: fire what is new, end what is over, and send what is owed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, structs
@@ -10,11 +10,10 @@ from spanloom.stores import queryable
 from spanloom_alerts._figures import Group, Meter, Reading, narrowed
 from spanloom_alerts._messages import Message, Writer
 from spanloom_alerts._rules import Rule
-from spanloom_alerts._state import Alert, Record, State
+from spanloom_alerts._state import REFRESH, Alert, Record, State
 from spanloom_alerts._targets import Target, targets_of
 
 _CLAIM = timedelta(minutes=5)
-_REFRESH = timedelta(hours=1)
 _RETRY_AFTER_END = timedelta(days=1)
 _ABANDONED = timedelta(days=35)
 
@@ -32,6 +31,11 @@ class Outcome(Struct):
     message: str
     sent: int = 0
     failures: list[str] = []
+
+
+def failures_of(outcomes: Iterable[Outcome]) -> list[str]:
+    """List the deliveries that failed, each once."""
+    return list(dict.fromkeys(failure for outcome in outcomes for failure in outcome.failures))
 
 
 class Checker:
@@ -55,6 +59,8 @@ class Checker:
 
 
 class _RuleCheck:
+    """One check of one rule."""
+
     def __init__(
         self,
         store: Store,
@@ -75,6 +81,7 @@ class _RuleCheck:
         """A target that has failed is not tried again until the next check."""
 
     def outcomes(self, dry_run: bool) -> Iterator[Outcome]:
+        """Judge the rule's stored alerts and its new ones. Unless `dry_run`, act on each."""
         prefix = self._state.prefix(self._rule)
         records = self._state.records(prefix)
         groups = {name: self._state.group_of(name, record) for name, record in records.items()}
@@ -89,21 +96,24 @@ class _RuleCheck:
             stored = records.get(name)
             current = None if known is None else readings[known]
             record = self._advanced(stored, known, current, needs_run=name in unnamed)
-            is_over = record.ended_at is not None
-            outcome = Outcome(
-                rule=self._rule.name,
-                key=known and known.key,
-                state="over" if is_over else "firing",
-                value=current and current.value,
-                limit=record.alert.limit,
-                title=self._writer.title(known),
-                message=self._writer.summary(current, self._now, is_over),
-            )
+            outcome = self._outcome(record, known, current)
             if not dry_run:
                 self._settle(name, stored, record, known, outcome)
-            elif not is_over and current:
+            elif current and not record.ended_at:
                 outcome.message = self._writer.firing(known, current, self._now).body
             yield outcome
+
+    def _outcome(self, record: Record, group: Group | None, reading: Reading | None) -> Outcome:
+        is_over = record.ended_at is not None
+        return Outcome(
+            rule=self._rule.name,
+            key=group.key if group else None,
+            state="over" if is_over else "firing",
+            value=reading.value if reading else None,
+            limit=record.alert.limit,
+            title=self._writer.title(group),
+            message=self._writer.summary(reading, self._now, is_over),
+        )
 
     def _advanced(
         self, stored: Record | None, group: Group | None, reading: Reading | None, needs_run: bool
@@ -115,8 +125,10 @@ class _RuleCheck:
         if stored is None or stored.ended_at:
             # Whoever has not heard that it was over need not hear that it is back.
             told = stored.told - stored.told_over if stored else frozenset()
-            return Record(self._alert(group, reading), reading, self._run_of(group), told=told)
-        if needs_run or self._now - stored.alert.checked_at > _REFRESH:
+            where = None if self._rule.where.may_name_a_person else self._rule.where
+            alert = self._alert(group, reading)
+            return Record(alert, reading, self._run_of(group), told=told, where=where)
+        if needs_run or self._now - stored.alert.checked_at > REFRESH:
             alert = structs.replace(stored.alert, checked_at=self._now)
             return structs.replace(stored, alert=alert, run_id=self._run_of(group))
         return stored
@@ -137,6 +149,7 @@ class _RuleCheck:
         )
 
     def _run_of(self, group: Group) -> str | None:
+        """Find a run from which the group's key can be read later."""
         if self._rule.by in (None, "provider"):
             return None
         runs = narrowed(self._rule.where.query(None, self._now), self._rule.by, group)
@@ -170,6 +183,7 @@ class _RuleCheck:
             self._state.replace(name, record)
 
     def _owed(self, record: Record) -> list[str]:
+        """List the targets that have not heard of the alert's present state."""
         heard = record.told_over if record.ended_at else record.told
         return [target for target in self._targets if target not in heard]
 
@@ -190,6 +204,7 @@ class _RuleCheck:
         return record
 
     def _deliver(self, message: Message, targets: list[str], outcome: Outcome) -> set[str]:
+        """Send a message, note in `outcome` how that went, and return the targets reached."""
         reached = set()
         for target in targets:
             failure = self._failures.get(target) or self._targets[target].send(message)

@@ -34,13 +34,12 @@ def alerts(
 ) -> None:
     """Check the alerts' rules once, and send what is new."""
     # Apprise is slow to load, and only a check needs it.
-    from spanloom_alerts._check import Checker
+    from spanloom_alerts._check import Checker, failures_of
 
     found = read_rules(rules)
     if not found:
         raise SettingError("no pyproject.toml has [[tool.spanloom.alerts]]; or give --rules FILE")
-    server = _SERVER.match(uri or get_tracking_uri())
-    viewer = server[1] + server[2] if server else _USUAL_VIEWER
+    viewer = _viewer_of(uri or get_tracking_uri())
     with open_store(uri) as store:
         if not store.search(RunQuery(limit=1)):
             cli.print_note("the store has no runs; --uri names another")
@@ -55,11 +54,17 @@ def alerts(
             sent = f", sent to {outcome.sent}" if outcome.sent else ""
             cli.print_line(f"{outcome.title} ({outcome.state}{sent})", "bold")
             cli.print_line("\n".join(f"  {line}" for line in outcome.message.splitlines()))
-    failures = dict.fromkeys(failure for outcome in outcomes for failure in outcome.failures)
+    failures = failures_of(outcomes)
     for failure in failures:
         cli.print_note(failure)
     if failures:
         raise typer.Exit(1)
+
+
+def _viewer_of(uri: str) -> str:
+    """Give the address of a store's viewer, without any key that the URI holds."""
+    server = _SERVER.match(uri)
+    return server[1] + server[2] if server else _USUAL_VIEWER
 
 
 def start_checks(store: Store, *, rules: RulesOption = None) -> Callable[[str | None], None] | None:
@@ -67,7 +72,7 @@ def start_checks(store: Store, *, rules: RulesOption = None) -> Callable[[str | 
     found = read_rules(rules and Path(rules))
     if not found:
         return None
-    from spanloom_alerts._check import Checker
+    from spanloom_alerts._check import Checker, failures_of
     from spanloom_alerts._state import State
 
     checker = Checker(store, found)
@@ -75,8 +80,8 @@ def start_checks(store: Store, *, rules: RulesOption = None) -> Callable[[str | 
     State(store)
 
     def check(address: str | None) -> None:
-        outcomes = list(checker.check(address or _USUAL_VIEWER, datetime.now(UTC)))
-        for failure in dict.fromkeys(each for outcome in outcomes for each in outcome.failures):
+        outcomes = checker.check(address or _USUAL_VIEWER, datetime.now(UTC))
+        for failure in failures_of(outcomes):
             logger.warning("spanloom: %s", failure)
 
     return check

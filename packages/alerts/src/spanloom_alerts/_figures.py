@@ -28,6 +28,8 @@ class Group(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """A group's figure in one window, beside its limit."""
+
     value: float | None
     limit: float | None
     """None if there is too little to judge by."""
@@ -82,6 +84,7 @@ class Meter:
         self._now = now
 
     def window(self, back: timedelta = timedelta()) -> RunQuery:
+        """Choose the rule's runs in its window, or in one that ended so much earlier."""
         until = self._now - back
         return self._rule.where.query(until - self._rule.length, until)
 
@@ -113,6 +116,7 @@ class Meter:
         return []
 
     def _was_recording(self, window: RunQuery) -> bool:
+        """Tell whether the store has a run from before a window."""
         before = RunQuery(project=window.project, until=window.since, limit=1)
         return bool(queryable(self._store).search(before))
 
@@ -132,11 +136,13 @@ class Meter:
     def _reading(
         self, group: Group, tally: Tally, earlier: list[tuple[RunQuery, dict[Group, Tally]]]
     ) -> Reading:
+        """Judge one group. `earlier` holds the sums of the usual windows."""
         rule = self._rule
         is_complete = rule.metric != "cost" or not tally.unpriced
-        count = score_sum(tally, rule.metric)[1] if rule.metric.startswith(SCORE) else tally.runs
+        count = score_sum(tally, rule.metric)[1] if rule.score_name else tally.runs
         if count < rule.min_runs and not rule.watches_for_silence:
-            return Reading(None if tally.runs or rule.metric not in SUMS else 0, None)
+            is_zero = not tally.runs and rule.metric in SUMS
+            return Reading(value=0 if is_zero else None, limit=None)
         value = self._value(group, tally, self.window())
         usual = None
         limit = rule.below if rule.above is None else rule.above
@@ -162,6 +168,7 @@ class Meter:
         return 0 if is_usually_quiet and self._rule.metric in SUMS else None
 
     def _value(self, group: Group, tally: Tally, runs: RunQuery) -> float | None:
+        """Work out the metric for a group, of whose `runs` the tally is the sum."""
         match self._rule.metric:
             case "cost":
                 return round(tally.usd or 0, 10)

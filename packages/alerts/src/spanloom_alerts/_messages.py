@@ -13,7 +13,7 @@ from spanloom import Finding, Run, Store
 from spanloom.reports import duration, money
 from spanloom.stores import RunQuery, Tally, load_runs, queryable
 from spanloom_alerts._figures import Group, Meter, Reading, narrowed, score_sum, tallies
-from spanloom_alerts._rules import SCORE, Rule
+from spanloom_alerts._rules import Rule
 
 _LONGEST_NAME = 80
 _INSPECTED_RUNS = 10
@@ -34,6 +34,13 @@ class Message(NamedTuple):
     """The same when an alert fires and when it is over, by which PagerDuty pairs the two."""
     body: str
     is_over: bool = False
+
+
+class _Part(NamedTuple):
+    """What some runs add to a figure."""
+
+    size: float
+    words: str
 
 
 def plain(recorded: str) -> str:
@@ -61,27 +68,20 @@ class Writer:
 
         `group` is None if its runs have been deleted.
         """
-        rule = self._rule
+        lines = [self.breach(reading, at)]
+        if group is not None:
+            lines += self._causes(group, reading, at)
+            lines.append(f"The runs: {self._viewer}/#{self.address(group, reading, at)}")
+        return Message(self.title(group), "\n".join(lines))
+
+    def breach(self, reading: Reading, at: datetime) -> str:
+        """Say what the figure was, beside its limit or what is usual."""
         if reading.usual is None:
-            side = "below" if rule.watches_for_less else "above"
+            side = "below" if self._rule.watches_for_less else "above"
             comparison = f"{side} the limit of {self._figure(reading.limit)}"
         else:
             comparison = f"where {self._figure(reading.usual)} is usual"
-        lines = [f"{self._statement(reading, at)}, {comparison}."]
-        if group is not None:
-            meter = Meter(self._store, rule, at)
-            runs = narrowed(meter.window(), rule.by, group)
-            if rule.watches_for_silence:
-                lines += self._last_run(runs)
-                runs = structs.replace(runs, since=None)
-            else:
-                usual = [narrowed(each, rule.by, group) for each in meter.usual_windows()]
-                lines += self._largest_parts(runs, usual, reading)
-                runs = self._to_blame(runs, reading)
-                lines += self._commonest_error(runs)
-                lines += self._findings(runs)
-            lines.append(f"The runs: {self._link(runs)}")
-        return Message(self.title(group), "\n".join(lines))
+        return f"{self._statement(reading, at)}, {comparison}."
 
     def summary(self, reading: Reading | None, at: datetime, is_over: bool) -> str:
         """Say what the figure is now."""
@@ -92,15 +92,60 @@ class Writer:
         return f"This alert is over. {figure}" if is_over else figure
 
     def title(self, group: Group | None) -> str:
+        """Name the rule, and the group if it has any."""
         if self._rule.by is None:
             return self._rule.name
         key = "(deleted)" if group is None else plain(group.key or "")
         return f"{self._rule.name}: {self._rule.by} {key}"
 
+    def address(self, group: Group, reading: Reading, at: datetime) -> str:
+        """Give the viewer's address for the runs to look at, after its "#"."""
+        runs = self._window(group, at)
+        if self._rule.watches_for_silence:
+            runs = structs.replace(runs, since=None)
+        else:
+            runs = self._to_blame(runs, reading)
+        filters = [
+            ("project", runs.project),
+            ("since", runs.since and _in_address(runs.since)),
+            ("until", runs.until and _in_address(runs.until + timedelta(seconds=1))),
+            ("status", runs.status),
+            ("user", runs.user_id),
+            ("session", runs.session_id),
+            ("model", runs.model),
+            ("tool", runs.tool),
+            ("release", runs.release),
+            *(("trait", f"{name}={value}") for name, value in runs.labels),
+            *(("tag", tag) for tag in runs.tags),
+            *(("meta", f"{key}={value}") for key, value in runs.metadata),
+            *(("score", f"{name}{sign}{value}") for name, sign, value in runs.scores),
+            ("sort", {"cost": "cost", "p95_ms": "duration"}.get(self._rule.metric)),
+        ]
+        given = [(name, value) for name, value in filters if value]
+        return urlencode(given, safe=":")
+
+    def _window(self, group: Group, at: datetime) -> RunQuery:
+        return narrowed(Meter(self._store, self._rule, at).window(), self._rule.by, group)
+
+    def _causes(self, group: Group, reading: Reading, at: datetime) -> Iterator[str]:
+        """Write the lines that say why the figure was what it was."""
+        runs = self._window(group, at)
+        if self._rule.watches_for_silence:
+            yield from self._last_run(runs)
+            return
+        windows = Meter(self._store, self._rule, at).usual_windows()
+        usual = [narrowed(window, self._rule.by, group) for window in windows]
+        yield from self._largest_parts(runs, usual, reading)
+        to_blame = self._to_blame(runs, reading)
+        yield from self._commonest_error(to_blame)
+        yield from self._lost_runs(to_blame)
+        yield from self._findings(to_blame)
+
     def _statement(self, reading: Reading, at: datetime) -> str:
-        metric = self._rule.metric
-        subject = _SUBJECTS.get(metric) or f"The mean of the score {metric.removeprefix(SCORE)}"
-        figure = ("" if reading.is_complete else "at least ") + self._figure(reading.value)
+        subject = _SUBJECTS.get(self._rule.metric, f"The mean of the score {self._rule.score_name}")
+        figure = self._figure(reading.value)
+        if not reading.is_complete:
+            figure = f"at least {figure}"
         return f"{subject} was {figure} in the {self._rule.window} up to {_time(at)}"
 
     def _figure(self, value: float | None) -> str:
@@ -122,60 +167,71 @@ class Writer:
         self, runs: RunQuery, usual: list[RunQuery], reading: Reading
     ) -> Iterator[str]:
         """Name the user, model and release that added most, beyond their usual part."""
-        metric = self._rule.metric
-        parts = []
-        for by in "user", "model", "release":
-            if by == self._rule.by:
-                continue
-            found = tallies(self._store, runs, by, metric)
-            added = {group: self._part(tally, reading)[0] for group, tally in found.items()}
-            for earlier in usual:
-                for group, tally in tallies(self._store, earlier, by, metric).items():
-                    if group in added:
-                        added[group] -= self._part(tally, reading)[0] / len(usual)
-            largest = max(sorted(added), key=added.__getitem__, default=None)
-            if largest is not None and added[largest] > 0:
-                words = self._part(found[largest], reading)[1]
-                parts.append(f"{by} {plain(largest.key or '')} ({words})")
-        if parts and self._rule.by != "provider":
-            yield f"Added most: {', '.join(parts)}."
+        if self._rule.by == "provider":
+            return
+        keys = [by for by in ("user", "model", "release") if by != self._rule.by]
+        parts = [self._largest_part(by, runs, usual, reading) for by in keys]
+        if any(parts):
+            yield f"Added most: {', '.join(filter(None, parts))}."
 
-    def _part(self, tally: Tally, reading: Reading) -> tuple[float, str]:
+    def _largest_part(
+        self, by: str, runs: RunQuery, usual: list[RunQuery], reading: Reading
+    ) -> str | None:
+        """Name the value of one key that added most, if any added more than usual."""
+        found = tallies(self._store, runs, by, self._rule.metric)
+        added = {group: self._part(tally, reading).size for group, tally in found.items()}
+        for earlier in usual:
+            for group, tally in tallies(self._store, earlier, by, self._rule.metric).items():
+                if group in added:
+                    added[group] -= self._part(tally, reading).size / len(usual)
+        largest = max(sorted(added), key=added.__getitem__, default=None)
+        if largest is None or added[largest] <= 0:
+            return None
+        return f"{by} {plain(largest.key or '')} ({self._part(found[largest], reading).words})"
+
+    def _part(self, tally: Tally, reading: Reading) -> _Part:
         """Say how much some runs add to the figure, as a number and in words."""
         match self._rule.metric:
             case "cost":
-                return tally.usd or 0, money(tally.usd, not tally.unpriced)
+                return _Part(tally.usd or 0, money(tally.usd, not tally.unpriced))
             case "runs":
-                return tally.runs, _counted(tally.runs, "run")
+                return _Part(tally.runs, _counted(tally.runs, "run"))
             case "unpriced_calls":
-                return tally.unpriced, _counted(tally.unpriced, "call")
+                return _Part(tally.unpriced, _counted(tally.unpriced, "call"))
             case "failure_rate":
-                return tally.failed_runs, f"{tally.failed_runs:,} of {tally.runs:,} failed"
+                return _Part(tally.failed_runs, f"{tally.failed_runs:,} of {tally.runs:,} failed")
             case "p95_ms":
-                return tally.duration_ms, f"{duration(tally.duration_ms)} in all"
+                return _Part(tally.duration_ms, f"{duration(tally.duration_ms)} in all")
         total, count = score_sum(tally, self._rule.metric)
         excess = total - count * (reading.limit or 0)
         words = f"{_counted(count, 'score')}, mean {self._figure(total / (count or 1))}"
-        return (-excess if self._rule.watches_for_less else excess), words
+        return _Part(-excess if self._rule.watches_for_less else excess, words)
 
     def _to_blame(self, runs: RunQuery, reading: Reading) -> RunQuery:
         """Keep the runs that failed, or whose score is past the limit, if the rule is on those."""
-        metric = self._rule.metric
-        if metric == "failure_rate" and not self._rule.watches_for_less:
+        rule = self._rule
+        if rule.metric == "failure_rate" and not rule.watches_for_less:
             return structs.replace(runs, status=runs.status or "failed")
-        if metric.startswith(SCORE):
-            side = "<" if self._rule.watches_for_less else ">"
-            past = metric.removeprefix(SCORE), side, reading.limit or 0.0
+        if rule.score_name:
+            side = "<" if rule.watches_for_less else ">"
+            past = rule.score_name, side, reading.limit or 0.0
             return structs.replace(runs, scores=(*runs.scores, past))
         return runs
 
     def _commonest_error(self, runs: RunQuery) -> Iterator[str]:
-        """An error's message may quote a prompt, so this gives its type and its span."""
+        """Name the commonest error by its type and span, since its message may quote a prompt."""
         errors = tallies(self._store, runs, "error", "runs")
         if errors:
             error = max(sorted(errors), key=lambda group: errors[group].runs)
             count = _counted(errors[error].runs, "run")
             yield f"Commonest error: {plain(error.key or '')} ({count})."
+
+    def _lost_runs(self, runs: RunQuery) -> Iterator[str]:
+        """Count the runs whose process died. They have failed, but hold no error."""
+        if runs.status in (None, "failed", "lost"):
+            lost = structs.replace(runs, status="lost")
+            for tally in tallies(self._store, lost, None, "runs").values():
+                yield f"Lost, as when a process is killed: {_counted(tally.runs, 'run')}."
 
     def _findings(self, runs: RunQuery) -> Iterator[str]:
         """Say what is found in the worst run, and what most often in the worst few."""
@@ -199,30 +255,9 @@ class Writer:
             if count > 1 or name not in told:
                 yield f"Commonest finding: {name} ({count} of the {len(small)} {worst} runs)."
 
-    def _link(self, runs: RunQuery) -> str:
-        """Give the viewer's address for these runs."""
-        filters = [
-            ("project", runs.project),
-            ("since", runs.since and _in_address(runs.since)),
-            ("until", runs.until and _in_address(runs.until + timedelta(seconds=1))),
-            ("status", runs.status),
-            ("user", runs.user_id),
-            ("session", runs.session_id),
-            ("model", runs.model),
-            ("tool", runs.tool),
-            ("trait", runs.release and f"release={runs.release}"),
-            *(("trait", f"{name}={value}") for name, value in runs.labels),
-            *(("tag", tag) for tag in runs.tags),
-            *(("meta", f"{key}={value}") for key, value in runs.metadata),
-            *(("score", f"{name}{sign}{value}") for name, sign, value in runs.scores),
-            ("sort", {"cost": "cost", "p95_ms": "duration"}.get(self._rule.metric)),
-        ]
-        given = [(name, value) for name, value in filters if value]
-        return f"{self._viewer}/#{urlencode(given, safe=':')}"
-
 
 def _finding_name(run: Run, finding: Finding) -> str:
-    """A finding's own words quote arguments and results, so this gives its kind and its span."""
+    """Name a finding by its kind and span, since its own words quote arguments and results."""
     kind = plain(finding.kind).replace("_", " ")
     for span in run.spans:
         if finding.span_ids[:1] == [span.id]:

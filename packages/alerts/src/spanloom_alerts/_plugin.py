@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from spanloom.hooks import Job, hookimpl
+from spanloom.hooks import Job, Screen, hookimpl
 
 if TYPE_CHECKING:
     import typer
@@ -18,9 +18,13 @@ def spanloom_commands(app: "typer.Typer") -> None:
 
 
 @hookimpl
-def spanloom_extensions(adapter: str) -> list[Job]:
-    if adapter != "server":
-        return []
-    from spanloom_alerts._command import start_checks
+def spanloom_extensions(adapter: str) -> list[Job | Screen]:
+    if adapter == "server":
+        from spanloom_alerts._command import start_checks
 
-    return [Job(name="alerts", seconds=_SECONDS, start=start_checks)]
+        return [Job(name="alerts", seconds=_SECONDS, start=start_checks)]
+    if adapter == "viewer":
+        from spanloom_alerts._screen import alerts_view
+
+        return [Screen(name="alerts", view=alerts_view)]
+    return []

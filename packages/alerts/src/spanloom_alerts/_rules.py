@@ -36,7 +36,12 @@ class Where(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     meta: dict[str, str | bool | int] = {}
     score: str | list[str] = []
 
+    @property
+    def may_name_a_person(self) -> bool:
+        return bool(self.user or self.session or self.meta or self.tag)
+
     def query(self, since: datetime | None, until: datetime) -> RunQuery:
+        """Choose the matching runs of a period."""
         return RunQuery(
             since=since,
             until=until,
@@ -54,6 +59,7 @@ class Where(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
 
 def listed(given: str | list[str]) -> tuple[str, ...]:
+    """Read a setting that is one text or several."""
     return (given,) if isinstance(given, str) else tuple(given)
 
 
@@ -62,6 +68,8 @@ def _as_text(value: str | bool | int) -> str:
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+    """One table `[[tool.spanloom.alerts]]`."""
+
     name: Annotated[str, Meta(min_length=1, max_length=200)]
     metric: str
     window: str
@@ -77,11 +85,20 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def length(self) -> timedelta:
+        """The window's length. Raises SettingError."""
+        length = timedelta()
         given = _WINDOW.fullmatch(self.window)
-        length = timedelta(**{_UNITS[given[2]]: float(given[1])}) if given else timedelta()
+        if given:
+            amount, unit = given.groups()
+            length = timedelta(**{_UNITS[unit]: float(amount)})
         if not timedelta() < length <= _LONGEST_WINDOW:
             raise SettingError(f"window is {self.window!r}; give one such as 15m or 1d, up to 366d")
         return length
+
+    @property
+    def score_name(self) -> str | None:
+        """The score whose mean is the metric, if any."""
+        return self.metric.removeprefix(SCORE) if self.metric.startswith(SCORE) else None
 
     @property
     def watches_for_less(self) -> bool:
@@ -93,7 +110,8 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _check(rule: Rule) -> None:
-    if rule.metric not in _METRICS and not re.fullmatch(r"score\..+", rule.metric):
+    """Raise a SettingError for a rule that is wrong, or could never fire."""
+    if rule.metric not in _METRICS and not rule.score_name:
         choices = ", ".join(_METRICS)
         raise SettingError(f"metric is {rule.metric!r}; choose from {choices} and score.NAME")
     limits = [each for each in (rule.above, rule.below, rule.times_usual) if each is not None]
@@ -103,7 +121,7 @@ def _check(rule: Rule) -> None:
         raise SettingError("times_usual must be over 1 for a rise, or under 1 for a fall")
     if rule.metric == "failure_rate" and ((rule.above or 0) >= 1 or (rule.below or 0) > 1):
         raise SettingError("failure_rate runs from 0 to 1, so write 5% as 0.05")
-    if rule.below is not None and rule.below <= 0 and not rule.metric.startswith(SCORE):
+    if rule.below is not None and rule.below <= 0 and not rule.score_name:
         raise SettingError(f"{rule.metric} is never below {rule.below:g}")
     if rule.viewer is not None and not re.fullmatch(r"https?://[^\s#@]+", rule.viewer):
         raise SettingError("viewer must be an address such as https://spanloom.example.com")

@@ -55,5 +55,6 @@ class Target:
 
 
 def targets_of(rule: Rule) -> list[Target]:
+    """Make a rule's targets, each once. Raises SettingError for a wrong URL."""
     urls = dict.fromkeys(listed(rule.notify))
     return [Target(rule, number, url) for number, url in enumerate(urls, start=1)]
