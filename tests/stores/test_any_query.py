@@ -270,7 +270,8 @@ def check_costs(store, runs, query):
         key = key if isinstance(key, tuple) else (key, None)
         order = -round(sum(costs), 9) if costs else 1, key[0] is not None, key[0], key[1]
         row = *key, *figures(members.values(), held), *(ms and pytest.approx(ms) for ms in ranked)
-        expected += [(order, row)] if held else []
+        has_failed = any(run.status in ("error", "lost") for run in members.values())
+        expected += [(order, row)] if held or has_failed else []
 
     def said(row):
         return row.runs, row.calls, row.usage, row.cost_usd, row.cost_complete

@@ -24,9 +24,11 @@ from spanloom.stores import (
     by_run,
     open_store,
     queryable,
+    score_event,
     tally_runs,
 )
 from stores.test_any_query import BEGIN, chosen, figures, keys_of, some_filters, some_run
+from support.plain_runs import plain_run
 from support.server import serving_store
 
 FAILED = ("error", "lost")
@@ -274,7 +276,7 @@ def plain_cost_rows(runs, keys):
         times = sorted(call.duration_ms for call in held if call.duration_ms is not None)
         median = pytest.approx(times[math.ceil(len(times) / 2) - 1]) if times else None
         failed = sum(run.status in FAILED for run in members.values())
-        if held:
+        if held or failed:
             sums = figures(members.values(), held)
             rows[values] = *sums, median, failed, plain_means(members.values())
     return rows
@@ -308,3 +310,17 @@ def test_costs_by_one_key_or_two_have_the_plain_answer(store):
         assert report.total.scores == plain_means(kept)
         first = queryable(store).costs(structs.replace(query, limit=2)).rows
         assert first == report.rows[:2], keys
+
+
+def test_runs_that_failed_before_any_call_have_a_row_and_thumbs_stay_apart(store):
+    store.emit([*plain_run(1), *plain_run(2, project="idle")[::2]])
+    store.emit(plain_run(3, project="bank", status="error")[::2])
+    rows = queryable(store).costs(CostQuery(by="project", limit=2)).rows
+    assert [(row.key, row.calls, row.failed_runs) for row in rows] == [
+        ("shop", 1, 0),
+        ("bank", 0, 1),
+    ]
+
+    store.emit([score_event(f"{n:032x}", "thumb", v) for n, v in enumerate([0, 1, 0.5], 1)])
+    found = queryable(store).score_sums(RunQuery(), ())
+    assert sorted((each.count, each.total) for each in found) == [(1, 0), (1, 0.5), (1, 1)]

@@ -21,6 +21,7 @@ _FEW_SESSIONS = 200
 _MICROS_TO_1970 = 62_135_596_800 * 10**6
 # Just under p50 and p95, which makes them go by nearest rank.
 _LEVELS = "0.499999999999, 0.949999999999"
+_ZERO_OR_ONE = "if(s.is_bool = 0 AND s.number IN (0, 1), s.number, NULL)"
 _SPILLING = "max_bytes_before_external_sort = 80000000, max_bytes_ratio_before_external_sort = 0"
 
 
@@ -119,7 +120,8 @@ class _Groups:
     def select(self, what: list[str], groups: str) -> str:
         sql = f"SELECT {', '.join(what)} FROM {self.source} {self.where} GROUP BY {groups}"
         if self.grouping.only_with_calls:
-            sql += f" HAVING countIf({self.has_spent}) > 0"
+            is_kept = self.has_spent if self.prefix else f"{self.has_spent} OR errors > 0"
+            sql += f" HAVING countIf({is_kept}) > 0"
         return sql
 
     def order(self) -> str:
@@ -219,7 +221,7 @@ def _scores(db: Database, groups: _Groups) -> dict[Row, list[ScoreSum]]:
     rows = db.rows(
         f"SELECT {groups.place}, s.name, toBool(s.is_bool), s.label,"
         f" count(), sum(s.number), min(s.number) FROM {groups.source} ARRAY JOIN score AS s"
-        f" {where} GROUP BY {_PLACE}, s.name, s.is_bool, s.label",
+        f" {where} GROUP BY {_PLACE}, s.name, s.is_bool, s.label, {_ZERO_OR_ONE}",
         **groups.where.values,
     )
     found: defaultdict[Row, list[ScoreSum]] = defaultdict(list)

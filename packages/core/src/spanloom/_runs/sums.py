@@ -160,7 +160,9 @@ class GroupedSum:
         """Add some scores of one name and value."""
         if not self._numbers and place not in self.tallies:
             self.add(place, {})
-        alike = more.name, more.is_bool, more.label
+        # The numbers 0 and 1 are kept apart, since they may be meant as false and true.
+        verdict = more.least if not more.is_bool and are_verdicts(more) else None
+        alike = more.name, more.is_bool, more.label, verdict
         known = self._scores[place].get(alike)
         self._scores[place][alike] = _added_scores(known, more) if known else more
 
@@ -228,7 +230,8 @@ class GroupedSum:
         """List the tallies, with their percentiles, scores and price sources."""
         found = []
         for place, tally in self.tallies.items():
-            if self.grouping.only_with_calls and not tally.calls and tally.usd is None:
+            is_idle = not tally.calls and tally.usd is None and not tally.failed_runs
+            if self.grouping.only_with_calls and is_idle:
                 continue
             more: dict[str, Any] = {}
             if "call_ms" in self.grouping.figures:
@@ -239,6 +242,13 @@ class GroupedSum:
                 more["price_sources"] = tuple(sorted(self.price_sources))
             found.append(structs.replace(tally, **more) if more else tally)
         return found
+
+
+def are_verdicts(scores: ScoreSum) -> bool:
+    """Tell whether some scores are bools, or else all 0 or all 1."""
+    if scores.is_bool:
+        return True
+    return (scores.least, scores.total) in ((0, 0), (1, scores.count))
 
 
 def _added_scores(one: ScoreSum, other: ScoreSum) -> ScoreSum:

@@ -125,7 +125,7 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
     with_unlabelled: bool = False
     """Whether the runs that lack a label have a row too, whose key is None."""
     only_with_calls: bool = False
-    """Whether to leave out each row, and each part of a run, that has no model call or cost."""
+    """Whether to leave out what has no model call or cost. A row with a failed run stays."""
 
     def __post_init__(self) -> None:
         if self.order not in ORDERS:
@@ -161,7 +161,7 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
         if self.limit is not None:
             needed.add(self.order)
         if self.only_with_calls:
-            needed.update(("calls", "usd"))
+            needed.update(("calls", "usd", "failed_runs"))
         if "call_ms" in self.figures:
             needed.add("timed")
         return [name for name in _NUMBERS if name in needed]

@@ -26,7 +26,15 @@ from spanloom._schema.queries import (
 )
 from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.sinks import QueryStore, Store
-from spanloom._schema.sums import SPAN_KEYS, Grouping, OverviewStore, ScoreSum, Tallied, Tally
+from spanloom._schema.sums import (
+    SPAN_KEYS,
+    USUAL_FIGURES,
+    Grouping,
+    OverviewStore,
+    ScoreSum,
+    Tallied,
+    Tally,
+)
 
 _KNOWN_TO_EVERY_STORE = ("id_prefix", "project", "session_id", "status", "since", "until", "text")
 _OF_AGGREGATES = (
@@ -191,7 +199,7 @@ class _OfQueryStore(SumStore):
     def tally(self, runs: RunQuery, groupings: list[Grouping], timed: bool) -> Tallied:
         found = None
         if isinstance(self._store, OverviewStore) and all(map(_is_of_an_overview, groupings)):
-            found = self._store.tally(in_labels(runs), groupings, timed)
+            found = self._store.tally(in_labels(runs), list(map(_plain, groupings)), timed)
         return found or tally_runs(self._runs(runs, inspects(groupings)), groupings, timed)
 
     def _runs(self, query: RunQuery, with_content: bool) -> Iterator[Run]:
@@ -204,6 +212,12 @@ class _OfQueryStore(SumStore):
             query = after(query, page[-1])
 
 
+def _plain(grouping: Grouping) -> Grouping:
+    """Keep the fields that an `OverviewStore` knows. It works out all the usual figures."""
+    return Grouping(grouping.by, grouping.edges, grouping.order, grouping.limit)
+
+
 def _is_of_an_overview(grouping: Grouping) -> bool:
-    plain = Grouping(grouping.by, grouping.edges, grouping.order, grouping.limit)
-    return grouping == plain and grouping.by not in ("provider", "day")
+    if grouping.by in ("provider", "day") or not set(grouping.figures) <= set(USUAL_FIGURES):
+        return False
+    return structs.replace(grouping, figures=USUAL_FIGURES) == _plain(grouping)

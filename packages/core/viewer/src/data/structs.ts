@@ -20,6 +20,21 @@ export interface Arrow {
   returns?: boolean;
 }
 
+export interface Budget {
+  key: string;
+  project: string;
+  per: string | null;
+  resets_at: string | null;
+  used: number;
+  used_text: string;
+  amounts: string[];
+}
+
+export interface Budgets {
+  rows: Budget[];
+  count: number | null;
+}
+
 export interface Call {
   span_id: string;
   name: string;
@@ -264,9 +279,12 @@ export interface Overview {
   others: Series | null;
   tools: Series[];
   errors: Series[];
+  lost_runs: number;
   findings: Series[];
   scores: ScoreChart[];
   uninspected: number;
+  releases: Releases;
+  budgets: Budgets;
 }
 
 export interface Piece {
@@ -281,6 +299,24 @@ export interface PromptSize {
   output: number;
   span_id: string;
   owner: string | null;
+}
+
+export interface Release {
+  name: string;
+  project: string;
+  began_at: string;
+  runs: number;
+  failed_runs: number;
+  usd_per_run: number | null;
+  cost_per_run: string;
+  partial: boolean;
+  scores: Record<string, ScoreFigure>;
+  previous: number | null;
+}
+
+export interface Releases {
+  rows: Release[];
+  score_names: string[];
 }
 
 export interface RunList {
@@ -312,8 +348,21 @@ export interface ScoreChange {
 export interface ScoreChart {
   name: string;
   summary: string;
+  filter: string | null;
   series: ScoreSeries[];
   offers: string[];
+}
+
+export interface ScoreFigure {
+  mean: number | null;
+  text: string;
+  count: number;
+  links: ScoreLink[];
+}
+
+export interface ScoreLink {
+  text: string;
+  filter: string;
 }
 
 export interface ScoreRow {

@@ -1,7 +1,6 @@
 """`spanloom budgets`"""
 
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,7 +8,7 @@ from spanloom._cli import options, selection
 from spanloom._cli.data_formats import print_json
 from spanloom._cli.tables import Row, print_fitted
 from spanloom._cli.terminal import local_time, print_note, styled
-from spanloom._reports.formats import money
+from spanloom._reports.budgets import budget_words
 from spanloom._schema.budgets import BudgetStatus, BudgetStore
 from spanloom._schema.errors import SettingError
 
@@ -48,21 +47,13 @@ def _print(found: list[BudgetStatus]) -> None:
 
 
 def _row(budget: BudgetStatus) -> Row:
-    spent = budget.spent
-    limits = budget.limits
-    is_used_up = budget.used >= 1
-    # Only a budget that refuses calls may read 100%.
-    used = budget.used if is_used_up else min(budget.used, 0.99)
+    words = budget_words(budget)
     return [
-        budget.key or "(unknown)",
+        words.key,
         budget.per or "",
-        styled(f"{used:.0%}", "red" if is_used_up else ""),
-        _against(spent.usd, limits.usd, money),
-        _against(spent.tokens, limits.tokens, "{:,}".format),
-        _against(spent.calls, limits.calls, "{:,}".format),
+        styled(words.used, "red" if budget.used >= 1 else ""),
+        words.cost,
+        words.tokens,
+        words.calls,
         local_time(budget.resets_at) if budget.resets_at else "never",
     ]
-
-
-def _against(spent: float, limit: float | None, write: Callable[[Any], str]) -> str:
-    return write(spent) if limit is None else f"{write(spent)} of {write(limit)}"

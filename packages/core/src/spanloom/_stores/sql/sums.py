@@ -28,6 +28,7 @@ _MOST_SORTED_HERE = 500_000
 _MICROS_A_DAY = 86_400_000_000
 _DAYS_TO_1970 = (date(1970, 1, 1) - date.min).days
 _FAILED_RUNS = "SELECT run FROM labels WHERE name = 'outcome' AND value = 'failed'"
+_ZERO_OR_ONE = "CASE WHEN s.is_bool = 0 AND s.number IN (0, 1) THEN s.number END"
 _decode_times = msgspec.json.Decoder(list[float]).decode
 
 
@@ -226,7 +227,7 @@ class _Pass:
             size = f"coalesce(round({size} * 1e9), -1)"
         ranks = [f"{size} DESC", _positions(self.key_columns)]
         if self.grouping.only_with_calls:
-            ranks.insert(0, "(sum(r.calls) = 0 AND count(r.usd) = 0)")
+            ranks.insert(0, "(sum(r.calls) = 0 AND count(r.usd) = 0 AND sum(r.errors) = 0)")
         return f"ORDER BY {', '.join(ranks)} LIMIT {self.grouping.limit}"
 
     def keep_largest(self, index: int, unlisted: list[Place]) -> None:
@@ -355,11 +356,11 @@ def _add_numbers(
 def _add_scores(rows: _Pass, found: GroupedSum) -> None:
     for row in rows.select(
         what=["count(*)", "sum(s.number)", "min(s.number)"],
-        also_by=["s.name", "s.is_bool", "s.label"],
+        also_by=["s.name", "s.is_bool", "s.label", _ZERO_OR_ONE],
         join=" JOIN scores s ON s.run = r.run",
     ):
         place = rows.place(row)
-        name, is_bool, label, *numbers = row[len(rows.columns) :]
+        name, is_bool, label, _, *numbers = row[len(rows.columns) :]
         sums = ScoreSum(as_str(name), bool(is_bool), as_str(label), place.period, *numbers)
         found.add_scores(place, sums)
 

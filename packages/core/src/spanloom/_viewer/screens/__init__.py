@@ -1,6 +1,7 @@
 """The screens of the live viewer, each by its name."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import msgspec
 
@@ -23,24 +24,26 @@ def _offered(store: Store, query: RunQuery, options: Options) -> list[str]:
     return sorted(_plugin_screens())
 
 
-SCREENS: dict[str, Callable[[Store, RunQuery, Options], object]] = {
-    "choices": lists.choices,
-    "offered": _offered,
-    "overview": overview.overview,
-    "review": review.card,
-    "runs": lists.runs,
-    "session": lists.session,
-    "sessions": lists.sessions,
-    "total": lists.total,
+SCREENS: dict[str, tuple[Callable[[Store, RunQuery, Any], object], type[msgspec.Struct]]] = {
+    "choices": (lists.choices, Options),
+    "offered": (_offered, Options),
+    "overview": (overview.overview, overview.OverviewOptions),
+    "review": (review.card, Options),
+    "runs": (lists.runs, Options),
+    "session": (lists.session, Options),
+    "sessions": (lists.sessions, Options),
+    "total": (lists.total, Options),
 }
+"""Each screen's function, and the struct in which it gets the address's parameters."""
 
 
 def screen_view(store: Store, name: str, query: RunQuery, options: Mapping[str, str]) -> object:
     """Work out what a screen of the live viewer shows of the matching runs."""
     try:
         if name in SCREENS:
-            chosen = msgspec.convert(dict(options), Options, strict=False)
-            return SCREENS[name](store, check_query(query), chosen)
+            view, options_type = SCREENS[name]
+            chosen = msgspec.convert(dict(options), options_type, strict=False)
+            return view(store, check_query(query), chosen)
         screen = _plugin_screens().get(name)
         if screen is None:
             raise SettingError(f"there is no screen {name!r}")

@@ -1,21 +1,25 @@
 """The overview: what was spent and what went wrong, in all and over time."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Literal
 
 from msgspec import Struct, structs
 
 from spanloom._queries.comparison import period_before
 from spanloom._reports.formats import duration
 from spanloom._runs.days import zone_named
-from spanloom._runs.labels import FINDING
+from spanloom._runs.labels import FINDING, in_labels
 from spanloom._runs.sums import Row
 from spanloom._schema.errors import SettingError
 from spanloom._schema.events import to_micros, to_time
 from spanloom._schema.queries import CostQuery, RunQuery
+from spanloom._schema.run import FAILED
 from spanloom._schema.sinks import Store
-from spanloom._schema.sums import Grouping, Tally
-from spanloom._viewer.screens.options import Options
+from spanloom._schema.sums import CALL_KEYS, Grouping, Tally
+from spanloom._viewer.screens.budgets import Budgets, budgets
+from spanloom._viewer.screens.releases import Releases, releases
 from spanloom._viewer.screens.scores import ScoreChart, score_charts
 from spanloom._viewer.screens.sums import Ranked, Sums, add_up, only, score_sums, sums
 
@@ -30,6 +34,17 @@ _WEEK = timedelta(weeks=1)
 _STEPS = (_MINUTE, 5 * _MINUTE, 15 * _MINUTE, _HOUR, 3 * _HOUR, _DAY, _WEEK)
 _MOST_BARS = 40
 _MOST_DAYS = 93
+
+_OF_SPEND = ("errors", "calls", "unpriced", "usd")
+_OF_TILES = ("runs", *_OF_SPEND)
+_OF_ALL = (*_OF_TILES, "input_tokens", "output_tokens")
+
+
+class OverviewOptions(Struct, frozen=True):
+    by: Literal["model", "provider", "release", "project", "user", "agent", "node"] = "model"
+    zone: str = "UTC"
+    offset: str = "UTC"
+    """Stands in for a zone that this machine does not know by its name."""
 
 
 class Totals(Struct, frozen=True):
@@ -58,17 +73,20 @@ class Overview(Struct, frozen=True, kw_only=True):
     points: list[Sums]
     by: str
     spend: list[Series]
-    """The most expensive keys."""
+    """The most expensive keys, and those that only failed."""
     others: Series | None
-    """What they leave. Only its calls and their cost are known."""
+    """What they leave. Only its calls, their cost and its failures are known."""
     tools: list[Series]
     errors: list[Series]
+    lost_runs: int
     findings: list[Series]
     scores: list[ScoreChart]
     uninspected: int
+    releases: Releases
+    budgets: Budgets
 
 
-def overview(store: Store, runs: RunQuery, options: Options) -> Overview:
+def overview(store: Store, runs: RunQuery, options: OverviewOptions) -> Overview:
     """Add up the matching runs, in all and for each bar of the charts."""
     zone = _known_zone(options)
     until = runs.until or datetime.now(UTC)
@@ -79,40 +97,37 @@ def overview(store: Store, runs: RunQuery, options: Options) -> Overview:
     bars = len(edges) + 1
 
     groupings = [
-        Grouping(None, edge_micros),
-        Grouping(options.by, edge_micros, limit=_MOST_SERIES + 1),
-        Grouping("tool", order="errors", limit=_MOST_ROWS),
-        Grouping("error", order="runs", limit=_MOST_ROWS),
-        Grouping(FINDING, order="runs", limit=_MOST_ROWS),
+        Grouping(None, edge_micros, figures=_OF_ALL),
+        Grouping("tool", order="errors", limit=_MOST_ROWS, figures=("count", "errors")),
+        Grouping("error", order="runs", limit=_MOST_ROWS, figures=("runs",)),
+        Grouping(FINDING, order="runs", limit=_MOST_ROWS, figures=("runs",)),
+        *_spend_groupings(options.by, edge_micros),
     ]
-    if options.by == "user":
-        groupings.append(Grouping("without", edge_micros))
     found = add_up(store, runs, groupings, timed=True)
-    whole, spend, tools, errors, findings = found.rows[:5]
-    if options.by == "user":
-        spend += [_unnamed(row) for row in found.rows[5] if row.total.key == "user"]
-
-    spend.sort(key=_most_expensive_first)
-    listed = [row for row in spend if row.total.calls or row.total.usd][:_MOST_SERIES]
-    rest = _rest(only(whole), listed)
+    whole = only(found.rows[0])
+    tools, errors, findings = found.rows[1:4]
+    listed, rest = _spend(options.by, whole, *found.rows[4:])
     return Overview(
         now=_totals(runs, found),
         before=_before(store, runs, zone),
         starts=[since, *edges],
         step_seconds=step.total_seconds(),
-        points=_series(only(whole), bars).points,
+        points=_series(whole, bars).points,
         by=options.by,
         spend=[_series(row, bars) for row in listed],
-        others=_series(rest, bars) if rest.total.calls or rest.total.usd else None,
+        others=_series(rest, bars) if _is_worth_a_row(rest) else None,
         tools=[_series(row) for row in tools if row.total.errors],
         errors=list(map(_series, errors)),
+        lost_runs=_count_lost(store, runs) if whole.total.errors else 0,
         findings=list(map(_series, findings)),
         scores=score_charts(score_sums(store, runs, edge_micros), bars)[:_MOST_SCORES],
         uninspected=found.uninspected,
+        releases=releases(store, runs),
+        budgets=budgets(store, runs.project),
     )
 
 
-def _known_zone(options: Options) -> str:
+def _known_zone(options: OverviewOptions) -> str:
     """Choose the reader's zone. Browsers still give some by names that many systems dropped."""
     try:
         zone_named(options.zone)
@@ -122,7 +137,7 @@ def _known_zone(options: Options) -> str:
 
 
 def _first_start(store: Store, runs: RunQuery) -> datetime | None:
-    [rows] = add_up(store, runs, [Grouping()]).rows
+    [rows] = add_up(store, runs, [Grouping(figures=("first_at",))]).rows
     return to_time(rows[0].total.first_at) if rows else None
 
 
@@ -154,6 +169,48 @@ def _edges(
     return edges
 
 
+def _count_lost(store: Store, runs: RunQuery) -> int:
+    """Count the runs whose process died. They have failed, but hold no error."""
+    # Among the failed runs, an index finds them.
+    failed = in_labels(structs.replace(runs, status=runs.status or FAILED))
+    if failed.status not in (None, "lost"):
+        return 0
+    lost = structs.replace(failed, status="lost")
+    [rows] = add_up(store, lost, [Grouping(figures=("runs",))]).rows
+    return only(rows).total.runs
+
+
+def _spend_groupings(by: str, edges: tuple[int, ...]) -> list[Grouping]:
+    """Ask for the spending of each key. Only users may be too many to get them all."""
+    if by == "user":
+        most = Grouping(by, edges, limit=_MOST_SERIES + 1, figures=_OF_SPEND)
+        return [most, Grouping("without", edges, figures=_OF_SPEND)]
+    return [Grouping(by, edges, figures=_OF_SPEND)]
+
+
+def _spend(
+    by: str, whole: Row, rows: list[Row], without: Sequence[Row] = ()
+) -> tuple[list[Row], Row]:
+    """Choose the rows to list, and work out what they leave."""
+    rows = [*rows, *(_unnamed(row) for row in without if row.total.key == by)]
+    unlabelled = [_rest(whole, rows)] if by == "release" else []
+    ranked = sorted(filter(_is_worth_a_row, rows), key=_most_expensive_first)
+    # No filter finds the runs without a release, so they must not be among "all others".
+    listed = list(filter(_is_worth_a_row, unlabelled))
+    listed += ranked[: _MOST_SERIES - len(listed)]
+    listed.sort(key=_most_expensive_first)
+    rest = _rest(whole, listed)
+    if by in CALL_KEYS:
+        # These rows count the spans that failed, where the whole counts runs.
+        errors = sum(row.total.errors for row in ranked[_MOST_SERIES:])
+        rest = rest._replace(total=structs.replace(rest.total, errors=errors))
+    return listed, rest
+
+
+def _is_worth_a_row(row: Row) -> bool:
+    return bool(row.total.calls or row.total.usd or row.total.errors)
+
+
 def _unnamed(row: Row) -> Row:
     return row._replace(total=structs.replace(row.total, key=None))
 
@@ -176,8 +233,9 @@ def _less(total: Tally, parts: list[Tally]) -> Tally:
     calls = total.calls - sum(part.calls for part in parts)
     usd = round((total.usd or 0) - sum(part.usd or 0 for part in parts), 9)
     unpriced = max(total.unpriced - sum(part.unpriced for part in parts), 0)
+    errors = total.errors - sum(part.errors for part in parts)
     is_unknown = unpriced > 0 and usd <= 0
-    return Tally(calls=calls, unpriced=unpriced, usd=None if is_unknown else usd)
+    return Tally(calls=calls, errors=errors, unpriced=unpriced, usd=None if is_unknown else usd)
 
 
 def _series(row: Row, bars: int = 0) -> Series:
@@ -196,4 +254,4 @@ def _before(store: Store, runs: RunQuery, zone: str) -> Totals | None:
         earlier = period_before(CostQuery(runs=runs, zone=zone)).runs
     except SettingError:
         return None
-    return _totals(earlier, add_up(store, earlier, [Grouping()], timed=True))
+    return _totals(earlier, add_up(store, earlier, [Grouping(figures=_OF_TILES)], timed=True))

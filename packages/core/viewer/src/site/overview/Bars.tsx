@@ -6,6 +6,7 @@ import { largest, ticks } from "../../format";
 import { follow } from "../../parts/Link";
 import { address, type Route } from "../../route";
 import { periodText } from "../filters/periods";
+import { Marks } from "./Marks";
 
 const DAY_SECONDS = 86_400;
 
@@ -15,12 +16,13 @@ export interface Series {
   /** For each bar. */
   values: (number | null)[];
   words(bar: number): string;
-  /** The list of its runs, without a period. */
-  runs: Route;
+  /** The list of its runs, without a period. Undefined if no filter finds them. */
+  runs: Route | undefined;
 }
 
 interface Props {
   view: Overview;
+  filters: Route;
   series: Series[];
   /** The list that a whole bar leads to, and what it adds up to. */
   runs: Route;
@@ -30,7 +32,7 @@ interface Props {
   isLarge?: boolean;
 }
 
-export function Bars({ view, series, runs, total, tick, isWhole, isLarge }: Props) {
+export function Bars({ view, filters, series, runs, total, tick, isWhole, isLarge }: Props) {
   const { starts, step_seconds } = view;
   const [pointed, setPointed] = useState<number>();
   const sums = (sign: number) =>
@@ -90,8 +92,8 @@ export function Bars({ view, series, runs, total, tick, isWhole, isLarge }: Prop
               return (
                 <a
                   key={each.hue}
-                  href={address(period, each.runs)}
-                  onClick={(event) => follow(event, period, each.runs)}
+                  href={each.runs && address(period, each.runs)}
+                  onClick={(event) => each.runs && follow(event, period, each.runs)}
                   data-series={each.hue}
                   tabIndex={-1}
                   style={{ bottom: share(bottom), height: share(Math.abs(value)) }}
@@ -124,6 +126,7 @@ export function Bars({ view, series, runs, total, tick, isWhole, isLarge }: Prop
           </div>
         );
       })}
+      <Marks {...{ view, filters }} />
     </div>
   );
 }

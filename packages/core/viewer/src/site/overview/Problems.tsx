@@ -1,4 +1,5 @@
 // What goes wrong most often.
+import type { ComponentChildren } from "preact";
 import type { Overview, Series, Sums } from "../../data/types";
 import { count, counted, largest } from "../../format";
 import { Link } from "../../parts/Link";
@@ -12,12 +13,13 @@ interface RankingProps {
   filters: Route;
   none: string;
   note?: string;
+  children?: ComponentChildren;
   size?(total: Sums): number;
   words?(total: Sums): string;
 }
 
 export function Problems({ view, filters }: { view: Overview; filters: Route }) {
-  const { uninspected } = view;
+  const { uninspected, lost_runs } = view;
   return (
     <div class="cards">
       <Ranking
@@ -34,8 +36,14 @@ export function Problems({ view, filters }: { view: Overview; filters: Route }) 
         trait="error"
         lines={view.errors}
         filters={filters}
-        none="No errors."
-      />
+        none={lost_runs ? "" : "No errors."}
+      >
+        {lost_runs > 0 && (
+          <Link to={{ ...filters, status: "lost" }} from={{}}>
+            {counted(lost_runs, "run")} lost, as when a process is killed
+          </Link>
+        )}
+      </Ranking>
       <Ranking
         title="Most frequent findings"
         trait="finding"
@@ -48,7 +56,7 @@ export function Problems({ view, filters }: { view: Overview; filters: Route }) 
   );
 }
 
-function Ranking({ title, trait, lines, filters, none, note, ...figure }: RankingProps) {
+function Ranking({ title, trait, lines, filters, none, note, children, ...figure }: RankingProps) {
   const { size = (total) => total.runs, words = (total) => counted(total.runs, "run") } = figure;
   const most = largest(lines.map(({ total }) => size(total)));
   return (
@@ -64,7 +72,10 @@ function Ranking({ title, trait, lines, filters, none, note, ...figure }: Rankin
           </li>
         ))}
       </ol>
-      <p class="hint">{note ?? (!lines.length && none)}</p>
+      <p class="hint">
+        {note ?? (!lines.length && none)}
+        {children}
+      </p>
     </section>
   );
 }

@@ -5,12 +5,15 @@ import { Choice } from "../../parts/controls";
 import { Link } from "../../parts/Link";
 import { go, type Route } from "../../route";
 import { besides, narrowed } from "../filters/query";
-import { openRow } from "../lists";
 import { Bars } from "./Bars";
+import { Failures } from "./Releases";
+import { failed } from "./Tiles";
 
 /** What failed, under each grouping. A model answers only for its own calls. */
 const FAILURES = new Map([
   ["model", "Failed calls"],
+  ["provider", "Failed calls"],
+  ["release", "Failed runs"],
   ["project", "Failed runs"],
   ["user", "Failed runs"],
   ["agent", "Failed visits"],
@@ -22,21 +25,35 @@ const dollars = (usd: number) =>
 
 const costText = (sum?: Sums) => `${sum?.partial ? "at least " : ""}${sum?.cost}`;
 
+const countsRuns = (by: string) => FAILURES.get(by) === "Failed runs";
+
+/** No filter knows a run's provider, or a step under which nothing was spent. */
+const hasRuns = ({ total }: Series, by: string) =>
+  by !== "provider" && (countsRuns(by) || !!(total.calls || total.cost_usd));
+
+function runsOf(line: Series, by: string, runs: Route): Route | undefined {
+  if (!hasRuns(line, by)) return undefined;
+  if (line.key !== null) return narrowed(runs, by, line.key);
+  return by === "release" ? undefined : narrowed(runs, "without", by);
+}
+
 export function Spend({ view, filters }: { view: Overview; filters: Route }) {
   const { by, spend, others } = view;
   const runs = { ...filters, sort: "cost" };
-  const seriesOf = (line: Series, name: string, hue: number | string, to: Route) => ({
+  const seriesOf = (line: Series, name: string, hue: number | string, to: Route | undefined) => ({
     ...{ line, name, hue, runs: to },
     values: line.points.map((point) => point.cost_usd || (point.calls ? 0 : null)),
     words: (bar: number) => costText(line.points[bar]),
   });
-  const series = spend.map((line, hue) =>
-    line.key === null
-      ? seriesOf(line, `(no ${by})`, hue, narrowed(runs, "without", by))
-      : seriesOf(line, line.key.trim() || "(blank)", hue, narrowed(runs, by, line.key)),
-  );
-  const keys = spend.map((line) => line.key);
-  if (others) series.push(seriesOf(others, "(all others)", "rest", besides(runs, by, keys)));
+  const series = spend.map((line, hue) => {
+    const name = line.key === null ? `(no ${by})` : line.key.trim() || "(blank)";
+    return seriesOf(line, name, hue, runsOf(line, by, runs));
+  });
+  if (others) {
+    const keys = spend.map((line) => line.key);
+    const rest = hasRuns(others, by) ? besides(runs, by, keys) : undefined;
+    series.push(seriesOf(others, "(all others)", "rest", rest));
+  }
   const whole = view.now.sums.cost_usd;
   return (
     <section class="card spend" aria-label="Spend over time">
@@ -50,7 +67,7 @@ export function Spend({ view, filters }: { view: Overview; filters: Route }) {
         />
       </header>
       <Bars
-        {...{ view, series, runs }}
+        {...{ view, filters, series, runs }}
         isLarge
         total={(bar) => costText(view.points[bar])}
         tick={dollars}
@@ -60,23 +77,32 @@ export function Spend({ view, filters }: { view: Overview; filters: Route }) {
           <tr>
             <th>{by}</th>
             <th class="number minor">Calls</th>
-            <th class="number minor">{FAILURES.get(by)}</th>
-            <th class="number">Cost</th>
+            <th class="number">{FAILURES.get(by)}</th>
+            <th class="number dollars">Cost</th>
             <th class="number portion">Share</th>
           </tr>
         </thead>
         <tbody>
-          {series.map(({ line, line: { total }, name, hue, runs }) => (
-            <tr key={hue} onClick={openRow}>
+          {series.map(({ line: { total }, name, hue, runs }) => (
+            <tr key={hue}>
               <td title={name}>
                 <span class="swatch" data-series={hue}>
-                  <Link to={runs} from={{}}>
-                    {name}
-                  </Link>
+                  {runs ? (
+                    <Link to={runs} from={{}}>
+                      {name}
+                    </Link>
+                  ) : (
+                    name
+                  )}
                 </span>
               </td>
               <td class="number minor">{count(total.calls)}</td>
-              <td class="number minor">{line !== others && count(total.errors)}</td>
+              <td class="number">
+                <Failures
+                  of={total.errors}
+                  runs={runs && countsRuns(by) ? failed(runs) : undefined}
+                />
+              </td>
               <td class="number">
                 <Cost of={total} />
               </td>

@@ -7,6 +7,7 @@ import { Cost } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import type { Route } from "../../route";
 import { narrowed } from "../filters/query";
+import { Change } from "./Change";
 
 interface Tile {
   title: string;
@@ -56,19 +57,14 @@ export function Tiles({ view: { now, before }, filters }: { view: Overview; filt
   return (
     <div class="tiles">
       {TILES.map(({ title, value, words, runs, isNeutral }) => {
-        const [is, was] = [value(now), before && value(before)];
-        const change = typeof is === "number" && was ? Math.round((is / was - 1) * 100) : 0;
+        const better = isNeutral ? undefined : "less";
         return (
           <section key={title} class="card" aria-label={title}>
             <h2>{title}</h2>
             <Link to={runs(filters)} from={{}} class="figure">
               {words(now)}
             </Link>
-            {change !== 0 && (
-              <b data-rise={isNeutral ? undefined : change > 0}>
-                {change > 0 ? "↑" : "↓"} {count(Math.abs(change))}%
-              </b>
-            )}
+            <Change is={value(now)} was={before && value(before)} better={better} />
             {before && (
               <p>
                 <Link to={runs(earlier)} from={{}}>

@@ -21,6 +21,7 @@ const known = (value: number | null) => (value === null ? "unknown" : count(valu
 
 interface ChartProps {
   view: Overview;
+  filters: Route;
   title: string;
   summary: string;
   series: Series[];
@@ -57,7 +58,7 @@ export function Trends({ view, filters }: { view: Overview; filters: Route }) {
   return (
     <div class="cards">
       <Chart
-        {...{ view, runs: filters }}
+        {...{ view, filters, runs: filters }}
         title="Runs"
         summary={`${count(sums.errors)} of ${count(sums.runs)} failed`}
         series={[
@@ -71,13 +72,13 @@ export function Trends({ view, filters }: { view: Overview; filters: Route }) {
         ]}
       />
       <Chart
-        {...{ view, runs: filters }}
+        {...{ view, filters, runs: filters }}
         title="Model calls"
         summary={count(sums.calls)}
         series={[of("calls", 0, filters, (sum) => sum.calls)]}
       />
       <Chart
-        {...{ view, runs: byTokens }}
+        {...{ view, filters, runs: byTokens }}
         title="Tokens"
         summary={`${known(sums.input_tokens)} in, ${known(sums.output_tokens)} out`}
         series={[
@@ -85,7 +86,7 @@ export function Trends({ view, filters }: { view: Overview; filters: Route }) {
           of("out", 1, byTokens, (sum) => sum.output_tokens ?? 0),
         ]}
       />
-      {view.scores.map(({ name, summary, series }) => {
+      {view.scores.map(({ name, summary, filter: every, series }) => {
         const labels = series.filter((each) => each.filter).map((each) => each.label);
         const parts = series.map(({ label, filter, points }, place) => ({
           name: label,
@@ -99,10 +100,10 @@ export function Trends({ view, filters }: { view: Overview; filters: Route }) {
         return (
           <Chart
             key={name + summary}
-            {...{ view, summary }}
+            {...{ view, filters, summary }}
             title={`Score: ${name}`}
             series={parts}
-            runs={(parts.length === 1 && parts[0]?.runs) || filters}
+            runs={every ? narrowed(filters, "score", every) : besides(filters, `score.${name}`, [])}
             isWhole={series.every(({ points }) => points.every((p) => Number.isInteger(p ?? 0)))}
           />
         );
