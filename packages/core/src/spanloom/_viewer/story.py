@@ -155,7 +155,7 @@ def story_view(story: Story, has_content: bool = True, now: datetime | None = No
         headline=headline(story, now),
         chapters=list(map(_chapter, story)),
         account=account(story),
-        findings=_findings(story),
+        findings=finding_views(story, has_content),
         calls=sum(span.kind == "model" for span in spans),
         error_count=sum(run.error_count for run in story),
         length_ms=clock.length,
@@ -256,13 +256,14 @@ def _trial(run: Run) -> Trial | None:
     return Trial(as_text(run.metadata["experiment"]), as_text(run.metadata["case"]))
 
 
-def _findings(story: Story) -> list[FindingView]:
+def finding_views(story: Story, has_content: bool) -> list[FindingView]:
+    """List a story's findings. Their own words may quote content, and are left out with it."""
     findings = (finding for run in story for finding in run.findings)
     return [
         FindingView(
             kind=finding.kind,
-            message=finding.message or _subjects(spent.calls),
-            advice=finding.advice,
+            message=finding.message if has_content else _subjects(spent.calls),
+            advice=finding.advice if has_content else "",
             total=spent.total,
             calls=spent.calls,
         )
@@ -271,7 +272,7 @@ def _findings(story: Story) -> list[FindingView]:
 
 
 def _subjects(calls: list[Call]) -> str:
-    """Say what a finding is about, on a page without its message, which may quote content."""
+    """Name the tools or models that a finding is about, and count them."""
     counts = Counter(call.name for call in calls)
     return " ".join(f"{name}: {counted(count, 'time')}." for name, count in counts.items())
 
