@@ -353,6 +353,14 @@ def test_a_copy_of_a_call_of_format_2_is_found(engine, database, uri, store):
         assert later._db.rows("SELECT sum(length(call.names)) FROM spanloom_runs FINAL") == [(7,)]
 
 
+def test_text_without_a_space_is_a_phrase(store):
+    asked = ["customer-23 lost a parcel", "customer-7 lost parcel 23"]
+    store.emit([event for n, text in enumerate(asked, 1) for event in sample_run(n, question=text)])
+    for words, runs in ("customer-23", 1), ("parcel CUSTOMER_23", 1), ("customer 23", 2):
+        assert len(store.search(RunQuery(words=words))) == runs
+        assert store.costs(CostQuery(runs=RunQuery(words=words))).total.runs == runs
+
+
 def test_a_search_in_content_reads_only_as_far_as_its_page(store, monkeypatch):
     store.emit([event for n in range(1, 8) for event in sample_run(n, question="un café")])
     store.search(RunQuery())

@@ -141,7 +141,7 @@ def some_filters(chance, runs):
         "until": moment,
         "id_prefix": pick(runs).id[:1],
         "text": pick(["D POL", "cafe"]),
-        "words": pick(["refu", "creme", '"refund policy"']),
+        "words": pick(["refu", "creme", '"refund policy"', "refund-pol"]),
     }
     scores = tuple(some_score_filter(chance) for _ in range(pick([0, 0, 0, 1, 1, 2])))
     others = chance.sample(sorted(choices.items()), pick([0, 0, 1] if scores else [0, 1, 1, 2, 3]))
@@ -163,6 +163,7 @@ def chosen(runs, query):
         None: [*TEXTS, None],
         "D POL": TEXTS[:1],
         '"refund policy"': TEXTS[:1],
+        "refund-pol": TEXTS[:1],
         "refu": TEXTS[:2],
         "cafe": TEXTS[2:],
         "creme": TEXTS[2:],

@@ -1,5 +1,6 @@
 """A query's filters, as tests on the table `runs`."""
 
+import re
 from typing import Any
 
 from spanloom.stores import RunQuery, label_filters, words_in
@@ -8,6 +9,8 @@ from spanloom_clickhouse._tables import METADATA, OWN_COLUMNS, WORD_START
 
 RUNS = "spanloom_runs FINAL"
 _WHOLE_ID = 32
+# In ASCII: a quote, or two words without a space between them.
+_PHRASE = re.compile(r'"|[a-z0-9][^a-z0-9\s]+[a-z0-9]', re.IGNORECASE)
 _TYPES = {str: "String", int: "Int64", float: "Float64"}
 _COMPARISONS = {
     "<": "less",
@@ -21,7 +24,7 @@ _COMPARISONS = {
 def needs_content(query: RunQuery) -> bool:
     """Tell whether only the runs' content can answer a query, as for a text or a phrase."""
     words = query.words or ""
-    may_hold_phrase = '"' in words or not words.isascii()
+    may_hold_phrase = not words.isascii() or bool(_PHRASE.search(words))
     return bool(query.text) or may_hold_phrase
 
 

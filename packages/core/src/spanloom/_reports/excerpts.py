@@ -61,6 +61,8 @@ def _patterns(search: Search) -> list[re.Pattern[str]]:
         # A match begins where a word does, in the scripts that put spaces between words.
         if not re.match(f"[{UNSPACED}]", words):
             pattern = rf"(?<![^\W_{UNSPACED}]){pattern}"
+        if re.search(f"[^{UNSPACED}] $", words):
+            pattern += rf"(?![^\W_{UNSPACED}])"
         patterns.append(re.compile(pattern))
     return patterns
 

@@ -118,7 +118,11 @@ def _texts(run: Run) -> list[str]:
 
 def run_words(run: Run) -> list[str]:
     """List a run's distinct words, or as many of the first as fit in an index."""
-    words = _distinct(" ".join(_texts(run)))
+    return _first_words(_texts(run))
+
+
+def _first_words(texts: list[str]) -> list[str]:
+    words = _distinct(" ".join(texts))
     while _size(" ".join(words)) + 8 * len(words) > _MOST_WORD_BYTES:
         del words[len(words) * 9 // 10 :]
     return words
@@ -135,29 +139,39 @@ class Search(Struct, frozen=True):
     words: list[str]
     """Each begins a word of the run. With none, nothing is found."""
     phrases: list[str]
-    """Each stands in one text of the run. An index of words cannot tell."""
+    """Each stands in one text of the run. An index of words cannot tell.
+
+    One that ends in a space ends with a whole word, and any other with the beginning of one.
+    """
 
     @classmethod
     def of(cls, typed: str) -> "Search":
-        """Read what was typed. Words in quotes, or in a script without spaces, are a phrase."""
+        """Read what was typed. Words in quotes, or without a space between them, are a phrase."""
         folded = fold(typed)
-        unspaced = re.findall(f"[{UNSPACED}]{{2,}}", folded)
-        phrases = (_words(_tokens(each)) for each in [*re.findall(_QUOTED, folded), *unspaced])
-        return cls(_distinct(folded), [" ".join(each) for each in phrases if len(each) > 1])
+        quoted = (_words(_tokens(each)) for each in re.findall(_QUOTED, folded))
+        unspaced = (_words(_tokens(each)) for each in re.sub(_QUOTED, " ", folded).split())
+        phrases = [" ".join(words) + " " for words in quoted if words]
+        phrases += [" ".join(words) for words in unspaced if len(words) > 1]
+        return cls(_distinct(folded), phrases)
 
     def finds(self, run: Run) -> bool:
         """Whether a run has every word and phrase."""
         if not self.words:
             return False
-        words = _spaced(run_words(run))
-        if not all(f" {word}" in words for word in self.words):
+        texts = _texts(run)
+        if not all(_has_phrase(texts, phrase) for phrase in self.phrases):
             return False
-        if not self.phrases:
-            return True
-        texts = [_spaced(_words(_tokens(text))) for text in _texts(run)]
-        return all(any(f" {phrase}" in text for text in texts) for phrase in self.phrases)
+        words = _spaced(_first_words(texts))
+        return all(f" {word}" in words for word in self.words)
+
+
+def _has_phrase(texts: list[str], phrase: str) -> bool:
+    # Most texts can be ruled out without being split into words.
+    longest = max(phrase.split(), key=len)
+    likely = (text for text in texts if longest in text)
+    return any(f" {phrase}" in _spaced(_words(_tokens(text))) for text in likely)
 
 
 def _spaced(words: list[str]) -> str:
-    """Join words with a space before each, by which the beginning of one is found."""
-    return " " + " ".join(words)
+    """Join words with spaces around each, by which its beginning and end are found."""
+    return f" {' '.join(words)} "

@@ -42,7 +42,7 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     text: str | None = None
     """Stands anywhere in the run, case and accents aside. Every run must be read to tell."""
     words: str | None = None
-    """Each of these begins a word of the run, and those in quotes stand together."""
+    """Each of these begins a word of the run. Those in quotes, or without a space, are a phrase."""
     before: tuple[datetime, str] | None = None
     """The start and id of the last run on the previous page."""
     limit: int | None = None
