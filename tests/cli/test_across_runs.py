@@ -19,9 +19,11 @@ from spanloom import Error, Span, SpanEnd, Usage
 from spanloom._cli import main
 from spanloom._schema.events import RunInfo
 from spanloom._stores.sql import index
+from spanloom.adapter import open_span
 from spanloom.stores import RunQuery, open_store, score_event
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
+from support.plain_runs import plain_run, put
 from support.processes import command
 from support.runs import stored_bytes
 from support.server import serving_store
@@ -84,6 +86,29 @@ def test_filters_combine_and_sorting_covers_the_store(three):
     assert numbers("--sort=tokens", "--limit=1") == [1]
     [found] = spanloom.search_runs(user_id="bob", tags="beta", metadata={"seats": 3}, min_cost=1)
     assert (found.user_id, found.metadata) == ("bob", {"seats": 3})
+
+
+def test_a_running_run_is_sorted_by_its_time_so_far(monkeypatch):
+    monkeypatch.setattr("spanloom._queries.search._PAGE", 1)
+    put(None, plain_run(1, ms=1e9), plain_run(2, ms=0.002), plain_run(3, ms=0.001))
+    root = open_span("agent", "waiting")
+    spanloom.flush()
+    order = ["run 1", "waiting", "run 2", "run 3"]
+    assert [run["name"] for run in cli_json("runs", "--sort=duration")] == order
+    for limit in range(5):
+        found = spanloom.search_runs(sort="duration", limit=limit)
+        assert [run.name for run in found] == order[:limit]
+    root.end()
+
+
+@pytest.mark.slow
+def test_a_server_refuses_a_reversed_period():
+    period = {"since": "2026-02-01T00:00Z", "until": "2026-01-01", "by": "project"}
+    with serving_store() as url:
+        for route in "runs", "spans", "costs", "aggregates":
+            answer = httpx.get(f"{url}/api/{route}", params=period)
+            assert answer.status_code == 400
+            assert "must end after it begins" in answer.text
 
 
 def test_spans_across_runs(three):
@@ -245,6 +270,9 @@ TEXTS = [
     "रिफंड कब मिलेगा",
     "東京都の返金",
     "都と京",
+    "customer-23 lost a parcel",
+    "customer-7 lost parcel 23",
+    "customer-230",
 ]
 
 
@@ -265,6 +293,11 @@ def test_search_in_any_script(source, request):
         "रिफंड": [5],
         "फंड": [],
         "京都": [6],
+        "customer-23": [10, 8],
+        "customer-23 parcel": [8],
+        '"customer-23"': [8],
+        '"custom"': [],
+        "customer 23": [10, 9, 8],
     }
     with open_store(uri) as opened:
         found = {w: [int(r.id, 16) for r in opened.search(RunQuery(words=w))] for w in expected}

@@ -43,8 +43,14 @@ def test_months_are_not_taken_for_minutes():
     assert (result.status, "taken for minutes" in result.err) == (0, True)
 
 
-def test_an_empty_period_is_pointed_out():
-    assert "period is empty" in cli("runs", "--since", "2026-01-31", "--until", "2026-01-31").err
+def test_an_empty_period_is_refused():
+    for command, until in ("runs", "2026-01-31"), ("cost", "2026-01-30"):
+        refused = cli(command, "--since", "2026-01-31", "--until", until)
+        assert (refused.status, refused.out) == (2, "")
+        assert "the period must end after it begins" in refused.err
+    for search in spanloom.search_runs, spanloom.search_spans:
+        with pytest.raises(spanloom.SettingError, match="must end after it begins"):
+            search(since="1d", until="7d")
     assert cli("runs", "--since", "2026-01-31", "--until", "2026-02-01", "--tz", "utc").err == ""
 
 

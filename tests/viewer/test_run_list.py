@@ -1,5 +1,6 @@
 """The live viewer's list of runs, and the filters that every screen shares."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, urlsplit
 
@@ -78,6 +79,74 @@ def test_sorting_covers_the_store_and_back_keeps_the_place(visit, shared_uri):
         back()
         expect(row).to_be_in_viewport()
         assert row.bounding_box() == place
+    page.reload()
+    expect(row).to_be_in_viewport()
+    for sort, first in ("Started", "run 110"), ("Cost", "run 1"), ("Started", "run 110"):
+        page.get_by_role("button", name=sort).click()
+        expect(names(page).first).to_have_text(first)
+        expect(names(page).first).to_be_in_viewport()
+        names(page).last.scroll_into_view_if_needed()
+        expect(names(page).first).not_to_be_in_viewport()
+    page.go_back()
+    expect(names(page).first).to_have_text("run 1")
+    expect(names(page).last).to_be_in_viewport()
+
+
+def test_typing_loses_no_letter_and_text_without_a_space_is_a_phrase(visit):
+    asked = ["customer-23 lost a parcel", "customer-7 lost parcel 23", "customer-23 is happy"]
+    put(None, *(plain_run(number, asked=text) for number, text in enumerate(asked, 1)))
+    page = visit()
+    box = page.get_by_role("searchbox")
+    box.focus()
+    # The gaps lie around the time for which the box waits, and only the page can keep to them.
+    page.evaluate(
+        """async (text) => {
+          // An idle browser without a screen paints at once, which no real one does.
+          window.requestAnimationFrame = (paint) => setTimeout(paint, 16);
+          for (const [n, letter] of [...text].entries()) {
+            document.execCommand("insertText", false, letter);
+            await new Promise((resolve) => setTimeout(resolve, 190 + (n % 9) * 5));
+          }
+        }""",
+        "customer-23 parcel",
+    )
+    expect(page).to_have_url(re.compile(r"#q=customer-23\+parcel$"))
+    expect(box).to_have_value("customer-23 parcel")
+    expect(names(page)).to_have_text(["run 1"])
+    expect(page.locator("tbody mark")).to_have_text(["customer-23", "parcel"])
+    expect(page.locator(".total")).to_contain_text("1 run")
+    page.go_back()
+    expect(box).to_have_value("")
+
+
+def test_a_running_run_is_sorted_by_its_time_so_far_and_ends_under_the_pointer(visit):
+    day = 86_400_000
+    put(None, *(plain_run(number, ms=day + number) for number in range(1, 50)))
+    put(None, plain_run(50, ms=0.002), plain_run(51, ms=0.001))
+    root = open_span("agent", "waiting")
+    page = visit()
+    page.get_by_role("button", name="Time", exact=True).click()
+    expect(names(page).last).to_have_text("waiting")
+    page.get_by_role("link", name="Next").click()
+    expect(names(page)).to_have_text(["run 50", "run 51"])
+    choose(page, "Status", "running")
+    expect(names(page)).to_have_text(["waiting"])
+    names(page).hover()
+    root.end()
+    expect(page.locator("td.state")).to_have_text("✓ ok")
+    page.get_by_role("searchbox").hover()
+    expect(page.get_by_text("No run matches")).to_be_visible()
+
+
+def test_a_server_that_hangs_is_reported_until_it_answers(visit):
+    put(None, plain_run(1))
+    page = visit()
+    expect(names(page)).to_have_text(["run 1"])
+    held = []
+    page.route("**/api/**", lambda route: held.append(route))
+    expect(page.get_by_role("alert")).to_contain_text("The server has not answered")
+    held[0].continue_()
+    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 @pytest.mark.parametrize("uri", ["runs.db", "runs.jsonl"])
@@ -151,6 +220,7 @@ def test_a_wrong_address_says_what_is_wrong(visit):
     page = visit()
     for at, cause in (
         ("since=tuesday", '"tuesday" is no time'),
+        ("since=1d&until=7d", "The period must end after it begins"),
         ("status=fine", "Unknown status 'fine'"),
         ("page=overview&by=colour", "'colour'"),
         ("open=s9", "There is no session s9"),
@@ -166,9 +236,31 @@ def test_a_period_and_a_value_can_be_typed(visit):
     page = visit(timezone_id="Asia/Kolkata")
     page.get_by_role("button", name="Any time").click()
     for end, hours in ("From", 4), ("Until", 2):
-        page.get_by_label(end).fill(f"{datetime.now(UTC) + timedelta(hours=5.5 - hours):%FT%R}")
+        local = datetime.now(UTC) + timedelta(hours=5.5 - hours)
+        page.get_by_label(end, exact=True).fill(f"{local:%F}")
+        page.get_by_label(f"{end}, time of day").fill(f"{local:%R}")
     page.keyboard.press("Enter")
     expect(names(page)).to_have_text(["run 3", "run 2"])
     page.get_by_role("button", name="Score").press("Enter")
     page.keyboard.type("fit < .5\n")
     expect(names(page)).to_have_text(["run 2"])
+
+
+def test_a_period_of_days_includes_its_last_and_cannot_be_reversed(visit):
+    midnight = datetime.fromisoformat("2025-03-09T00:00-05:00")
+    hours_ago = (datetime.now(UTC) - midnight) / timedelta(hours=1)
+    # The clocks went forward, so this day had 23 hours.
+    hours = enumerate([-0.5, 0.5, 22.5, 23.5], 1)
+    put(None, *(plain_run(number, hours_ago=hours_ago - hour) for number, hour in hours))
+    page = visit(timezone_id="America/New_York")
+    period = page.get_by_role("group", name="Period")
+    period.get_by_role("button").click()
+    page.get_by_label("From", exact=True).fill("2025-03-09")
+    page.get_by_label("Until", exact=True).fill("2025-03-08")
+    page.get_by_role("button", name="Apply").click()
+    expect(period.get_by_role("alert")).to_have_text("Until must be later than From.")
+    page.get_by_label("Until", exact=True).fill("2025-03-09")
+    page.get_by_role("button", name="Apply").click()
+    expect(names(page)).to_have_text(["run 3", "run 2"])
+    period.get_by_role("button", name="Sun, Mar 9, 2025").click()
+    expect(page.get_by_label("Until", exact=True)).to_have_value("2025-03-09")

@@ -46,6 +46,44 @@ def test_a_session_reads_as_a_conversation_and_its_runs_lead_back(visit, shared_
     expect_the_conversation(page)
 
 
+def test_a_filtered_session_shows_its_match_and_opens_there(visit):
+    turns = {n: {"asked": f"Question {n}", "user_id": "bob"} for n in range(1, 131)}
+    turns[20] = {"asked": "Where is my parcel?", "user_id": "ann", "tags": ["late"]}
+    turns[3]["tags"] = ["late"]
+    put(None, *(plain_run(n, session_id="long", **fields) for n, fields in turns.items()))
+    page = visit()
+
+    def turn(number):
+        return page.get_by_label(f"Turn {number}", exact=True)
+
+    for filters in "q=parcel", "tag=late":
+        page.goto(f"{page.url.partition('#')[0]}#page=sessions&{filters}")
+        expect(page.locator("td.what")).to_contain_text("Where is my parcel?")
+        expect(page.locator("td.user")).to_have_text("ann")
+        page.get_by_role("link", name="long").click()
+        expect(turn(20)).to_be_in_viewport()
+        expect(turn(20)).to_contain_text("matches the filters")
+    expect(page).to_have_url(re.compile("turns=10-59"))
+    put(None, plain_run(131, session_id="long", tags=["late"]))
+    expect(page.locator(".metrics")).to_contain_text("Turns131")
+    expect(turn(20)).to_be_in_viewport()
+    for side, kept, added in ("later", 59, 109), ("earlier", 10, 1):
+        more = page.get_by_role("button", name=f"{side} turns")
+        more.scroll_into_view_if_needed()
+        top = turn(kept).bounding_box()["y"]
+        more.click()
+        expect(turn(added)).to_be_attached()
+        assert turn(kept).bounding_box()["y"] == pytest.approx(top, abs=1)
+    page.get_by_role("button", name="Go to turn 3").click()
+    expect(turn(3)).to_be_in_viewport()
+    page.get_by_role("link", name="run 100").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("run 100")
+    page.locator(".back").click()
+    expect(turn(100)).to_be_in_viewport()
+    page.goto(f"{page.url.partition('#')[0]}#open=long")
+    expect(turn(131)).to_be_in_viewport()
+
+
 def test_a_session_with_a_very_long_id_opens(visit, shared_uri):
     long = random.Random(0).randbytes(3000).hex()
     put(shared_uri, plain_run(1, session_id=long, user_id=long, asked="Hello?", answered="Hi"))

@@ -8,8 +8,9 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from support.browser import watched_page
+from support.cli import cli_json
 from support.plain_runs import plain_run, put
-from support.server import ServerProcess, serving_with_token
+from support.server import ServerProcess, serving_store, serving_with_token
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +81,29 @@ def test_a_tab_that_waits_follows_another_and_an_old_address_signs_neither_out(p
     third.goto(f"{token.url}/#token=old&sort=cost")
     expect(third.locator(ROWS)).to_have_text(["run 1"])
     assert third.url == f"{token.url}/#sort=cost"
+
+
+def test_a_tab_never_asks_with_a_key_that_it_does_not_name(page):
+    put("server.db", plain_run(1), plain_run(2, project="bank"))
+    shop, bank = (
+        cli_json("keys", "create", f"--project={project}", "--role=read", "--uri=server.db")["key"]
+        for project in ("shop", "bank")
+    )
+    with serving_store(auth=True) as url:
+        page.goto(f"{url}/#token={shop}")
+        expect(page.locator(".actions")).to_contain_text("shop")
+        # A tab is not told of its own change, as one that is frozen is not told of another's.
+        page.evaluate("key => localStorage.setItem('spanloom secret /', key)", bank)
+        with page.expect_request("**/screens/runs?*sort=cost*") as sorting:
+            page.get_by_role("button", name="Cost").click()
+        assert sorting.value.headers["authorization"] == f"Bearer {shop}"
+        other = page.context.new_page()
+        for key, project, run in (shop, "shop", "run 1"), (bank, "bank", "run 2"):
+            other.goto("about:blank")
+            other.goto(f"{url}/#token={key}")
+            for tab in other, page:
+                expect(tab.locator(ROWS)).to_have_text([run])
+                expect(tab.locator(".actions")).to_contain_text(project)
 
 
 def test_two_servers_on_one_host_keep_their_own_sign_ins(page):

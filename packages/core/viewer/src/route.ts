@@ -26,9 +26,27 @@ export function address(change: Route, from: Route = current()): string {
   return `${location.href.split("#")[0]}#${parameters({ ...from, ...change })}`;
 }
 
+/** An entry in the browser's history. It is the same after Back and after a reload. */
+interface Entry {
+  id: number;
+  /** A link led here from the run or session that had been opened from here. */
+  isReturn?: boolean;
+}
+
+export function entry(): Entry {
+  if (!history.state) history.replaceState({ id: Math.random() }, "");
+  return history.state;
+}
+
 /** Small steps replace the last entry in the history, so that Back stays useful. */
 export function go(change: Route, step: "push" | "replace" = "replace", from?: Route): void {
-  history[`${step}State`](null, "", address(change, from));
+  const left = current();
+  const next = { ...(from ?? left), ...change };
+  const isReturn =
+    ["run", "open"].some((key) => left[key] && !next[key]) &&
+    Object.entries(next).every(([key, value]) => !value || left[key] === value);
+  const state = step === "push" ? { id: Math.random(), isReturn } : history.state;
+  history[`${step}State`](state, "", address(next, {}));
   dispatchEvent(new Event("hashchange"));
 }
 

@@ -37,7 +37,7 @@ from spanloom_server._bodies import (
     refusing,
     refusing_bad_values,
 )
-from spanloom_server._filters import Filters, Runs, Spans, Text, aware
+from spanloom_server._filters import Filters, Runs, Spans, Text, period
 
 router = APIRouter(prefix="/api")
 
@@ -322,9 +322,8 @@ def get_aggregates(
     seconds: Seconds = None,
 ) -> Response:
     """Counts, time, tokens and cost for each key, in periods of `seconds` if that is given."""
-    return answer(
-        scope.aggregate(by, project, since=aware(since), until=aware(until), seconds=seconds)
-    )
+    since, until = period(since, until)
+    return answer(scope.aggregate(by, project, since=since, until=until, seconds=seconds))
 
 
 @router.get("/health")

@@ -25,11 +25,21 @@ _SpanPlace = tuple[float, Annotated[int, Meta(ge=-(2**62), le=2**62)], _Id, _Id]
 _BAD_CURSOR = "before must be the `next` of a page"
 
 
-def aware(moment: datetime | None) -> datetime | None:
+def _aware(moment: datetime | None) -> datetime | None:
     """Take a time without a zone for UTC."""
     if moment is None or moment.tzinfo:
         return moment
     return moment.replace(tzinfo=UTC)
+
+
+def period(
+    since: datetime | None, until: datetime | None
+) -> tuple[datetime | None, datetime | None]:
+    """Give both ends a zone, and refuse a period that is reversed."""
+    since, until = _aware(since), _aware(until)
+    if since and until and until < since:
+        raise HTTPException(400, "the period must end after it begins, but until is before since")
+    return since, until
 
 
 def _filters(
@@ -48,10 +58,11 @@ def _filters(
     since: datetime | None = None,
     until: datetime | None = None,
     id_prefix: Text = None,
-    words: Annotated[Text, Query(description='Each begins a word, or a "phrase". Quick.')] = None,
+    words: Annotated[Text, Query(description='Each begins a word, or is a "phrase".')] = None,
     text: Annotated[Text, Query(description="Stands anywhere in the run. Slow.")] = None,
     trait: Annotated[Texts, Query(include_in_schema=False)] = None,
 ) -> RunQuery:
+    since, until = period(since, until)
     metadata = tuple(map(_metadata_pair, meta or ()))
     with refusing_bad_values():
         scores = tuple(map(score_filter, score or ()))
@@ -69,8 +80,8 @@ def _filters(
         labels=tuple(map(_label_pair, trait or ())),
         scores=scores,
         content_removed=content_removed,
-        since=aware(since),
-        until=aware(until),
+        since=since,
+        until=until,
         id_prefix=id_prefix,
         words=words,
         text=text,
@@ -101,7 +112,7 @@ def _runs(
     moment, _, rest = before.partition(",")
     run_id, _, value = rest.partition(",")
     try:
-        place = aware(datetime.fromisoformat(moment)), msgspec.convert(run_id, _Id)
+        place = _aware(datetime.fromisoformat(moment)), msgspec.convert(run_id, _Id)
         amount = float(value or 0)
     except ValueError:
         raise HTTPException(400, _BAD_CURSOR) from None

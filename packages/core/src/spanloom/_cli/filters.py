@@ -8,7 +8,6 @@ from typing import Annotated, Any, NamedTuple
 from typer import Option
 
 from spanloom._cli import options
-from spanloom._cli.terminal import print_note
 from spanloom._queries.search import RUN_STATUSES, check_query
 from spanloom._runs.days import LOCAL, zone_named
 from spanloom._runs.scores import score_filter
@@ -86,8 +85,6 @@ def _read_filters(
         since=options.moment(since, "--since", zone),
         until=options.moment(until, "--until", zone),
     )
-    if query.since and query.until and query.until <= query.since:
-        print_note("the period is empty: --until must be later than --since. A date means 00:00")
     return Filters(check_query(query), zone_name)
 
 

@@ -1,9 +1,12 @@
 """Find runs, spans and sessions across a store."""
 
+import functools
+import heapq
+import itertools
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import structs
@@ -11,7 +14,7 @@ from msgspec import structs
 from spanloom._queries.lookup import Source, opened
 from spanloom._runs.days import read_moment
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.order import after, span_place
+from spanloom._runs.order import after, place_before, run_place, span_place, unpaged
 from spanloom._runs.run_info import tags_in
 from spanloom._runs.scores import score_filter
 from spanloom._schema.errors import RunNotFoundError, SettingError
@@ -53,6 +56,11 @@ def _texts(value: object) -> Iterator[str]:
 def check_query(query: RunQuery) -> RunQuery:
     """Return the query, or raise SettingError for a value that no store can take."""
     _check_order(query)
+    if query.since and query.until and query.until <= query.since:
+        raise SettingError(
+            "the period must end after it begins: give an until that is later than since. "
+            "A date alone means 00:00, so one day ends with the next day's date"
+        )
     cost = query.min_cost
     if cost is not None and not (isinstance(cost, int | float) and math.isfinite(cost)):
         raise SettingError(f"the least cost must be a number of dollars, such as 0.05, not {cost}")
@@ -74,6 +82,28 @@ def next_page(query: Any, last: Any) -> Any:
 
 def each_found(store: Store, query: RunQuery | SpanQuery) -> Iterator[Any]:
     """Yield the matching runs or spans, of which only a page is in memory."""
+    if isinstance(query, RunQuery):
+        return found_runs(store, query, datetime.now(UTC))
+    return _paged(store, query)
+
+
+def found_runs(store: Store, query: RunQuery, now: datetime) -> Iterator[RunSummary]:
+    """Yield the matching runs. By duration, one that is running stands at its time so far."""
+    if query.sort != "duration" or query.status not in (None, "running"):
+        return _paged(store, query)
+    # A store puts these last, since an order that changes by itself cannot be paged through.
+    running = list(_paged(store, structs.replace(unpaged(query), status="running")))
+    running_ids = {run.id for run in running}
+    widened = structs.replace(query, limit=query.limit and query.limit + len(running))
+    others = (run for run in _paged(store, widened) if run.id not in running_ids)
+    place = functools.partial(run_place, sort=query.sort, now=now)
+    before = place_before(query)
+    due = [run for run in running if before is None or place(run) < before]
+    merged = heapq.merge(sorted(due, key=place, reverse=True), others, key=place, reverse=True)
+    return itertools.islice(merged, query.limit and min(query.limit, sys.maxsize))
+
+
+def _paged(store: Store, query: RunQuery | SpanQuery) -> Iterator[Any]:
     asked = queryable(store)
     search: Any = asked.search if isinstance(query, RunQuery) else asked.search_spans
     if (query.limit or 0) > sys.maxsize:
@@ -183,6 +213,8 @@ def search_runs(
         sort=sort,
     )
     with opened(uri) as store:
+        if sort == "duration":
+            return list(each_found(store, query))
         return queryable(store).search(query)
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,9 +35,17 @@ def sort_value(item: Measured, sort: str) -> float:
     return (0, *sort_values(item))[SORTS.index(sort)]
 
 
-def run_place(run: RunSummary, sort: str) -> tuple[float, int, str]:
+def time_so_far(run: RunSummary, now: datetime | None) -> float | None:
+    """Return a run's duration or, given `now`, the milliseconds for which it has been running."""
+    if now and run.status == "running":
+        return max((now - run.started_at) / timedelta(milliseconds=1), 0)
+    return run.duration_ms
+
+
+def run_place(run: RunSummary, sort: str, now: datetime | None = None) -> tuple[float, int, str]:
     """Return what a run is compared by. Its start and its id break ties."""
-    return sort_value(run, sort), to_micros(run.started_at), run.id
+    ms = time_so_far(run, now) if sort == "duration" else None
+    return sort_value(run, sort) if ms is None else ms, to_micros(run.started_at), run.id
 
 
 def span_place(span: SpanSummary, sort: str) -> tuple[float, int, str, str]:
@@ -52,9 +61,9 @@ def place_before(query: RunQuery) -> tuple[float, int, str] | None:
     return query.before_value, to_micros(started_at), run_id
 
 
-def after(query: RunQuery, last: RunSummary) -> RunQuery:
+def after(query: RunQuery, last: RunSummary, now: datetime | None = None) -> RunQuery:
     """Return the query for the page that follows `last`."""
-    value = sort_value(last, query.sort)
+    value, _, _ = run_place(last, query.sort, now)
     return structs.replace(query, before=(last.started_at, last.id), before_value=value)
 
 

@@ -21,11 +21,12 @@ export interface Loaded<T> {
 export class Outage extends Error {}
 
 /**
- * The last value stays while the next one loads, or through an outage. An outdated answer is ignored.
+ * The last value stays while the next one loads, or through an outage. An outdated answer is ignored,
+ * and `signal` says when it is no longer wanted.
  * `again` says how soon to load anew, if at all. Slow answers are asked for less often.
  */
 export function useLoaded<T>(
-  load: (known?: T) => Promise<T>,
+  load: (known: T | undefined, signal: AbortSignal) => Promise<T>,
   inputs: unknown[],
   again?: (value: T) => number | false,
 ): Loaded<T> {
@@ -35,20 +36,21 @@ export function useLoaded<T>(
   useEffect(() => {
     const reload = () => setRound(round + 1);
     addEventListener(CHANGED, reload);
-    let isWanted = true;
+    const wanted = new AbortController();
+    const { signal } = wanted;
     let known: T | undefined;
     const later = (wait: number) =>
-      setTimeout(() => isWanted && (document.hidden ? later(LIVE_MS) : attempt()), wait);
+      setTimeout(() => signal.aborted || (document.hidden ? later(LIVE_MS) : attempt()), wait);
     async function attempt() {
       const began = performance.now();
       let failure: Error | undefined;
       try {
-        known = await load(known);
+        known = await load(known, signal);
       } catch (error) {
         failure = error as Error;
         if (!(error instanceof Outage)) known = undefined;
       }
-      if (!isWanted) return;
+      if (signal.aborted) return;
       const next = { value: known, failure: failure?.message, question };
       setLoaded((last) =>
         last.value === next.value && last.failure === next.failure && last.question === question
@@ -60,7 +62,7 @@ export function useLoaded<T>(
     }
     attempt();
     return () => {
-      isWanted = false;
+      wanted.abort();
       removeEventListener(CHANGED, reload);
     };
   }, [question, round]);

@@ -14,13 +14,15 @@ interface Props {
   actions?: ComponentChildren;
   /** Properties for the element that scrolls. */
   place?: object;
-  onEarlier?(): void;
+  /** How to reach the turns that are left out. */
+  moves?: { earlier(): void; later(): void; to(turn: number): void };
 }
 
 const FIRST_PART = 1500;
 
-export function SessionPage({ session, back, actions, place, onEarlier }: Props) {
-  const { headline, earlier, turns, users } = session;
+export function SessionPage({ session, back, actions, place, moves }: Props) {
+  const { headline, earlier, later, turns, users, matches } = session;
+  const start = matches.at(-1) ?? (earlier > 0 && earlier + turns.length);
   const facts = ["Session", localTime(headline.started_at), headline.project];
   if (users.length) facts.push(`user ${users.join(", ")}`);
   return (
@@ -34,33 +36,72 @@ export function SessionPage({ session, back, actions, place, onEarlier }: Props)
         <dl class="metrics">
           <div>
             <dt>Turns</dt>
-            <dd>{count(earlier + turns.length)}</dd>
+            <dd>{count(earlier + turns.length + later)}</dd>
           </div>
           <Spent of={headline} />
         </dl>
         {actions}
       </TopBar>
+      {matches.length > 0 && (
+        <nav class="matches" aria-label="Turns that match">
+          {counted(matches.length, "turn")} {matches.length > 1 ? "match" : "matches"}:
+          {matches.map((turn) => (
+            <button
+              key={turn}
+              type="button"
+              aria-label={`Go to turn ${turn}`}
+              onClick={() => moves?.to(turn)}
+            >
+              {turn}
+            </button>
+          ))}
+        </nav>
+      )}
       <main class="sheet" {...place}>
         <div class="turns">
           {earlier > 0 && (
-            <button type="button" onClick={onEarlier}>
+            <button type="button" onClick={moves?.earlier}>
               Show more of the {counted(earlier, "earlier turn")}
             </button>
           )}
           {turns.map((turn, number) => (
-            <TurnCard key={turn.headline.run_ids[0]} turn={turn} number={earlier + number + 1} />
+            <TurnCard
+              key={turn.headline.run_ids[0]}
+              turn={turn}
+              number={earlier + number + 1}
+              {...{ start, matches }}
+            />
           ))}
+          {later > 0 && (
+            <button type="button" onClick={moves?.later}>
+              Show more of the {counted(later, "later turn")}
+            </button>
+          )}
         </div>
       </main>
     </>
   );
 }
 
-function TurnCard({ turn: { headline, lines }, number }: { turn: TurnView; number: number }) {
+interface CardProps {
+  turn: TurnView;
+  number: number;
+  /** The turn at which the page opens, if not its first. */
+  start: number | false;
+  matches: number[];
+}
+
+function TurnCard({ turn: { headline, lines }, number, start, matches }: CardProps) {
   return (
-    <article class="turn" aria-label={`Turn ${number}`}>
+    <article
+      class="turn"
+      aria-label={`Turn ${number}`}
+      data-turn={number}
+      data-start={number === start || undefined}
+    >
       <h2>
-        Turn {number} · {localTime(headline.started_at)}
+        Turn {number} · {localTime(headline.started_at)}{" "}
+        {matches.includes(number) && <mark>matches the filters</mark>}
       </h2>
       {lines.map(({ label, text, place, status }, n) => (
         <div key={n} class="bubble" data-line={label} data-status={status}>

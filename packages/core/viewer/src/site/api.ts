@@ -11,6 +11,7 @@ export const SIGNED_OUT = "spanloom-signed-out";
 /** Its `detail` says why the server cannot answer, or is empty once it does. */
 export const CONNECTION = "spanloom-connection";
 const PATIENCE_MS = 120_000;
+const SILENCE_MS = 5000;
 
 export class Refusal extends Error {
   constructor(
@@ -38,30 +39,47 @@ function detailOf(text: string): string {
   }
 }
 
+let answeredAt = 0;
+
+/** Reports a server that answers nothing at all, while the request goes on waiting. */
+function watchSilence(): number {
+  const began = performance.now();
+  return setInterval(() => {
+    const silence = performance.now() - Math.max(began, answeredAt);
+    if (silence > SILENCE_MS) announce(CONNECTION, "The server has not answered for a while.");
+  }, 500);
+}
+
 interface Options extends RequestInit {
   /** In place of the token or key that signed in. */
   key?: string;
 }
 
 async function request(path: string, query: Route, given: Options = {}): Promise<string> {
-  const { key, ...options } = given;
+  const { key, signal: wanted, ...options } = given;
   const sent = key || secret();
   const headers = sent ? { Authorization: `Bearer ${encodeURIComponent(sent)}` } : undefined;
-  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const patience = AbortSignal.timeout(PATIENCE_MS);
+  const signal = wanted ? AbortSignal.any([wanted, patience]) : patience;
+  const watch = watchSilence();
   const [{ ok, status }, text] = await fetch(`api/${path}?${parameters(query)}`, {
     signal,
     headers,
     ...options,
   })
     .then(async (response) => [response, await response.text()] as const)
-    .catch(() => outage("The server does not answer."));
+    .catch((error) => {
+      if (wanted?.aborted) throw error;
+      return outage("The server does not answer.");
+    })
+    .finally(() => clearInterval(watch));
+  answeredAt = performance.now();
   if (status > 500) outage("The server cannot reach its store, or is restarting.");
   announce(CONNECTION);
   if (ok) return text;
   const detail = detailOf(text);
   // A request that brings a key of its own says nothing of the one that signed in.
-  // Nor does one that was sent before a new sign-in.
-  if (status === 401 && !key && sent === secret()) announce(SIGNED_OUT, detail);
+  if (status === 401 && !key) announce(SIGNED_OUT, detail);
   throw new Refusal(status, detail);
 }
 
@@ -87,8 +105,13 @@ export async function download(path: string, name: string): Promise<void> {
 const texts = new WeakMap<object, string>();
 
 /** Gives `known` itself if the answer is the same, so that nothing is drawn again. */
-export async function askAgain<T extends object>(path: string, query: Route, known?: T) {
-  const text = await request(path, query);
+export async function askAgain<T extends object>(
+  path: string,
+  query: Route,
+  known?: T,
+  signal?: AbortSignal,
+) {
+  const text = await request(path, query, { signal });
   if (known && texts.get(known) === text) return known;
   const value = JSON.parse(text) as T;
   texts.set(value, text);

@@ -1,27 +1,40 @@
 // What the lists of runs and of sessions share.
 import { useRef, useState } from "preact/hooks";
+import type { Excerpt } from "../data/types";
 import { localTime } from "../format";
 import { Link } from "../parts/Link";
-import type { Loaded } from "../parts/loading";
+import { type Loaded, useLoaded } from "../parts/loading";
 import { go, joined, listed, type Route } from "../route";
 import { FIRST_PAGE } from "./filters/query";
 
+const RENEW_MS = 1000;
+
 /**
  * While the pointer is on the list, its rows keep their places and only their figures change.
+ * `renew` asks for a row that has left the list, and whose figures may yet change.
  * `waiting` counts the rows that are held back meanwhile.
  */
 export function useSteady<Row>(
   loaded: Loaded<{ rows: Row[] }>,
   question: unknown,
   idOf: (row: Row) => string,
+  renew: (row: Row) => Promise<{ rows: Row[] }> | undefined,
 ) {
   const [isPointedAt, setPointedAt] = useState(false);
   const last = useRef({ asked: "", rows: [] as Row[] });
   const asked = loaded.isStale ? "" : JSON.stringify(question);
   const latest = new Map(loaded.value?.rows.map((row) => [idOf(row), row]));
   const isHeld = isPointedAt && asked === last.current.asked && asked && last.current.rows.length;
+  const gone = isHeld ? last.current.rows.filter((row) => !latest.has(idOf(row))) : [];
+  const answers = useLoaded(
+    () => Promise.all(gone.map(renew)),
+    gone.map(idOf),
+    () => gone.length > 0 && RENEW_MS,
+  );
+  const renewed = answers.isStale ? [] : (answers.value ?? []).flatMap((list) => list?.rows ?? []);
+  const known = new Map([...renewed.map((row) => [idOf(row), row] as const), ...latest]);
   const rows = isHeld
-    ? last.current.rows.map((row) => latest.get(idOf(row)) ?? row)
+    ? last.current.rows.map((row) => known.get(idOf(row)) ?? row)
     : [...latest.values()];
   last.current = { asked, rows };
   for (const row of rows) latest.delete(idOf(row));
@@ -88,6 +101,16 @@ export function When({ at }: { at: string }) {
     <time dateTime={at} onPointerEnter={(event) => (event.currentTarget.title = localTime(at))}>
       {format.format(date)}
     </time>
+  );
+}
+
+/** Where the search's words stand. */
+export function Found({ excerpt }: { excerpt: Excerpt }) {
+  return (
+    <p class="excerpt">
+      <i>{excerpt.place}</i>{" "}
+      <bdi>{excerpt.pieces.map((text, n) => (n % 2 ? <mark key={n}>{text}</mark> : text))}</bdi>
+    </p>
   );
 }
 

@@ -2,7 +2,7 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { type Loaded, useLoaded } from "../parts/loading";
 import { recall, remember } from "../parts/memory";
-import type { Route } from "../route";
+import { entry, type Route } from "../route";
 import { askAgain } from "./api";
 import { queryOf } from "./filters/query";
 
@@ -18,11 +18,12 @@ export function useScreen<T extends object>(
 ): Loaded<T> {
   const question = JSON.stringify([name, filters, options]);
   const loaded = useLoaded<T>(
-    async (known) => {
+    async (known, signal) => {
       const value = await askAgain(
         `ui/screens/${name}`,
         { ...queryOf(filters), ...options },
         known,
+        signal,
       );
       kept.delete(question);
       kept.set(question, value);
@@ -36,14 +37,34 @@ export function useScreen<T extends object>(
   return last ? { value: last } : loaded;
 }
 
-/** For the element that scrolls: each `place` keeps its own position. */
+/**
+ * For the element that scrolls. A `place` opens where the reader left it only if they come back.
+ * Otherwise it opens at the top, or at the element inside it that has `data-start`.
+ */
 export function usePlace(place: unknown, loaded: Loaded<unknown>) {
   const ref = useRef<HTMLDivElement>(null);
+  const drawnKey = useRef("");
   const key = `place ${JSON.stringify(place)}`;
+  const { id, isReturn } = entry();
   const isDrawn = !!loaded.value && !loaded.isStale;
+  function keep() {
+    const top = ref.current?.scrollTop;
+    remember(key, top);
+    remember(`entry ${id}`, { key, top });
+  }
   useLayoutEffect(() => {
-    if (isDrawn) ref.current?.scrollTo(0, recall<number>(key) ?? 0);
-  }, [key, isDrawn]);
-  const onScroll = () => isDrawn && remember(key, ref.current?.scrollTop);
-  return { ref, onScroll, "aria-busy": !isDrawn && !loaded.failure };
+    if (!isDrawn) return;
+    const own = recall<{ key: string; top: number }>(`entry ${id}`);
+    let top = own?.key === key ? own.top : undefined;
+    if (!own && (isReturn || drawnKey.current === key)) top = recall<number>(key);
+    ref.current?.scrollTo(0, top ?? 0);
+    if (top === undefined) ref.current?.querySelector("[data-start]")?.scrollIntoView();
+    drawnKey.current = key;
+    keep();
+  }, [key, id, isDrawn]);
+  return {
+    ref,
+    onScroll: () => drawnKey.current === key && keep(),
+    "aria-busy": !isDrawn && !loaded.failure,
+  };
 }

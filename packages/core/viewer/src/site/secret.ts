@@ -4,35 +4,44 @@
 // Storage is by origin, and several servers may be mounted under one.
 const NAME = `spanloom secret ${location.pathname}`;
 
-/** For a browser that allows no storage. */
-let held = "";
-
-export function secret(): string {
+/** Undefined in a browser that allows no storage. */
+function stored(): string | undefined {
   try {
-    return localStorage.getItem(NAME) ?? held;
+    return localStorage.getItem(NAME) ?? "";
   } catch {
-    return held;
+    return undefined;
   }
 }
 
-/** An empty one signs out. */
-export function keepSecret(value: string): void {
-  held = "";
+function store(value: string): void {
   try {
     if (value) localStorage.setItem(NAME, value);
     else localStorage.removeItem(NAME);
-  } catch {
-    held = value;
-  }
+  } catch {}
 }
 
-/** Signs in or out. The reload drops whatever an earlier key had loaded. */
+/** A page keeps the one that it began with, so all that it shows comes from one key. */
+let held = stored() ?? "";
+
+export const secret = (): string => held;
+
+/** Signs in, before anything has been loaded. */
+export function keepSecret(value: string): void {
+  held = value;
+  store(value);
+}
+
+/** Signs in, or out with an empty one. The reload drops whatever an earlier key had loaded. */
 export function switchSecret(value: string): void {
-  keepSecret(value);
+  store(value);
   location.reload();
 }
 
 /** Has this tab follow when another signs in or out. */
 export function followOtherTabs(): void {
-  addEventListener("storage", ({ key }) => key === NAME && location.reload());
+  const follow = () => (stored() ?? held) === held || location.reload();
+  addEventListener("storage", follow);
+  // A page that the browser had put to sleep has missed that event.
+  addEventListener("pageshow", ({ persisted }) => persisted && follow());
+  document.addEventListener("resume", follow);
 }

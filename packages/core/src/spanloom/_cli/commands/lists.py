@@ -1,6 +1,6 @@
 """`spanloom runs` and `spanloom spans`"""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import Annotated, Literal
 
 from msgspec import structs
@@ -17,6 +17,7 @@ from spanloom._reports.formats import counted, duration, money
 from spanloom._reports.notes import prices_footer
 from spanloom._reports.previews import error_text
 from spanloom._runs.days import zone_named
+from spanloom._runs.order import time_so_far
 from spanloom._schema.queries import RunQuery, SpanQuery, SpanSummary
 from spanloom._schema.run import RunSummary
 from spanloom._schema.sinks import Store
@@ -118,6 +119,7 @@ def _print_page(store: Store, query: RunQuery | SpanQuery, zone: str) -> None:
 
 def _print_runs(store: Store, found: list[RunSummary], zone: str, sort: str) -> None:
     finding_kinds = lookup.finding_kinds(store, found)
+    now = datetime.now(UTC)
     rows: list[Row] = [
         [
             run.id[:8],
@@ -127,7 +129,7 @@ def _print_runs(store: Store, found: list[RunSummary], zone: str, sort: str) -> 
             run.name,
             status_text(run.status),
             _trouble(run, finding_kinds[run.id]),
-            duration(run.duration_ms),
+            duration(time_so_far(run, now)),
             *token_cells(run.usage if sort == "tokens" else None, unknown=""),
             money(run.cost_usd, run.cost_complete),
             run.question or "",

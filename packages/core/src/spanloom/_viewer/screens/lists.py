@@ -4,20 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct, structs
 
 from spanloom._queries.lookup import resumers
-from spanloom._queries.search import next_page, session_runs
+from spanloom._queries.search import each_found, found_runs, session_runs
 from spanloom._reports.account import Line, account
 from spanloom._reports.excerpts import Excerpt, Passage, excerpt, passages_of
 from spanloom._reports.previews import error_text, line, preview
 from spanloom._reports.stories import stories
 from spanloom._runs.assembly import assemble
 from spanloom._runs.dialogue import as_text
-from spanloom._runs.order import cursor_of, unpaged
+from spanloom._runs.order import after, cursor_of, unpaged
 from spanloom._runs.sums import Row
 from spanloom._schema.events import to_time
 from spanloom._schema.queries import RunQuery
@@ -34,6 +34,9 @@ _AnyRun = TypeVar("_AnyRun", bound=RunSummary)
 
 _RUNS_A_PAGE = 50
 _SESSIONS_A_PAGE = 30
+_TURNS_A_PAGE = 50
+_TURNS_BEFORE_A_MATCH = 10
+_RUNS_A_TURN = 5
 _MOST_SPANS_READ = 5000
 _MOST_CHOICES = 1000
 _LONGEST_CHOICE = 200
@@ -62,7 +65,8 @@ class SessionRow(Struct, frozen=True, kw_only=True):
     project: str
     user_id: str | None
     question: str
-    """The latest."""
+    """Of the latest run that matches, as the user and the excerpt are."""
+    excerpt: Excerpt | None
     last_at: datetime
     sums: Sums
 
@@ -86,16 +90,19 @@ class Conversation(Struct, frozen=True, kw_only=True):
     headline: Headline
     """The figures of all its runs."""
     earlier: int
-    """How many turns are left out."""
+    """How many turns are left out before those shown."""
+    later: int
     turns: list[TurnView]
+    matches: list[int]
+    """The numbers of the turns that match the filters, unless all do."""
 
 
 def runs(store: Store, query: RunQuery, options: Options) -> RunList:
     """List a page of runs, each with the place where the search's words stand in it."""
     most = query.limit or _RUNS_A_PAGE
-    found = queryable(store).search(structs.replace(query, limit=most + 1))
-    shown = found[:most]
     now = datetime.now(UTC)
+    found = list(found_runs(store, structs.replace(query, limit=most + 1), now))
+    shown = found[:most]
     resumed = resumers(store, shown)
     rows = [
         RunRow(
@@ -113,7 +120,7 @@ def runs(store: Store, query: RunQuery, options: Options) -> RunList:
     ]
     if len(found) == len(shown):
         return RunList(rows, None)
-    return RunList(rows, cursor_of(next_page(query, shown[-1])))
+    return RunList(rows, cursor_of(after(query, shown[-1], now)))
 
 
 def _excerpt(store: Store, run: RunSummary, words: str | None) -> Excerpt | None:
@@ -143,48 +150,78 @@ def sessions(store: Store, query: RunQuery, options: Options) -> SessionList:
     """List a page of sessions."""
     end = options.skip + _SESSIONS_A_PAGE
     found = _rows(store, query, Grouping("session", order=options.order, limit=end + 1))
-    rows = [_session_row(store, row.total) for row in found[options.skip : end]]
+    rows = [_session_row(store, query, row.total) for row in found[options.skip : end]]
     return SessionList([row for row in rows if row], end if len(found) > end else None)
 
 
-def _session_row(store: Store, summed: Tally) -> SessionRow | None:
-    latest = RunQuery(project=summed.detail, session_id=summed.key, limit=5)
-    recent = queryable(store).search(latest)
-    if not recent:
+def _session_row(store: Store, query: RunQuery, summed: Tally) -> SessionRow | None:
+    """Describe a session by the latest of its runs that match."""
+    search = queryable(store).search
+    scope: dict[str, Any] = {"project": summed.detail, "session_id": summed.key}
+    # The sum tells when that run began, which spares a search with every filter for each row.
+    recent = search(RunQuery(**scope, until=to_time(summed.last_at + 1), limit=_RUNS_A_TURN))
+    matching = [run for run in recent if run.started_at == to_time(summed.last_at)]
+    if len(matching) != 1:
+        matching = search(structs.replace(unpaged(query), **scope, limit=1))
+    if not matching:
         return None
+    [run] = matching
     # What a resumed run was asked is only the reply to its pause.
-    run = next((run for run in recent if not run.resumes), recent[0])
+    asking = next((story[0] for story in stories(recent) if run in story), run)
     return SessionRow(
         id=run.session_id or "",
         project=run.project,
         user_id=run.user_id,
-        question=preview(run.question, 200),
+        question=preview(asking.question, 200),
+        excerpt=_excerpt(store, run, query.words),
         last_at=to_time(summed.last_at),
         sums=sums(summed),
     )
 
 
 def session(store: Store, query: RunQuery, options: Options) -> Conversation:
-    """Show the last turns of one session."""
+    """Show the turns of one session that are asked for, or those around its latest match."""
     found = session_runs(store, query.session_id or "", query.project)
+    turns = _turns(found)
+    matches = _matching_turns(store, unpaged(query), turns)
+    first = options.first_turn
+    last = options.last_turn
+    if first is None:
+        first = len(turns) - _TURNS_A_PAGE + 1
+        if matches:
+            first = min(first, matches[-1] - _TURNS_BEFORE_A_MATCH)
+        last = max(first, 1) + _TURNS_A_PAGE - 1
+    earlier = min(max(first, 1), len(turns)) - 1
     shown = []
-    for story in _turns(found)[-options.turns :]:
+    for story in turns[earlier:last]:
         for run in story:
             events = store.events(run.id)
             if events:
                 shown.append(assemble(events, run.resumes))
-    return conversation(found, shown)
+    return conversation(found, shown, earlier, matches)
 
 
-def conversation(every: Sequence[RunSummary], shown: Iterable[Run]) -> Conversation:
+def _matching_turns(store: Store, query: RunQuery, turns: list[list[RunSummary]]) -> list[int]:
+    if query == RunQuery(session_id=query.session_id, project=query.project):
+        return []
+    ids = {run.id for run in each_found(store, query)}
+    matches = [n for n, story in enumerate(turns, 1) if any(run.id in ids for run in story)]
+    return matches if len(matches) < len(turns) else []
+
+
+def conversation(
+    every: Sequence[RunSummary], shown: Iterable[Run], earlier: int = 0, matches: Iterable[int] = ()
+) -> Conversation:
     """Tell the `shown` runs as turns. `every` holds all of the session's runs, oldest first."""
     turns = [TurnView(headline(story), account(story)) for story in _turns(shown)]
     return Conversation(
         id=every[0].session_id or "",
         users=list(dict.fromkeys(run.user_id for run in every if run.user_id)),
         headline=structs.replace(headline(every), run_ids=[]),
-        earlier=len(stories(every)) - len(turns),
+        earlier=earlier,
+        later=len(stories(every)) - earlier - len(turns),
         turns=turns,
+        matches=list(matches),
     )
 
 

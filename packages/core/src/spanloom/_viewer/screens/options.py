@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Name = Literal["project", "release", "user", "tag", "meta", "model", "tool", "score"]
+Turn = Annotated[int, Meta(ge=1, le=10**6)]
 
 
 class Options(Struct, frozen=True):
@@ -15,5 +16,6 @@ class Options(Struct, frozen=True):
     order: Literal["last_at", "usd", "runs", "errors"] = "last_at"
     skip: Annotated[int, Meta(ge=0, le=10**6)] = 0
     """How many rows come before the page."""
-    turns: Annotated[int, Meta(ge=1, le=10**5)] = 50
+    first_turn: Turn | None = None
+    last_turn: Turn | None = None
     of: Name = "project"

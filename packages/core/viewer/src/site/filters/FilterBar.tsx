@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { go, joined, listed, type Route } from "../../route";
 import { Menu, Remove } from "./Menu";
 import { Offers } from "./Offers";
@@ -130,25 +130,35 @@ function Label({ name, filters }: { name: string; filters: Route }) {
   );
 }
 
-/** The address follows once the typing stops. */
+/** The address follows once the typing stops. The box alone holds its text, so no key is lost. */
 function Words({ words }: { words: string }) {
-  const [typed, setTyped] = useState<string>();
+  const box = useRef<HTMLInputElement>(null);
+  const timer = useRef(0);
+  const applied = useRef("");
   function apply() {
-    if (typed === undefined) return;
-    go({ q: typed, ...FIRST_PAGE }, words ? "replace" : "push");
-    setTyped(undefined);
+    clearTimeout(timer.current);
+    const q = box.current?.value ?? applied.current;
+    if (q === applied.current) return;
+    const step = applied.current ? "replace" : "push";
+    applied.current = q;
+    go({ q, ...FIRST_PAGE }, step);
   }
-  useEffect(() => {
-    const timer = setTimeout(apply, TYPING_MS);
-    return () => clearTimeout(timer);
-  }, [typed]);
+  function onInput() {
+    clearTimeout(timer.current);
+    timer.current = setTimeout(apply, TYPING_MS);
+  }
+  // Back, or a link, has changed the words.
+  useLayoutEffect(() => {
+    if (box.current && words !== applied.current) box.current.value = words;
+    applied.current = words;
+  }, [words]);
   return (
     <input
+      ref={box}
       type="search"
       aria-label="Search runs"
       placeholder="Search prompts, results and names"
-      value={typed ?? words}
-      onInput={(event) => setTyped(event.currentTarget.value)}
+      onInput={onInput}
       onBlur={apply}
     />
   );

@@ -33,7 +33,7 @@ export function Menu({ name, text, isSet, onClear, children }: Props) {
   function onKeyDown(event: KeyboardEvent) {
     const step = Number(event.key === "ArrowDown") - Number(event.key === "ArrowUp");
     if (event.key === "Escape") close();
-    if (!step || (event.target as Element).matches("[type=datetime-local]")) return;
+    if (!step || (event.target as Element).matches(".range input")) return;
     event.preventDefault();
     stops()[stops().indexOf(event.target as HTMLElement) + step]?.focus();
   }

@@ -51,6 +51,7 @@ export function periodText(since: string | undefined, until: string | undefined)
   const [from, to] = [dateOf(since), dateOf(until)];
   const ends = [from, to].filter((end) => end !== undefined);
   if (ends.some((end) => Number.isNaN(+end))) return "Not a period";
+  if (from && to && to <= from) return "Not a period";
   const isDays = ends.every(isMidnight);
   const format = formatOf({
     weekday: "short",

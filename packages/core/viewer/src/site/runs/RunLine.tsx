@@ -3,7 +3,7 @@ import { count, counted } from "../../format";
 import { Cost, Status } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import { go, joined, listed, type Route } from "../../route";
-import { FilterCell, Owners, openRow, When } from "../lists";
+import { FilterCell, Found, Owners, openRow, When } from "../lists";
 
 interface Props {
   row: RunRow;
@@ -45,12 +45,7 @@ export function RunLine({ row, route, findings, hasReleases }: Props) {
           ))}
         </div>
         {excerpt ? (
-          <p class="excerpt">
-            <i>{excerpt.place}</i>{" "}
-            <bdi>
-              {excerpt.pieces.map((text, n) => (n % 2 ? <mark key={n}>{text}</mark> : text))}
-            </bdi>
-          </p>
+          <Found excerpt={excerpt} />
         ) : (
           <p class={row.error && "wrong"}>{row.error || headline.question}</p>
         )}

@@ -1,9 +1,10 @@
-import type { RunList, Sums } from "../../data/types";
+import type { RunList, RunRow, Sums } from "../../data/types";
 import { count, counted } from "../../format";
 import { Cost } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import { LIVE_MS, Pending } from "../../parts/loading";
 import { go, listed, type Route } from "../../route";
+import { ask } from "../api";
 import { FirstRun, NoMatch } from "../Empty";
 import { Paging, SortHeads, useSteady, Waiting } from "../lists";
 import { usePlace, useScreen } from "../screen";
@@ -18,10 +19,17 @@ const SORTS = [
   { title: "Cost", by: "cost", class: "number cost" },
 ];
 
+const UNSETTLED = ["running", "paused", "lost"];
+
+function renew({ id, headline }: RunRow) {
+  if (!UNSETTLED.includes(headline.status)) return undefined;
+  return ask<RunList>("ui/screens/runs", { id_prefix: id });
+}
+
 export function RunsPage({ route, filters }: { route: Route; filters: Route }) {
   const options = { sort: route.sort, before: listed(route.after).at(-1) };
   const list = useScreen<RunList>("runs", filters, options, filters.q ? SLOW_MS : LIVE_MS);
-  const { rows, waiting, watch } = useSteady(list, [filters, options], (row) => row.id);
+  const { rows, waiting, watch } = useSteady(list, [filters, options], (row) => row.id, renew);
   const place = usePlace(["runs", filters, options], list);
   const findings = useFindings(rows);
   const isWholeStore = !route.after && Object.keys(filters).length === 0;

@@ -4,9 +4,10 @@ import { Cost } from "../../parts/badges";
 import { Link } from "../../parts/Link";
 import { Pending } from "../../parts/loading";
 import { listed, type Route } from "../../route";
+import { ask } from "../api";
 import { NoMatch } from "../Empty";
-import { narrowed } from "../filters/query";
-import { Owners, openRow, Paging, SortHeads, useSteady, Waiting, When } from "../lists";
+import { narrowed, queryOf } from "../filters/query";
+import { Found, Owners, openRow, Paging, SortHeads, useSteady, Waiting, When } from "../lists";
 import { usePlace, useScreen } from "../screen";
 
 const EVERY_MS = 2000;
@@ -22,7 +23,9 @@ const idOf = (row: SessionRow) => JSON.stringify([row.project, row.id]);
 export function SessionsPage({ route, filters }: { route: Route; filters: Route }) {
   const options = { order: route.order, skip: listed(route.after).at(-1) };
   const list = useScreen<SessionList>("sessions", filters, options, EVERY_MS);
-  const { rows, waiting, watch } = useSteady(list, [filters, options], idOf);
+  const renew = ({ project, id }: SessionRow) =>
+    ask<SessionList>("ui/screens/sessions", queryOf({ ...filters, project, session: id }));
+  const { rows, waiting, watch } = useSteady(list, [filters, options], idOf, renew);
   const place = usePlace(["sessions", filters, options], list);
   const isFiltered = Object.keys(filters).length > 0;
   if (!list.value) return <Pending of={list} />;
@@ -41,7 +44,7 @@ export function SessionsPage({ route, filters }: { route: Route; filters: Route 
           <table class="list" aria-label="Sessions">
             <thead>
               <tr>
-                <th class="what">Session, and its latest question</th>
+                <th class="what">Session, and its latest {isFiltered ? "match" : "question"}</th>
                 <th class="user">User</th>
                 <th class="project">Project</th>
                 <SortHeads name="order" route={route} columns={ORDERS} />
@@ -78,7 +81,7 @@ function SessionLine({ row }: { row: SessionRow }) {
             {id.trim() || "(blank)"}
           </Link>
         </div>
-        <p>{row.question}</p>
+        {row.excerpt ? <Found excerpt={row.excerpt} /> : <p>{row.question}</p>}
       </td>
       <Owners user={user_id} project={project} />
       <td class="number when">
