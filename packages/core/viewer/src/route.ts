@@ -54,8 +54,10 @@ export function useRoute(): Route {
   const [route, setRoute] = useState(current);
   useLayoutEffect(() => {
     const update = () => setRoute(current());
-    addEventListener("hashchange", update);
-    return () => removeEventListener("hashchange", update);
+    const watching = new AbortController();
+    // After Back, the first comes with the new entry, and the second only a moment later.
+    for (const type of ["popstate", "hashchange"]) addEventListener(type, update, watching);
+    return () => watching.abort();
   }, []);
   return route;
 }

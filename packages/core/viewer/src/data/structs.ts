@@ -94,7 +94,9 @@ export interface Conversation {
   users: string[];
   headline: Headline;
   earlier: number;
+  later: number;
   turns: TurnView[];
+  matches: number[];
 }
 
 export interface CostLine {
@@ -396,6 +398,7 @@ export interface SessionRow {
   project: string;
   user_id: string | null;
   question: string;
+  excerpt: Excerpt | null;
   last_at: string;
   sums: Sums;
 }

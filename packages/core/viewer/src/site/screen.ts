@@ -48,7 +48,8 @@ export function usePlace(place: unknown, loaded: Loaded<unknown>) {
   const { id, isReturn } = entry();
   const isDrawn = !!loaded.value && !loaded.isStale;
   function keep() {
-    const top = ref.current?.scrollTop;
+    if (!ref.current || drawnKey.current !== key) return;
+    const top = ref.current.scrollTop;
     remember(key, top);
     remember(`entry ${id}`, { key, top });
   }
@@ -61,10 +62,13 @@ export function usePlace(place: unknown, loaded: Loaded<unknown>) {
     if (top === undefined) ref.current?.querySelector("[data-start]")?.scrollIntoView();
     drawnKey.current = key;
     keep();
+    // A scroll is announced a frame later, by when a link may have been followed.
+    addEventListener("hashchange", keep);
+    return () => removeEventListener("hashchange", keep);
   }, [key, id, isDrawn]);
   return {
     ref,
-    onScroll: () => drawnKey.current === key && keep(),
+    onScroll: keep,
     "aria-busy": !isDrawn && !loaded.failure,
   };
 }
