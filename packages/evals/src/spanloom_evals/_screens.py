@@ -134,7 +134,7 @@ def experiments(store: Store, query: RunQuery, options: Mapping[str, str]) -> Ex
     end = chosen.skip + _EXPERIMENTS_A_PAGE
     shown = names[chosen.skip : end]
     if not chosen.skip and chosen.experiment in names[end:]:
-        shown.insert(0, chosen.experiment)
+        shown.append(chosen.experiment)
     rows = []
     for name in shown:
         by_project = defaultdict(list)
