@@ -25,11 +25,13 @@ from spanloom_evals._cases import cases_from_runs, is_withheld
 from spanloom_evals._experiment import Runner
 from spanloom_evals._scorers import name_of, prepare
 from spanloom_evals._screens import comparison_page
+from spanloom_evals._sides import open_sides
 from spanloom_evals._stored_runs import Judged, Sample, agreement, judge_runs
 from spanloom_evals._words import counted
 from spanloom_evals._workers import Workers
 
 _NO_FILTERS = RunQuery()
+_WHOLE_STORE: Sequence[str | None] = [None]
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _MOST_ERRORS = 5
 
@@ -68,7 +70,7 @@ def add(
     if expected is not None and keep_answer:
         raise SettingError("give --expected or --keep-answer, not both")
     made = []
-    for reference in _references(runs):
+    for reference in runs or _WHOLE_STORE:
         found = reversed(cli.read_runs(reference, uri, filters))
         new, refusals = cases_from_runs(found, expected=expected, keep_answer=keep_answer)
         made += new
@@ -188,7 +190,7 @@ def judge(
         # Or the runs that hold the judges' cost would count as runs of the app's newest release.
         spanloom.configure(release="judges")
         scorers = prepare(_named(scorer, functions))
-        sources = [_source(stack, reference, uri, filters) for reference in _references(runs)]
+        sources = [_source(stack, reference, uri, filters) for reference in runs or _WHOLE_STORE]
         result = judge_runs(_found(sources), scorers, chosen, max_cost, concurrency)
         names = [each.name for each in scorers]
         result.agreement = agreement([run for _, run in _found(sources)], names)
@@ -211,13 +213,6 @@ def _sample(text: str | None) -> Sample:
         if share <= 1:
             return Sample(share=share)
     raise SettingError(f"--sample {text}: give a share such as 10%, or a number of runs such as 50")
-
-
-def _references(runs: list[str] | None) -> Sequence[str | None]:
-    """Give the RUN arguments. None stands for the whole store."""
-    if runs:
-        return runs
-    return [None]
 
 
 def _is_file(reference: str) -> bool:
@@ -299,7 +294,7 @@ def compare(
         _check_exists(uri)
     drop = _share(max_drop, "--max-drop")
     increase = None if max_increase is None else _share(max_increase, "--max-increase")
-    with _comparison.open_sides(old, new, project, uri) as sides:
+    with open_sides(old, new, project, uri) as sides:
         pairing = _comparison.Pairing(*sides, drop, increase, score)
         comparison = pairing.with_worse_cases()
         if output is not None:

@@ -1,6 +1,5 @@
 """Pair two experiments case by case, and decide whether the new one passes."""
 
-import contextlib
 import functools
 import math
 import os
@@ -10,12 +9,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-import spanloom
 from spanloom import Store
 from spanloom.reports import money
 from spanloom_evals import _trials
 from spanloom_evals._interval import interval
-from spanloom_evals._sides import Cases, Side, cases_of, open_side
+from spanloom_evals._sides import Cases, Side, cases_of, open_sides
 from spanloom_evals._trials import Trial, case_score, number_in
 from spanloom_evals._words import counted, figure, listed
 
@@ -105,16 +103,6 @@ def compare(
     """
     with open_sides(os.fspath(old), os.fspath(new), project, uri) as sides:
         return Pairing(*sides, max_drop, max_increase, scores).with_worse_cases()
-
-
-@contextlib.contextmanager
-def open_sides(
-    old: str, new: str, project: str | None, uri: Store | str | None
-) -> Iterator[tuple[Side, Side]]:
-    # An export that this process is writing may not exist yet.
-    spanloom.flush()
-    with open_side(old, project, uri) as before, open_side(new, project, uri) as after:
-        yield before, after
 
 
 class Pairing:

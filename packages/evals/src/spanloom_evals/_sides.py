@@ -54,8 +54,18 @@ class Side:
 
 
 @contextlib.contextmanager
-def open_side(reference: str, project: str | None, uri: Store | str | None) -> Iterator[Side]:
-    """Read an export, or else the experiment of this name."""
+def open_sides(
+    old: str, new: str, project: str | None, uri: Store | str | None
+) -> Iterator[tuple[Side, Side]]:
+    """Read two sides, each an export or else the experiment of that name."""
+    # An export that this process is writing may not exist yet.
+    spanloom.flush()
+    with _open(old, project, uri) as before, _open(new, project, uri) as after:
+        yield before, after
+
+
+@contextlib.contextmanager
+def _open(reference: str, project: str | None, uri: Store | str | None) -> Iterator[Side]:
     if os.path.isfile(reference):
         with open_store(os.path.abspath(reference)) as store:
             yield Side(reference, store, _runs_in_export(store, reference, project))

@@ -5,12 +5,13 @@ if that is a coroutine. So sync and async code take the same path, in a notebook
 """
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
@@ -39,7 +40,7 @@ class Workers:
         self._crash: BaseException | None = None
 
     def run(self, jobs: Sequence[Job], label: str) -> None:
-        """Do the jobs. After Ctrl-C, those under way get a moment to end, as they are paid for."""
+        """Do the jobs, and what they await on a loop of our own."""
         finished: Future[None] = Future()
         loop: Future[asyncio.AbstractEventLoop] = Future()
 
@@ -48,29 +49,32 @@ class Workers:
             await asyncio.wrap_future(finished)
 
         threading.Thread(target=asyncio.run, args=[serve()], daemon=True).start()
+        try:
+            with self._working_on(jobs, label, loop.result()) as progress:
+                while not self._idle.wait(_LOOK_SECONDS):
+                    progress.show(self._done)
+        finally:
+            finished.set_result(None)
+
+    async def run_async(self, jobs: Sequence[Job], label: str) -> None:
+        """Do the jobs, and what they await on the running loop."""
+        with self._working_on(jobs, label, asyncio.get_running_loop()) as progress:
+            while not await asyncio.to_thread(self._idle.wait, _LOOK_SECONDS):
+                progress.show(self._done)
+
+    @contextlib.contextmanager
+    def _working_on(
+        self, jobs: Sequence[Job], label: str, loop: asyncio.AbstractEventLoop
+    ) -> Iterator["_Progress"]:
+        """Work during the block. After Ctrl-C, jobs that are paid for get a moment to end."""
         progress = _Progress(label, len(jobs))
         try:
-            self._start(jobs, loop.result())
-            while not self._idle.wait(_LOOK_SECONDS):
-                progress.show(self._done)
+            self._start(jobs, loop)
+            yield progress
         except KeyboardInterrupt:
             self.stop()
             self._idle.wait(_GRACE_SECONDS)
             raise
-        finally:
-            self._abandon()
-            progress.clear()
-            finished.set_result(None)
-        if self._crash:
-            raise self._crash
-
-    async def run_async(self, jobs: Sequence[Job], label: str) -> None:
-        """Do the jobs, and what they await on the running loop."""
-        progress = _Progress(label, len(jobs))
-        try:
-            self._start(jobs, asyncio.get_running_loop())
-            while not await asyncio.to_thread(self._idle.wait, _LOOK_SECONDS):
-                progress.show(self._done)
         finally:
             self._abandon()
             progress.clear()
