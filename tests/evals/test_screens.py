@@ -139,14 +139,15 @@ def test_a_key_sees_only_its_project_and_no_file():
         assert "is not valid" in screen(url, "comparison", status=400, old="both")["detail"]
 
 
-def test_an_old_experiment_that_a_link_names_is_on_the_first_page():
+def test_the_ticked_experiment_is_on_every_page():
     runs = [plain_run(n, metadata={"experiment": f"e{n}", "case": "c"}) for n in range(1, 24)]
     put("runs.db", *runs)
     with serving_store("runs.db") as url:
         first = screen(url, "experiments", experiment="e2")
-        second = screen(url, "experiments", skip=first["next"])
+        second = screen(url, "experiments", skip=first["next"], experiment="e9")
     assert [row["name"] for row in first["rows"]] == [f"e{n}" for n in (*range(23, 3, -1), 2)]
-    assert ([row["name"] for row in second["rows"]], second["next"]) == (["e3", "e2", "e1"], None)
+    assert [row["name"] for row in second["rows"]] == ["e9", "e3", "e2", "e1"]
+    assert second["next"] is None
 
 
 def test_downloaded_cases_are_the_lines_that_the_command_writes():

@@ -25,7 +25,9 @@ def test_clicks_lead_from_the_first_screen_to_the_release_a_bad_run_and_its_fix(
     expect(page.get_by_role("button", name="Last 14 days")).to_be_visible()
     page.go_back()
 
-    RELEASE
+    release = page.locator(".releases tr", has_text="2.4.0")
+    expect(release).to_contain_text("Tue")
+    release.locator("a.scored").first.click()
     page.locator("tr[data-run] .what a").first.click()
     expect(page.locator(".scores")).to_contain_text("thumb false")
     question = page.locator(".summary dd").first.inner_text()

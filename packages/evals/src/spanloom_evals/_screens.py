@@ -96,7 +96,7 @@ class CaseFile(Struct, frozen=True):
 class _ListOptions(Struct):
     skip: _Count = 0
     experiment: str | None = None
-    """Is on the first page, however old."""
+    """The one that the reader has ticked, which is on every page."""
     from_run: str | None = None
     """Lists only those that have a case made from this run."""
 
@@ -132,11 +132,11 @@ def experiments(store: Store, query: RunQuery, options: Mapping[str, str]) -> Ex
     names = [tally.key for tally in tallies if tally.key is not None]
 
     end = chosen.skip + _EXPERIMENTS_A_PAGE
-    shown = names[chosen.skip : end]
-    if not chosen.skip and chosen.experiment in names[end:]:
-        shown.append(chosen.experiment)
+    shown = {*names[chosen.skip : end], chosen.experiment}
     rows = []
-    for name in shown:
+    for name in names:
+        if name not in shown:
+            continue
         by_project = defaultdict(list)
         for run in _trials.find_runs(store, _trials.EXPERIMENT, name, query.project):
             if _trials.is_trial(run):

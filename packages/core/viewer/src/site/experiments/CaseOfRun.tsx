@@ -21,7 +21,7 @@ export function CaseOfRun({ runId }: { runId: string }) {
         In the latest, <b>{latest.name}</b>: {latest.case_scores || "no score"}
       </span>
       {first && (
-        <Link to={comparing(first.name, latest)} from={list}>
+        <Link to={comparing(first, latest)} from={list}>
           Compare with {first.name}
         </Link>
       )}

@@ -12,8 +12,8 @@ export const EVERY_MS = 3000;
 const EXAMPLE = "spanloom eval agent:answer cases.jsonl --scorer scorers:correct --name first";
 
 /** The address of a comparison. Only experiments of one project are compared. */
-export const comparing = (old: string | undefined, row: ExperimentRow): Route => ({
-  old,
+export const comparing = (old: ExperimentRow, row: ExperimentRow): Route => ({
+  old: old.name,
   new: row.name,
   within: row.project,
   ...FIRST_PAGE,
@@ -38,7 +38,7 @@ export function ExperimentList({ route }: { route: Route }) {
   const names = [...new Set(rows.flatMap((row) => Object.keys(row.scores)))].sort();
   return (
     <>
-      <Scope route={route} isMissing={!chosen && !route.after && !loaded.isStale} />
+      <Scope route={route} isMissing={!chosen && !loaded.isStale} />
       <div class="sheet" {...place}>
         {rows.length ? (
           <div class="fitted experiments">
@@ -153,20 +153,17 @@ function Line({ row, route, names, chosen, before }: LineProps) {
         </td>
       ))}
       <td>
-        <Offer {...{ row, route, chosen, before }} />
+        <Offer {...{ row, chosen, before }} />
       </td>
     </tr>
   );
 }
 
 /** With the ticked experiment, or else with the one before. The older is the old side. */
-function Offer({ row, route, chosen, before }: Omit<LineProps, "names">) {
-  const project = chosen?.project ?? route.within;
-  const isTickable = route.experiment && row !== chosen && project === row.project;
-  const other = isTickable ? route.experiment : before?.name;
+function Offer({ row, chosen, before }: Pick<LineProps, "row" | "chosen" | "before">) {
+  const other = chosen && chosen !== row && chosen.project === row.project ? chosen : before;
   if (!other) return null;
-  // One that is not on this page is on an earlier page, and newer.
-  const isOlder = isTickable && (!chosen || row.started_at < chosen.started_at);
-  const to = isOlder ? { ...comparing(row.name, row), new: other } : comparing(other, row);
-  return <Link to={to}>Compare with {other}</Link>;
+  const isOlder = Date.parse(row.started_at) < Date.parse(other.started_at);
+  const to = isOlder ? comparing(row, other) : comparing(other, row);
+  return <Link to={to}>Compare with {other.name}</Link>;
 }

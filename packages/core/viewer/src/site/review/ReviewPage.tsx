@@ -170,11 +170,13 @@ function End({ queue, filters }: { queue: Queue; filters: Route }) {
 function Tally({ queue }: { queue: Queue }) {
   const { ids, place, chosen, given, query } = queue.progress;
   const [keepsAnswer, setKeepsAnswer] = useState(false);
-  const unsaved = useUnsaved().filter(({ score }) => score.run_id in given).length;
+  const unsaved = useUnsaved().filter(
+    ({ score }) => given[score.run_id]?.name === score.name,
+  ).length;
   const facts = [
     queue.current && `Run ${count(place + 1)} of ${count(ids.length)}${queue.isWhole ? "" : "+"}`,
     `${count(Object.keys(given).length - unsaved)} scored`,
-    unsaved && `${count(unsaved)} not saved yet`,
+    unsaved && `${count(unsaved)} not saved`,
     `${count(chosen.length)} chosen`,
   ];
   const load = () =>

@@ -21,7 +21,9 @@ export function Ahead({ runId }: { runId: string }) {
 
 export function RunCard({ runId, given }: { runId: string; given: Given | undefined }) {
   const loaded = useCard(runId);
-  const save = useUnsaved().find(({ score }) => score.run_id === runId);
+  const save = useUnsaved().find(
+    ({ score }) => score.run_id === runId && score.name === given?.name,
+  );
   if (!loaded.value) return <Pending of={loaded} />;
   const { headline, user_id, release, turns, error, scores } = loaded.value;
   const facts = [runId.slice(0, 8), user_id, release && `release ${release}`, headline.time];

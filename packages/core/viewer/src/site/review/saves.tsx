@@ -14,6 +14,8 @@ export interface Given {
 interface Save {
   score: Given & { run_id: string };
   failure?: string;
+  /** The reader has given it up. It is kept, so that the review does not count it as saved. */
+  isDiscarded?: boolean;
 }
 
 const CHANGED = "spanloom-saves";
@@ -24,6 +26,8 @@ let unsaved = (recall<Save[]>("unsaved") ?? []).map(
   (each): Save => ({ failure: INTERRUPTED, ...each }),
 );
 let lastSent: Promise<unknown> = Promise.resolve();
+
+const hasFailed = (each: Save) => each.failure && !each.isDiscarded;
 
 function keep(saves: Save[]): void {
   unsaved = saves;
@@ -63,14 +67,19 @@ export function useUnsaved(): Save[] {
 export function FailedSaves() {
   const all = useUnsaved();
   useLayoutEffect(() => {
-    const warn = (event: Event) => unsaved.length && event.preventDefault();
+    const warn = (event: Event) =>
+      unsaved.some((each) => !each.isDiscarded) && event.preventDefault();
     addEventListener("beforeunload", warn);
     return () => removeEventListener("beforeunload", warn);
   }, []);
-  const failed = all.filter((each) => each.failure);
+  const failed = all.filter(hasFailed);
   if (!failed.length) return null;
   function retry() {
-    for (const { score } of unsaved.filter((each) => each.failure)) save(score);
+    for (const { score } of unsaved.filter(hasFailed)) save(score);
+  }
+  function discard() {
+    for (const each of unsaved.filter(hasFailed)) each.isDiscarded = true;
+    keep(unsaved);
   }
   return (
     <div class="toolbar failed-saves" role="alert">
@@ -84,7 +93,7 @@ export function FailedSaves() {
       <button type="button" onClick={retry}>
         Try again
       </button>
-      <button type="button" onClick={() => keep(unsaved.filter((each) => !each.failure))}>
+      <button type="button" onClick={discard}>
         Discard
       </button>
     </div>
