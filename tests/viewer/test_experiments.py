@@ -51,6 +51,7 @@ def test_clicks_lead_from_the_first_screen_to_the_release_a_bad_run_and_its_fix(
     bounds = f"{score['low']:+.3g} to {score['high']:+.3g}"
     expect(page.locator("tbody tr").first).to_contain_text(f"{bounds}better")
     expect(page.locator(".case").first).to_contain_text("usual-3worse")
+    expect(page.locator(".case").nth(1)).to_contain_text(question)
     assert_accessible(page)
 
     page.locator(".case", has_text=question).get_by_role("link", name="Answers and diff").click()

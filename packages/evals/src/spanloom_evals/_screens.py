@@ -85,7 +85,7 @@ class ComparisonView(Struct, frozen=True, kw_only=True):
     """How many cases had each change."""
     cases: list[CaseRow]
     """Those that got worse first."""
-    next: int | None
+    next: int | None = None
 
 
 class CaseFile(Struct, frozen=True):
@@ -106,6 +106,8 @@ class _ComparisonOptions(Struct):
     new: str
     within: str | None = None
     """The project, unless the filters name one."""
+    from_run: str | None = None
+    """The case that was made from this run comes right after those that got worse."""
     skip: _Count = 0
 
 
@@ -206,7 +208,15 @@ def comparison(store: Store, query: RunQuery, options: Mapping[str, str]) -> Com
     """Compare two experiments, with a page of their cases."""
     chosen = _read(options, _ComparisonOptions)
     pairing = _pairing(store, query, chosen)
-    return _comparison_view(pairing, chosen.skip, chosen.skip + _CASES_A_PAGE)
+    ordered = pairing.cases
+    if chosen.from_run:
+        own = _whole_id(store, chosen.from_run, query.project)
+        ordered = sorted(
+            ordered, key=lambda case: case.change != "worse" and _origin(pairing, case) != own
+        )
+    end = chosen.skip + _CASES_A_PAGE
+    view = _comparison_view(pairing, ordered[chosen.skip : end])
+    return structs.replace(view, next=end if len(ordered) > end else None)
 
 
 def comparison_file(store: Store, query: RunQuery, options: Mapping[str, str]) -> str:
@@ -228,7 +238,7 @@ def _side(store: Store, name: str, project: str | None) -> Side:
 
 def comparison_page(pairing: Pairing) -> str:
     """Make a page that works offline, with every case and the diff of its two runs."""
-    view = _comparison_view(pairing, 0, len(pairing.cases))
+    view = _comparison_view(pairing, pairing.cases)
     diffs = (
         viewer.diff_view(pairing.old.run(case.old), pairing.new.run(case.new))
         for case in pairing.cases
@@ -236,7 +246,7 @@ def comparison_page(pairing: Pairing) -> str:
     return viewer.comparison_page(f"{view.old} → {view.new}", view, diffs)
 
 
-def _comparison_view(pairing: Pairing, start: int, end: int) -> ComparisonView:
+def _comparison_view(pairing: Pairing, shown: list[Shown]) -> ComparisonView:
     result = pairing.result
     figures = []
     scores = iter(result.scores.values())
@@ -250,15 +260,13 @@ def _comparison_view(pairing: Pairing, start: int, end: int) -> ComparisonView:
         problems=result.problems,
         figures=figures,
         counts=Counter(case.change for case in pairing.cases),
-        cases=[_case_row(pairing, case) for case in pairing.cases[start:end]],
-        next=end if len(pairing.cases) > end else None,
+        cases=[_case_row(pairing, case) for case in shown],
     )
 
 
 def _case_row(pairing: Pairing, case: Shown) -> CaseRow:
     old = pairing.old.with_texts(case.old)
     new = pairing.new.with_texts(case.new)
-    from_run = pairing.new.runs[new.run_id].metadata.get(_trials.FROM_RUN)
     return CaseRow(
         case=case.case,
         change=case.change,
@@ -266,8 +274,14 @@ def _case_row(pairing: Pairing, case: Shown) -> CaseRow:
         input=old.input or "",
         old=Answer(old.run_id, _report.said(old), old.error is not None),
         new=Answer(new.run_id, _report.said(new), new.error is not None),
-        from_run=from_run and as_text(from_run),
+        from_run=_origin(pairing, case),
     )
+
+
+def _origin(pairing: Pairing, case: Shown) -> str | None:
+    """Give the id of the run that a case was made from."""
+    run_id = pairing.new.runs[case.new.run_id].metadata.get(_trials.FROM_RUN)
+    return None if run_id is None else as_text(run_id)
 
 
 def cases(store: Store, query: RunQuery, options: Mapping[str, str]) -> CaseFile:

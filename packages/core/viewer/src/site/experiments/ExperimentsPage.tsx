@@ -31,7 +31,7 @@ export function ExperimentsPage({ route }: { route: Route }) {
 function Compared({ route }: { route: Route }) {
   const filters = picked(route, ["project"]);
   const sides = picked(route, ["old", "new", "within"]);
-  const options = { ...sides, skip: listed(route.after).at(-1) };
+  const options = { ...sides, from_run: route.from_run, skip: listed(route.after).at(-1) };
   const loaded = useScreen<ComparisonView>("comparison", filters, options, EVERY_MS);
   const place = usePlace(["comparison", filters, options], loaded);
   const load = async () => ({
