@@ -129,7 +129,8 @@ def test_a_run_s_page_by_its_short_id(visit):
     page.goto(f"{site}#run={1:032x}")
     costs = page.get_by_role("treeitem").locator(".number:nth-child(3)")
     expect(costs).to_have_text(["at least $0.01", "$0.01", ""])
-    expect(page.locator(".labels")).to_contain_text("Experiment short prompt, case 7")
+    experiment = page.get_by_role("link", name="Experiment short prompt, case 7")
+    expect(experiment).to_have_attribute("href", f"{site}#page=experiments&experiment=short+prompt")
     release = page.get_by_role("link", name="Release v2")
     expect(release).to_have_attribute("href", f"{site}#release=v2")
 
