@@ -16,6 +16,7 @@ import agents
 import httpx
 import pydantic_ai
 import pytest
+from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from msgspec import structs
 
 import spanloom
@@ -374,6 +375,8 @@ def test_frameworks_wait_for_the_store_where_the_wire_sees_no_call(provider, uns
     for run in (
         lambda: agents.Runner.run(agent, "Hi", run_config=budgeted()),
         lambda: pydantic_ai.Agent("test").run("Hi"),
+        lambda: FakeListChatModel(responses=["Hi"]).ainvoke("Hi"),
+        lambda: FakeListLLM(responses=["Hi"]).ainvoke("Hi"),
     ):
         restart()
         with pytest.raises(BudgetExceeded), budget(calls=1, key="user:ann", per="month"):

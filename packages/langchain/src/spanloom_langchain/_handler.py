@@ -13,7 +13,9 @@ from langchain_core.outputs import LLMResult
 from spanloom import BudgetExceeded, Error, TraceSink
 from spanloom.adapter import (
     Attr,
+    OpenSpan,
     RunOptions,
+    confirm_admission,
     extensions,
     guarded,
     register_outcome,
@@ -185,6 +187,11 @@ class SpanloomCallbackHandler(Handler):
         _open_calls.enter(given["run_id"].int, settings, batch)
         return run.span.admit() if run.span else None
 
+    async def _confirm_call(self, run_id: UUID) -> None:
+        refusal = await confirm_admission(_span_of(run_id))
+        if refusal is not None:
+            raise refusal
+
     @guarded
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **given: Any) -> None:
         run = find_run(run_id)
@@ -263,6 +270,12 @@ class SpanloomCallbackHandler(Handler):
         if run and run.anchor and run.was_started_by(self):
             attrs = data if isinstance(data, dict) else {"data": data}
             run.anchor.mark(name, attrs, actor="app")
+
+
+@guarded
+def _span_of(run_id: UUID) -> OpenSpan | None:
+    run = find_run(run_id)
+    return run.span if run else None
 
 
 def _close(run_id: UUID, **ending: Any) -> None:

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.callbacks.manager import AsyncCallbackManager, ahandle_event
@@ -33,6 +34,9 @@ class Handler(BaseCallbackHandler):
 
     def __deepcopy__(self, memo: object) -> "Handler":
         return self
+
+    async def _confirm_call(self, run_id: UUID) -> None:
+        """Await what shared budgets say of a model call that has started, and raise a refusal."""
 
 
 class _Unloaded(Handler):
@@ -115,4 +119,28 @@ def _telling_all(start: Callable[..., Any]) -> Any:
     return on_llm_start
 
 
-AsyncCallbackManager.on_llm_start = _telling_all(AsyncCallbackManager.on_llm_start)  # type: ignore[method-assign]
+def _confirming(start: Callable[..., Any]) -> Any:
+    """Wrap the start of an async model, so that it waits for shared budgets. No callback can."""
+
+    @functools.wraps(start)
+    async def on_start(self: Any, *args: Any, **kwargs: Any) -> Any:
+        runs = await start(self, *args, **kwargs)
+        ours = next((each for each in self.handlers if isinstance(each, Handler)), None)
+        if ours is None:
+            return runs
+        try:
+            for run in runs:
+                await ours._confirm_call(run.run_id)
+        except BaseException as error:
+            # LangChain tells nobody of an error at this point.
+            for run in runs:
+                await run.on_llm_error(error)
+            raise
+        return runs
+
+    return on_start
+
+
+_manager: Any = AsyncCallbackManager
+_manager.on_llm_start = _confirming(_telling_all(_manager.on_llm_start))
+_manager.on_chat_model_start = _confirming(_manager.on_chat_model_start)
