@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 
+import httpx
 import pytest
 
 import spanloom
@@ -45,6 +46,15 @@ def test_a_budget_stops_it_before_any_request(provider, warned, client, mode):
     assert all_runs()[1].status == "blocked"
     if not client.startswith("litellm"):
         assert type(pickle.loads(pickle.dumps(stopped.value))) is BudgetExceeded
+
+
+@pytest.mark.parametrize("typed", ["1.10", "true", '"quoted"'])
+def test_the_free_text_of_a_custom_tool_stays_text(provider, typed):
+    asked = {"type": "custom_tool_call", "call_id": "c", "name": "install", "input": typed}
+    provider.answers(Canned({"model": "gpt-5", "status": "completed", "output": [asked]}))
+    httpx.post(f"{provider.url}/v1/responses", json={"model": "gpt-5", "input": "Go"})
+    [message] = only_run().spans[0].output
+    assert message["parts"][0]["arguments"] == typed
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

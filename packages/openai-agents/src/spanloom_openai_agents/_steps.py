@@ -108,11 +108,12 @@ def _is_among(calls: Sequence[ToolApprovalItem], span: OpenSpan, ending: dict[st
 
 
 def arguments_of(text: Any) -> Any:
-    """Parse a tool's arguments, or return them as they are if they are no JSON."""
+    """Parse a tool's arguments, or return them as they are if they are no JSON object."""
     try:
-        return json.loads(text)
+        parsed = json.loads(text)
     except (TypeError, ValueError, RecursionError):
         return text
+    return parsed if isinstance(parsed, dict) else text
 
 
 class Step:

@@ -75,13 +75,8 @@ def register_resolver(resolver: "Callable[[], OpenSpan | None]") -> None:
 def find_span(declared: "LiveSpan | None" = None) -> "LiveSpan | None":
     """Do the work of `current_span`, for the core, which knows spans as `LiveSpan`."""
     best = declared
-    for resolver in resolvers:
-        try:
-            found = resolver()
-        except Exception as error:
-            report("a resolver", error)
-            continue
-        if found is None or (best is not None and found.order <= best.order):
+    for found in _resolved():
+        if best is not None and found.order <= best.order:
             continue
         if declared is not None:
             if _is_under(found, declared):
@@ -99,6 +94,12 @@ def current_span(declared: "OpenSpan | None" = None) -> "OpenSpan | None":
 
 def outlived_span() -> "LiveSpan | None":
     """Return the span in which this thread or task began, for where there is no current one."""
+    return next(iter(_resolved()), None)
+
+
+def _resolved() -> "list[LiveSpan]":
+    """Ask each framework for its current span."""
+    spans = []
     for resolver in resolvers:
         try:
             found = resolver()
@@ -106,8 +107,8 @@ def outlived_span() -> "LiveSpan | None":
             report("a resolver", error)
             continue
         if found is not None:
-            return found
-    return None
+            spans.append(found)
+    return spans
 
 
 def job_for(trace: "Trace | None") -> Job | None:

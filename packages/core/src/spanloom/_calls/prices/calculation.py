@@ -148,14 +148,19 @@ def exact_cost(prices: types.ModelPrice, usage: Usage, unit_counts: dict[str, in
             counts.setdefault(f"cache_{modality}_read_tokens", read)
             counts.setdefault(f"cache_{modality}_write_tokens", 0)
             counts.setdefault(f"cache_{modality}_write_1h_tokens", 0)
-    counts |= {
+    counts |= _token_counts(usage)
+    return prices.calc_price(genai_prices.Usage(**counts))["total_price"]
+
+
+def _token_counts(usage: Usage) -> dict[str, int]:
+    """Give a usage's counts the names that the price data has for them."""
+    return {
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cache_read_tokens": usage.cache_read_tokens,
         "cache_write_tokens": usage.cache_write_tokens,
         "output_reasoning_tokens": usage.reasoning_tokens,
     }
-    return prices.calc_price(genai_prices.Usage(**counts))["total_price"]
 
 
 def linear_cost(prices: types.ModelPrice, usage: Usage, unit_counts: dict[str, int]) -> Decimal:
@@ -267,13 +272,7 @@ def _priced_tokens(
     prices: types.ModelPrice, usage: Usage, counts: dict[str, int]
 ) -> list[tuple[Decimal, str, int]]:
     """List each priced kind of token: the rate for one, its side of the call, and its count."""
-    known = counts | {
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "cache_read_tokens": usage.cache_read_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-        "output_reasoning_tokens": usage.reasoning_tokens,
-    }
+    known = counts | _token_counts(usage)
     parts = []
     for name, tokens in known.items():
         rate = _at_size(units.rate_of(name, prices), usage.input_tokens)

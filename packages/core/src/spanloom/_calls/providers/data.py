@@ -29,9 +29,9 @@ def parse_json(text: bytes | str) -> Any:
 
 
 def parsed_or_text(value: Any) -> Any:
-    """Parse a tool's arguments, which travel as JSON text that a model can get wrong."""
+    """Parse a tool's arguments, unless they are no JSON object, as a custom tool's free text is."""
     parsed = parse_json(value) if isinstance(value, str) else None
-    return value if parsed is None else parsed
+    return parsed if isinstance(parsed, dict) else value
 
 
 def fields(value: Any) -> Fields:
