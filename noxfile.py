@@ -134,6 +134,14 @@ def clickhouse(session: nox.Session) -> None:
     session.run("pytest", "tests/clickhouse", *session.posargs)
 
 
+@nox.session(default=False)
+def upgrade(session: nox.Session) -> None:
+    """All programs of the last release's manual on today's code, and that release beside it."""
+    sync(session, "test")
+    checks = (f"tests/compatibility/{kind}_old_manual.py" for kind in ("test", "check"))
+    pytest(session, *checks, spare_workers=0)
+
+
 @nox.session(default=False, python=["3.11", "3.12", "3.13", "3.14"])
 def pythons(session: nox.Session) -> None:
     """The tests on each supported Python."""

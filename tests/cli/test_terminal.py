@@ -9,7 +9,7 @@ import pytest
 from rich.cells import cell_len
 
 import spanloom
-from compatibility.make_stores import STORES
+from compatibility.stored import STORES
 from spanloom import _progress
 from support.cli import cli, in_terminal
 from support.runs import record_call

@@ -14,8 +14,16 @@ import pytest
 
 import spanloom
 from across import test_tool_costs
-from compatibility.make_stores import STORES
-from compatibility.test_old_stores import assert_whole
+from compatibility.stored import (
+    FORMATS,
+    STORES,
+    assert_answers,
+    assert_erasures_hold,
+    assert_indexed,
+    assert_whole,
+    expected_of,
+)
+from compatibility.upgrader import upgrade
 from export.test_imports import NOTHING, OWN_SPANS
 from spanloom._schema.events import ResumePoint, RunInfo
 from spanloom.stores import (
@@ -447,20 +455,68 @@ def test_our_threads_import_nothing_from_a_cold_start(engine, database):
     assert done.stdout == NOTHING
 
 
-@pytest.mark.parametrize(
-    "dump", sorted(STORES.glob("*/clickhouse.json")), ids=lambda p: p.parts[-2]
-)
-def test_what_an_earlier_version_stored_opens_whole(engine, database, uri, store, dump):
-    with clickhouse_connect.get_client(
-        interface="chdb", path=str(engine[0]), database=database
-    ) as db:
-        for statement in json.loads(dump.read_text()):
+def restore(number, engine):
+    """Make a new copy of a format's store, and return its URI. Format 1 had no ClickHouse."""
+    path, client = engine
+    client.command(f"CREATE DATABASE {(name := f'd{uuid.uuid4().hex}')}")
+    with clickhouse_connect.get_client(interface="chdb", path=str(path), database=name) as db:
+        for statement in json.loads((STORES / f"{number}/clickhouse.json").read_text()):
             db.raw_query(statement)
-    assert_whole(uri, expected := json.loads(dump.with_name("expected.json").read_text()))
-    assert [run.project for run in store.search(RunQuery(words="parcel"))] == ["shop"]
+    return f"clickhouse://localhost/{name}?interface=chdb&path={path}"
+
+
+@pytest.mark.parametrize("number", FORMATS[1:])
+def test_what_an_earlier_version_stored_opens_whole(engine, number):
+    assert_whole(uri := restore(number, engine), expected := expected_of(number))
+    assert_answers(uri, expected)
     with serving_store(uri, auth=True) as url:
         theirs = spanloom.HttpSink(url, expected["keys"]["clickhouse"])
         assert [run.project for run in theirs.search(RunQuery())] == ["shop"]
+    if number >= 3:
+        assert_erasures_hold(uri, expected)
+    assert_indexed(uri, expected)
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_the_export_of_each_format_is_imported_whole(uri, number):
+    assert cli("import", STORES / f"{number}/runs.jsonl", "--uri", uri).status == 0
+    assert_whole(uri, expected_of(number))
+
+
+@contextlib.contextmanager
+def killed_after(changes, client_class):
+    """In the place of the next of the driver's statements that change something."""
+    count = itertools.count()
+
+    def deadly(method):
+        def call(client, sql_or_table, *arguments, **options):
+            if not sql_or_table.startswith(("SELECT", "EXISTS")) and next(count) >= changes:
+                raise Killed
+            return method(client, sql_or_table, *arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client_class, "command", deadly(client_class.command))
+        patch.setattr(client_class, "insert", deadly(client_class.insert))
+        yield
+
+
+@pytest.mark.timeout(900)
+def test_an_upgrade_loses_nothing_whichever_statement_is_killed(engine, monkeypatch):
+    monkeypatch.setattr("spanloom_clickhouse._index.RUNS_AT_ONCE", 3)
+    expected = expected_of(2)
+    for changes in itertools.count():
+        uri = restore(2, engine)
+        is_killed = True
+        with contextlib.suppress(Killed), killed_after(changes, type(engine[1])):
+            upgrade(uri)
+            is_killed = False
+        assert_whole(uri, expected)
+        assert_indexed(uri, expected)
+        if not is_killed:
+            break
+    assert changes > len(_tables.TABLES)
 
 
 def test_the_engine_can_parse_the_tables_of_a_replicated_database(engine):

@@ -1,11 +1,12 @@
 """Write a store of each kind into a folder of `stores`. Run in tests/, when a format changes:
 
-    uv run --all-groups --with chdb python -m compatibility.make_stores 2
+    uv run --all-groups --with chdb python -m compatibility.make_stores 3
 
 The folders of released formats stay as they are, for good.
 """
 
 import contextlib
+import gzip
 import json
 import os
 import shutil
@@ -16,48 +17,53 @@ import tempfile
 from pathlib import Path
 
 import spanloom
+import spanloom.testing
 from compatibility.make_recordings import make_recordings
+from compatibility.make_runs import machine_folders, record_runs
 from compatibility.make_state import make_state
-from spanloom.stores import open_store
-from spanloom.testing._samples import sample_run
-from support import stories
+from compatibility.stored import BUDGET, DELETED, EMPTIED, ERASED_USER, RULES, STORES, shown_runs
+from spanloom.stores import BudgetStore, SharedStore, ValueStore, open_store
 from support.cli import cli, cli_json
-from support.media import picture
 from support.postgres import find_programs, running_postgres
-from support.provider import Provider, Reply
+from support.provider import Provider
 
-STORES = Path(__file__).with_name("stores")
-PROGRAM = (
-    "import openai; print(openai.OpenAI().responses.create(model='gpt-5', input='Hi').output_text)"
-)
-ANSWER = "Recorded long ago."
-PHOTO = {"question": "What is this?", "photo": picture(4, 4)}
-
-
-def record_runs(provider):
-    stories.handoff(provider)
-    stories.pause_and_resume(provider)
-    spanloom.configure(capture_media=True)
-    with spanloom.start_run("photo", user_id="ann", metadata={"plan": "pro"}, input=PHOTO):
-        spanloom.update_run(session_id="later", tags=["refund"], metadata={"seats": 3})
-    provider.replies(Reply(ANSWER))
-    env = os.environ | {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "none"}
-    record = [sys.executable, "-m", "spanloom", "record", "--project=recorded"]
-    subprocess.run([*record, "--", "python", "-c", PROGRAM], env=env, check=True)
-    spanloom.SqliteSink("spanloom.db").emit(sample_run(status="error"))
-    assert cli("score", "last", "accuracy", "0.5", "--comment", "Half right").status == 0
-    # Tracebacks and the recorded command name folders of the machine.
-    for folder in sys.prefix, sys.base_prefix, Path(__file__).parents[2], Path.cwd():
-        assert cli("scrub", "--match", folder).status == 0
+FILES = "runs.db", "store.jsonl", "runs.sql", "clickhouse.json", "runs.jsonl", "cases.jsonl"
+QUESTIONS = "cost --by release", "cost --by provider", "cost --by tool", "compare before after"
 
 
 def fill(uri):
-    """With a key, and with the indexes built, as a server leaves a store."""
+    """Give a store the runs, and all else that it can keep. Return its key's secret."""
     assert cli("export", "-o", uri).status == 0
-    secret = cli_json("keys", "create", "--project=shop", "--role=read", "--uri", uri)["key"]
     with open_store(uri) as store:
+        erase(store, uri)
+        if isinstance(store, BudgetStore):
+            spend(uri)
+        if isinstance(store, ValueStore):
+            assert store.swap_value("a plug-in's", None, "value")
+            assert cli_json("alerts", "--rules", RULES, "--uri", uri)
+        # A server leaves the index built.
         store.aggregate("model")
-    return secret
+        if not isinstance(store, SharedStore):
+            return None
+    return cli_json("keys", "create", "--project=shop", "--role=read", "--uri", uri)["key"]
+
+
+def erase(store, uri):
+    store.emit([*DELETED, *EMPTIED])
+    store.delete([DELETED[0].run_id])
+    store.delete_user(ERASED_USER)
+    all_but_the_oldest = len(shown_runs(uri)) - 1
+    emptied = cli_json("prune", "--content-only", "--keep", all_but_the_oldest, "--uri", uri)
+    assert emptied == [EMPTIED[0].run_id]
+
+
+def spend(uri):
+    with spanloom.testing.isolated():
+        spanloom.configure(sample_rate=0)
+        spanloom.set_tracking_uri(uri)
+        with spanloom.budget(**BUDGET), spanloom.span("search") as span:
+            span.set_usage(cost_usd=2)
+        assert spanloom.flush()
 
 
 def dump(uri):
@@ -77,26 +83,39 @@ def dump_clickhouse(client):
 def make(folder):
     import clickhouse_connect
 
-    with Provider() as provider:
+    with spanloom.testing.isolated(), Provider() as provider:
         record_runs(provider)
+    fill("store.jsonl")
     keys = {"sqlite": fill("runs.db")}
-    with contextlib.closing(sqlite3.connect("runs.db")) as db:
-        db.execute("VACUUM")
-    assert cli("export", "-o", "runs.jsonl").status == 0
     with running_postgres() as postgres:
         keys["postgresql"] = fill(uri := postgres.new_database())
         Path("runs.sql").write_text(dump(uri))
     with clickhouse_connect.get_client(interface="chdb", path=os.path.abspath("chdb")) as client:
         keys["clickhouse"] = fill(f"clickhouse:///default?interface=chdb&path={Path.cwd()}/chdb")
         Path("clickhouse.json").write_text(json.dumps(list(dump_clickhouse(client)), indent=0))
-    runs = [cli_json("show", run["id"]) for run in cli_json("runs")]
-    Path("expected.json").write_text(json.dumps({"keys": keys, "runs": runs}) + "\n")
+    assert cli("export", "-o", "runs.jsonl", "--uri=runs.db").status == 0
+    answers = {each: cli_json(*each.split(), "--uri=runs.db") for each in QUESTIONS}
+    expected = {"keys": keys, "runs": shown_runs("runs.db"), "answers": answers}
+    with contextlib.closing(sqlite3.connect("runs.db")) as db:
+        db.execute("VACUUM")
+
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    for name in "runs.db", "runs.jsonl", "runs.sql", "clickhouse.json", "expected.json":
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    for name in FILES:
         shutil.copyfile(name, folder / name)
     make_recordings(folder)
     make_state(folder)
+    assert_no_machine_path(folder)
+
+
+def assert_no_machine_path(folder):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        for name in map(str.encode, machine_folders()):
+            # PostgreSQL's dump has its texts in hex.
+            assert name not in data, path
+            assert name.hex().encode() not in data, path
 
 
 if __name__ == "__main__":

@@ -1,79 +1,71 @@
 """What an earlier version stored opens whole, and can still be used."""
 
-import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import httpx
-import psycopg
 import pytest
 
 import spanloom
 from compatibility.make_recordings import run_tests
+from compatibility.make_runs import ANSWER, PROGRAM
 from compatibility.make_state import API_KEY, SIGNED, URL
-from compatibility.make_stores import ANSWER, PROGRAM, STORES
+from compatibility.stored import (
+    BUDGET,
+    FORMATS,
+    RULES,
+    STORES,
+    assert_answers,
+    assert_erasures_hold,
+    assert_indexed,
+    assert_whole,
+    expected_of,
+    restore,
+)
 from spanloom._launcher.signature import sign
 from spanloom._stores.sqlite import migrations
-from spanloom.stores import RunQuery, open_store
+from spanloom.stores import open_store
+from spanloom_alerts import firing
+from spanloom_clickhouse import _tables as clickhouse_tables
+from spanloom_evals import contains, evaluate
 from spanloom_postgres import _migrations as postgres_migrations
 from support.cli import cli, cli_json
 from support.server import serving_store
 
 pytestmark = pytest.mark.slow
 
-# These are worked out on reading, by rules that may improve.
-DERIVED = {"findings"}
+every_kind = pytest.mark.parametrize("kind", ["sqlite", "jsonl", "postgresql"])
+sql_kinds = pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+from_format_3 = pytest.mark.parametrize("number", FORMATS[2:])
 
 
-@pytest.fixture(params=sorted(STORES.iterdir()), ids=lambda folder: folder.name)
-def folder(request):
+@pytest.fixture(params=FORMATS)
+def number(request):
     return request.param
 
 
 @pytest.fixture
-def expected(folder):
-    return json.loads((folder / "expected.json").read_text())
+def folder(number):
+    return STORES / str(number)
 
 
 @pytest.fixture
-def restore(folder, request):
-    def restore(kind):
-        if kind != "postgresql":
-            name = {"sqlite": "runs.db", "jsonl": "runs.jsonl"}[kind]
-            return str(shutil.copyfile(folder / name, name))
-        with psycopg.connect(uri := request.getfixturevalue("postgres").new_database()) as db:
-            db.execute((folder / "runs.sql").read_bytes())
-        return uri
-
-    return restore
+def expected(number):
+    return expected_of(number)
 
 
-def assert_holds(now, then):
-    """Fields may have been added."""
-    if isinstance(then, dict):
-        for key in then.keys() - DERIVED:
-            assert_holds(now[key], then[key])
-    elif isinstance(then, list):
-        for pair in zip(now, then, strict=True):
-            assert_holds(*pair)
-    else:
-        assert now == then
+@pytest.fixture
+def uri(number, kind, request):
+    return restore(number, kind, request)
 
 
-def assert_whole(uri, expected):
-    listed = cli_json("runs", "--uri", uri)
-    assert_holds([cli_json("show", run["id"], "--uri", uri) for run in listed], expected["runs"])
-
-
-@pytest.mark.parametrize("kind", ["sqlite", "jsonl", "postgresql"])
-def test_it_reads_whole_and_takes_new_runs(restore, expected, kind):
-    assert_whole(uri := restore(kind), expected)
-    with open_store(uri) as store:
-        assert [run.project for run in store.search(RunQuery(words="parcel"))] == ["shop"]
-        total = sum(part.known_usd for part in store.aggregate("model"))
-    assert total == pytest.approx(sum(run["cost_usd"] or 0 for run in expected["runs"]))
+@every_kind
+def test_it_reads_whole_and_takes_new_runs(uri, expected):
+    assert_whole(uri, expected)
+    assert_answers(uri, expected)
+    assert_indexed(uri, expected)
 
     spanloom.set_tracking_uri(uri)
     with spanloom.start_run("today", input="Where is my parcel?") as run:
@@ -83,10 +75,49 @@ def test_it_reads_whole_and_takes_new_runs(restore, expected, kind):
     assert_whole(uri, expected)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_its_keys_still_open_their_project(restore, expected, kind):
+@from_format_3
+@every_kind
+def test_what_it_erased_stays_erased(uri, expected):
+    assert_erasures_hold(uri, expected)
+
+
+@from_format_3
+@sql_kinds
+def test_its_budgets_go_on_counting(uri):
+    spanloom.set_tracking_uri(uri)
+    with spanloom.budget(**BUDGET), spanloom.span("search") as span:
+        span.set_usage(cost_usd=1)
+    assert spanloom.flush()
+    assert [(row["key"], row["spent"]["usd"]) for row in cli_json("budgets")] == [("user:ann", 3)]
+
+
+@from_format_3
+@sql_kinds
+def test_its_shared_values_are_kept_and_its_alerts_do_not_fire_anew(uri):
+    with open_store(uri) as store:
+        assert store.shared_values("a plug-in") == {"a plug-in's": "value"}
+    [before] = firing(uri)
+    spanloom.set_tracking_uri(uri)
+    with spanloom.start_run("today", user_id="ann") as run:
+        run.set_usage(cost_usd=1)
+    assert spanloom.flush()
+    assert cli("alerts", "--rules", RULES, "--uri", uri).status == 0
+    assert [(now.key, now.fired_at) for now in firing(uri)] == [("ann", before.fired_at)]
+
+
+@from_format_3
+def test_a_new_experiment_on_its_cases_pairs_with_an_old_one(number, folder, request):
+    spanloom.set_tracking_uri(restore(number, "sqlite", request))
+    evaluate(lambda question: "A cat.", folder / "cases.jsonl", [contains], name="today")
+    compared = cli_json("compare", "before", "today")
+    assert (compared["scores"]["contains"]["old"], compared["scores"]["contains"]["new"]) == (0, 1)
+    assert compared["cases"] == expected_of(number)["answers"]["compare before after"]["cases"]
+
+
+@sql_kinds
+def test_its_keys_still_open_their_project(uri, expected, kind):
     headers = {"Authorization": f"Bearer {expected['keys'][kind]}"}
-    with serving_store(restore(kind), auth=True) as url:
+    with serving_store(uri, auth=True) as url:
         runs = httpx.get(f"{url}/api/runs", headers=headers).json()["runs"]
     assert [run["project"] for run in runs] == ["shop"]
 
@@ -123,10 +154,10 @@ def test_the_commands_that_it_signed_are_still_trusted(folder):
     assert sign(*SIGNED) == (folder / "state/signature").read_text()
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "jsonl", "postgresql"])
-def test_its_recording_replays(restore, expected, kind):
+@every_kind
+def test_its_recording_replays(uri, expected):
     [run] = [run for run in expected["runs"] if run["project"] == "recorded"]
-    replay = [sys.executable, "-m", "spanloom", "replay", run["id"], "--uri", restore(kind)]
+    replay = [sys.executable, "-m", "spanloom", "replay", run["id"], "--uri", uri]
     printed = subprocess.check_output([*replay, "--", sys.executable, "-c", PROGRAM], text=True)
     assert printed == f"{ANSWER}\n"
 
@@ -140,6 +171,6 @@ def test_the_recordings_of_its_tests_replay(folder, provider):
     assert not Path("refunded").exists()
 
 
-def test_each_format_before_the_one_in_the_making_comes_with_its_stores():
-    formats = max(migrations.FORMAT, postgres_migrations.FORMAT)
-    assert len(list(STORES.iterdir())) >= formats - 1
+def test_each_format_comes_with_its_stores():
+    assert migrations.FORMAT == postgres_migrations.FORMAT == clickhouse_tables.FORMAT
+    assert list(range(1, migrations.FORMAT + 1)) == FORMATS

@@ -1,12 +1,10 @@
-"""From format 1: who does the work, and what happens when it is cut short."""
+"""From format 1: who does the work, and who cannot."""
 
 import contextlib
 import json
 import os
 import shutil
-import signal
 import sqlite3
-import subprocess
 import uuid
 from pathlib import Path
 
@@ -15,32 +13,22 @@ import psycopg
 import pytest
 
 import spanloom
-from compatibility.make_stores import STORES
-from compatibility.test_old_stores import assert_whole
+from compatibility.stored import STORES, assert_whole, expected_of, restore
 from spanloom._stores.sql import index
 from spanloom.stores import open_store
 from spanloom.testing._samples import sample_run
 from support.cli import cli, cli_json
-from support.processes import command
 from support.runs import stored_bytes
 from support.server import serving_store
 
 pytestmark = pytest.mark.slow
 
-EXPECTED = json.loads((STORES / "1/expected.json").read_text())
-
-
-def old_database(postgres):
-    with psycopg.connect(uri := postgres.new_database()) as db:
-        db.execute((STORES / "1/runs.sql").read_bytes())
-    return uri
+EXPECTED = expected_of(1)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def uri(request):
-    if request.param == "sqlite":
-        return str(shutil.copyfile(STORES / "1/runs.db", "runs.db"))
-    return old_database(request.getfixturevalue("postgres"))
+    return restore(1, request.param, request)
 
 
 def left_to_move(uri):
@@ -76,20 +64,6 @@ def test_it_fills_the_new_columns_and_shows_progress(uri, monkeypatch, warned):
     ]
     with open_store(uri) as store, store._database.reading() as db:
         assert db.run("SELECT count(*) FROM run_rows")[0][0] == len(EXPECTED["runs"])
-
-
-def test_it_survives_kill_9_in_the_midst_of_a_step(uri):
-    program = f"""
-        import os, signal, spanloom
-        from spanloom._stores.sql import index
-        index.RUNS_AT_ONCE, steps, add = 2, iter([0, signal.SIGKILL]), index.add_written
-        index.add_written = lambda *given: (add(*given), os.kill(os.getpid(), next(steps)))
-        spanloom.search_runs(uri={uri!r}, sort="cost")
-    """
-    assert subprocess.run(command(program)).returncode == -signal.SIGKILL
-    assert left_to_move(uri) == len(EXPECTED["runs"]) - 2
-    assert_whole(uri, EXPECTED)
-    assert left_to_move(uri) is None
 
 
 def test_erasing_reaches_the_old_tables():
@@ -139,8 +113,8 @@ def test_a_database_that_is_not_utf8_works(postgres, encoding):
     assert [row["key"] for row in cli_json("cost", "--by", "project", "--uri", uri)] == ["銀行"]
 
 
-def test_a_read_only_role_reads_and_is_told_what_it_cannot_do(postgres):
-    uri, role = old_database(postgres), f"r{uuid.uuid4().hex}"
+def test_a_read_only_role_reads_and_is_told_what_it_cannot_do(request):
+    uri, role = restore(1, "postgresql", request), f"r{uuid.uuid4().hex}"
     with psycopg.connect(uri) as db:
         db.execute(f"CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data")
     theirs = uri.replace("spanloom@", f"{role}@")

@@ -48,7 +48,10 @@ _SHUT_OUT_FORMAT_2 = """
     WHEN (coalesce(current_setting('spanloom.format', true), '') = '')
     EXECUTE FUNCTION refuse_older_release()
 """
-_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'spanloom'"
+_TABLES = """
+    SELECT oid, relname FROM pg_class
+    WHERE relnamespace = 'spanloom'::regnamespace AND relkind = 'r'
+"""
 _RIGHTS = """
     SELECT rolname, privilege_type
     FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
@@ -102,10 +105,11 @@ def migrate(db: Db) -> None:
         1: [*aside, *tables, _WORDS, _COPY_OLD_RUNS],
         2: [*tables, _SHUT_OUT_FORMAT_2],
     }
-    before = db.execute(_TABLES).fetchall()
-    rights = db.execute(_RIGHTS).fetchall() if version == 2 else []
+    # By their ids, since new tables take the names of those that are set aside.
+    before = {oid for oid, _ in db.execute(_TABLES)}
+    rights = db.execute(_RIGHTS).fetchall() if version else []
     db.execute(";".join(["SET LOCAL search_path = spanloom", *steps[version]]).encode())
-    _grant(db, rights, [name for (name,) in db.execute(_TABLES) if (name,) not in before])
+    _grant(db, rights, [name for oid, name in db.execute(_TABLES) if oid not in before])
     db.execute("INSERT INTO migrations VALUES (%s)", [FORMAT])
 
 
