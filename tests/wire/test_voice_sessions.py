@@ -449,8 +449,12 @@ def test_a_live_interaction_is_priced_if_it_names_its_model(sockets, model):
         {"event_type": "interaction.completed", "usage": usage},
     )
 
+    client = gemini_client(sockets)
+    if not hasattr(client.aio.interactions, "connect"):
+        pytest.skip("our lower bounds hold google-genai back, at a release without these")
+
     async def main():
-        async with gemini_client(sockets).aio.interactions.connect("int_1") as connection:
+        async with client.aio.interactions.connect("int_1") as connection:
             async for _ in connection.receive():
                 pass
 
