@@ -115,6 +115,10 @@ def test_typing_loses_no_letter_and_text_without_a_space_is_a_phrase(visit):
     expect(names(page)).to_have_text(["run 1"])
     expect(page.locator("tbody mark")).to_have_text(["customer-23", "parcel"])
     expect(page.locator(".total")).to_contain_text("1 run")
+    box.fill('"custom"')
+    expect(page.get_by_text("No run matches")).to_be_visible()
+    box.fill('"customer-7" "23"')
+    expect(page.locator("tbody mark")).to_have_text(["customer-7", "23"])
     page.go_back()
     expect(box).to_have_value("")
 

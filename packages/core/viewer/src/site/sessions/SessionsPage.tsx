@@ -14,7 +14,7 @@ const EVERY_MS = 2000;
 const ORDERS = [
   { title: "Last run", by: undefined, class: "number when" },
   { title: "Runs", by: "runs", class: "number time" },
-  { title: "Failed", by: "errors", class: "number tokens" },
+  { title: "Failed", by: "errors", class: "number failed" },
   { title: "Cost", by: "usd", class: "number cost" },
 ];
 
@@ -88,7 +88,7 @@ function SessionLine({ row }: { row: SessionRow }) {
         <When at={row.last_at} />
       </td>
       <td class="number time">{count(sums.runs)}</td>
-      <td class={`number tokens ${sums.errors ? "wrong" : "hint"}`}>{count(sums.errors)}</td>
+      <td class={`number failed ${sums.errors ? "wrong" : "hint"}`}>{count(sums.errors)}</td>
       <td class="number cost">
         <Cost of={sums} />
       </td>
