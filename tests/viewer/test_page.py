@@ -61,7 +61,9 @@ def test_no_content_keeps_the_figures_of_a_finding(page, provider):
     cli("view", "last", "--no-content")
     assert "zeppelin" not in Path("trace.html").read_text("utf-8")
     page.goto(f"{page.own_file}#run={spanloom.get_run('last').id[:8]}")
-    expect(page.locator(".findings summary")).to_contain_text("loop lookup: 4 times.")
+    expect(page.locator(".findings summary")).to_have_text(
+        "loop lookup: 4 times. The 4 model calls behind them cost $0.009."
+    )
 
 
 def test_view_takes_either_end_of_a_story_or_a_whole_file(provider):

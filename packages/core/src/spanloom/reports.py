@@ -2,6 +2,7 @@
 
 from spanloom._reports.costs import cost_rows
 from spanloom._reports.diff.comparison import compare as diff_runs
+from spanloom._reports.diff.description import row_of as diff_row
 from spanloom._reports.diff.description import summary_lines as diff_summary
 from spanloom._reports.formats import duration, money, price_note
 from spanloom._reports.markdown import code as code_span
@@ -19,6 +20,7 @@ __all__ = [
     "busy_ms",
     "code_span",
     "cost_rows",
+    "diff_row",
     "diff_runs",
     "diff_summary",
     "duration",

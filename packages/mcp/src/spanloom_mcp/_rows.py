@@ -93,12 +93,15 @@ def cost_row(row: reports.CostRow) -> Row:
 
 
 def step_row(step: Any) -> Row:
+    row = reports.diff_row(step)
     return _given(
         path=preview(step.path, 200),
-        change=step.change,
-        differs=step.differs,
-        old=step.old and {"span": step.old.span_id} | _cost(step.old),
-        new=step.new and {"span": step.new.span_id} | _cost(step.new),
+        change=row.change,
+        differs=row.note,
+        old_span=row.old_span_id,
+        new_span=row.new_span_id,
+        time=row.time,
+        cost=row.cost,
         passages=_few([_passage(edit) for edit in step.edits]),
     )
 

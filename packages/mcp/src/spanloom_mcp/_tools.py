@@ -128,7 +128,7 @@ class Tools:
             runs = [get_run(each, uri=store) for each in (old, new)]
             others = [each for run in runs for each in story_of(store, run) if each.id != run.id]
             diff = reports.diff_runs(runs[0], runs[1], list(load_runs(store, others)))
-        steps = [step for step in diff.steps if step.change != "same"]
+        steps = [step for step in diff.steps if reports.diff_row(step).change != "same"]
         rows = _page(_rows.step_row(step) for step in steps[offset:])
         summary = [f"{label}: {text}" for label, text in reports.diff_summary(diff)]
         more = _rest(f"{len(steps)} steps differ", offset + len(rows), len(steps))

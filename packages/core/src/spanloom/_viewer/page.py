@@ -15,10 +15,10 @@ from spanloom._reports.stories import stories
 from spanloom._runs.assembly import FEE
 from spanloom._schema.attrs import Attr
 from spanloom._schema.errors import SettingError
-from spanloom._schema.run import Finding, Run, RunSummary
+from spanloom._schema.run import Run, RunSummary
 from spanloom._schema.span import Error, Span
 from spanloom._viewer.screens.lists import conversation
-from spanloom._viewer.story import DiffView, StoryView, diff_view, story_view
+from spanloom._viewer.story import DiffView, StoryView, diff_view, finding_views, story_view
 
 _LARGEST_PLAIN = 2_000_000
 # Named one by one, so that an attribute added later is withheld until someone has judged it.
@@ -81,18 +81,16 @@ def render_html(run: Run | HasRun | Sequence[Run | HasRun], *, content: bool = T
     runs = [_as_run(each) for each in given]
     if not runs:
         raise SettingError("render_html got an empty list; give it at least one run")
-    if not content:
-        runs = list(map(_without_content, runs))
-    views = [story_view(story, content) for story in stories(runs)]
+    views = [_view(story, content) for story in stories(runs)]
     title = views[0].headline.name if len(views) == 1 else f"{len(runs):,} runs"
     return _page(f"{title} · Spanloom", _story_blocks(views))
 
 
 def session_page(runs: Sequence[Run], content: bool) -> str:
     """Make a page that shows a session's runs, oldest first, as a conversation."""
+    views = [_view(story, content) for story in stories(runs)]
     if not content:
         runs = list(map(_without_content, runs))
-    views = [story_view(story, content) for story in stories(runs)]
     blocks = [_block("session", conversation(runs, runs)), *_story_blocks(views)]
     return _page(f"Session {runs[0].session_id} · Spanloom", blocks)
 
@@ -135,6 +133,14 @@ def _as_run(given: object) -> Run:
     )
 
 
+def _view(story: list[Run], content: bool) -> StoryView:
+    if content:
+        return story_view(story)
+    view = story_view(list(map(_without_content, story)), has_content=False)
+    # Only the replies tell which model call asked for a tool, and so what a finding cost.
+    return structs.replace(view, findings=finding_views(story, has_content=False))
+
+
 def _without_content(run: Run) -> Run:
     """Keep only names, statuses, times, tokens, costs and the types of errors."""
     return structs.replace(
@@ -147,7 +153,7 @@ def _without_content(run: Run) -> Run:
         media={},
         scores=[structs.replace(score, comment=None) for score in run.scores],
         error=_type_only(run.error),
-        findings=[Finding(finding.kind, "", finding.span_ids) for finding in run.findings],
+        findings=[],
         spans=list(map(_span_without_content, run.spans)),
         marks=[structs.replace(mark, attrs={}) for mark in run.marks],
     )

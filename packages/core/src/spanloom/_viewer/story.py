@@ -18,8 +18,9 @@ from spanloom._reports.graphs import Graph, graphs
 from spanloom._reports.lanes import Lanes, lanes
 from spanloom._reports.notes import run_notes
 from spanloom._reports.previews import line, preview
-from spanloom._reports.stories import Clock, Story, ms_between, total_ms
+from spanloom._reports.stories import Clock, Story, total_ms
 from spanloom._runs.dialogue import as_text
+from spanloom._runs.order import time_so_far
 from spanloom._runs.totals import Totals
 from spanloom._schema.queries import CostRow
 from spanloom._schema.run import Run, RunSummary
@@ -207,7 +208,7 @@ def _outcome(story: Story) -> Outcome:
 def headline(story: Sequence[RunSummary], now: datetime | None = None) -> Headline:
     first = story[0]
     total = add_totals(map(_totals, story))
-    time_ms = total_ms(_time_ms(run, now) for run in story)
+    time_ms = total_ms(time_so_far(run, now) for run in story)
     return Headline(
         run_ids=[run.id for run in story],
         name=line(first.name),
@@ -229,12 +230,6 @@ def _totals(run: RunSummary) -> Totals:
     """Make totals to add up. A summary does not count its calls, so any number counts as one."""
     has_calls = run.usage != Usage()
     return Totals(int(has_calls), run.usage, run.cost_usd, run.cost_complete)
-
-
-def _time_ms(run: RunSummary, now: datetime | None) -> float | None:
-    if now and run.status == "running":
-        return max(ms_between(run.started_at, now), 0)
-    return run.duration_ms
 
 
 def _chapter(run: Run) -> Chapter:

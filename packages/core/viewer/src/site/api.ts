@@ -1,7 +1,5 @@
 // Requests to the server.
 
-import type { Source } from "../data/source";
-import type { StoryView } from "../data/types";
 import { Outage } from "../parts/loading";
 import { parameters, type Route } from "../route";
 import { secret } from "./secret";
@@ -119,9 +117,3 @@ export async function askAgain<T extends object>(
 }
 
 export const storyPath = (runId: string) => `ui/stories/${encodeURIComponent(runId)}`;
-
-export const servedSource: Source = {
-  story: (runId, known) => askAgain<StoryView>(storyPath(runId), {}, known),
-  again: ({ spans }) =>
-    spans.some((span) => span.status === "running") ? 400 : 2000 + spans.length * 2,
-};
