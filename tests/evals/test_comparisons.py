@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import spanloom
+from spanloom.adapter import open_span
 from spanloom_evals import compare, evaluate, exact_match
 from spanloom_evals._interval import interval
 from support.cli import cli, cli_json
@@ -233,6 +234,21 @@ def test_a_suite_replay_is_held_against_its_originals(provider, ask, autolog, ap
     [case] = result["worse_cases"]
     assert (case["old"]["answer"], case["new"]["answer"]) == ("On Friday", "Soon")
     assert result["new"]["cost_usd"] == result["old"]["cost_usd"] == 0.0045
+
+
+def test_calls_that_were_replayed_do_not_pass_for_a_saving():
+    def task(free):
+        def answer(question):
+            billing = spanloom.Billing(free=free)
+            open_span("model", "m").end(model="m", usage=spanloom.Usage(9, 1), billing=billing)
+
+        return answer
+
+    for name in ("local", "replayed"):
+        evaluate(task(name), [{"input": "Hi"}], name=name)
+    assert compare("local", "local", max_increase=0.1).passed
+    [problem] = compare("local", "replayed", max_increase=0.1).problems
+    assert problem.startswith("the cost is not known in full")
 
 
 def test_in_the_shop_a_cheap_wrong_prompt_fails_the_gate_and_a_good_one_passes(

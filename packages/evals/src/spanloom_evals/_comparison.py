@@ -127,7 +127,7 @@ class Pairing:
             *_missing_cases(old, old_cases, new_cases),
         ]
 
-        names = set(scores or ()) or _score_names(old) | _score_names(new)
+        names = set(scores or ()) or old.score_names | new.score_names
         changes = {}
         moves: dict[str, Moves] = {case: {} for case in pairs}
         for name in sorted(names):
@@ -180,10 +180,6 @@ def _missing_cases(side: Side, own: Cases, other: Iterable[str]) -> Iterator[str
     elif len(side.trials) < side.planned:
         done = f"{len(side.trials):,} of {counted(side.planned, 'trial')}"
         yield f"{side.reference} has not finished: it has {done}, and the rest are missing"
-
-
-def _score_names(side: Side) -> set[str]:
-    return _trials.score_names(side.trials, side.scorers)
 
 
 def _missing_scores(name: str, pairs: Pairs, old: Side, new: Side) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, structs
@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, structs
 from spanloom import RunNotFoundError, RunSummary, SettingError, Store, viewer
 from spanloom.hooks import Screen
 from spanloom.reports import duration, money
-from spanloom.stores import Grouping, RunQuery, SpanQuery, load_runs, queryable
+from spanloom.stores import Grouping, RunQuery, load_runs, queryable
 from spanloom_evals import _report, _trials
 from spanloom_evals._case_files import json_lines, new_cases
 from spanloom_evals._cases import as_text, cases_from_runs, is_withheld
@@ -158,11 +158,9 @@ def _whole_id(store: Store, given: str, project: str | None) -> str:
 def _experiment_row(store: Store, found: list[RunSummary], from_run: str | None) -> ExperimentRow:
     """Add up an experiment, given its runs with the newest first."""
     name = as_text(found[0].metadata[_trials.EXPERIMENT])
-    attrs: dict[str, Any] = {}
-    for newest in load_runs(store, found[:1], content=False):
-        attrs = newest.spans[0].attrs
-    trials = [_trials.figures_of(run) for run in _counted(store, name, found)]
-    names = _trials.score_names(trials, set(attrs.get(_trials.SCORERS, ())))
+    side = Side(name, store, found)
+    trials = side.trials
+    names = side.score_names
 
     case_scores = None
     own = {run.id for run in found if from_run and run.metadata.get(_trials.FROM_RUN) == from_run}
@@ -175,27 +173,13 @@ def _experiment_row(store: Store, found: list[RunSummary], from_run: str | None)
         started_at=found[-1].started_at,
         cases=len(_trials.by_case(trials)),
         trials=len(trials),
-        planned_trials=attrs.get(_trials.PLANNED, 0),
+        planned_trials=side.planned,
         failed_trials=sum(trial.error is not None for trial in trials),
         scores=_scores_in_words(trials, names),
         cost=money(*_trials.total_cost(found)),
         mean_time=duration(_trials.mean_duration_ms(trials)) or "unknown",
         case_scores=case_scores,
     )
-
-
-def _counted(store: Store, name: str, found: list[RunSummary]) -> list[RunSummary]:
-    """Choose the runs that count. Only those that were repeated or blocked have to be read."""
-    runs = RunQuery(project=found[0].project, metadata=((_trials.EXPERIMENT, name),))
-    blocked = queryable(store).search_spans(SpanQuery(runs=runs, status="blocked"))
-    attempts = Counter(map(_trials.case_of, found))
-    doubtful = {span.run_id for span in blocked}
-    for run in found:
-        if attempts[_trials.case_of(run)] > 1 or run.status in _trials.NOT_ENDED:
-            doubtful.add(run.id)
-    to_read = [run for run in found if run.id in doubtful]
-    plain = [run for run in found if run.id not in doubtful]
-    return [*plain, *_trials.counted_runs(store, to_read, content=False)]
 
 
 def _scores_in_words(trials: list[Trial], names: set[str]) -> dict[str, str]:

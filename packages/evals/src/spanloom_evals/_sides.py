@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import structs
 
 import spanloom
 from spanloom import Run, RunNotFoundError, RunSummary, SettingError, Store
-from spanloom.stores import RunQuery, load_runs, open_store
+from spanloom.stores import RunQuery, SpanQuery, load_runs, open_store, queryable
 from spanloom_evals import _trials
-from spanloom_evals._cases import JUDGED_RUN
+from spanloom_evals._cases import JUDGED_RUN, as_text
 from spanloom_evals._trials import Trial, by_case, trial_of
 from spanloom_evals._words import listed
 
@@ -18,28 +20,40 @@ Cases = dict[str, list[Trial]]
 
 
 class Side:
-    """The runs that count, of an experiment or an export. Their texts are read on demand."""
+    """The trials that count, of an experiment or an export. Their texts are read on demand."""
 
     def __init__(self, reference: str, store: Store, found: list[RunSummary]) -> None:
+        """`found` has the newest run first."""
         self.reference = reference
         self.is_experiment = all(map(_trials.is_trial, found))
         self.runs = {run.id: run for run in found}
-        self.trials: list[Trial] = []
-        """The oldest first."""
-        self.originals: dict[str, str | None] = {}
-        """By each trial's run, the run that it replays."""
-        self.scorers: set[str] = set()
-        self.planned = 0
         self._store = store
-        for run in _trials.counted_runs(store, found, content=False):
-            attrs = run.spans[0].attrs
-            self.trials.append(trial_of(run))
+
+        plan: dict[str, Any] = {}
+        for newest in load_runs(store, found[:1], content=False):
+            plan = newest.spans[0].attrs
+        self.scorers: set[str] = set(plan.get(_trials.SCORERS, ()))
+        self.planned: int = plan.get(_trials.PLANNED, 0)
+
+        plain = _plain_trials(store, found) if self.is_experiment and self.planned else []
+        trials = {run.id: _trials.figures_of(run) for run in plain}
+        self.originals: dict[str, str | None] = dict.fromkeys(trials)
+        """By each trial's run, the run that it replays."""
+        others = [run for run in found if run.id not in trials]
+        for run in _trials.counted_runs(store, others, content=False):
+            trials[run.id] = trial_of(run)
             self.originals[run.id] = _trials.original_of(run)
-            self.scorers.update(attrs.get(_trials.SCORERS, ()))
-            self.planned = max(self.planned, attrs.get(_trials.PLANNED, 0))
-        if not self.trials:
-            raise RunNotFoundError(f"{reference} has no run that ended")
-        self.trials.reverse()
+        self.trials = [trials[run.id] for run in reversed(found) if run.id in trials]
+        """The oldest first."""
+
+    @property
+    def score_names(self) -> set[str]:
+        """The names of its scores. Those that people gave to a few of its trials are not."""
+        answered = [trial for trial in self.trials if not trial.error]
+        counts = Counter(name for trial in answered for name in trial.scores)
+        if not self.scorers:
+            return set(counts)
+        return self.scorers | {name for name, count in counts.items() if count == len(answered)}
 
     def run(self, trial: Trial) -> Run:
         """Read a trial's run, with its content."""
@@ -51,6 +65,20 @@ class Side:
         """Give a trial its input and its answer."""
         whole = trial_of(self.run(trial))
         return structs.replace(trial, input=whole.input, answer=whole.answer)
+
+
+def _plain_trials(store: Store, found: list[RunSummary]) -> list[RunSummary]:
+    """Choose the trials that surely count: each ended unblocked, and is its case's only run.
+
+    Their summaries tell all that a comparison needs, and are far quicker to read than their spans.
+    """
+    name = as_text(found[0].metadata[_trials.EXPERIMENT])
+    runs = RunQuery(metadata=((_trials.EXPERIMENT, name),))
+    spans = queryable(store).search_spans(SpanQuery(runs=runs, status="blocked"))
+    blocked = {span.run_id for span in spans}
+    attempts = Counter(map(_trials.case_of, found))
+    ended = [run for run in found if run.status not in _trials.NOT_ENDED]
+    return [run for run in ended if run.id not in blocked and attempts[_trials.case_of(run)] == 1]
 
 
 @contextlib.contextmanager
@@ -102,6 +130,9 @@ def runs_of_experiment(store: Store, name: str, project: str | None) -> list[Run
 
 def cases_of(old: Side, new: Side) -> tuple[Cases, Cases]:
     """Group each side's trials by what the two sides have in common."""
+    for side in (old, new):
+        if not side.trials:
+            raise RunNotFoundError(f"{side.reference} has no run that ended")
     replays = [trial for trial in new.trials if new.originals[trial.run_id] in old.originals]
     if replays:
         own = {trial.run_id for trial in replays}

@@ -33,6 +33,7 @@ JUDGED_EXPERIMENT = "judged_experiment"
 SKIPPED = "skipped"
 """The label that is stored when a scorer gives None, so that no error can pass for that."""
 _LONGEST_TEXT = 500
+_REPLAYED = "free (replayed)"
 NOT_ENDED = ("running", "lost", "cancelled")
 
 
@@ -75,7 +76,8 @@ def figures_of(run: RunSummary) -> Trial:
         error=_preview(_failure(run)),
         scores={score.name: score.value for score in run.scores if score.span_id is None},
         cost_usd=run.cost_usd,
-        cost_complete=run.cost_complete,
+        # A replay is not charged for the calls that it repeats.
+        cost_complete=run.cost_complete and _REPLAYED not in run.price_sources,
         tokens=run.usage.input_tokens + run.usage.output_tokens if run.usage else None,
         duration_ms=run.duration_ms,
     )
@@ -86,9 +88,6 @@ def trial_of(run: Run) -> Trial:
     trial = figures_of(run)
     trial.input = _preview(input_of(run))
     trial.answer = _preview(output_of(run))
-    if any(span.billing and span.billing.free == "replayed" for span in run.spans):
-        # A replay is not charged for the calls that it repeats.
-        trial.cost_complete = False
     if original_of(run):
         # Its time is that of a whole program, which ran no tool.
         trial.duration_ms = None
@@ -180,15 +179,6 @@ def score_of_failure(trials: Iterable[Trial], name: str) -> float:
 def case_score(trials: Sequence[Trial], name: str, failure: float) -> float | None:
     """Give the mean over one case's trials, in which a failed one counts as `failure`."""
     return _mean(failure if trial.error else number_in(trial, name) for trial in trials)
-
-
-def score_names(trials: Iterable[Trial], scorers: set[str]) -> set[str]:
-    """Name the trials' scores. Those that people gave to a few of an experiment's are not."""
-    answered = [trial for trial in trials if not trial.error]
-    counts = Counter(name for trial in answered for name in trial.scores)
-    if not scorers:
-        return set(counts)
-    return scorers | {name for name, count in counts.items() if count == len(answered)}
 
 
 def means_and_labels(
