@@ -1,6 +1,7 @@
 """The grouped sum in plain Python. Every store's answer must equal this one."""
 
 import bisect
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -12,7 +13,7 @@ from msgspec import structs
 from spanloom._runs.days import day_of, offsets_of
 from spanloom._runs.labels import FINDING, as_key, finding_labels, labels_of
 from spanloom._runs.scores import counted_scores
-from spanloom._runs.totals import is_fully_priced, is_paid_for, lost_something, totals
+from spanloom._runs.totals import is_fully_priced, is_paid_for, lost_something
 from spanloom._runs.tree import owner_of
 from spanloom._schema.events import to_micros
 from spanloom._schema.run import FAILED_STATUSES, Run
@@ -44,52 +45,84 @@ class Part(NamedTuple):
 
 def whole(run: Run) -> Part:
     """Work out the figures of a whole run."""
-    paid = list(filter(is_paid_for, run.spans))
-    return _part(run.spans[:1], paid, lost_something(run))
+    return Parts(run).whole(lost_something(run))
 
 
 def parts(run: Run, keys: Sequence[str], is_damaged: bool) -> dict[Values, Part]:
     """Part a run by one of `SPAN_KEYS`, or by any of `CALL_KEYS`."""
-    counted_kind = keys[0] if len(keys) == 1 and keys[0] in SPAN_KEYS else "model"
-    reader = _KeyReader(run)
-    counted: defaultdict[Values, list[Span]] = defaultdict(list)
-    paid: defaultdict[Values, list[Span]] = defaultdict(list)
-    for span in run.spans:
-        is_paid = is_paid_for(span)
-        if is_paid and counted_kind == "tool":
-            # A tool's row has what it costs itself, and no model call.
-            is_paid = span.kind != "model" and reader.value(span, "tool") is not None
-        if is_paid or span.kind == counted_kind:
-            values = tuple([reader.value(span, key) for key in keys])
-            if span.kind == counted_kind:
-                counted[values].append(span)
-            if is_paid:
-                paid[values].append(span)
-    return {values: _part(counted[values], paid[values], is_damaged) for values in counted | paid}
+    return Parts(run).by(keys, is_damaged)
 
 
-class _KeyReader:
-    """Tells a span's model, agent, node, tool or provider."""
+class Parts:
+    """Parts one run in several ways, and reads each span's keys only once."""
 
     def __init__(self, run: Run) -> None:
+        self._spans = run.spans
+        self._paid = list(filter(is_paid_for, run.spans))
         self._by_id = {span.id: span for span in run.spans}
         self._owners: dict[str, dict[str | None, str | None]] = {
             "agent": {None: None},
             "node": {None: None},
         }
+        self._of_paid: dict[str, list[str | None]] = {}
+        """By key, the value of each span that is paid for."""
+        self._spent: dict[tuple[int, ...], Part] = {}
+        """By their places among those spans: what some have cost. Most parts share theirs."""
 
-    def value(self, span: Span, key: str) -> str | None:
+    def whole(self, is_damaged: bool) -> Part:
+        return self._part(self._spans[:1], range(len(self._paid)), is_damaged)
+
+    def by(self, keys: Sequence[str], is_damaged: bool) -> dict[Values, Part]:
+        """Part the run by one of `SPAN_KEYS`, or by any of `CALL_KEYS`."""
+        kind = keys[0] if len(keys) == 1 and keys[0] in SPAN_KEYS else "model"
+        counted: defaultdict[Values, list[Span]] = defaultdict(list)
+        paid: defaultdict[Values, list[int]] = defaultdict(list)
+        if kind != "model":
+            for span in self._spans:
+                if span.kind == kind:
+                    counted[(self._value(span, kind),)].append(span)
+        for place, values in enumerate(zip(*map(self._values_of_paid, keys), strict=True)):
+            span = self._paid[place]
+            if span.kind == kind == "model":
+                counted[values].append(span)
+            # A tool's row has what it costs itself, and no model call.
+            if kind != "tool" or values != (None,):
+                paid[values].append(place)
+        return {each: self._part(counted[each], paid[each], is_damaged) for each in counted | paid}
+
+    def _part(self, counted: list[Span], paid: Iterable[int], is_damaged: bool) -> Part:
+        places = tuple(paid)
+        if places not in self._spent:
+            self._spent[places] = _spending([self._paid[place] for place in places])
+        spent, call_ms = self._spent[places]
+        errors = 0
+        durations = []
+        for span in counted:
+            errors += span.status in FAILED_STATUSES
+            if span.duration_ms is not None:
+                durations.append(span.duration_ms)
+        figures = spent.copy()
+        figures["damaged"] = int(is_damaged)
+        figures["unpriced"] = spent["unpriced"] or int(is_damaged)
+        figures["count"] = len(counted)
+        figures["errors"] = errors
+        figures["ended"] = len(durations)
+        figures["duration_ms"] = math.fsum(durations)
+        return Part(figures, call_ms)
+
+    def _values_of_paid(self, key: str) -> list[str | None]:
+        if key not in self._of_paid:
+            self._of_paid[key] = [self._value(span, key) for span in self._paid]
+        return self._of_paid[key]
+
+    def _value(self, span: Span, key: str) -> str | None:
+        """Tell a span's model, agent, node, tool or provider."""
         if key == "model":
             found = span.model
         elif key == "tool":
-            found = self._tool_around(span)
-        elif key == "provider" and span.kind != "model":
-            found = span.billing.provider if span.billing else None
+            found = None if span.kind == "model" else self._tool_around(span)
         elif key == "provider":
-            # The price data is slow to load, and most sums do without it.
-            from spanloom._calls.prices.catalog import provider_of
-
-            found = provider_of(span)
+            found = _provider(span)
         else:
             found = owner_of(span, key, self._by_id, self._owners[key])
         return found and as_key(found)
@@ -101,25 +134,46 @@ class _KeyReader:
         return span.name if span else None
 
 
-def _part(counted: list[Span], paid: list[Span], is_damaged: bool) -> Part:
-    spent = totals(paid)
-    calls = [span for span in paid if span.kind == "model"]
-    call_ms = [call.duration_ms for call in calls if call.duration_ms is not None]
-    durations = [span.duration_ms for span in counted if span.duration_ms is not None]
-    unpriced = len(paid) - sum(map(is_fully_priced, paid))
+def _provider(span: Span) -> str | None:
+    if span.kind == "model":
+        return _catalog().provider_of(span)
+    return span.billing.provider if span.billing else None
+
+
+@functools.cache
+def _catalog() -> Any:
+    """Import the price data, which is slow to load, and which most sums do without."""
+    from spanloom._calls.prices import catalog
+
+    return catalog
+
+
+def _spending(paid: list[Span]) -> Part:
+    """Work out the figures of what some spans cost."""
+    calls = unpriced = 0
+    costs = []
+    usages = []
+    call_ms = []
+    for span in paid:
+        unpriced += not is_fully_priced(span)
+        if span.cost_usd is not None:
+            costs.append(span.cost_usd)
+        if span.kind == "model":
+            calls += 1
+            if span.usage is not None:
+                usages.append(structs.astuple(span.usage))
+            if span.duration_ms is not None:
+                call_ms.append(span.duration_ms)
     figures = {
         "runs": 1,
-        "damaged": int(is_damaged),
-        "calls": len(calls),
+        "calls": calls,
         "timed": len(call_ms),
-        "unpriced": unpriced or int(is_damaged),
-        "usd": spent.cost_usd if paid else None,
-        **(structs.asdict(spent.usage) if calls and spent.usage else _NO_USAGE),
-        "count": len(counted),
-        "errors": sum(span.status in FAILED_STATUSES for span in counted),
-        "ended": len(durations),
-        "duration_ms": math.fsum(durations),
+        "unpriced": unpriced,
+        "usd": round(math.fsum(costs), 15) if costs else None,
+        **_NO_USAGE,
     }
+    if usages:
+        figures.update(zip(_NO_USAGE, map(sum, zip(*usages, strict=True)), strict=True))
     return Part(figures, call_ms)
 
 

@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import operator
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import msgspec
 
@@ -13,7 +16,7 @@ from spanloom._runs.assembly import assemble, summarize
 from spanloom._runs.labels import as_key, finding_labels, labels_of, wants_findings
 from spanloom._runs.order import sort_values
 from spanloom._runs.scores import counted_scores
-from spanloom._runs.sums import Part, parts, whole
+from spanloom._runs.sums import Part, Parts
 from spanloom._runs.totals import lost_something
 from spanloom._runs.words import run_words
 from spanloom._safety.guard import guard, logger, report, warn
@@ -209,7 +212,7 @@ def _may_read_otherwise(events: list[Event]) -> bool:
 def _call_rows_of(run_id: str, events: list[Event]) -> list[Row] | None:
     """Make a run's rows of `call_sums`, or give None if it cannot be read."""
     with guard(f"indexing the run {run_id}"):
-        return _call_sums(assemble(events)) if events else []
+        return _call_sums(Parts(assemble(events))) if events else []
     return None
 
 
@@ -325,6 +328,7 @@ def _put(db: SqlTransaction, runs: dict[int, IndexRows]) -> None:
 
 
 _encode = msgspec.json.Encoder().encode
+_in_columns: Callable[[dict[str, Any]], Row] = operator.itemgetter(*SUMMED_COLUMNS)
 
 
 def _sorts(item: Run | Span) -> Row:
@@ -332,7 +336,7 @@ def _sorts(item: Run | Span) -> Row:
 
 
 def _sums(part: Part) -> Row:
-    return [part.figures[name] for name in SUMMED_COLUMNS]
+    return _in_columns(part.figures)
 
 
 def _call_ms(part: Part) -> str | None:
@@ -341,7 +345,9 @@ def _call_ms(part: Part) -> str | None:
 
 def index_rows(run: Run) -> IndexRows:
     """Make a run's rows, with the columns in the order of `sql_tables`."""
-    total = whole(run)
+    parts = Parts(run)
+    is_damaged = lost_something(run)
+    total = parts.whole(is_damaged)
     sources = json.dumps(run.price_sources)[1:-1] or None
     facts = run.project, run.status, run.id, sources, _call_ms(total)
     return {
@@ -350,20 +356,20 @@ def index_rows(run: Run) -> IndexRows:
         **_span_rows(run),
         "labels": list(labels_of(run)),
         "scores": _score_rows(run),
-        "span_sums": _span_sums(run),
-        "call_sums": _call_sums(run),
+        "span_sums": _span_sums(run, parts, is_damaged),
+        "call_sums": _call_sums(parts),
     }
 
 
 def _span_rows(run: Run) -> IndexRows:
     rows: list[Row] = []
-    alike: dict[tuple[str, str], list[Row]] = {}
+    alike: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
     for place, span in enumerate(run.spans):
         sorts = _sorts(span)
         rows.append((place, *sorts, span.kind, span.name, span.status, span.model, run.id, span.id))
-        alike.setdefault((as_key(span.kind), as_key(span.status)), []).append(sorts)
+        alike[span.kind, span.status].append(sorts)
     peaks: list[Row] = [
-        (*names, *map(max, zip(*each, strict=True))) for names, each in alike.items()
+        (*map(as_key, names), *map(max, zip(*each, strict=True))) for names, each in alike.items()
     ]
     return {"span_rows": rows, "span_peaks": peaks}
 
@@ -376,19 +382,18 @@ def _score_rows(run: Run) -> list[Row]:
     return rows
 
 
-def _span_sums(run: Run) -> list[Row]:
-    is_damaged = lost_something(run)
+def _span_sums(run: Run, parts: Parts, is_damaged: bool) -> list[Row]:
     scope = to_micros(run.started_at), run.project
     rows: list[Row] = []
     for kind in SPAN_KEYS:
-        for (key,), part in parts(run, [kind], is_damaged).items():
+        for (key,), part in parts.by([kind], is_damaged).items():
             is_keyed = int(key is not None)
             rows.append((kind, is_keyed, key or "", *_sums(part), _call_ms(part), *scope))
     return rows
 
 
-def _call_sums(run: Run) -> list[Row]:
-    found = parts(run, CALL_KEYS, is_damaged=False)
+def _call_sums(parts: Parts) -> list[Row]:
+    found = parts.by(CALL_KEYS, is_damaged=False)
     return [
         (place, *values, *_sums(part), _call_ms(part))
         for place, (values, part) in enumerate(found.items())

@@ -116,7 +116,7 @@ def _find_runs(db: SqlTransaction, query: RunQuery) -> list[RunSummary]:
 
 
 def _listed_runs(db: SqlTransaction, query: RunQuery) -> list[RunSummary]:
-    where = filters.where_listed(db, query)
+    where = filters.where_listed(db, sums.without_idle_bounds(db, query))
     order = filters.descending([*filters.sort_columns("r", query.sort), "r.id"], query.limit)
     keys = db.run(f"SELECT r.run FROM run_rows r {where} {order}", where.values)
     bodies = db.among("SELECT body FROM summaries WHERE run {}", [key for (key,) in keys])
@@ -147,7 +147,7 @@ def _listed_spans(db: SqlTransaction, query: SpanQuery, scope: RunQuery) -> list
 
 def _where_peaks(db: SqlTransaction, query: SpanQuery, scope: RunQuery) -> filters.Where:
     """Choose, in `span_peaks` as `p`, the runs that may have a span for the page."""
-    of_runs = filters.where_listed(db, scope)
+    of_runs = filters.where_listed(db, sums.without_idle_bounds(db, scope))
     runs = f"SELECT r.run FROM run_rows r {of_runs}"
     peaks = filters.Where()
     if query.limit:
@@ -159,6 +159,8 @@ def _where_peaks(db: SqlTransaction, query: SpanQuery, scope: RunQuery) -> filte
             peaks.add(f"{filters.sort_columns('p', query.sort)[0]} >= ?", least)
     for name, value in ("kind", query.kind), ("status", query.status):
         peaks.add(f"p.{name} = ?", filters.text(db, value and as_key(value)))
+    if not of_runs.tests:
+        return peaks
     # The plus keeps SQLite from seeking each run, where one pass is quicker.
     return peaks.add(f"+p.run IN ({runs})", *of_runs.values)
 

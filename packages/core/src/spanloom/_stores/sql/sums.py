@@ -3,27 +3,37 @@
 import heapq
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
 import msgspec
+from msgspec import structs
 
 from spanloom._runs.assembly import assemble
 from spanloom._runs.days import utc_offsets
 from spanloom._runs.labels import as_key
 from spanloom._runs.search import needs_content
-from spanloom._runs.sums import GroupedSum, Place, add_runs, inspects, percentile_ranks, tally_runs
-from spanloom._schema.queries import RunQuery
+from spanloom._runs.sums import (
+    GroupedSum,
+    Place,
+    add_runs,
+    inspects,
+    percentile_ranks,
+    percentiles,
+    tally_runs,
+)
+from spanloom._schema.events import to_micros
+from spanloom._schema.queries import METADATA, RunQuery
 from spanloom._schema.run import Run
-from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied
+from spanloom._schema.sums import Grouping, Percentiles, ScoreSum, Tallied, Tally
 from spanloom._stores.sql import filters, replies
 from spanloom._stores.sql.database import Row, SqlTransaction, as_str
 from spanloom._stores.sql.event_rows import load, runs_named
 from spanloom._stores.sql.filters import Where
 from spanloom._stores.sql.tables import SUMMED_COLUMNS
 
-# Past this many calls the database sorts their durations, on disk if it must.
+# Past this many calls or runs the database sorts their durations, on disk if it must.
 _MOST_SORTED_HERE = 500_000
 _MICROS_A_DAY = 86_400_000_000
 _DAYS_TO_1970 = (date(1970, 1, 1) - date.min).days
@@ -42,14 +52,38 @@ def tally(db: SqlTransaction, runs: RunQuery, groupings: list[Grouping], timed: 
     sums = [GroupedSum(grouping) for grouping in groupings]
     unlisted = _inspectable(db, runs, filters.unanswered(db, runs), groupings)
     unlisted_ms = add_runs(unlisted, sums, timed)
+    listed = without_idle_bounds(db, runs)
+    total = None
     for each in sums:
-        sorts_here = "call_ms" in each.grouping.figures and _has_few_calls(db, runs, sums, each)
-        _add_listed(db, runs, each, sorts_here)
+        _add_listed(db, listed, each, total)
+        if not each.grouping.keys and "timed" in each.grouping.figures:
+            total = sum(each.tallies.values(), Tally())
     return Tallied(
         [each.result() for each in sums],
-        _run_ms(db, runs, unlisted_ms) if timed else (None, None),
+        _run_ms(db, listed, unlisted_ms) if timed else (None, None),
         count_uninspected(db, runs, groupings),
     )
+
+
+def without_idle_bounds(db: SqlTransaction, runs: RunQuery) -> RunQuery:
+    """Drop the ends of a period that leave out no run of the index.
+
+    SQLite would follow the index by time, and seek each run, where one pass is quicker.
+    """
+    first, last = _first_and_last(db)
+    if runs.since and to_micros(runs.since) <= first:
+        runs = structs.replace(runs, since=None)
+    if runs.until and to_micros(runs.until) > last:
+        runs = structs.replace(runs, until=None)
+    return runs
+
+
+def _first_and_last(db: SqlTransaction) -> tuple[int, int]:
+    """Give the starts of the oldest and the newest run in the index."""
+    [(first, last)] = db.run(
+        "SELECT (SELECT min(started_at) FROM run_rows), (SELECT max(started_at) FROM run_rows)"
+    )
+    return first or 0, last or 0
 
 
 def count_uninspected(db: SqlTransaction, runs: RunQuery, groupings: list[Grouping]) -> int:
@@ -79,13 +113,10 @@ def _inspectable(
         yield from map(assemble, load(db, runs_named(db, [run.id]), content=True))
 
 
-def _has_few_calls(
-    db: SqlTransaction, runs: RunQuery, sums: list[GroupedSum], current: GroupedSum
-) -> bool:
+def _has_few_calls(db: SqlTransaction, runs: RunQuery, total: Tally | None) -> bool:
     """Tell whether the calls are few enough to sort here. An earlier total may know how many."""
-    for earlier in sums[: sums.index(current)]:
-        if not earlier.grouping.keys and "timed" in earlier.grouping.figures:
-            return sum(each.timed for each in earlier.tallies.values()) <= _MOST_SORTED_HERE
+    if total:
+        return total.timed <= _MOST_SORTED_HERE
     where = filters.where_listed(db, runs)
     [(count,)] = db.run(f"SELECT sum(r.timed) FROM run_rows r {where}", where.values)
     return (count or 0) <= _MOST_SORTED_HERE
@@ -122,11 +153,20 @@ def _keys_in_sql(db: SqlTransaction, grouping: Grouping, key: str, alias: str) -
     name = db.text(as_key(key))
     join = f" JOIN labels {alias} ON {alias}.run = r.run"
     labelled = _Key([f"{alias}.value"], as_str, join, f"{alias}.name = ?", name)
-    if not grouping.with_unlabelled:
+    if not grouping.with_unlabelled or _is_on_every_run(db, key):
         return [labelled]
     # They are added up apart, so that the others can be read in the order of an index.
     lacks = "NOT EXISTS (SELECT 1 FROM labels l WHERE l.run = r.run AND l.name = ?)"
     return [labelled, _NO_KEY._replace(test=lacks, label=name)]
+
+
+def _is_on_every_run(db: SqlTransaction, label: str) -> bool:
+    """Tell whether no run lacks a label. A count shows that, if a run can have only one value."""
+    if label not in ("user", "session", "release") and not label.startswith(METADATA):
+        return False
+    counts = "SELECT (SELECT count(*) FROM labels WHERE name = ?), (SELECT count(*) FROM run_rows)"
+    [(labelled, every)] = db.run(counts, [db.text(as_key(label))])
+    return bool(labelled == every)
 
 
 def _read_if_keyed(is_keyed: int, value: object) -> str | None:
@@ -135,10 +175,8 @@ def _read_if_keyed(is_keyed: int, value: object) -> str | None:
 
 def _day(db: SqlTransaction, zone: str) -> str:
     """Write the number of a run's day. It counts from the year 1, as division rounds to zero."""
-    [(first, last)] = db.run(
-        "SELECT (SELECT min(started_at) FROM run_rows), (SELECT max(started_at) FROM run_rows)"
-    )
-    offsets = utc_offsets(zone, (first or 0) // 10**6, (last or 0) // 10**6)
+    first, last = _first_and_last(db)
+    offsets = utc_offsets(zone, first // 10**6, last // 10**6)
     cases = " ".join(
         f"WHEN r.started_at >= {since * 10**6} THEN {ahead * 10**6}"
         for since, ahead in reversed(offsets)
@@ -180,8 +218,8 @@ class _Pass:
         self._db = db
         self._keys = keys
         self._source, self._values, self._where = _source(db, runs, grouping)
+        self._joins = "".join(key.join for key in keys)
         for key in keys:
-            self._source += key.join
             self._where.add(key.test, key.label)
         self.key_columns = [column for key in keys for column in key.columns]
         named = zip(grouping.keys, keys, strict=True)
@@ -206,19 +244,27 @@ class _Pass:
         )
 
     def select(
-        self, what: Sequence[str], also_by: Sequence[str] = (), join: str = "", end: str = ""
+        self, what: Sequence[str], also_by: Sequence[str] = (), tables: str = "{}", end: str = ""
     ) -> list[Row]:
         """Give for each group its `columns`, then `also_by`, then the aggregates `what`."""
-        sql, values = self.statement([*self.columns, *also_by], what, join)
+        sql, values = self.statement([*self.columns, *also_by], what, tables)
         if self._wanted_labels is None:
             return self._db.run(f"{sql} {end}", values)
         return self._db.among(sql, self._wanted_labels, values)
 
-    def statement(self, groups: list[str], what: Sequence[str], join: str = "") -> tuple[str, Row]:
-        sql = f"SELECT {', '.join([*groups, *what])} FROM {self._source}{join} {self._where}"
+    def statement(
+        self, groups: list[str], what: Sequence[str], tables: str = "{}"
+    ) -> tuple[str, Row]:
+        """Write a SELECT, with its values. In `tables`, `{}` stands for the pass's own."""
+        source = tables.replace("{}", self._source) + self._joins
+        sql = f"SELECT {', '.join([*groups, *what])} FROM {source} {self._where}"
         if groups and what:
             sql += f" GROUP BY {_positions(groups)}"
         return sql, [*self._values, *self._where.values]
+
+    def keep(self, test: str) -> None:
+        """Add a test for the rows of the statements from now on."""
+        self._where.tests.insert(0, test)
 
     def order(self) -> str:
         """Write the clause that keeps the grouping's first keys, as `ranked` does."""
@@ -226,7 +272,7 @@ class _Pass:
         if self.grouping.order == "usd":
             size = f"coalesce(round({size} * 1e9), -1)"
         ranks = [f"{size} DESC", _positions(self.key_columns)]
-        if self.grouping.only_with_calls:
+        if self.grouping.only_with_calls and not self.grouping.part_keys:
             ranks.insert(0, "(sum(r.calls) = 0 AND count(r.usd) = 0 AND sum(r.errors) = 0)")
         return f"ORDER BY {', '.join(ranks)} LIMIT {self.grouping.limit}"
 
@@ -237,9 +283,17 @@ class _Pass:
         position = self.key_columns.index(column)
         largest = {as_str(row[position]) for row in self._db.run(f"{sql} {self.order()}", values)}
         # A run that is not in the index can lift any key to the top.
-        lifted = {place.second_key if index else place.key for place in unlisted}
-        self._wanted_labels = [self._db.text(each) for each in largest | lifted if each is not None]
-        self._where.add(f"{column} {{}}")
+        self.keep_labels(index, unlisted, largest)
+
+    def keep_labels(self, index: int, places: Iterable[Place], more: Iterable[str] = ()) -> None:
+        """Keep only the values of the label at `index` that these places have, and some more."""
+        values = {place.second_key if index else place.key for place in places}.union(more)
+        self._wanted_labels = [self._db.text(each) for each in values if each is not None]
+        self._where.add(f"{self._keys[index].columns[0]} {{}}")
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self._wanted_labels is not None
 
 
 def _readers(keys: Sequence[_Key]) -> list[Callable[[Row], str | None]]:
@@ -264,24 +318,31 @@ def _source(db: SqlTransaction, runs: RunQuery, grouping: Grouping) -> tuple[str
         return "run_rows r", [], filters.where_listed(db, runs)
     if _needs_call_sums(grouping):
         where = filters.where_listed(db, runs)
-        return f"({_calls_by(db, grouping.part_keys, where)}) r", where.values, Where()
+        return f"({_calls_by(db, grouping, where)}) r", where.values, Where()
     where = filters.where_summed(db, runs).add("r.kind = ?", db.text(grouping.part_keys[0]))
     if grouping.only_with_calls:
         where.add("(r.calls > 0 OR r.usd IS NOT NULL)")
     return "span_sums r", [], where
 
 
-def _calls_by(db: SqlTransaction, keys: list[str], where: Where) -> str:
-    """Write a table like `span_sums`, with a row for each run and value of some `CALL_KEYS`."""
-    groups = ["r.run", "r.started_at", "r.project", "r.damaged", *(f"c.{key}" for key in keys)]
-    plain = [name for name in SUMMED_COLUMNS if name not in ("damaged", "unpriced")]
-    sums = [
-        *(f"sum(c.{name}) AS {name}" for name in plain),
-        "coalesce(nullif(sum(c.unpriced), 0), r.damaged) AS unpriced",
-        f"{db.joined('c.call_ms')} AS call_ms",
-    ]
+def _calls_by(db: SqlTransaction, grouping: Grouping, where: Where) -> str:
+    """Write a table like `span_sums`, with a row for each run and value of some `CALL_KEYS`.
+
+    It has only the figures that the grouping needs, since SQLite would work out the others too.
+    """
+    groups = ["r.run", *(f"c.{key}" for key in grouping.part_keys)]
+    columns = ["r.started_at", "r.damaged"]
+    if {"project", "session"} & set(grouping.keys):
+        columns.append("r.project")
+    for name in grouping.numbers:
+        if name == "unpriced":
+            columns.append("coalesce(nullif(sum(c.unpriced), 0), r.damaged) AS unpriced")
+        elif name in SUMMED_COLUMNS and name != "damaged":
+            columns.append(f"sum(c.{name}) AS {name}")
+    if "call_ms" in grouping.figures:
+        columns.append(f"{db.joined('c.call_ms')} AS call_ms")
     return (
-        f"SELECT {', '.join([*groups, *sums])} FROM run_rows r JOIN call_sums c ON c.run = r.run"
+        f"SELECT {', '.join([*groups, *columns])} FROM run_rows r JOIN call_sums c ON c.run = r.run"
         f" {where} GROUP BY {_positions(groups)}"
     )
 
@@ -305,9 +366,10 @@ def _aggregate(grouping: Grouping, figure: str) -> str:
     return f"sum(r.{figure})"
 
 
-def _add_listed(db: SqlTransaction, runs: RunQuery, found: GroupedSum, sorts_here: bool) -> None:
-    """Add the runs that the index has to those that it lacks."""
+def _add_listed(db: SqlTransaction, runs: RunQuery, found: GroupedSum, total: Tally | None) -> None:
+    """Add the runs that the index has to those that it lacks. `total` is of all, if known."""
     grouping = found.grouping
+    sorts_here = "call_ms" in grouping.figures and _has_few_calls(db, runs, total)
     unlisted = list(found.tallies)
     ways = [_keys_in_sql(db, grouping, key, f"l{n}") for n, key in enumerate(grouping.keys)]
     for keys in itertools.product(*ways):
@@ -320,17 +382,21 @@ def _add_listed(db: SqlTransaction, runs: RunQuery, found: GroupedSum, sorts_her
             elif rows.label_index is not None:
                 # A label may have as many values as there are runs.
                 rows.keep_largest(rows.label_index, unlisted)
-        if grouping.numbers:
-            _add_numbers(db, rows, found, sorts_here, end)
-        if "scores" in grouping.figures and db.run("SELECT 1 FROM scores LIMIT 1"):
-            _add_scores(rows, found)
+        if grouping.numbers and not _add_numbers(db, rows, found, sorts_here, end):
+            continue
+        if end and rows.label_index is not None and len(found.tallies) >= (grouping.limit or 0):
+            # The limit has left out the other values, whose scores are then of no use.
+            rows.keep_labels(rows.label_index, found.tallies)
+        if "scores" in grouping.figures:
+            _add_scores(db, rows, found, total)
         if sorts_there:
             _sort_call_times(db, _Pass(db, runs, grouping, keys), found)
 
 
 def _add_numbers(
     db: SqlTransaction, rows: _Pass, found: GroupedSum, with_times: bool, end: str
-) -> None:
+) -> bool:
+    """Add the numbers of one pass. Tell whether it has any run."""
     grouping = rows.grouping
     names = grouping.numbers
     if with_times and "timed" not in grouping.figures:
@@ -340,10 +406,12 @@ def _add_numbers(
     what.append(db.joined("r.call_ms") if with_times else "NULL")
     what.append(db.joined("DISTINCT r.sources") if "price_sources" in grouping.figures else "NULL")
     first = len(rows.columns)
+    has_runs = False
     for row in rows.select(what, end=end):
         numbers = dict(zip(names, row[first:], strict=False))
         if not numbers["runs"]:
             continue
+        has_runs = True
         place = rows.place(row)
         found.add(place, numbers)
         times, sources = row[-2:]
@@ -351,13 +419,25 @@ def _add_numbers(
             found.call_ms[place] += _decode_times(f"[{times}]")
         if sources:
             found.price_sources.update(json.loads(f"[{sources}]"))
+    return has_runs
 
 
-def _add_scores(rows: _Pass, found: GroupedSum) -> None:
+def _add_scores(db: SqlTransaction, rows: _Pass, found: GroupedSum, total: Tally | None) -> None:
+    """Add the scores of one pass."""
+    # If they are few, it is quicker to seek each score's run than each run's scores.
+    few = (total.runs if total else sum(each.runs for each in found.tallies.values())) // 4
+    [(count,)] = db.run(f"SELECT count(*) FROM (SELECT 1 FROM scores LIMIT {few + 1}) AS head")
+    if not count:
+        return
+    tables = "{} JOIN scores s ON s.run = r.run"
+    if count <= few and not (rows.is_narrowed or _needs_call_sums(rows.grouping)):
+        # SQLite keeps to the order of a cross join, and the range has it read the runs in order.
+        tables = "scores s CROSS JOIN {}"
+        rows.keep("s.run = r.run AND s.run > 0")
     for row in rows.select(
         what=["count(*)", "sum(s.number)", "min(s.number)"],
         also_by=["s.name", "s.is_bool", "s.label", _ZERO_OR_ONE],
-        join=" JOIN scores s ON s.run = r.run",
+        tables=tables,
     ):
         place = rows.place(row)
         name, is_bool, label, _, *numbers = row[len(rows.columns) :]
@@ -368,7 +448,7 @@ def _add_scores(rows: _Pass, found: GroupedSum) -> None:
 def _sort_call_times(db: SqlTransaction, rows: _Pass, found: GroupedSum) -> None:
     """Find each row's percentiles in a stream of durations that the database sorts."""
     columns = [*rows.columns, "n.value"]
-    sql, values = rows.statement(columns, [], f" CROSS JOIN {db.numbers('r.call_ms')}")
+    sql, values = rows.statement(columns, [], f"{{}} CROSS JOIN {db.numbers('r.call_ms')}")
     stream = db.stream(f"{sql} ORDER BY {_positions(columns)}", values)
     for head, group in itertools.groupby(stream, lambda row: row[:-1]):
         place = rows.place(head)
@@ -378,13 +458,16 @@ def _sort_call_times(db: SqlTransaction, rows: _Pass, found: GroupedSum) -> None
 
 
 def _run_ms(db: SqlTransaction, runs: RunQuery, unlisted: list[float]) -> Percentiles:
-    """Find the percentiles of the runs' durations. Counting from the longest reads only half."""
+    """Find the percentiles of the runs' durations."""
     where = filters.where_listed(db, runs).add("r.by_duration >= 0")
+    sql = f"SELECT r.by_duration FROM run_rows r {where}"
+    first = [ms for (ms,) in db.stream(f"{sql} LIMIT {_MOST_SORTED_HERE + 1}", where.values)]
+    if len(first) <= _MOST_SORTED_HERE:
+        return percentiles(first + unlisted)
     [(listed,)] = db.run(f"SELECT count(*) FROM run_rows r {where}", where.values)
     count = listed + len(unlisted)
-    if not count:
-        return None, None
-    rows = db.stream(f"SELECT r.by_duration FROM run_rows r {where} ORDER BY 1 DESC", where.values)
+    # Counting from the longest reads only half.
+    rows = db.stream(f"{sql} ORDER BY 1 DESC", where.values)
     times = heapq.merge((ms for (ms,) in rows), sorted(unlisted, reverse=True), reverse=True)
     middle, high = percentile_ranks(count)
     return _at(times, count - 1 - middle, count - 1 - high)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal
 
@@ -103,13 +104,18 @@ def overview(store: Store, runs: RunQuery, options: OverviewOptions) -> Overview
         Grouping(FINDING, order="runs", limit=_MOST_ROWS, figures=("runs",)),
         *_spend_groupings(options.by, edge_micros),
     ]
-    found = add_up(store, runs, groupings, timed=True)
+    # The database answers these on another core meanwhile.
+    with ThreadPoolExecutor(1) as beside:
+        by_release = beside.submit(releases, store, runs)
+        before = beside.submit(_before, store, runs, zone)
+        found = add_up(store, runs, groupings, timed=True)
+        scores = score_sums(store, runs, edge_micros)
     whole = only(found.rows[0])
     tools, errors, findings = found.rows[1:4]
     listed, rest = _spend(options.by, whole, *found.rows[4:])
     return Overview(
         now=_totals(runs, found),
-        before=_before(store, runs, zone),
+        before=before.result(),
         starts=[since, *edges],
         step_seconds=step.total_seconds(),
         points=_series(whole, bars).points,
@@ -120,9 +126,9 @@ def overview(store: Store, runs: RunQuery, options: OverviewOptions) -> Overview
         errors=list(map(_series, errors)),
         lost_runs=_count_lost(store, runs) if whole.total.errors else 0,
         findings=list(map(_series, findings)),
-        scores=score_charts(score_sums(store, runs, edge_micros), bars)[:_MOST_SCORES],
+        scores=score_charts(scores, bars)[:_MOST_SCORES],
         uninspected=found.uninspected,
-        releases=releases(store, runs),
+        releases=by_release.result(),
         budgets=budgets(store, runs.project),
     )
 
