@@ -1,7 +1,9 @@
 """The runs that fill the benchmarks' stores. Release 0.2 can make them too, for comparison."""
 
+import gzip
 import os
 import random
+import sys
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,6 +12,7 @@ import msgspec
 from benchmarks._common import prose
 from spanloom import Error, Event, Mark, Span, SpanEnd, Usage
 from spanloom._schema.events import RunInfo
+from spanloom.stores import encode_batch
 
 try:
     from spanloom._schema.values import Shared
@@ -103,3 +106,9 @@ def _score(run_id: str, at: datetime, name: str, value: bool) -> Mark:
 
 def batch(first: int) -> list[Event]:
     return [event for n in range(first, first + RUNS_A_BATCH) for event in five_turn_run(n)]
+
+
+if __name__ == "__main__":
+    # A tenth of the runs, as this installation's apps would send them.
+    batches = (encode_batch(batch(first)) for first in range(0, RUNS // 10, RUNS_A_BATCH))
+    sys.stdout.buffer.write(msgspec.msgpack.encode([gzip.compress(each, 1) for each in batches]))

@@ -4,12 +4,15 @@ A hundredth of the runs are stored as usual, and the engine copies them under ot
 Given a folder, the store stays there, and a later run within a day asks it again.
 """
 
+import sys
+
 import clickhouse_connect
 from clickhouse_connect.driver import Client
 
 from benchmarks._common import median_ms, report
+from benchmarks._questions import questions
 from benchmarks._sample_runs import RUNS, RUNS_A_BATCH, SPANS_A_RUN, batch
-from benchmarks.queries import folder_of_stores, questions
+from benchmarks.queries import folder_of_stores
 from spanloom.stores import QueryStore, RunQuery, open_store
 
 COPIES = 100
@@ -71,7 +74,7 @@ def fill(client: Client, store: QueryStore) -> None:
 
 
 if __name__ == "__main__":
-    with folder_of_stores() as folder:
+    with folder_of_stores(sys.argv[1] if sys.argv[1:] else None) as folder:
         path = str(folder / "clickhouse")
         client = clickhouse_connect.get_client(interface="chdb", path=path)
         with open_store(f"clickhouse://localhost/default?interface=chdb&path={path}") as store:

@@ -1,104 +1,131 @@
 """Questions to a million spans in SQLite and in PostgreSQL. Filling them takes ten minutes.
 
-Given a folder, the stores stay there, and a later run within a day asks them again.
+Given a folder, the stores stay there, and a later run within a day asks them again. With
+`--against PYTHON`, another installation fills stores of its own, and the two take turns.
 """
 
+import argparse
 import contextlib
 import functools
+import json
+import statistics
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import psycopg
-from msgspec import structs
 
 from benchmarks._common import median_ms, report
-from benchmarks._sample_runs import NOW, RUNS, RUNS_A_BATCH, SPANS_A_RUN, batch
-from spanloom.stores import CostQuery, QueryStore, RunQuery, SpanQuery, SqlStore, open_store
+from benchmarks._questions import MEMORY
+from benchmarks._sample_runs import RUNS, SPANS_A_RUN
 from support.postgres import Postgres
+
+TURNS = 7
 
 
 @contextlib.contextmanager
-def folder_of_stores() -> Iterator[Path]:
+def folder_of_stores(kept: str | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(sys.argv[1] if sys.argv[1:] else scratch).absolute()).mkdir(exist_ok=True)
+        folder = Path(kept or scratch).absolute()
+        folder.mkdir(exist_ok=True)
         # PostgreSQL may run as another user.
         Path(scratch).chmod(0o711)
         yield folder
 
 
-def questions(store: QueryStore) -> dict[str, Callable[[], object]]:
-    week = RunQuery(since=NOW - timedelta(days=7))
+class Installation:
+    """One release of Spanloom, which fills its store and answers in a process of its own."""
 
-    def runs(**query: Any) -> Callable[[], object]:
-        return lambda: store.search(structs.replace(week, limit=50, **query))
+    def __init__(self, python: str, uri: str, runs: int) -> None:
+        self.python = python
+        self.uri = uri
+        self.process = subprocess.Popen(
+            [python, "-m", "benchmarks._questions", uri, str(runs)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
 
-    def spans(**query: Any) -> Callable[[], object]:
-        return lambda: store.search_spans(SpanQuery(runs=week, limit=50, **query))
+    def read(self) -> str:
+        assert self.process.stdout
+        return str(self.process.stdout.readline())
 
-    def cost(by: str) -> Callable[[], object]:
-        return lambda: store.costs(CostQuery(runs=week, by=by, zone="Europe/Oslo", limit=50))
+    def ask(self, question: str) -> float:
+        print(question, file=self.process.stdin, flush=True)
+        return float(self.read())
 
-    return {
-        "the newest runs": runs(),
-        "the most expensive runs": runs(sort="cost"),
-        "one user's runs": runs(user_id="user7"),
-        "the slowest runs with a tag and a tool": runs(
-            tags=("beta",), tool="search", sort="duration"
-        ),
-        "a search for a rare word": runs(words="order4999"),
-        "a search for a word in every run": runs(words="search"),
-        "the newest spans": spans(),
-        "the tool calls that failed": spans(kind="tool", status="error"),
-        "the slowest tool calls": spans(kind="tool", sort="duration"),
-        "the most expensive spans": spans(sort="cost"),
-        **{f"cost by {by}": cost(by) for by in ("model", "node", "user", "session", "day")},
-        **{f"cost by {by}": cost(by) for by in ("tag", "meta.plan")},
-    }
+    def run_command(self) -> float:
+        flags = ["--since=7d", "--by=user", f"--uri={self.uri}"]
+        command = [self.python, "-m", "spanloom", "cost", *flags]
+        return median_ms(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), 1)
 
 
-def ask(name: str, uri: str) -> None:
-    with open_store(uri) as store:
-        assert isinstance(store, SqlStore)
-        report(f"{name}: spans", store.aggregate("project")[0].count * SPANS_A_RUN, "")
-        most = 0
-        for what, question in questions(store).items():
-            report(f"{name}: {what}", median_ms(question), "ms")
-            tracemalloc.start()
-            question()
-            most = max(most, tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-    report(f"{name}: the most that Python holds for one of these", most / 1e6, "MB")
-    command = [sys.executable, "-m", "spanloom", "cost", "--since=7d", "--by=user", f"--uri={uri}"]
-    run = functools.partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
-    report(f"{name}: `spanloom cost --since 7d --by user`", median_ms(run), "ms")
+def in_turns(what: str, installations: list[Installation], timed: Callable[..., float]) -> None:
+    """Report the median time of this installation, and of the other beside it."""
+    turns = [list(map(timed, installations)) for _ in range(TURNS)]
+    own, *others = map(statistics.median, zip(*turns, strict=True))
+    beside = "".join(f" | {ms:,.1f} ms in the other | {own / ms - 1:+.0%}" for ms in others)
+    report(what, own, f"ms{beside}")
 
 
-def fill(uri: str) -> None:
-    with open_store(uri) as store:
-        assert isinstance(store, SqlStore)
-        for number in range(sum(e.count for e in store.aggregate("project")), RUNS, RUNS_A_BATCH):
-            store.ingest(batch(number))
-        while store.catch_up():
-            pass
+def measure(name: str, stores: dict[str, str], runs: int) -> None:
+    """Fill and ask the stores, each of which is given by its installation's Python."""
+    installations = [Installation(python, uri, runs) for python, uri in stores.items()]
+    with contextlib.ExitStack() as stack:
+        for each in installations:
+            stack.enter_context(each.process)
+        filled = [json.loads(each.read()) for each in installations]
+        for each, facts in zip(installations, filled, strict=True):
+            report(f"{name}: spans", facts["runs"] * SPANS_A_RUN, "")
+            if "://" in each.uri:
+                # As PostgreSQL's daemon would within a minute.
+                with psycopg.connect(each.uri, autocommit=True) as db:
+                    db.execute("VACUUM ANALYZE")
+        for question in filled[0]["questions"]:
+            ask = functools.partial(Installation.ask, question=question)
+            in_turns(f"{name}: {question}", installations, ask)
+        report(f"{name}: {MEMORY}", installations[0].ask(MEMORY), "MB")
+    command = "`spanloom cost --since 7d --by user`"
+    in_turns(f"{name}: {command}", installations, Installation.run_command)
+
+
+def measure_sqlite(folder: Path, pythons: dict[str, str], runs: int) -> None:
+    for name in pythons:
+        (folder / name).mkdir(exist_ok=True)
+    stores = {python: str(folder / name / "big.db") for name, python in pythons.items()}
+    measure("SQLite", stores, runs)
+
+
+def measure_postgres(folder: Path, pythons: dict[str, str], runs: int) -> None:
+    (folder / "postgres").mkdir(exist_ok=True)
+    postgres = Postgres(folder / "postgres")
+    postgres.start()
+    try:
+        server = f"postgresql://spanloom@127.0.0.1:{postgres.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
+            for name in pythons:
+                with contextlib.suppress(psycopg.errors.DuplicateDatabase):
+                    db.execute(f'CREATE DATABASE "{name}"'.encode())
+        stores = {python: f"{server}/{name}" for name, python in pythons.items()}
+        measure("PostgreSQL", stores, runs)
+    finally:
+        postgres.run("pg_ctl", "stop")
 
 
 if __name__ == "__main__":
-    with folder_of_stores() as folder:
-        fill(uri := str(folder / "big.db"))
-        ask("SQLite", uri)
-        (folder / "postgres").mkdir(exist_ok=True)
-        (postgres := Postgres(folder / "postgres")).start()
-        try:
-            fill(uri := f"postgresql://spanloom@127.0.0.1:{postgres.port}/postgres")
-            # As its daemon would within a minute.
-            with psycopg.connect(uri, autocommit=True) as db:
-                db.execute("VACUUM ANALYZE")
-            ask("PostgreSQL", uri)
-        finally:
-            postgres.run("pg_ctl", "stop")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--against", metavar="PYTHON")
+    parser.add_argument("--only", choices=["sqlite", "postgresql"])
+    parser.add_argument("--spans", type=int, default=RUNS * SPANS_A_RUN)
+    given = parser.parse_args()
+    pythons = {"new": sys.executable}
+    if given.against:
+        pythons["old"] = given.against
+    with folder_of_stores(given.folder) as folder:
+        if given.only != "postgresql":
+            measure_sqlite(folder, pythons, given.spans // SPANS_A_RUN)
+        if given.only != "sqlite":
+            measure_postgres(folder, pythons, given.spans // SPANS_A_RUN)

@@ -11,7 +11,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 import spanloom
 from benchmarks._common import report, scratch_folder
-from benchmarks.queries import fill
+from benchmarks._questions import fill
 from support.browser import QUIET
 from support.server import ServerProcess
 
@@ -44,13 +44,17 @@ def measure(uri: str) -> None:
         "Runs, with a word that all have": ("q=search", ROWS),
         **{
             f"Overview by {by}": (f"page=overview&by={by}", OVERVIEW)
-            for by in ("model", "user", "node")
+            for by in ("model", "provider", "release", "project", "user", "agent", "node")
         },
         "Overview, beside an equally busy period": ("page=overview&since=3d", OVERVIEW),
         "Sessions": ("page=sessions", ROWS),
         "A session": (f"open={new.session_id}", ".turn"),
         "A run": (f"run={new.id}", "[role=treeitem]"),
         "A diff": (f"run={new.id}&against={old.id}", ".diff"),
+        "A release's badly scored runs": ("release=v1.2&score=helpful=false", ROWS),
+        "Experiments": ("page=experiments", ".experiments tbody tr"),
+        "Two experiments": ("page=experiments&old=prompt-0&new=prompt-1", ".comparison"),
+        "Review": ("page=review", ".reviewed .bubble"),
     }
     with ServerProcess("--uri", uri) as server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)

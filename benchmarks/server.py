@@ -4,19 +4,19 @@ With the path of another installation's Python, its server takes the same runs, 
 """
 
 import functools
-import gzip
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import msgspec
 import psutil
 import psycopg
 
 from benchmarks._common import database_bytes, median_ms, report, scratch_folder
-from benchmarks._sample_runs import RUNS, RUNS_A_BATCH, SPANS_A_RUN, batch
-from spanloom.stores import encode_batch
+from benchmarks._sample_runs import RUNS_A_BATCH, SPANS_A_RUN
 from support.postgres import running_postgres
 from support.server import ServerProcess
 
@@ -27,6 +27,12 @@ def disk_bytes(uri: str) -> int:
     with psycopg.connect(uri) as db:
         [(size,)] = db.execute("SELECT pg_database_size(current_database())")
     return int(size)
+
+
+def bodies_of(python: str) -> list[bytes]:
+    """Have an installation write the batches, since an older server refuses a newer format."""
+    written = subprocess.check_output([python, "-m", "benchmarks._sample_runs"])
+    return msgspec.msgpack.decode(written, type=list[bytes])
 
 
 def ingest(name: str, uri: str, bodies: list[bytes], python: str) -> None:
@@ -41,10 +47,13 @@ def ingest(name: str, uri: str, bodies: list[bytes], python: str) -> None:
     with ServerProcess("--uri", uri, python=python) as server, ThreadPoolExecutor(2) as pool:
         client = httpx.Client(base_url=f"{server.url}/api/", headers=server.headers, timeout=600)
         client.get("ui/runs").raise_for_status()
-        memory = psutil.Process(server.process.pid).memory_info().rss
-        report(f"{name}: the idle server", memory / 1e6, "MB")
+        process = psutil.Process(server.process.pid)
+        report(f"{name}: the idle server", process.memory_info().rss / 1e6, "MB")
+        cpu_before = sum(process.cpu_times()[:2])
         seconds = median_ms(lambda: list(pool.map(send, bodies)), 1) / 1000
         report(f"{name}: ingestion", spans / seconds, "spans/s")
+        cpu_seconds = sum(process.cpu_times()[:2]) - cpu_before
+        report(f"{name}: the server's CPU for each span", cpu_seconds / spans * 1e6, "µs")
         report(f"{name}: until the last run is in a sum", median_ms(summed, 1) / 1000, "s")
         found = functools.partial(client.get, "runs?words=order1&limit=1")
         report(f"{name}: until it is in the index of words", median_ms(found, 1) / 1000, "s")
@@ -52,9 +61,9 @@ def ingest(name: str, uri: str, bodies: list[bytes], python: str) -> None:
 
 
 if __name__ == "__main__":
-    bodies = [gzip.compress(encode_batch(batch(n)), 1) for n in range(0, RUNS // 10, RUNS_A_BATCH)]
     pythons = dict.fromkeys(sys.argv[1:], ", the other installation") | {sys.executable: ""}
+    bodies = {python: bodies_of(python) for python in pythons}
     with scratch_folder(), running_postgres() as postgres:
         for python, whose in pythons.items():
-            ingest(f"SQLite{whose}", f"{time.time_ns()}.db", bodies, python)
-            ingest(f"PostgreSQL{whose}", postgres.new_database(), bodies, python)
+            ingest(f"SQLite{whose}", f"{time.time_ns()}.db", bodies[python], python)
+            ingest(f"PostgreSQL{whose}", postgres.new_database(), bodies[python], python)
