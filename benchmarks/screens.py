@@ -3,16 +3,15 @@
 Given a URI, it reads that store. Otherwise it fills a SQLite store, which takes some minutes.
 """
 
-import shutil
 import statistics
 import sys
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser
 
 import spanloom
 from benchmarks._common import report, scratch_folder
 from benchmarks._questions import fill
-from support.browser import QUIET
+from support.browser import chromium
 from support.server import ServerProcess
 
 ROWS, OVERVIEW = ".sheet:has(tbody tr)", ".overview:has(.bars)"
@@ -56,8 +55,7 @@ def measure(uri: str) -> None:
         "Two experiments": ("page=experiments&old=prompt-0&new=prompt-1", ".comparison"),
         "Review": ("page=review", ".reviewed .bubble"),
     }
-    with ServerProcess("--uri", uri) as server, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+    with ServerProcess("--uri", uri) as server, chromium() as browser:
         for name, (at, selector) in screens.items():
             times = [drawn_ms(browser, f"{server.address}&{at}", selector) for _ in range(5)]
             report(name, statistics.median(times), "ms")

@@ -49,6 +49,7 @@ from stores.test_sums import (  # noqa: F401
     test_costs_by_one_key_or_two_have_the_plain_answer,
     test_each_row_can_name_its_runs,
     test_every_tally_has_the_plain_answer,
+    test_runs_that_failed_before_any_call_have_a_row_and_thumbs_stay_apart,
     test_scores_add_up_as_they_do_run_by_run,
 )
 from support.cli import cli, cli_json

@@ -1,7 +1,6 @@
 """The grouped sum in plain Python. Every store's answer must equal this one."""
 
 import bisect
-import functools
 import itertools
 import math
 from collections import defaultdict
@@ -135,17 +134,12 @@ class Parts:
 
 
 def _provider(span: Span) -> str | None:
-    if span.kind == "model":
-        return _catalog().provider_of(span)
-    return span.billing.provider if span.billing else None
+    if span.kind != "model":
+        return span.billing.provider if span.billing else None
+    # The price data is slow to load, and most sums do without it.
+    from spanloom._calls.prices.catalog import provider_of
 
-
-@functools.cache
-def _catalog() -> Any:
-    """Import the price data, which is slow to load, and which most sums do without."""
-    from spanloom._calls.prices import catalog
-
-    return catalog
+    return provider_of(span)
 
 
 def _spending(paid: list[Span]) -> Part:
