@@ -18,11 +18,11 @@ from spanloom._schema.events import to_micros, to_time
 from spanloom._schema.queries import CostQuery, RunQuery
 from spanloom._schema.run import FAILED
 from spanloom._schema.sinks import Store
-from spanloom._schema.sums import CALL_KEYS, Grouping, Tally
+from spanloom._schema.sums import CALL_KEYS, Grouping, Percentiles, Tally
 from spanloom._viewer.screens.budgets import Budgets, budgets
 from spanloom._viewer.screens.releases import Releases, releases
 from spanloom._viewer.screens.scores import ScoreChart, score_charts
-from spanloom._viewer.screens.sums import Ranked, Sums, add_up, only, score_sums, sums
+from spanloom._viewer.screens.sums import Sums, add_up, only, score_sums, sums
 
 _MOST_SERIES = 8
 _MOST_ROWS = 6
@@ -97,24 +97,29 @@ def overview(store: Store, runs: RunQuery, options: OverviewOptions) -> Overview
     edge_micros = tuple(map(to_micros, edges))
     bars = len(edges) + 1
 
-    groupings = [
-        Grouping(None, edge_micros, figures=_OF_ALL),
+    problems = [
         Grouping("tool", order="errors", limit=_MOST_ROWS, figures=("count", "errors")),
         Grouping("error", order="runs", limit=_MOST_ROWS, figures=("runs",)),
         Grouping(FINDING, order="runs", limit=_MOST_ROWS, figures=("runs",)),
-        *_spend_groupings(options.by, edge_micros),
     ]
-    # The database answers these on another core meanwhile.
-    with ThreadPoolExecutor(1) as beside:
-        by_release = beside.submit(releases, store, runs)
-        before = beside.submit(_before, store, runs, zone)
-        found = add_up(store, runs, groupings, timed=True)
-        scores = score_sums(store, runs, edge_micros)
-    whole = only(found.rows[0])
-    tools, errors, findings = found.rows[1:4]
-    listed, rest = _spend(options.by, whole, *found.rows[4:])
+    # The whole and its parts are one sum, so that they agree while runs arrive.
+    spending = [Grouping(None, edge_micros, figures=_OF_ALL)]
+    spending += _spend_groupings(options.by, edge_micros)
+    # A database answers two questions at once in little more than the time of one.
+    with ThreadPoolExecutor(2) as pool:
+        spent = pool.submit(add_up, store, runs, spending)
+        by_release = pool.submit(releases, store, runs)
+        inspected = pool.submit(add_up, store, runs, problems, timed=True)
+        before = pool.submit(_before, store, runs, zone)
+        scores = pool.submit(score_sums, store, runs, edge_micros)
+
+    of_all, *of_keys = spent.result().rows
+    whole = only(of_all)
+    listed, rest = _spend(options.by, whole, *of_keys)
+    found = inspected.result()
+    tools, errors, findings = found.rows
     return Overview(
-        now=_totals(runs, found),
+        now=_totals(runs, whole, found.run_ms),
         before=before.result(),
         starts=[since, *edges],
         step_seconds=step.total_seconds(),
@@ -126,7 +131,7 @@ def overview(store: Store, runs: RunQuery, options: OverviewOptions) -> Overview
         errors=list(map(_series, errors)),
         lost_runs=_count_lost(store, runs) if whole.total.errors else 0,
         findings=list(map(_series, findings)),
-        scores=score_charts(scores, bars)[:_MOST_SCORES],
+        scores=score_charts(scores.result(), bars)[:_MOST_SCORES],
         uninspected=found.uninspected,
         releases=by_release.result(),
         budgets=budgets(store, runs.project),
@@ -249,9 +254,9 @@ def _series(row: Row, bars: int = 0) -> Series:
     return Series(row.total.key, sums(row.total), points)
 
 
-def _totals(runs: RunQuery, found: Ranked) -> Totals:
-    times = list(map(duration, found.run_ms))
-    return Totals(sums(only(found.rows[0]).total), found.run_ms, times, runs.since, runs.until)
+def _totals(runs: RunQuery, whole: Row, run_ms: Percentiles) -> Totals:
+    times = list(map(duration, run_ms))
+    return Totals(sums(whole.total), run_ms, times, runs.since, runs.until)
 
 
 def _before(store: Store, runs: RunQuery, zone: str) -> Totals | None:
@@ -260,4 +265,5 @@ def _before(store: Store, runs: RunQuery, zone: str) -> Totals | None:
         earlier = period_before(CostQuery(runs=runs, zone=zone)).runs
     except SettingError:
         return None
-    return _totals(earlier, add_up(store, earlier, [Grouping(figures=_OF_TILES)], timed=True))
+    found = add_up(store, earlier, [Grouping(figures=_OF_TILES)], timed=True)
+    return _totals(earlier, only(found.rows[0]), found.run_ms)

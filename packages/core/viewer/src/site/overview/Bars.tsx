@@ -5,10 +5,8 @@ import type { Overview } from "../../data/types";
 import { largest, ticks } from "../../format";
 import { follow } from "../../parts/Link";
 import { address, type Route } from "../../route";
-import { periodText } from "../filters/periods";
 import { Marks } from "./Marks";
-
-const DAY_SECONDS = 86_400;
+import { DAY_SECONDS, timelineOf } from "./timeline";
 
 export interface Series {
   name: string;
@@ -52,14 +50,6 @@ export function Bars({ view, filters, series, runs, total, tick, isWhole, isLarg
   const every = Math.ceil(
     starts.length / (isLarge ? (step_seconds < 3600 ? 10 : 15) : isDaily ? 4 : 3),
   );
-  const axis = new Intl.DateTimeFormat(undefined, {
-    ...(isDaily ? { month: "short", day: "numeric" } : { hour: "numeric" }),
-    ...(step_seconds < 3600 && { minute: "2-digit" }),
-    ...(!isDaily && step_seconds >= 3600 && !isLarge && { weekday: "short" }),
-    ...(step_seconds > 7 * DAY_SECONDS && { year: "2-digit" }),
-  });
-  const weekday = new Intl.DateTimeFormat(undefined, { weekday: "short" });
-  const hasWeekdays = isLarge && step_seconds <= DAY_SECONDS && step_seconds >= 3600;
   return (
     <div class={isLarge ? "bars large" : "bars"} onPointerLeave={() => setPointed(undefined)}>
       {lines
@@ -69,9 +59,7 @@ export function Bars({ view, filters, series, runs, total, tick, isWhole, isLarg
             <span>{tick(value)}</span>
           </div>
         ))}
-      {starts.map((since, bar) => {
-        const period = { since, until: starts[bar + 1] ?? runs.until };
-        const when = periodText(since, period.until);
+      {timelineOf(view).bars.map(({ period, when, label, largeLabel, weekday }, bar) => {
         const parts = series.filter((each) => each.values[bar] !== null);
         const said = total?.(bar) ?? parts.map((s) => `${s.name} ${s.words(bar)}`).join(", ");
         let top = low;
@@ -104,8 +92,8 @@ export function Bars({ view, filters, series, runs, total, tick, isWhole, isLarg
             })}
             {bar % every === 0 && (
               <time aria-hidden="true" data-minor={bar % (every * 3) > 0}>
-                {hasWeekdays && <b>{weekday.format(new Date(since))}</b>}
-                {axis.format(new Date(since))}
+                {isLarge && weekday && <b>{weekday}</b>}
+                {isLarge ? largeLabel : label}
               </time>
             )}
             {pointed === bar && (

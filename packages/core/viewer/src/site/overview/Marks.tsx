@@ -1,10 +1,10 @@
 // A line on a chart where each release first ran.
 
 import type { Overview } from "../../data/types";
-import { localTime } from "../../format";
 import { Link } from "../../parts/Link";
 import type { Route } from "../../route";
 import { runsOf } from "./Releases";
+import { timelineOf } from "./timeline";
 
 /** Where a time lies on the chart, from 0 to 1. Undefined if it is before the first bar. */
 function placeOf(time: string, { starts, step_seconds }: Overview): number | undefined {
@@ -31,7 +31,7 @@ export function Marks({ view, filters }: { view: Overview; filters: Route }) {
           <div
             key={JSON.stringify([release.project, release.name])}
             class="deploy"
-            title={`Release ${release.name}, first run ${localTime(release.began_at)}`}
+            title={`Release ${release.name}, first run ${timelineOf(view).began.get(release)}`}
             style={{ left: `${place * 100}%`, width: room }}
           >
             <Link to={runsOf(release, view, filters)} from={{}}>

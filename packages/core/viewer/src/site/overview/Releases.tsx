@@ -9,6 +9,7 @@ import type { Route } from "../../route";
 import { narrowed } from "../filters/query";
 import { Change } from "./Change";
 import { failed } from "./Tiles";
+import { timelineOf } from "./timeline";
 
 const FIRST_FEW = 5;
 
@@ -19,19 +20,6 @@ const hasProjects = ({ releases: { rows } }: Overview) =>
 export function runsOf(release: Release, view: Overview, filters: Route): Route {
   const runs = narrowed(filters, "release", release.name);
   return hasProjects(view) ? { ...runs, project: release.project } : runs;
-}
-
-/** With its weekday, by which people remember a deploy. */
-function momentText(time: string): string {
-  const date = new Date(time);
-  return date.toLocaleString(undefined, {
-    weekday: "short",
-    month: "short",
-    day: "numeric",
-    hour: "numeric",
-    minute: "2-digit",
-    ...(date.getFullYear() !== new Date().getFullYear() && { year: "numeric" }),
-  });
 }
 
 const knownCost = (release?: Release) => (release?.partial ? null : release?.usd_per_run);
@@ -85,7 +73,7 @@ export function Releases({ view, filters }: { view: Overview; filters: Route }) 
                   {hasProjects(view) && <small class="hint">{release.project}</small>}
                 </th>
                 <td>
-                  <time dateTime={release.began_at}>{momentText(release.began_at)}</time>
+                  <time dateTime={release.began_at}>{timelineOf(view).began.get(release)}</time>
                 </td>
                 <td data-title="Runs">{count(release.runs)}</td>
                 <td data-title="Failed">
