@@ -212,12 +212,17 @@ class _Pass:
     """One pass over the index. Its table `r` has a row for each run, or each part of a run."""
 
     def __init__(
-        self, db: SqlTransaction, runs: RunQuery, grouping: Grouping, keys: Sequence[_Key]
+        self,
+        db: SqlTransaction,
+        runs: RunQuery,
+        grouping: Grouping,
+        keys: Sequence[_Key],
+        with_figures: bool = True,
     ) -> None:
         self.grouping = grouping
         self._db = db
         self._keys = keys
-        self._source, self._values, self._where = _source(db, runs, grouping)
+        self._source, self._values, self._where = _source(db, runs, grouping, with_figures)
         self._joins = "".join(key.join for key in keys)
         for key in keys:
             self._where.add(key.test, key.label)
@@ -312,46 +317,58 @@ def _positions(columns: Sequence[str]) -> str:
     return ", ".join(str(number + 1) for number in range(len(columns)))
 
 
-def _source(db: SqlTransaction, runs: RunQuery, grouping: Grouping) -> tuple[str, Row, Where]:
+def _source(
+    db: SqlTransaction, runs: RunQuery, grouping: Grouping, with_figures: bool
+) -> tuple[str, Row, Where]:
     """Choose the table `r`. Give it, the values that it needs, and the filters on it."""
     if not grouping.part_keys:
         return "run_rows r", [], filters.where_listed(db, runs)
     if _needs_call_sums(grouping):
         where = filters.where_listed(db, runs)
-        return f"({_calls_by(db, grouping, where)}) r", where.values, Where()
+        return f"({_calls(grouping.part_keys, where, with_figures)}) r", where.values, Where()
     where = filters.where_summed(db, runs).add("r.kind = ?", db.text(grouping.part_keys[0]))
     if grouping.only_with_calls:
         where.add("(r.calls > 0 OR r.usd IS NOT NULL)")
     return "span_sums r", [], where
 
 
-def _calls_by(db: SqlTransaction, grouping: Grouping, where: Where) -> str:
-    """Write a table like `span_sums`, with a row for each run and value of some `CALL_KEYS`.
+def _calls(keys: list[str], where: Where, with_figures: bool) -> str:
+    """Write a table of the runs' calls, with some `CALL_KEYS`.
 
-    It has only the figures that the grouping needs, since SQLite would work out the others too.
+    With figures, several rows may share their run and keys. Without, none do.
     """
-    groups = ["r.run", *(f"c.{key}" for key in grouping.part_keys)]
-    columns = ["r.started_at", "r.damaged"]
-    if {"project", "session"} & set(grouping.keys):
-        columns.append("r.project")
-    for name in grouping.numbers:
-        if name == "unpriced":
-            columns.append("coalesce(nullif(sum(c.unpriced), 0), r.damaged) AS unpriced")
-        elif name in SUMMED_COLUMNS and name != "damaged":
-            columns.append(f"sum(c.{name}) AS {name}")
-    if "call_ms" in grouping.figures:
-        columns.append(f"{db.joined('c.call_ms')} AS call_ms")
-    return (
-        f"SELECT {', '.join([*groups, *columns])} FROM run_rows r JOIN call_sums c ON c.run = r.run"
-        f" {where} GROUP BY {_positions(groups)}"
-    )
+    columns = ["r.run", "r.started_at", "r.project", *(f"c.{key}" for key in keys)]
+    if with_figures:
+        columns += ["r.damaged", "c.call_ms"]
+        columns += [f"c.{name}" for name in SUMMED_COLUMNS if name != "damaged"]
+    select = "SELECT" if with_figures else "SELECT DISTINCT"
+    tables = "run_rows r JOIN call_sums c ON c.run = r.run"
+    return f"{select} {', '.join(columns)} FROM {tables} {where}"
 
 
 # The figures
 
 
+def _count_runs(test: str) -> str:
+    return f"count(DISTINCT CASE WHEN {test} THEN r.run END)"
+
+
+# There a run may have several rows in one group. If damaged, it has at least one unpriced call.
+_OF_CALL_SUMS = {
+    "runs": "count(DISTINCT r.run)",
+    "damaged": _count_runs("r.damaged = 1"),
+    "failed_runs": _count_runs(f"r.run IN ({_FAILED_RUNS})"),
+    "unpriced": (
+        f"sum(r.unpriced) + {_count_runs('r.damaged = 1')}"
+        f" - {_count_runs('r.damaged = 1 AND r.unpriced > 0')}"
+    ),
+}
+
+
 def _aggregate(grouping: Grouping, figure: str) -> str:
     """Write the aggregate for one of the numbers of a `Tally`."""
+    if _needs_call_sums(grouping) and figure in _OF_CALL_SUMS:
+        return _OF_CALL_SUMS[figure]
     match figure:
         case "runs":
             return "count(*)"
@@ -384,11 +401,13 @@ def _add_listed(db: SqlTransaction, runs: RunQuery, found: GroupedSum, total: Ta
                 rows.keep_largest(rows.label_index, unlisted)
         if grouping.numbers and not _add_numbers(db, rows, found, sorts_here, end):
             continue
-        if end and rows.label_index is not None and len(found.tallies) >= (grouping.limit or 0):
-            # The limit has left out the other values, whose scores are then of no use.
-            rows.keep_labels(rows.label_index, found.tallies)
         if "scores" in grouping.figures:
-            _add_scores(db, rows, found, total)
+            scored = _Pass(db, runs, grouping, keys, with_figures=False)
+            is_cut = rows.is_narrowed or (end and len(found.tallies) >= (grouping.limit or 0))
+            if is_cut and scored.label_index is not None:
+                # The limit has left out the other values, whose scores are then of no use.
+                scored.keep_labels(scored.label_index, found.tallies)
+            _add_scores(db, scored, found, total)
         if sorts_there:
             _sort_call_times(db, _Pass(db, runs, grouping, keys), found)
 
