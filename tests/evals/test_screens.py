@@ -35,6 +35,18 @@ def screen(url, name, key=None, status=200, **params):
     return reply.json()
 
 
+def test_a_tiny_score_has_no_exponent_in_any_command():
+    def risk(output):
+        return output
+
+    for name, value in ("old", 1.23e-5), ("new", 2.46e-5):
+        result = evaluate(lambda _, value=value: value, CASES[:1], [risk], name=name)
+    assert "risk: 0.0000246" in repr(result)
+    assert "0.0000246" in cli("cost", "--by", "meta.experiment").out
+    compared = cli("compare", "old", "new").out.split()
+    assert compared[compared.index("risk") :][1:4] == ["0.0000123", "0.0000246", "+0.0000123"]
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql", "jsonl"])
 def test_the_list_and_a_comparison_equal_the_commands(kind, request, ask):
     uri = "runs.jsonl" if kind == "jsonl" else "runs.db"

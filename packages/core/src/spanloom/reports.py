@@ -4,7 +4,7 @@ from spanloom._reports.costs import cost_rows
 from spanloom._reports.diff.comparison import compare as diff_runs
 from spanloom._reports.diff.description import row_of as diff_row
 from spanloom._reports.diff.description import summary_lines as diff_summary
-from spanloom._reports.formats import duration, money, price_note
+from spanloom._reports.formats import counted, duration, figure, money, price_note, shortened
 from spanloom._reports.markdown import code as code_span
 from spanloom._reports.notes import footnotes
 from spanloom._reports.previews import preview
@@ -20,14 +20,17 @@ __all__ = [
     "busy_ms",
     "code_span",
     "cost_rows",
+    "counted",
     "diff_row",
     "diff_runs",
     "diff_summary",
     "duration",
+    "figure",
     "footnotes",
     "money",
     "owners",
     "preview",
     "price_note",
+    "shortened",
     "totals",
 ]

@@ -17,7 +17,7 @@ import typer
 import spanloom
 from spanloom import RunSummary, SettingError, Store, cli, viewer
 from spanloom.cli import print_json, print_line, print_note
-from spanloom.reports import money
+from spanloom.reports import counted, money
 from spanloom.stores import RunQuery, open_store, queryable
 from spanloom_evals import _comparison, _report
 from spanloom_evals._case_files import add_cases
@@ -27,7 +27,6 @@ from spanloom_evals._scorers import name_of, prepare
 from spanloom_evals._screens import comparison_page
 from spanloom_evals._sides import open_sides
 from spanloom_evals._stored_runs import Judged, Sample, agreement, judge_runs
-from spanloom_evals._words import counted
 from spanloom_evals._workers import Workers
 
 _NO_FILTERS = RunQuery()

@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, structs
 
 from spanloom import Store
-from spanloom.reports import money
+from spanloom.reports import counted, money
 from spanloom_evals import _trials
 from spanloom_evals._interval import interval
 from spanloom_evals._sides import Cases, Side, cases_of, open_sides
 from spanloom_evals._trials import Trial, case_score, number_in
-from spanloom_evals._words import counted, figure, listed
+from spanloom_evals._words import figure, listed
 
 Moves = dict[str, tuple[float, float]]
 """Old and new values, by the name of a score or of a case."""

@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 import spanloom
 from spanloom import Run, SettingError
 from spanloom.adapter import status_of
-from spanloom.reports import duration, money
+from spanloom.reports import counted, duration, money
 from spanloom.stores import open_store
 from spanloom_evals import _trials
 from spanloom_evals._case_files import read_cases
@@ -25,7 +25,7 @@ from spanloom_evals._cases import Case, checked_cases, digest, names_a_run
 from spanloom_evals._grader import FLUSH_SECONDS, Grader, Limit, Recorder, stored_values
 from spanloom_evals._scorers import Scorer, Scorers, prepare
 from spanloom_evals._trials import Cost, Trial, total_cost, trial_of
-from spanloom_evals._words import counted, figure, label_counts
+from spanloom_evals._words import figure, label_counts
 from spanloom_evals._workers import Job, Workers
 
 Task = Callable[..., Any]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from spanloom.cli import print_line, print_table
-from spanloom.reports import code_span, duration, money
+from spanloom.reports import code_span, counted, duration, money, shortened
 from spanloom_evals._comparison import Comparison, Figures, Moves, WorseCase
 from spanloom_evals._trials import Trial
-from spanloom_evals._words import counted, figure, shortened
+from spanloom_evals._words import figure
 
 DiffCommand = Callable[[WorseCase], str]
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, structs
 
 from spanloom import RunNotFoundError, RunSummary, SettingError, Store, viewer
 from spanloom.hooks import Screen
-from spanloom.reports import duration, money
+from spanloom.reports import counted, duration, money
 from spanloom.stores import Grouping, RunQuery, load_runs, queryable
 from spanloom_evals import _report, _trials
 from spanloom_evals._case_files import json_lines, new_cases
@@ -18,7 +18,7 @@ from spanloom_evals._cases import as_text, cases_from_runs, is_withheld
 from spanloom_evals._comparison import Pairing, ScoreChange, Shown
 from spanloom_evals._sides import Side, runs_of_experiment
 from spanloom_evals._trials import Trial
-from spanloom_evals._words import counted, figure, label_counts
+from spanloom_evals._words import figure, label_counts
 
 _Options = TypeVar("_Options")
 _Count = Annotated[int, Meta(ge=0, le=10**6)]

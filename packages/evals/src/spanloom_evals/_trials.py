@@ -8,10 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from spanloom import Run, RunSummary, Store
-from spanloom.reports import Totals
+from spanloom.reports import Totals, shortened
 from spanloom.stores import RunQuery, load_runs, queryable
 from spanloom_evals._cases import as_text, digest, input_of
-from spanloom_evals._words import shortened
 
 ScoreValue = bool | int | float | str
 

@@ -1,10 +1,8 @@
-"""Counts, lists and scores, in words."""
+"""Lists and scores, in words."""
+
+from spanloom import reports
 
 _MOST_NAMED = 5
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: list[str]) -> str:
@@ -17,14 +15,10 @@ def label_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {label}" for label, count in counts.items())
 
 
-def shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
-
-
 def figure(value: float | None, sign: str = "") -> str:
-    """Format a score with three digits, or a large one whole. `sign` is "+" for a difference."""
+    """Format a score as `spanloom cost` does. `sign` is "+" for a difference."""
     if value is None:
         return "unknown"
-    if abs(value) >= 100:
-        return f"{value:{sign},.0f}"
-    return f"{round(value, 12) + 0.0:{sign}.3g}"
+    # Equal means may differ in their last bits.
+    rounded = round(value, 12)
+    return (sign if rounded >= 0 else "") + reports.figure(rounded)
