@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import spanloom
-from spanloom.adapter import MessageFormat, open_span
+from spanloom.adapter import MessageFormat, OpenSpan, open_span
 
 _MESSAGES = MessageFormat(dict)
 _random = random.Random(0)
@@ -57,6 +57,19 @@ def _corpus() -> str:
 def prose(size: int) -> str:
     start = _random.randrange(len(_corpus()) - size)
     return _corpus()[start : start + size]
+
+
+def add_steps(root: OpenSpan, count: int) -> None:
+    """Record steps of three spans each: a node, its model call and its tool call."""
+    for item in range(count):
+        node = open_span("node", f"step {item % 5}", parent=root, attrs={"step": item})
+        call = open_span("model", "gpt-5", parent=node, input=prose(100))
+        call.end(output=prose(100), model="gpt-5", usage=spanloom.Usage(500, 50))
+        open_span("tool", "save", parent=node, input={"item": item}).end(output="saved")
+        node.end()
+        if item % 1000 == 0:
+            spanloom.flush(60)
+    spanloom.flush(60)
 
 
 def record_conversation(turns: int) -> str:

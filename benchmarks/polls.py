@@ -6,21 +6,9 @@ from typing import Any
 from fastapi.testclient import TestClient
 
 import spanloom
-from benchmarks._common import prose, report, scratch_folder
-from spanloom.adapter import OpenSpan, open_span
+from benchmarks._common import add_steps, report, scratch_folder
+from spanloom.adapter import open_span
 from spanloom_server import create_app
-
-
-def add_steps(root: OpenSpan, count: int) -> None:
-    for item in range(count):
-        node = open_span("node", f"step {item % 5}", parent=root, attrs={"step": item})
-        call = open_span("model", "gpt-5", parent=node, input=prose(100))
-        call.end(output=prose(100), model="gpt-5", usage=spanloom.Usage(500, 50))
-        open_span("tool", "save", parent=node, input={"item": item}).end(output="saved")
-        node.end()
-        if item % 1000 == 0:
-            spanloom.flush(60)
-    spanloom.flush(60)
 
 
 def main() -> None:

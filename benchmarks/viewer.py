@@ -7,7 +7,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import spanloom
-from benchmarks._common import median_ms, prose, record_conversation, report, scratch_folder
+from benchmarks._common import add_steps, median_ms, record_conversation, report, scratch_folder
 from spanloom.adapter import open_span
 
 # Playwright's own waits look only every half second.
@@ -18,14 +18,7 @@ UNTIL_DRAWN = """async (selector) => {
 
 def record_huge_run() -> str:
     root = open_span("chain", "batch")
-    for item in range(10_000):
-        node = open_span("node", f"step {item % 5}", parent=root, attrs={"step": item})
-        call = open_span("model", "gpt-5", parent=node, input=prose(100))
-        call.end(output=prose(100), model="gpt-5", usage=spanloom.Usage(500, 50))
-        open_span("tool", "save", parent=node, input={"item": item}).end(output="saved")
-        node.end()
-        if item % 1000 == 0:
-            spanloom.flush(60)
+    add_steps(root, 10_000)
     root.end()
     return root.run_id
 
