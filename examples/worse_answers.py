@@ -7,8 +7,8 @@ Find the release, a bad run, and the experiment that has the fix. It needs spanl
 is called: the runs are written with the functions that an adapter uses.
 """
 
+import argparse
 import random
-import sys
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -185,7 +185,11 @@ def fill() -> None:
 
 
 if __name__ == "__main__":
-    uri = sys.argv[1] if len(sys.argv) > 1 else "support.db"
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("store", nargs="?", default="support.db", help="by default, support.db")
+    uri = parser.parse_args().store
+    if spanloom.search_runs("helpdesk", limit=1, uri=uri):
+        parser.error(f"{uri} is filled already; name another store")
     spanloom.set_tracking_uri(uri)
     fill()
     print(f"Now run: spanloom ui --uri {uri}")
