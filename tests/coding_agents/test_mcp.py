@@ -121,6 +121,25 @@ def test_lists_and_sums_equal_the_commands_on_any_store(kind, request):
     assert (total["cost_usd"], total["cost_complete"]) == (pytest.approx(8.2), False)
 
 
+def test_the_slowest_run_may_still_be_running():
+    put("spanloom.db", plain_run(1, ms=0.001))
+    with spanloom.run("busy"):
+        spanloom.flush()
+        found = read("find_runs", filters={}, sort="duration")["runs"]
+    assert [run["name"] for run in found] == ["busy", "run 1"]
+
+
+def test_a_run_has_the_scores_that_count():
+    put("spanloom.db", plain_run(1))
+    spanloom.score(f"{1:032x}", "thumb", True)
+    spanloom.score(f"{1:032x}", "thumb", False, comment="Wrong")
+    spanloom.flush()
+    thumb = {"name": "thumb", "value": False}
+    assert read("find_runs", filters={})["runs"][0]["scores"] == [thumb]
+    assert read("read_run", run="last")["scores"] == [thumb | {"comment": "Wrong"}]
+    assert "No run matches" in reply("find_runs", filters={"score": ["thumb=true"]})["more"]
+
+
 def test_a_diff_gives_the_changed_passage_and_counts_a_resumed_run_whole(provider, autolog):
     for instructions in "Be brief.", "Be thorough.":
         looping.asks_for(provider, ["a"])

@@ -6,7 +6,7 @@ from spanloom._queries.lookup import load as load_runs
 from spanloom._queries.lookup import opened as open_store
 from spanloom._queries.retention import Retention
 from spanloom._queries.scores import score_event
-from spanloom._queries.search import next_page, run_query
+from spanloom._queries.search import each_found, next_page, run_query
 from spanloom._runs.assembly import assemble
 from spanloom._runs.copies import copy_marks, sightings_in, without_copy_marks
 from spanloom._runs.costs import cost_row
@@ -97,6 +97,7 @@ __all__ = [
     "cursor_of",
     "decode_batch",
     "digest",
+    "each_found",
     "encode_batch",
     "encode_snapshot",
     "find_resumes",

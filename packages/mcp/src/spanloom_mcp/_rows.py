@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanloom import Run, RunSummary, Span, reports
+from spanloom import Run, RunSummary, Score, Span, reports
 from spanloom.reports import preview
 
 Row = dict[str, Any]
@@ -23,7 +23,18 @@ def run_row(run: RunSummary) -> Row:
         user_id=preview(run.user_id),
         question=preview(run.question),
         error=_error(run),
+        scores=_few([_score_row(each) for each in _latest_scores(run) if not each.span_id]),
     ) | _cost(run)
+
+
+def _latest_scores(run: RunSummary) -> list[Score]:
+    """Leave out each score that a later one has replaced."""
+    return list({(score.name, score.span_id): score for score in run.scores}.values())
+
+
+def _score_row(score: Score) -> Row:
+    value = preview(score.value) if isinstance(score.value, str) else score.value
+    return _given(name=preview(score.name), value=value, span=preview(score.span_id))
 
 
 def account(run: Run) -> Row:
@@ -38,7 +49,10 @@ def account(run: Run) -> Row:
         )
         for each in run.findings
     ]
-    scores = [preview([each.name, each.value, each.comment]) for each in reversed(run.scores)]
+    scores = [
+        _score_row(each) | _given(comment=preview(each.comment, 300))
+        for each in _latest_scores(run)
+    ]
     return run_row(run) | _given(
         session_id=preview(run.session_id),
         resumes=run.resumes,
@@ -48,7 +62,7 @@ def account(run: Run) -> Row:
         answer=preview(run.answer, _PASSAGE),
         cause=cause and span_row(cause) | _given(error=_error(cause, _PASSAGE)),
         findings=_few(findings),
-        latest_scores=_few(scores),
+        scores=_few(scores),
         notes=_few([preview(note, 300) for note in reports.footnotes(run)]),
     )
 

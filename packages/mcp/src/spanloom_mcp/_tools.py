@@ -8,7 +8,15 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from spanloom import RunNotFoundError, get_run, reports
-from spanloom.stores import CostQuery, load_runs, open_store, queryable, run_query, story_of
+from spanloom.stores import (
+    CostQuery,
+    each_found,
+    load_runs,
+    open_store,
+    queryable,
+    run_query,
+    story_of,
+)
 from spanloom_mcp import _rows
 from spanloom_mcp._rows import Row
 
@@ -58,12 +66,13 @@ class Tools:
         """List the runs that match, the newest or largest first."""
         query = run_query(**dict(filters), sort=sort, limit=offset + limit + 1)
         with open_store(self.uri) as store:
-            found = queryable(store).search(query)
+            found = list(each_found(store, query))
             if not found:
                 # This raises if there is no run at all, and names the place where it looked.
                 get_run("last", uri=store)
-        rows = [_rows.run_row(run) for run in found[offset : offset + limit]]
-        more = _rest("More runs match", offset + limit, len(found))
+                return Reply({"runs": []}, "No run matches all of these filters.")
+        rows = _page(_rows.run_row(run) for run in found[offset : offset + limit])
+        more = _rest("More runs match", offset + len(rows), len(found))
         return Reply({"runs": rows}, more + "read_run reads one.")
 
     def read_run(self, run: RunId, offset: Offset = 0) -> Reply:
