@@ -123,7 +123,7 @@ def test_lists_and_sums_equal_the_commands_on_any_store(kind, request):
 
 def test_the_slowest_run_may_still_be_running():
     put("spanloom.db", plain_run(1, ms=0.001))
-    with spanloom.run("busy"):
+    with spanloom.span("busy"):
         spanloom.flush()
         found = read("find_runs", filters={}, sort="duration")["runs"]
     assert [run["name"] for run in found] == ["busy", "run 1"]

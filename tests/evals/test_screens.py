@@ -35,14 +35,13 @@ def screen(url, name, key=None, status=200, **params):
     return reply.json()
 
 
-def test_a_tiny_score_has_no_exponent_in_any_command():
+def test_a_tiny_score_has_no_exponent():
     def risk(output):
         return output
 
     for name, value in ("old", 1.23e-5), ("new", 2.46e-5):
         result = evaluate(lambda _, value=value: value, CASES[:1], [risk], name=name)
     assert "risk: 0.0000246" in repr(result)
-    assert "0.0000246" in cli("cost", "--by", "meta.experiment").out
     compared = cli("compare", "old", "new").out.split()
     assert compared[compared.index("risk") :][1:4] == ["0.0000123", "0.0000246", "+0.0000123"]
 

@@ -10,6 +10,7 @@ from spanloom_evals import evaluate
 from support.audit import assert_accessible
 from support.browser import off_the_loop
 from support.cli import cli, cli_json
+from support.plain_runs import plain_run, put
 
 pytestmark = pytest.mark.slow
 
@@ -63,6 +64,15 @@ def test_clicks_lead_from_the_first_screen_to_the_release_a_bad_run_and_its_fix(
         page.get_by_role("button", name="Download").click()
     cli("compare", "as-released", "read-policy", "-o", "comparison.html")
     assert download.value.path().read_bytes() == Path("comparison.html").read_bytes()
+
+
+def test_the_example_has_help_and_fills_no_store_twice(monkeypatch, capsys):
+    put("support.db", plain_run(1, project="helpdesk"))
+    for arguments, said in (["--help"], "usage:"), ([], "support.db is filled already"):
+        monkeypatch.setattr("sys.argv", [EXAMPLE.name, *arguments])
+        with pytest.raises(SystemExit):
+            runpy.run_path(str(EXAMPLE), run_name="__main__")
+        assert said in "".join(capsys.readouterr())
 
 
 def test_a_comparison_is_one_file_in_which_answers_and_diffs_open(page):
