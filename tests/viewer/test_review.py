@@ -121,23 +121,66 @@ def test_a_failed_save_shows_until_it_is_stored_and_chosen_runs_become_cases(vis
     assert scores("reviewed") == {int("3" * 32, 16): [False], int("2" * 32, 16): [False]}
     assert spanloom.get_run("3333").scores[-1].comment == "not yet, 2 days <b>"
 
+    # A run that could not be shown takes no score.
+    page.route("**/screens/review?*", lambda route: route.abort())
+    page.get_by_role("link", name="Review", exact=True).click()
+    expect(page.locator(".reviewed")).to_have_text("The server does not answer.")
+    page.keyboard.type("yy")
+    tally = page.locator(".tally")
+    expect(tally).to_contain_text("Run 1 of 3 · 0 scored · 0 chosen · No run was there for 2 keys")
 
-def test_a_read_key_only_reads_and_a_missing_plugin_is_not_offered(visit, monkeypatch):
+
+def test_a_reader_scores_with_a_write_key_and_a_missing_plugin_is_not_offered(visit, monkeypatch):
     monkeypatch.setattr(screens, "extensions", lambda adapter: [])
     put(None, disliked(1), disliked(2))
     key = cli_json("keys", "create", "--project=shop", "--role=read")["key"]
     page = visit(auth=True)
-    page.expected = ("401",)
+    page.expected = ("401", "403", "404")
     page.locator("input[type=password]").fill(key)
     with page.expect_response("**/screens/offered?"):
         page.keyboard.press("Enter")
     page.get_by_role("link", name="Review", exact=True).click()
-    expect(page.locator(".scoring")).to_contain_text("This key may only read")
+    expect(page.locator(".scoring")).to_contain_text("Your key may only read")
     expect(page.locator(".bubble").last).to_contain_text("Answer 2.")
     page.keyboard.type("yn5j")
     expect(page.locator(".tally")).to_have_text("Run 2 of 2 · 0 scored · 0 chosen")
     assert scores("reviewed") == {}
 
+    def give_write_key(project):
+        write_key = cli_json("keys", "create", f"--project={project}")["key"]
+        page.get_by_label("add a write key").fill(write_key)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("button", name="True y")).to_be_visible()
+        return write_key
+
+    give_write_key("other")
+    page.get_by_role("button", name="Status").click()
+    expect(page.locator(".panel :focus")).to_be_visible()
+    page.keyboard.type("y")
+    page.keyboard.press("Escape")
+    page.keyboard.type("n")
+    expect(page.locator(".failed-saves")).to_contain_text("Not saved: 1 score.")
+    write_key = give_write_key("shop")
+    with page.expect_response("**/api/scores?"):
+        page.get_by_role("button", name="Try again").click()
+    assert scores("reviewed") == {1: [False]}
+    assert write_key not in page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+    assert_accessible(page)
+
     page.goto(f"{page.url.partition('#')[0]}#page=experiments")
     expect(page.get_by_role("heading", name="Experiments need spanloom-evals")).to_be_visible()
     expect(page.locator(".screens a")).to_have_text(["Runs", "Overview", "Sessions", "Review"])
+
+
+def test_a_running_run_has_no_answer_yet_and_an_outage_hides_nothing(visit):
+    with spanloom.span("busy"):
+        spanloom.flush()
+        page = visit()
+        page.expected = ("ERR_FAILED",)
+        page.get_by_role("link", name="Review", exact=True).click()
+        expect(page.locator(".bubble").last).to_contain_text("No answer yet.")
+
+        page.route("**/api/**", lambda route: route.abort())
+        page.keyboard.type("y")
+        failed = page.locator(".failed-saves").bounding_box()
+        assert page.locator(".outage").bounding_box()["y"] >= failed["y"] + failed["height"]

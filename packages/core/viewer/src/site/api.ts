@@ -90,15 +90,17 @@ export const send = (path: string, body: unknown, key?: string): Promise<unknown
 /** Fails unless this token or key may read. */
 export const check = (key: string): Promise<unknown> => request("ui/key", {}, { key });
 
-/** Saves an answer as a file. A plain link could not carry the token. */
-export async function download(path: string, name: string): Promise<void> {
+export function saveFile(text: string, name: string): void {
   const link = document.createElement("a");
-  const file = new Blob([await request(path, {})], { type: "application/octet-stream" });
-  link.href = URL.createObjectURL(file);
+  link.href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
   link.download = name;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), PATIENCE_MS);
 }
+
+/** Saves an answer as a file. A plain link could not carry the token. */
+export const download = async (path: string, name: string) =>
+  saveFile(await request(path, {}), name);
 
 const texts = new WeakMap<object, string>();
 

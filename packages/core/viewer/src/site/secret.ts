@@ -25,6 +25,9 @@ let held = stored() ?? "";
 
 export const secret = (): string => held;
 
+/** What a reader with a read key scores with. It is kept until a reload, and never stored. */
+export const writeKey = { value: "" };
+
 /** Signs in, before anything has been loaded. */
 export function keepSecret(value: string): void {
   held = value;

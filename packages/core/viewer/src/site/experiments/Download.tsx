@@ -1,8 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import type { CaseFile } from "../../data/types";
-
-const KEPT_MS = 120_000;
+import { saveFile } from "../api";
 
 interface Props {
   name: string;
@@ -19,12 +18,7 @@ export function Download({ name, load, children }: Props) {
     try {
       const { text, notes } = await load();
       setState({ notes: notes.join(" ") });
-      if (!text) return;
-      const link = document.createElement("a");
-      link.href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-      link.download = name;
-      link.click();
-      setTimeout(() => URL.revokeObjectURL(link.href), KEPT_MS);
+      if (text) saveFile(text, name);
     } catch (error) {
       setState({ failure: (error as Error).message });
     }

@@ -38,7 +38,11 @@ export function ExperimentList({ route }: { route: Route }) {
   const names = [...new Set(rows.flatMap((row) => Object.keys(row.scores)))].sort();
   return (
     <>
-      <Scope route={route} isMissing={!chosen && !loaded.isStale} />
+      <Scope
+        route={route}
+        isMissing={!chosen && !loaded.isStale}
+        canCompare={rows.length > 1 || !!next || !!route.after}
+      />
       <div class="sheet" {...place}>
         {rows.length ? (
           <div class="fitted experiments">
@@ -79,8 +83,15 @@ export function ExperimentList({ route }: { route: Route }) {
   );
 }
 
+interface ScopeProps {
+  route: Route;
+  /** The ticked experiment is not in the list. */
+  isMissing: boolean;
+  canCompare: boolean;
+}
+
 /** Says what narrows the list, and how two are compared. */
-function Scope({ route, isMissing }: { route: Route; isMissing: boolean }) {
+function Scope({ route, isMissing, canCompare }: ScopeProps) {
   const { project, from_run, experiment } = route;
   const limits = [
     project && `of the project ${project}`,
@@ -88,6 +99,7 @@ function Scope({ route, isMissing }: { route: Route; isMissing: boolean }) {
   ].filter(Boolean);
   let advice = "Tick one to compare it with any other.";
   if (experiment && isMissing) advice = `There is no experiment ${experiment} here.`;
+  else if (!canCompare) advice = "A comparison takes two experiments on the same cases.";
   else if (experiment) advice = `${experiment} is ticked. Choose which to compare it with.`;
   return (
     <p class="toolbar">

@@ -9,6 +9,7 @@ import { ask } from "../api";
 import { NoMatch } from "../Empty";
 import { Download } from "../experiments/Download";
 import { useOffered } from "../offered";
+import { writeKey } from "../secret";
 import { type Press, Queue } from "./queue";
 import { Ahead, RunCard } from "./RunCard";
 import { useUnsaved } from "./saves";
@@ -45,7 +46,7 @@ export function ReviewPage({ route, filters, signedIn }: Props) {
   const following = progress.ids[progress.place + 1];
   return (
     <>
-      <Controls queue={queue} mayScore={signedIn?.role !== "read"} />
+      <Controls queue={queue} needsKey={signedIn?.role === "read"} />
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: a long answer scrolls by keyboard */}
       <section key={current} class="sheet reviewed" aria-label="The run" tabIndex={0}>
         {current ? (
@@ -65,7 +66,8 @@ function scoreOf(key: string): boolean | number | undefined {
   return /^\d$/.test(key) ? Number(key) : undefined;
 }
 
-function Controls({ queue, mayScore }: { queue: Queue; mayScore: boolean }) {
+function Controls({ queue, needsKey }: { queue: Queue; needsKey: boolean }) {
+  const [hasKey, setHasKey] = useState(!!writeKey.value);
   const [name, setName] = useRemembered("review score", "reviewed");
   const nameField = useRef<HTMLInputElement>(null);
   const commentField = useRef<HTMLInputElement>(null);
@@ -84,6 +86,8 @@ function Controls({ queue, mayScore }: { queue: Queue; mayScore: boolean }) {
     const target = event.target as HTMLElement;
     const key = event.key.toLowerCase();
     if (event.metaKey || event.ctrlKey || event.altKey || event.isComposing) return;
+    // A key pressed in a filter's open menu is not meant for the run behind it.
+    if (target.closest(".panel")) return;
     if (target.matches("input:not([type=checkbox]), select, textarea")) {
       if (target.closest(".scoring") && (key === "enter" || key === "escape")) target.blur();
       return;
@@ -103,6 +107,11 @@ function Controls({ queue, mayScore }: { queue: Queue; mayScore: boolean }) {
     return () => removeEventListener("keydown", onKey);
   });
 
+  function onKeyTyped(typed: string) {
+    writeKey.value = typed.trim();
+    setHasKey(!!writeKey.value);
+  }
+
   const button = (key: string, text: string, onClick: () => void, isPressed?: boolean) => (
     <button type="button" aria-pressed={isPressed} onClick={onClick}>
       {text} <kbd>{key}</kbd>
@@ -110,7 +119,18 @@ function Controls({ queue, mayScore }: { queue: Queue; mayScore: boolean }) {
   );
   return (
     <div class="toolbar scoring">
-      {mayScore ? (
+      {needsKey && (
+        <label>
+          Your key may only read. To score, add a write key{" "}
+          <input
+            type="password"
+            autocomplete="off"
+            value={writeKey.value}
+            onInput={(event) => onKeyTyped(event.currentTarget.value)}
+          />
+        </label>
+      )}
+      {(hasKey || !needsKey) && (
         <>
           <label>
             Score{" "}
@@ -131,8 +151,6 @@ function Controls({ queue, mayScore }: { queue: Queue; mayScore: boolean }) {
           </span>
           <input ref={commentField} aria-label="Comment" placeholder="Comment (c, then Enter)" />
         </>
-      ) : (
-        <b>This key may only read. Sign in with a write key to score.</b>
       )}
       {button("k", "Previous", () => press("previous"))}
       {button("j", "Next", () => press("next"))}

@@ -6,13 +6,18 @@ import { Link } from "../../parts/Link";
 import { Pending } from "../../parts/loading";
 import { When } from "../lists";
 import { useScreen } from "../screen";
+import { unreadable } from "./queue";
 import { type Given, useUnsaved } from "./saves";
 
 const EVERY_MS = 3000;
 
 /** `useScreen` keeps what it has loaded, so a card that was asked for ahead is drawn at once. */
-export const useCard = (runId: string) =>
-  useScreen<Card>("review", {}, { id_prefix: runId }, EVERY_MS);
+function useCard(runId: string) {
+  const loaded = useScreen<Card>("review", {}, { id_prefix: runId }, EVERY_MS);
+  if (loaded.value) unreadable.delete(runId);
+  else if (loaded.failure) unreadable.add(runId);
+  return loaded;
+}
 
 export function Ahead({ runId }: { runId: string }) {
   useCard(runId);
@@ -27,6 +32,7 @@ export function RunCard({ runId, given }: { runId: string; given: Given | undefi
   if (!loaded.value) return <Pending of={loaded} />;
   const { headline, user_id, release, turns, error, scores } = loaded.value;
   const facts = [runId.slice(0, 8), user_id, release && `release ${release}`, headline.time];
+  const isRunning = headline.status === "running";
   let outcome = "saved";
   if (save) outcome = save.failure ? "not saved" : "saving";
   return (
@@ -43,7 +49,9 @@ export function RunCard({ runId, given }: { runId: string; given: Given | undefi
         {turns.map(([question, answer], place) => (
           <Fragment key={place}>
             <Bubble label="Question" text={question} />
-            {(answer !== null || !error) && <Bubble label="Answer" text={answer} />}
+            {(answer !== null || !error) && (
+              <Bubble label="Answer" text={answer} isDue={isRunning} />
+            )}
           </Fragment>
         ))}
         {error && <p class="bubble wrong">{error}</p>}
@@ -58,12 +66,14 @@ export function RunCard({ runId, given }: { runId: string; given: Given | undefi
   );
 }
 
-function Bubble({ label, text }: { label: string; text: string | null }) {
+function Bubble({ label, text, isDue }: { label: string; text: string | null; isDue?: boolean }) {
   return (
     <p class="bubble" data-line={label}>
       <span class="unseen">{label}: </span>
       {text === null ? (
-        <i class="hint">No {label.toLowerCase()} was recorded.</i>
+        <i class="hint">
+          No {label.toLowerCase()} {isDue ? "yet" : "was recorded"}.
+        </i>
       ) : (
         <bdi>{text}</bdi>
       )}

@@ -13,6 +13,9 @@ const AHEAD = 50;
 
 export type Press = { score: Given } | "next" | "previous" | "choose";
 
+/** The runs whose question and answer failed to load. They can be passed, but not scored. */
+export const unreadable = new Set<string>();
+
 interface Page {
   runs: { id: string }[];
   next: string | null;
@@ -84,7 +87,7 @@ export class Queue {
       progress.place = Math.max(progress.place - 1, 0);
     } else if (!current && press === "next") {
       this.add(this.late.splice(0));
-    } else if (!current) {
+    } else if (!current || (typeof press === "object" && unreadable.has(current))) {
       this.unused++;
       return;
     } else if (press === "choose") {

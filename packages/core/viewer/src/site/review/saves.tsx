@@ -4,6 +4,7 @@ import { counted } from "../../format";
 import { Link } from "../../parts/Link";
 import { recall, remember } from "../../parts/memory";
 import { announce, send } from "../api";
+import { writeKey } from "../secret";
 
 export interface Given {
   name: string;
@@ -42,7 +43,7 @@ export function save(score: Save["score"]): void {
     each.score.run_id === score.run_id && each.score.name === score.name;
   keep([...unsaved.filter((each) => !isReplaced(each)), own]);
   lastSent = lastSent
-    .then(() => send("scores", score))
+    .then(() => send("scores", score, writeKey.value))
     .then(
       () => keep(unsaved.filter((each) => each !== own)),
       (error: Error) => {

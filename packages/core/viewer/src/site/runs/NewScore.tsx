@@ -2,11 +2,12 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { reloadAll } from "../../parts/loading";
 import { useShown } from "../../story/context";
 import { send } from "../api";
+import { writeKey } from "../secret";
 
 const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
-/** A reviewer scores many runs in a row. The key is kept until a reload, and never stored. */
-const last = { name: "", key: "" };
+/** A reviewer scores many runs in a row. */
+const last = { name: "" };
 
 /** As `spanloom score` reads a value. */
 function typed(text: string): boolean | number | string {
@@ -42,7 +43,8 @@ export function NewScore({ runId, needsKey, onDone }: Props) {
     setState({ isSending: true });
     send("scores", score, key).then(
       () => {
-        Object.assign(last, { name, key });
+        last.name = name;
+        writeKey.value = key;
         reloadAll();
         onDone();
       },
@@ -60,7 +62,7 @@ export function NewScore({ runId, needsKey, onDone }: Props) {
           type="password"
           aria-label="Write key"
           placeholder="A write key"
-          defaultValue={last.key}
+          defaultValue={writeKey.value}
           required
         />
       )}
