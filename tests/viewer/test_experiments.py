@@ -65,6 +65,9 @@ def test_clicks_lead_from_the_first_screen_to_the_release_a_bad_run_and_its_fix(
     cli("compare", "as-released", "read-policy", "-o", "comparison.html")
     assert download.value.path().read_bytes() == Path("comparison.html").read_bytes()
 
+    page.goto(f"{page.url.partition('#')[0]}#page=experiments&project=other")
+    expect(page.locator("main")).to_contain_text("A comparison takes two experiments")
+
 
 def test_the_example_has_help_and_fills_no_store_twice(monkeypatch, capsys):
     put("support.db", plain_run(1, project="helpdesk"))
