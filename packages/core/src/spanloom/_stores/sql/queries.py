@@ -116,7 +116,9 @@ def _find_runs(db: SqlTransaction, query: RunQuery) -> list[RunSummary]:
 
 
 def _listed_runs(db: SqlTransaction, query: RunQuery) -> list[RunSummary]:
-    where = filters.where_listed(db, sums.without_idle_bounds(db, query))
+    if query.sort != "started":
+        query = sums.without_idle_bounds(db, query)
+    where = filters.where_listed(db, query)
     order = filters.descending([*filters.sort_columns("r", query.sort), "r.id"], query.limit)
     keys = db.run(f"SELECT r.run FROM run_rows r {where} {order}", where.values)
     bodies = db.among("SELECT body FROM summaries WHERE run {}", [key for (key,) in keys])
