@@ -46,7 +46,7 @@ def ingest(name: str, uri: str, bodies: list[bytes], python: str) -> None:
     spans = len(bodies) * RUNS_A_BATCH * SPANS_A_RUN
     with ServerProcess("--uri", uri, python=python) as server, ThreadPoolExecutor(2) as pool:
         client = httpx.Client(base_url=f"{server.url}/api/", headers=server.headers, timeout=600)
-        client.get("ui/runs").raise_for_status()
+        client.get("runs?limit=1").raise_for_status()
         process = psutil.Process(server.process.pid)
         report(f"{name}: the idle server", process.memory_info().rss / 1e6, "MB")
         cpu_before = sum(process.cpu_times()[:2])
@@ -66,4 +66,5 @@ if __name__ == "__main__":
     with scratch_folder(), running_postgres() as postgres:
         for python, whose in pythons.items():
             ingest(f"SQLite{whose}", f"{time.time_ns()}.db", bodies[python], python)
+        for python, whose in pythons.items():
             ingest(f"PostgreSQL{whose}", postgres.new_database(), bodies[python], python)
