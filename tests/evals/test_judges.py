@@ -135,7 +135,7 @@ def test_max_cost_counts_judges_and_their_work_is_done_later(polite, ask, provid
 
 
 def test_stored_runs_are_scored_once_and_held_against_people(polite, provider):
-    for answer, thumb in ("Thank you, Ada", True), ("No, Ada", False), ("Thanks, but no", False):
+    for answer, thumb in ("Thank you, Ivy", True), ("No, Ivy", False), ("Thanks, but no", False):
         spanloom.score(chat(answer, user_id="ada", session_id="one"), "thumb", thumb)
     with pytest.raises(ValueError, match="down"), spanloom.start_run("chat"):
         raise ValueError("down")
@@ -159,7 +159,7 @@ def test_stored_runs_are_scored_once_and_held_against_people(polite, provider):
     assert total_cost("--user", "ada") == 0
     assert total_cost() == pytest.approx(provider.billed)
     assert cli("delete", "--user", "ada").status == 0
-    assert spanloom.search_runs(text="Ada") == spanloom.search_runs(text="It shows") == []
+    assert spanloom.search_runs(text="Ivy") == spanloom.search_runs(text="It shows") == []
 
 
 def test_a_sample_does_not_grow_and_a_limit_holds(polite, provider, app):
