@@ -469,7 +469,10 @@ def test_other_names_for_cached_tokens(cached):
         ("deepseek-v4-pro", "2026-08-22T02:00Z", 1.32),
         ("deepseek-v4-pro", "2026-08-14T02:00Z", 0.435),
         ("deepseek-flash", "2026-12-19T02:00Z", 0.15),
-        ("deepseek-chat", "2026-12-19T02:00Z", 0.27),
+        ("deepseek-chat", "2025-06-21T02:00Z", 0.27),
+        ("deepseek-chat", "2025-06-21T20:00Z", 0.135),
+        ("deepseek-chat-v3-0324", "2025-06-21T20:00Z", 0.135),
+        ("deepseek-r1", "2025-06-21T20:00Z", 0.135),
     ],
 )
 def test_deepseeks_peak_hours_are_on_weekdays(model, moment, input_rate):

@@ -11,7 +11,7 @@ from spanloom._calls.prices.catalog import Entry
 MAY_BE_HOLIDAY = "DeepSeek's peak rate is left out, since the day may be a holiday in China"
 
 # Their hours were the same on every day.
-_V3_MODELS = ("deepseek-chat", "deepseek-reasoner")
+_V3_MODELS = ("deepseek-chat", "deepseek-chat-v3-0324", "deepseek-reasoner", "deepseek-r1")
 # The notes of the price data have these two dates.
 _PEAK_HOURS_SINCE = date(2026, 8, 17)
 _OFF_PEAK_WEEKENDS_SINCE = date(2026, 8, 23)
