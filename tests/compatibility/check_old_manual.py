@@ -20,11 +20,15 @@ from support.server import serving_with_token
 OTHER_PAGES = ["../README", "adapters", "budget", "check", "cost", "plugins", "pytest", "record"]
 OTHER_PAGES += ["safety", "services", "start"]
 TRANSCRIPTS = ["start", "how-to/bill", "how-to/conversation", "how-to/gate", "how-to/test"]
-# What CHANGELOG.md says that a reader must do, or will see, in place of what the release shows.
+FIRST = "Steps  The first difference is at {} differs."
+# What a reader must now do, or will see, in place of what the release shows.
 UPGRADE_STEPS = [
     ("examples/requests.ipynb", r"\"notebook.db\"))", r"\"notebook.db\", auth=False))"),
     ("docs/how-to/test.md", "replay bad.jsonl --", "replay bad.jsonl --tools live --"),
     ("docs/how-to/test.md", ". --tools recorded answers them instead", ""),
+    ("docs/start.md", "Parts at  track: its output differs", FIRST.format("track: its output")),
+    ("docs/how-to/gate.md", "Parts at  gpt-5: its input differs", FIRST.format("gpt-5: its input")),
+    ("docs/how-to/gate.md", "  agent support   ", "~ agent support (tokens, cost)"),
 ]
 
 
