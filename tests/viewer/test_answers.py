@@ -68,3 +68,18 @@ def test_two_served_runs_are_compared_at_an_address(visit, provider):
     page.get_by_role("button", name="Compare").click()
     page.reload()
     assert_shows_the_diff(page)
+
+
+def test_a_new_thumb_on_a_resumed_run_replaces_that_of_its_paused_half(visit, provider):
+    paused, resumed = off_the_loop(stories.pause_and_resume, provider)
+    spanloom.score(paused.id, "thumb", False)
+    page = visit()
+    page.goto(f"{page.url}#run={resumed.id}")
+    page.get_by_role("button", name="Add a score").click()
+    page.get_by_role("textbox", name="Name").fill("thumb")
+    page.get_by_role("textbox", name="Value").fill("true")
+    page.keyboard.press("Enter")
+    expect(page.locator(".scores li")).to_have_count(2)
+    assert spanloom.search_runs(score="thumb=false") == []
+    page.goto(f"{page.url.partition('#')[0]}#page=overview")
+    expect(page.get_by_role("region", name="Score: thumb")).to_contain_text("1 of 1 true")

@@ -87,6 +87,7 @@ class CostLine(Struct, frozen=True):
 
 
 class ScoreRow(Struct, frozen=True, kw_only=True):
+    run_id: str
     name: str
     value: str
     comment: str | None
@@ -281,6 +282,7 @@ def _score_rows(run: Run) -> list[ScoreRow]:
     latest = {(score.name, score.span_id): score for score in run.scores}
     return [
         ScoreRow(
+            run_id=run.id,
             name=score.name,
             value=as_text(score.value),
             comment=score.comment,

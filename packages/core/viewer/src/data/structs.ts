@@ -368,6 +368,7 @@ export interface ScoreLink {
 }
 
 export interface ScoreRow {
+  run_id: string;
   name: string;
   value: string;
   comment: string | null;

@@ -39,7 +39,10 @@ export function NewScore({ runId, needsKey, onDone }: Props) {
     ].map((field) => String(form.get(field) ?? "").trim() || undefined);
     const root = span_id && story.ancestors(selected).at(-1);
     const owner = story.view.chapters.find((chapter) => root && chapter.root_id === root.id);
-    const score = { run_id: owner?.run_id ?? runId, name, value: typed(value), comment, span_id };
+    // A paused run and its resume are one story, so the score goes where it replaces the last.
+    const earlier = story.view.scores.filter((each) => each.name === name && !each.span_id).at(-1);
+    const run_id = (span_id ? owner : earlier)?.run_id ?? runId;
+    const score = { run_id, name, value: typed(value), comment, span_id };
     setState({ isSending: true });
     send("scores", score, key).then(
       () => {
