@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from msgspec import structs
 
 from spanloom import Finding, Run, Store
-from spanloom.reports import duration, money
+from spanloom.reports import counted, duration, figure, money
 from spanloom.stores import RunQuery, Tally, load_runs, queryable
 from spanloom_alerts._figures import Group, Meter, Reading, narrowed, score_sum, tallies
 from spanloom_alerts._rules import Rule
@@ -49,10 +49,6 @@ def plain(recorded: str) -> str:
     for markup, stand_in in _MARKUP.items():
         text = re.sub(markup, stand_in, text)
     return text + "…" if len(recorded) > _LONGEST_NAME else text
-
-
-def _counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}" + ("" if count == 1 else "s")
 
 
 class Writer:
@@ -156,7 +152,7 @@ class Writer:
                 return f"{(value or 0) * 100:.3g}%"
             case "p95_ms":
                 return duration(value)
-        return f"{round(value or 0, 3):,.10g}"
+        return figure(value or 0)
 
     def _last_run(self, runs: RunQuery) -> Iterator[str]:
         if self._rule.by != "provider":
@@ -195,16 +191,16 @@ class Writer:
             case "cost":
                 return _Part(tally.usd or 0, money(tally.usd, not tally.unpriced))
             case "runs":
-                return _Part(tally.runs, _counted(tally.runs, "run"))
+                return _Part(tally.runs, counted(tally.runs, "run"))
             case "unpriced_calls":
-                return _Part(tally.unpriced, _counted(tally.unpriced, "call"))
+                return _Part(tally.unpriced, counted(tally.unpriced, "call"))
             case "failure_rate":
                 return _Part(tally.failed_runs, f"{tally.failed_runs:,} of {tally.runs:,} failed")
             case "p95_ms":
                 return _Part(tally.duration_ms, f"{duration(tally.duration_ms)} in all")
         total, count = score_sum(tally, self._rule.metric)
         excess = total - count * (reading.limit or 0)
-        words = f"{_counted(count, 'score')}, mean {self._figure(total / (count or 1))}"
+        words = f"{counted(count, 'score')}, mean {self._figure(total / (count or 1))}"
         return _Part(-excess if self._rule.watches_for_less else excess, words)
 
     def _to_blame(self, runs: RunQuery, reading: Reading) -> RunQuery:
@@ -223,7 +219,7 @@ class Writer:
         errors = tallies(self._store, runs, "error", "runs")
         if errors:
             error = max(sorted(errors), key=lambda group: errors[group].runs)
-            count = _counted(errors[error].runs, "run")
+            count = counted(errors[error].runs, "run")
             yield f"Commonest error: {plain(error.key or '')} ({count})."
 
     def _lost_runs(self, runs: RunQuery) -> Iterator[str]:
@@ -231,7 +227,7 @@ class Writer:
         if runs.status in (None, "failed", "lost"):
             lost = structs.replace(runs, status="lost")
             for tally in tallies(self._store, lost, None, "runs").values():
-                yield f"Lost, as when a process is killed: {_counted(tally.runs, 'run')}."
+                yield f"Lost, as when a process is killed: {counted(tally.runs, 'run')}."
 
     def _findings(self, runs: RunQuery) -> Iterator[str]:
         """Say what is found in the worst run, and what most often in the worst few."""

@@ -9,10 +9,6 @@ Turn = Annotated[int, Meta(ge=1, le=10**6)]
 
 
 class Options(Struct, frozen=True):
-    by: Literal["model", "project", "user", "agent", "node"] = "model"
-    zone: str = "UTC"
-    offset: str = "UTC"
-    """Stands in for a zone that this machine does not know by its name."""
     order: Literal["last_at", "usd", "runs", "errors"] = "last_at"
     skip: Annotated[int, Meta(ge=0, le=10**6)] = 0
     """How many rows come before the page."""
