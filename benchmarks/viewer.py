@@ -1,14 +1,12 @@
 """The size of the viewer's pages, and how soon a huge one can be used."""
 
-import shutil
 from importlib import resources
 from pathlib import Path
-
-from playwright.sync_api import sync_playwright
 
 import spanloom
 from benchmarks._common import add_steps, median_ms, record_conversation, report, scratch_folder
 from spanloom.adapter import open_span
+from support.browser import chromium
 
 # Playwright's own waits look only every half second.
 UNTIL_DRAWN = """async (selector) => {
@@ -38,8 +36,7 @@ def main() -> None:
     report(
         "Writing a 30,000-span page", median_ms(lambda: path.write_bytes(page_of(huge)), 1), "ms"
     )
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
 
         def use() -> None:
             with browser.new_page() as page:
