@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from spanloom import MemorySink, SettingError, search_runs
-from spanloom.stores import CostQuery, RunQuery, queryable, score_filter
+from spanloom import MemorySink, SettingError
+from spanloom.stores import CostQuery, RunQuery, queryable, run_query
 
 SUMS = ("cost", "runs", "unpriced_calls")
 """The metrics that are 0 when nothing runs. The others then have no value."""
@@ -42,7 +42,7 @@ class Where(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     def query(self, since: datetime | None, until: datetime) -> RunQuery:
         """Choose the matching runs of a period."""
-        return RunQuery(
+        return run_query(
             since=since,
             until=until,
             project=self.project,
@@ -52,19 +52,15 @@ class Where(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
             release=self.release,
             model=self.model,
             tool=self.tool,
-            tags=listed(self.tag),
-            metadata=tuple((key, _as_text(value)) for key, value in self.meta.items()),
-            scores=tuple(map(score_filter, listed(self.score))),
+            tags=self.tag,
+            metadata=self.meta,
+            score=self.score,
         )
 
 
 def listed(given: str | list[str]) -> tuple[str, ...]:
     """Read a setting that is one text or several."""
     return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _as_text(value: str | bool | int) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
@@ -127,7 +123,6 @@ def _check(rule: Rule) -> None:
         raise SettingError("viewer must be an address such as https://spanloom.example.com")
     # An empty store refuses the same keys and filters as any other.
     empty = MemorySink()
-    search_runs(status=rule.where.status, uri=empty)
     now = datetime.now().astimezone()
     runs = rule.where.query(now - rule.length, now)
     queryable(empty).costs(CostQuery(runs=runs, by="model" if rule.by is None else rule.by))
