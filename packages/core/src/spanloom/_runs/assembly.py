@@ -51,9 +51,9 @@ def assemble(events: Iterable[Event], resumes: str | None = None) -> Run:
     marks = marks_in(events)
 
     # A score says nothing of when its run began, or of whether it lives.
-    own_events = [event for event in events if not ScoreRecord.matches(event)]
-    is_awaited = not own_events
-    events = own_events or events
+    is_awaited = all(map(ScoreRecord.matches, events))
+    if marks and not is_awaited:
+        events = [event for event in events if not ScoreRecord.matches(event)]
 
     spans = _spans_of(events, marks)
     tree = Tree(spans)

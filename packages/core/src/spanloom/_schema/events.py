@@ -1,5 +1,6 @@
 """The events that sinks receive. Any order or repeat of them reads back as the same run."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
@@ -92,7 +93,7 @@ def rank_of(event: SpanStart | SpanEnd) -> int:
 
     Both outrank another tracer's copy of the span, which has neither the wire's bill nor our run.
     """
-    rank = int(isinstance(event, SpanEnd))
+    rank = 1 if isinstance(event, SpanEnd) else 0
     return rank - 2 if event.span.actor == RECEIVED else rank
 
 
@@ -110,9 +111,9 @@ def merge(known: dict[str, Event], event: Event) -> None:
 
 def by_run(events: Iterable[Event]) -> dict[str, list[Event]]:
     """Group events by run, without those that others outdate."""
-    runs: dict[str, dict[str, Event]] = {}
+    runs: defaultdict[str, dict[str, Event]] = defaultdict(dict)
     for event in events:
-        merge(runs.setdefault(event.run_id, {}), event)
+        merge(runs[event.run_id], event)
     return {run_id: list(latest.values()) for run_id, latest in runs.items()}
 
 

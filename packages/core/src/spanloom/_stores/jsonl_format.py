@@ -5,6 +5,7 @@ it refers to. No hash is ever looked up in the store, so a sender cannot reach a
 """
 
 import codecs
+import functools
 import io
 import itertools
 import math
@@ -59,6 +60,7 @@ _ERASURES_FORMAT = 3
 """What records of erasure say. An older release would ignore them, so it must refuse the file."""
 
 _BATCH = "the batch"
+_CARRIAGE_RETURN = ord("\r")
 _ERASURES_START = b'{"type":"erasures",'
 _RECORDS_A_LINE = 10_000
 _LINE_START = b'{"type":"'
@@ -118,7 +120,7 @@ def decode_batch(data: bytes, *, trusted: bool = False) -> list[Event]:
     lines = numbered_lines(io.BytesIO(data))
     if trusted:
         return [event for _, event in _events_in(lines, _BATCH, math.inf)]
-    if max(data.count(b"\n"), data.count(b"\r")) > limits.MAX_BATCH_LINES:
+    if _has_too_many_lines(data):
         raise BatchTooLargeError(f"{_BATCH} has more than {limits.MAX_BATCH_LINES:,} lines")
     limits.check_items(data, _BATCH)
     events = []
@@ -128,6 +130,13 @@ def decode_batch(data: bytes, *, trusted: bool = False) -> list[Event]:
             raise StoreError(f"{_BATCH}, line {number}: {fault}")
         events.append(event)
     return events
+
+
+def _has_too_many_lines(data: bytes) -> bool:
+    # To search for a byte is several times quicker than to count it.
+    if _CARRIAGE_RETURN in data and data.count(_CARRIAGE_RETURN) > limits.MAX_BATCH_LINES:
+        return True
+    return any(itertools.islice(io.BytesIO(data), limits.MAX_BATCH_LINES, None))
 
 
 def _fault_of_sent(event: Event) -> str | None:
@@ -213,7 +222,8 @@ def numbered_lines(file: BinaryIO) -> Lines:
         if len(piece) == _USUAL_LINE_BYTES and not piece.endswith(b"\n"):
             piece = _long_line(piece, file, number + 1)
         # `readline` does not end a line at a lone carriage return.
-        for line in piece.splitlines():
+        lines = piece.splitlines() if _CARRIAGE_RETURN in piece else [piece]
+        for line in lines:
             number += 1
             content = line.removeprefix(codecs.BOM_UTF8).strip()
             if content:
@@ -222,7 +232,7 @@ def numbered_lines(file: BinaryIO) -> Lines:
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
     """Yield a file's lines, and a long one in several pieces."""
-    return iter(lambda: file.readline(_USUAL_LINE_BYTES), b"")
+    return iter(functools.partial(file.readline, _USUAL_LINE_BYTES), b"")
 
 
 def _long_line(start: bytes, file: BinaryIO, number: int) -> bytes:
@@ -262,8 +272,9 @@ def _events_in(lines: Lines, path: Path | str, room: float) -> Iterator[tuple[in
     """Yield each line's number and event, with its texts, which may add up to `room` items."""
     texts: dict[str, bytes] = {}
     events = []
+    shows_progress = _progress.is_on()
     for number, line in lines:
-        if _progress.is_due():
+        if shows_progress and _progress.is_due():
             _progress.show(f"Reading the file: line {number:,}")
         parsed = parse(line, path, number)
         if isinstance(parsed, Text):

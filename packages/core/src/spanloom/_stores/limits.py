@@ -28,7 +28,8 @@ def weight(json: bytes) -> int:
     """Estimate how many items some JSON holds. Long text counts for several."""
     items = 1 + len(json) // _CHARACTERS_AN_ITEM
     if json[:1] != b'"':
-        items += _count(json)[1]
+        # One pass, where counting each of the three would take three.
+        items += len(json) - len(json.translate(None, b"[{,"))
     return items
 
 

@@ -53,8 +53,10 @@ def _is_plain_history(items: list[Any]) -> bool:
 def _hash_of(body: bytes) -> str:
     """Hash a text in pieces for which Python keeps its lock. A busy app is slow to hand it back."""
     digest = hashlib.sha256(body[:_HASHED_AT_ONCE])
-    for start in range(_HASHED_AT_ONCE, len(body), _HASHED_AT_ONCE):
+    start = _HASHED_AT_ONCE
+    while start < len(body):
         digest.update(body[start : start + _HASHED_AT_ONCE])
+        start += _HASHED_AT_ONCE
     return digest.hexdigest()[:32]
 
 
@@ -102,7 +104,11 @@ class Packer:
             return {"$": self._conversation(items)}
         if len(items) >= _LONG_HISTORY and _is_plain_history(items):
             return {"$": self._conversation(list(map(Shared, items)))}
-        return list(map(self.pack, items))
+        packed = []
+        for item in items:
+            packer = _PACKERS.get(type(item))
+            packed.append(item if packer is None else packer(self, item))
+        return packed
 
     def _message(self, message: Shared) -> dict[str, Any]:
         return {"$": self._shared(message)}
@@ -143,8 +149,10 @@ class Packer:
 
     def _ids_of(self, messages: list[Shared]) -> tuple[str, ...]:
         """Store the messages that are new. In a conversation, those are the last few."""
-        known = list(itertools.takewhile(self._known.__contains__, map(_id_of, messages)))
-        return (*known, *map(self._shared, messages[len(known) :]))
+        text_ids = list(itertools.takewhile(self._known.__contains__, map(_id_of, messages)))
+        for message in messages[len(text_ids) :]:
+            text_ids.append(self._shared(message))
+        return tuple(text_ids)
 
     def _longest_stored_prefix(self, text_ids: tuple[str, ...]) -> tuple[int, str | None]:
         """Return the length and hash of the longest stored list that these messages begin with."""
@@ -208,18 +216,18 @@ class Unpacker:
     def _container(self, value: Any, depth: int) -> Any:
         pairs: Any
         if type(value) is list:
-            unpacked: Any = value.copy()
             pairs = enumerate(value)
         else:
-            inner = value.get("$", value)
-            if type(inner) is str:
-                return self._reference(inner, depth - 1)
-            if type(inner) is not dict:
-                raise ValueError('"$" must hold a hash or an object')
-            unpacked = inner.copy()
-            pairs = inner.items()
+            if "$" in value:
+                value = value["$"]
+                if type(value) is str:
+                    return self._reference(value, depth - 1)
+                if type(value) is not dict:
+                    raise ValueError('"$" must hold a hash or an object')
+            pairs = value.items()
         if depth > self._deepest:
             self._reach(depth)
+        unpacked = value.copy()
         for key, item in pairs:
             cls = type(item)
             if cls is dict or cls is list:
@@ -254,7 +262,8 @@ class Unpacker:
             else:
                 self._built[text_id] = self._whole(body, self._weight(text))
         built = self._built[text_id]
-        for extension_id, (items, weight) in reversed(extensions.items()):
+        while extensions:
+            extension_id, (items, weight) = extensions.popitem()
             built = self._extended(built, items, weight)
             self._built[extension_id] = built
         self._size, self._deepest = outer
@@ -278,7 +287,8 @@ class Unpacker:
         value = earlier + self.unpack(items)
         return value, self._size, self._deepest
 
-    def _weight(self, text: Any) -> int:
+    @staticmethod
+    def _weight(json: Any) -> int:
         return 0
 
     def _spend(self, items: int) -> None:
@@ -290,13 +300,12 @@ class Unpacker:
 class LimitedUnpacker(Unpacker):
     """Unpacks what comes from outside. All its events together may stand for `room` items."""
 
+    _weight = staticmethod(limits.weight)
+
     def __init__(self, fetch: Callable[[str], bytes | None], room: float) -> None:
         super().__init__(fetch)
         self._room = room
         self._most_depth = limits.MAX_DEPTH
-
-    def _weight(self, text: Any) -> int:
-        return limits.weight(text)
 
     def check_depth(self, value: Any) -> None:
         """Raise TooDeepError if a value that is never pooled is nested past the limit."""

@@ -91,9 +91,9 @@ def pack(events: Iterable[Event], packers: Packers) -> list[Packed]:
 
     This takes out the `packers` that it uses, since the write may yet fail.
     """
-    by_project: dict[str, list[Event]] = {}
+    by_project: defaultdict[str, list[Event]] = defaultdict(list)
     for event in without_copy_marks(events):
-        by_project.setdefault(event.project, []).append(event)
+        by_project[event.project].append(event)
     return [
         _packed(latest, *(packers.pop((project, run_id), None) or (Packer(), None)))
         for project, sent in sorted(by_project.items())

@@ -348,7 +348,7 @@ def index_rows(run: Run) -> IndexRows:
     parts = Parts(run)
     is_damaged = lost_something(run)
     total = parts.whole(is_damaged)
-    sources = json.dumps(run.price_sources)[1:-1] or None
+    sources = json.dumps(run.price_sources)[1:-1] if run.price_sources else None
     facts = run.project, run.status, run.id, sources, _call_ms(total)
     return {
         "summaries": [(_encode(summarize(run)),)],

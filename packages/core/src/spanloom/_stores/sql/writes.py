@@ -151,12 +151,12 @@ def _keep_texts(db: SqlTransaction, project: str, hashes: list[bytes]) -> None:
 
 def rivals_of(db: SqlTransaction, written: Written) -> set[int]:
     """Find the runs whose bills a write may have changed, by bringing a copy of a call."""
-    starts = {
+    starts = [
         (now.key, event.span.started_at)
         for now, run in written
         for event in run.events
         if isinstance(event, SpanEnd) and event.span.kind == "model"
-    }
+    ]
     if not starts:
         return set()
     since = to_micros(min(start for _, start in starts))

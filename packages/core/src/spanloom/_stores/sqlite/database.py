@@ -73,6 +73,8 @@ class Database:
                 # The log grows during a long query, and would otherwise keep that size.
                 db.execute("PRAGMA journal_size_limit = 16000000")
                 db.execute("PRAGMA secure_delete = ON")
+                # In kB. Pages of a batch that do not fit in the cache are written twice.
+                db.execute("PRAGMA cache_size = -6000")
                 self._writer.is_set_up = True
             with self._writer.transaction(db):
                 migrations.migrate(db, self.path)

@@ -21,7 +21,8 @@ _COUNTS = (*range(1, 17), 24, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
 def _insertion(table: str, width: int, count: int, conflict: str) -> str:
     name, _, columns = table.partition(" ")
     places = ",".join([f"(?{',?' * (width - 1)})"] * count)
-    return f"INSERT INTO {name} AS old {columns} VALUES {places} {conflict}"
+    # An error ends the whole transaction, so SQLite need not copy pages to undo one statement.
+    return f"INSERT OR FAIL INTO {name} AS old {columns} VALUES {places} {conflict}"
 
 
 class Transaction:
