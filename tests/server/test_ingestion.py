@@ -73,6 +73,8 @@ def test_reading_goes_through_every_page(url, monkeypatch):
         (lambda: b" " * 16_000_001, {}, 413, "over 16,000,000 bytes"),
         (lambda: iter([b" " * 1_000_000] * 17), {}, 413, "over 16,000,000 bytes"),
         (lambda: gzip.compress(b" " * 70_000_000, 1), GZIP, 413, "inflates to over"),
+        (lambda: b"\n" * 500_001, {}, 413, "more than 500,000 lines"),
+        (lambda: b"\r" * 500_001, {}, 413, "more than 500,000 lines"),
         (lambda: doubling(40), {}, 413, "expands to more than"),
         (lambda: b"{}", GZIP, 400, "not valid gzip"),
         (lambda: b"{}", {"Content-Encoding": "br"}, 415, "must be gzip"),

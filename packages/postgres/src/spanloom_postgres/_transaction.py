@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
+from psycopg.adapt import PyFormat
 
 from spanloom import Event
 from spanloom_postgres import _migrations
@@ -79,7 +80,10 @@ class Transaction:
             given = f"SELECT * FROM unnest({arrays})"
             self.run(f"INSERT INTO {name} AS old {names} {given} {conflict}", columns)
             return
-        with self._db.cursor().copy(_query(f"COPY {table} FROM STDIN (FORMAT binary)")) as copy:
+        cursor = self._db.cursor()
+        # For `bytea`, psycopg would otherwise choose a dumper that is written in Python.
+        cursor.adapters.register_dumper(bytes, cursor.adapters.get_dumper(bytes, PyFormat.BINARY))
+        with cursor.copy(_query(f"COPY {table} FROM STDIN (FORMAT binary)")) as copy:
             copy.set_types(types)
             for row in zip(*columns, strict=True):
                 copy.write_row(row)
