@@ -6,6 +6,7 @@ until a scenario reaches each new hook and adapter.
 """
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import importlib
@@ -13,8 +14,10 @@ import inspect
 import json
 import pkgutil
 import re
+import threading
 import urllib.request
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypedDict
 
 import agents
@@ -58,6 +61,7 @@ from support.provider import Canned, Reply, call, clients
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is deprecated")
 
+GRPC_METHOD = "/xai_api.Chat/GetCompletion"
 PACKAGES = {
     "claude-agent": "spanloom_claude_agent",
     "clients": WIRE,
@@ -177,6 +181,7 @@ class App:
 
     def __init__(self, provider, sockets, runner):
         self.sockets = sockets
+        self.cleanup = contextlib.ExitStack()
         self.provider, self._runner = provider, runner
         self.tools_run = []
         self.refusals = []
@@ -384,16 +389,64 @@ def sockets_that_cannot_be_read(app):
 
 
 @scenario("clients")
-def grpc_calls(app):
+def a_failing_grpc_call(app):
     channel = grpc.insecure_channel(f"127.0.0.1:{free_port()}")
 
     def run():
-        method = channel.unary_unary("/xai_api.Chat/GetCompletion")
         with pytest.raises(grpc.RpcError) as failure:
-            method(b"Hi")
-        return failure.value.code(), method.future(b"Hi").code()
+            channel.unary_unary(GRPC_METHOD)(b"Hi")
+        return failure.value.code()
 
     return run
+
+
+def held_grpc_server(app):
+    """The address of a server, and a semaphore that it waits for before each answer."""
+    may_answer = threading.Semaphore(0)
+
+    def answer(request, context):
+        may_answer.acquire(timeout=10)
+        return b"answer"
+
+    server = grpc.server(app.cleanup.enter_context(ThreadPoolExecutor(1)))
+    methods = {"GetCompletion": grpc.unary_unary_rpc_method_handler(answer)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("xai_api.Chat", methods)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    app.cleanup.callback(server.stop, None)
+    return f"127.0.0.1:{port}", may_answer
+
+
+@scenario("clients")
+def a_grpc_call_that_ends_on_the_channels_thread(app):
+    """That thread dies of a callback's exception, and all later calls of the channel hang."""
+    target, may_answer = held_grpc_server(app)
+
+    def run():
+        has_ended = threading.Event()
+        with grpc.insecure_channel(target) as channel:
+            call = channel.unary_unary(GRPC_METHOD).future(b"Hi")
+            call.add_callback(has_ended.set)
+            may_answer.release()
+            return call.result(), has_ended.wait(5)
+
+    return run
+
+
+@scenario("clients")
+def an_async_grpc_call(app):
+    target, may_answer = held_grpc_server(app)
+
+    async def ask():
+        has_ended = asyncio.Event()
+        async with grpc.aio.insecure_channel(target) as channel:
+            call = channel.unary_unary(GRPC_METHOD)(b"Hi")
+            call.add_done_callback(lambda _: has_ended.set())
+            may_answer.release()
+            await asyncio.wait_for(has_ended.wait(), 5)
+            return await call
+
+    return lambda: app.run(ask())
 
 
 @scenario("clients")
@@ -807,7 +860,8 @@ def app(provider, sockets, monkeypatch):
             app.refusals.append(self)
 
         monkeypatch.setattr(spanloom.BudgetExceeded, "__init__", note)
-        yield app
+        with app.cleanup:
+            yield app
 
 
 @pytest.mark.parametrize("adapter", PACKAGES)

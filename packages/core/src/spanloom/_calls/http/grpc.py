@@ -69,16 +69,17 @@ def _follow(result: Any, finish: Finish) -> None:
     """Finish when the call does. A stream is cancelled when it is dropped, so none may be held."""
     if hasattr(result, "__next__") and hasattr(result, "add_callback"):
         stream = weakref.ref(result)
-        if not result.add_callback(lambda: _finish(stream(), finish)):
+        # A callback that raises would end the thread that serves the whole channel.
+        on_end = guarded(lambda: _finish(stream(), finish))
+        if not result.add_callback(on_end):
             _finish(result, finish)
     elif hasattr(result, "add_done_callback") and not hasattr(result, "__aiter__"):
-        result.add_done_callback(lambda call: _finish(call, finish))
+        result.add_done_callback(guarded(lambda call: _finish(call, finish)))
     else:
         # A reply, or a stream of `grpc.aio`, whose only kind of callback would hold it.
         finish(None)
 
 
-@guarded
 def _finish(call: Any, finish: Finish) -> None:
     if call is None or call.cancelled():
         finish(GeneratorExit())
