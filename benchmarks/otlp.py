@@ -101,9 +101,10 @@ FORMATS: dict[str, tuple[str, Callable[[list[Event]], bytes]]] = {
 
 
 def batches() -> list[list[Event]]:
-    """Of new runs, so that no format finds its texts known. A root comes last."""
+    """Make the spans of new runs, so that no format finds its texts known. A root comes last."""
     events = [event for number in range(RUNS) for event in reversed(five_turn_run(number))]
-    return [events[at : at + SPANS_A_BATCH] for at in range(0, len(events), SPANS_A_BATCH)]
+    spans: list[Event] = [event for event in events if isinstance(event, SpanEnd)]
+    return [spans[at : at + SPANS_A_BATCH] for at in range(0, len(spans), SPANS_A_BATCH)]
 
 
 def main() -> None:
