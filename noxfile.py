@@ -263,3 +263,14 @@ def git(session: nox.Session) -> None:
     url = f"git+{ROOT.as_uri()}#subdirectory="
     chosen = [each for each in PACKAGES if not session.posargs or each.name in session.posargs]
     check_alone(session, chosen, lambda package: url + package.as_posix())
+
+
+@nox.session(default=False, venv_backend="venv", reuse_venv=False)
+def extras(session: nox.Session) -> None:
+    """The README's install command, with pip. Together, its names must bring every package."""
+    names = ",".join(project(Path())["optional-dependencies"])
+    session.install("--quiet", f".[{names}]")
+    for package in PACKAGES:
+        session.run("pip", "show", "--quiet", project(package)["name"])
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("spanloom", "demo", silent=True)
