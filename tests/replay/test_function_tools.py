@@ -68,6 +68,14 @@ class Point(msgspec.Struct):
     at: tuple[int, int]
 
 
+@dataclasses.dataclass
+class Basket:
+    owner: str
+    _items: list = dataclasses.field(default_factory=lambda: effect("factory") or [], repr=False)
+    _prices: dict = dataclasses.field(default_factory=dict, repr=False)
+    _seen: set = dataclasses.field(default_factory=set, repr=False)
+
+
 def local_value():
     @dataclasses.dataclass
     class Local:
@@ -85,6 +93,7 @@ VALUES = {
     "times": lambda: (datetime.datetime(2026, 1, 2), datetime.timedelta(-1, 5, 7)),
     "keys": lambda: {1: (2,), 3: collections.Counter("aab")},
     "local": local_value,
+    "empty hidden fields": lambda: [Basket("ann"), Basket("bob")],
 }
 
 
@@ -115,6 +124,7 @@ class Cached(BaseModel):
     [
         ({"db": Connection()}, "Connection"),
         (Login("1234"), "Login with fields that are not kept"),
+        (Basket("ann", ["tea"]), "Basket with fields that are not kept"),
         (Cached(), "Cached with fields that are not kept"),
         ({(1, 2): 3}, "keys are not text"),
         (iter([1]), "list_iterator"),

@@ -165,9 +165,10 @@ class _Walk:
             return {"": name}
         contents = simplify(value)
         types = self._contents(contents, depth)
-        if "" in types or _has_hidden_fields(value, contents):
+        empty = _empty_hidden_fields(value)
+        if "" in types or _has_hidden_fields(value, contents, empty):
             return {"": f"{name} with fields that are not kept"}
-        return {"": name} | types
+        return {"": name} | types | under("/", empty)
 
     def _contents(self, contents: Any, depth: int) -> Types:
         self._items += len(contents)
@@ -201,7 +202,23 @@ def _has_contents(value: Any) -> bool:
     return is_model or issubclass(cls, _CONTAINERS) or dataclasses.is_dataclass(cls)
 
 
-def _has_hidden_fields(value: Any, contents: Any) -> bool:
+def _empty_hidden_fields(value: Any) -> Types:
+    """Describe a dataclass's hidden fields that are empty, such as `{"_cache": "empty dict"}`.
+
+    Only running the app's `default_factory` could tell whether they are at their default.
+    """
+    if not dataclasses.is_dataclass(value):
+        return {}
+    names = [field.name for field in dataclasses.fields(value) if not field.repr]
+    hidden = {name: getattr(value, name, None) for name in names}
+    return {
+        name: f"empty {type(item).__name__}"
+        for name, item in hidden.items()
+        if type(item) in (list, dict, set) and not item
+    }
+
+
+def _has_hidden_fields(value: Any, contents: Any, empty: Types) -> bool:
     """Whether `value` holds something that its copy lacks. A field at its default is no loss."""
     if getattr(value, "__pydantic_private__", None):
         return True
@@ -212,4 +229,4 @@ def _has_hidden_fields(value: Any, contents: Any) -> bool:
             if state[field.name] is field.default:
                 del state[field.name]
     shown = contents if type(contents) is dict else {}
-    return any(name not in shown and name != "__orig_class__" for name in state)
+    return bool(state.keys() - {*shown, *empty, "__orig_class__"})

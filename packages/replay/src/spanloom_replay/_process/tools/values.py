@@ -61,6 +61,8 @@ _BUILT_IN: dict[str, Converter] = {
     "decimal.Decimal": decimal.Decimal,
     "uuid.UUID": uuid.UUID,
 }
+_EMPTY: dict[str | None, type] = {"empty list": list, "empty dict": dict, "empty set": set}
+"""The hidden fields of a dataclass that a recording describes, though it lacks their values."""
 
 
 @dataclasses.dataclass
@@ -100,6 +102,9 @@ def rebuild(value: Any, types: Types, special: Callable[[Any, Types], Any] | Non
             key: rebuild(item, types.inner.get(key, Types()), special)
             for key, item in value.items()
         }
+        for key, inner in types.inner.items():
+            if inner.name in _EMPTY:
+                value[key] = _EMPTY[inner.name]()
     if types.name is None:
         return value
     try:
