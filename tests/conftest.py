@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import spanloom.testing
+from spanloom._privacy import credentials
+from spanloom._values import environment
 from support.postgres import find_programs, running_postgres
 from support.processes import needs
 from support.provider import Provider
@@ -60,6 +62,14 @@ def usual_garbage_collection(request, monkeypatch):
     """Tests of exit, fork and signals start Python as a user does."""
     if not ABOUT_ENDINGS.isdisjoint(request.path.parts[-2:]):
         monkeypatch.setattr("support.processes.HURRIED", "")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_secrets(monkeypatch):
+    """A process never forgets a secret, so one test's would be masked in all that follow."""
+    monkeypatch.setattr(environment, "history", {})
+    monkeypatch.setattr(environment, "latest", {})
+    monkeypatch.setattr(credentials, "_added", set())
 
 
 @pytest.fixture(autouse=True)

@@ -177,10 +177,15 @@ def unmarked(text):
     return text.replace("«", "").replace("»", "")
 
 
-@pytest.mark.parametrize("marked", MARKED)
+def with_masks(text):
+    pieces = text.replace("»", "«").split("«")
+    return "[masked]".join(pieces[::2])
+
+
+# pytest puts a test's id in the environment, where a secret would become the process's own.
+@pytest.mark.parametrize("marked", MARKED, ids=with_masks)
 def test_secrets_in_text(marked):
-    pieces = marked.replace("»", "«").split("«")
-    expected = "[masked]".join(pieces[::2])
+    expected = with_masks(marked)
     assert mask(unmarked(marked)) == expected
     assert mask(expected) == expected
 

@@ -17,7 +17,7 @@ from support.runs import only_run, stored_bytes
 
 @pytest.fixture
 def secret():
-    """It has no shape of a key. It is new for each test, since a secret is never forgotten."""
+    """It has no shape of a key."""
     return uuid.uuid4().hex
 
 
