@@ -7,6 +7,7 @@ watcher sees an interceptor's answers as if the provider had given them.
 import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
@@ -145,6 +146,9 @@ def set_interceptor(new: "Interceptor | None") -> None:
 
 
 def _update_hooks() -> None:
+    # A block that is still open at exit ends as Python is torn down, when imports fail.
+    if sys.is_finalizing():
+        return
     if watcher or interceptor:
         _wait_for_libraries()
     for name, module in list(_imported.items()):
