@@ -232,6 +232,50 @@ def no_vacuum(monkeypatch):
     monkeypatch.setattr(cleaner.Cleaner, "_is_worth_a_vacuum", lambda self: False)
 
 
+def indexed_terms():
+    """The words in the pages of FTS5's index, as far as each differs from the one before."""
+    with contextlib.closing(sqlite3.connect("runs.db")) as db:
+        return b"".join(block for (block,) in db.execute("SELECT block FROM words_data"))
+
+
+@pytest.mark.parametrize("runs", [8, 200])
+def test_no_word_is_left_in_the_index_however_large_a_share_is_erased(runs):
+    """FTS5 notes a deleted row with its words, and drops those notes only in some merges."""
+    chance = random.Random(0)
+    words = {number: chance.randbytes(12).hex() for number in range(1, runs + 1)}
+    with open_store("runs.db") as store:
+        for number, word in words.items():
+            filler = " ".join(chance.randbytes(8).hex() for _ in range(10))
+            store.emit(sample_run(number, question=f"{word} {filler}"))
+        store.search(RunQuery(words="any"))
+        left = list(words)
+        for count in 1, 1, runs - 4, 1:
+            gone, left = left[:count], left[count:]
+            store.delete(list(map(run_id, gone)))
+            index = indexed_terms()
+            assert [n for n, word in words.items() if word[6:].encode() in index] == left
+            assert len(store.search(RunQuery(words=words[runs]))) == 1
+
+
+def test_the_index_of_words_outlasts_a_thousand_erasures():
+    """Each merge of all gave it two more levels, and SQLite 3.40 calls 2,000 of them corrupt."""
+    with open_store("runs.db") as store:
+        for number in range(1, 21):
+            filler = " ".join(f"{number * each:x}word" for each in range(200))
+            store.emit(sample_run(number, question=f"kettle {filler}"))
+        store.search(RunQuery(words="kettle"))
+        with contextlib.closing(sqlite3.connect("runs.db", isolation_level=None)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            # What 990 erasures do to the index, in far less time.
+            for _ in range(990):
+                db.execute("INSERT INTO words (rowid, body) VALUES (0, 'x')")
+                db.execute("DELETE FROM words WHERE rowid = 0")
+                db.execute("INSERT INTO words (words, rank) VALUES ('merge', -1000)")
+        for number in range(1, 16):
+            store.delete([run_id(number)])
+        assert len(store.search(RunQuery(words="kettle"))) == 5
+
+
 def test_no_copy_of_a_row_that_has_moved_between_pages_is_left(no_vacuum, monkeypatch):
     monkeypatch.setattr(cleaner, "_PAGES_AT_ONCE", 50)
     chance, left = random.Random(1), list(range(1, 501))

@@ -28,6 +28,9 @@ _MERGED_PAGES = 256
 _ROOM_FOR_A_MERGED_PAGE = 32_000
 _FTS_COMMAND = "INSERT INTO words (words, rank) VALUES (?, ?)"
 _USUAL_AUTOMERGE = 4
+_EMPTY_LEVEL = bytes(2)
+# Each merge of all segments adds two levels. SQLite 3.40 has no cap, and calls 2,000 corrupt.
+_MOST_LEVELS = 1000
 
 
 class Database:
@@ -141,17 +144,44 @@ class Database:
 
     def erase_free_space(self, *, patient: bool = True) -> None:
         """Clear deleted text from the index of words, from pages and from the write-ahead log."""
-        # A merge that is under way must end before one of all segments can begin.
-        self._merge_words(begin=False)
-        self._merge_words(begin=True)
+        self._drop_deleted_words()
         with self._cleaner(3 * _PATIENT_SECONDS if patient else 2 * _BUSY_SECONDS) as cleaner:
             cleaner.clear(may_vacuum=patient)
 
     def _cleaner(self, patience: float) -> contextlib.closing[Cleaner]:
         return contextlib.closing(Cleaner(self.path, patience))
 
+    def _drop_deleted_words(self) -> None:
+        """Merge FTS5's segments into its top level, since only then does it drop deleted words."""
+        if len(self._levels_of_words()) > _MOST_LEVELS * len(_EMPTY_LEVEL):
+            # On a full disk, a later erasure tries again.
+            with contextlib.suppress(NoRoomError):
+                self._rebuild_words()
+        # A merge that is under way must end before one of all segments can begin.
+        self._merge_words(begin=False)
+        self._merge_words(begin=True)
+        if self._levels_of_words().endswith(_EMPTY_LEVEL):
+            # Segments that share a level go only to the next. This adds some at the lowest.
+            with self._transaction(patient=True, alone=True) as db:
+                db.run("INSERT INTO words (rowid, body) VALUES (0, 'x')")
+                db.run("DELETE FROM words WHERE rowid = 0")
+            self._merge_words(begin=True)
+        if self._levels_of_words().endswith(_EMPTY_LEVEL):
+            # The index is as small as those segments, so FTS5 moved it down to their level.
+            self._rebuild_words()
+
+    def _levels_of_words(self) -> bytes:
+        """Read FTS5's "structure record", which lists the index's levels from the lowest up."""
+        with self._transaction(patient=True, alone=True) as db:
+            [(record,)] = db.run("SELECT block FROM words_data WHERE id = 10")
+        return bytes(record)
+
+    def _rebuild_words(self) -> None:
+        with self._transaction(patient=True, alone=True) as db:
+            db.run("INSERT INTO words (words) VALUES ('rebuild')")
+
     def _merge_words(self, *, begin: bool) -> None:
-        """Merge FTS5's segments into one, since only then does it drop a deleted row's words."""
+        """Go on with FTS5's merges in short steps. With `begin`, start one of all segments."""
         fitting = room.free_bytes(self.path) / _ROOM_FOR_A_MERGED_PAGE
         pages = max(int(min(fitting, _MERGED_PAGES)), 1)
         while True:
