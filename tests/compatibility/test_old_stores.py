@@ -1,6 +1,8 @@
 """What an earlier version stored opens whole, and can still be used."""
 
+import contextlib
 import shutil
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +74,24 @@ def test_it_reads_whole_and_takes_new_runs(uri, expected):
         pass
     assert spanloom.get_run("last").id == run.id
     assert cli("delete", run.id).status == 0
+    assert_whole(uri, expected)
+
+
+@pytest.mark.parametrize("number", FORMATS[:2])
+def test_an_index_of_words_that_its_erasures_broke_is_mended(number, expected, request):
+    """On SQLite 3.40, each erasure added two levels to it, and 2,000 of them count as corrupt."""
+    uri = restore(number, "sqlite", request)
+    db = sqlite3.connect(uri, isolation_level=None)
+    with contextlib.closing(db), contextlib.suppress(sqlite3.DatabaseError):
+        db.execute("PRAGMA synchronous = OFF")
+        # An index of a single page stays at the lowest level.
+        filler = " ".join(f"{each:x}word" for each in range(2000))
+        db.execute("INSERT INTO words (rowid, body) VALUES (-1, ?)", (filler,))
+        for _ in range(1010):
+            db.execute("INSERT INTO words (rowid, body) VALUES (0, 'x')")
+            db.execute("DELETE FROM words WHERE rowid = 0")
+            db.execute("INSERT INTO words (words) VALUES ('optimize')")
+    assert_indexed(uri, expected)
     assert_whole(uri, expected)
 
 

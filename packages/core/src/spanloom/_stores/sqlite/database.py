@@ -123,7 +123,7 @@ class Database:
             version = migrations.version_of(db, self.path)
             # In kB. A sum over many runs looks each one up, in no order.
             db.execute("PRAGMA cache_size = -16000")
-            if not 0 < version < migrations.OLDEST_READABLE:
+            if not migrations.must_migrate_to_read(db, version):
                 db.execute("BEGIN")
                 yield Transaction(db) if version else None
                 return
