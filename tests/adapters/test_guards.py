@@ -84,6 +84,10 @@ IN_THE_APPS_PATH = {
         "_calls.http.attempts.BodyProxy._noting",
         "_calls.http.attempts.BodyProxy._noting_async",
         "_calls.http.attempts.BodyProxy._noting_read",
+        "_calls.http.grpc._AsyncStream.__aiter__",
+        "_calls.http.grpc._AsyncStream.cancel",
+        "_calls.http.grpc._AsyncStream.read",
+        "_calls.http.grpc._AsyncStream.wait_for_connection",
         "_calls.http.grpc._BilledMethod.*",
         "_calls.http.grpc._call",
         "_calls.http.grpc.wrap_channel_method.<locals>.wrapper",
@@ -445,6 +449,25 @@ def an_async_grpc_call(app):
             may_answer.release()
             await asyncio.wait_for(has_ended.wait(), 5)
             return await call
+
+    return lambda: app.run(ask())
+
+
+@scenario("clients")
+def an_async_grpc_stream(app):
+    target, may_answer = held_grpc_server(app)
+
+    async def ask():
+        async with grpc.aio.insecure_channel(target) as channel:
+            method = channel.unary_stream(GRPC_METHOD)
+            may_answer.release(2)
+            iterated = method(b"Hi")
+            await iterated.wait_for_connection()
+            messages = [message async for message in iterated]
+            read = method(b"Hi")
+            messages.append(await read.read())
+            read.cancel()
+            return messages
 
     return lambda: app.run(ask())
 

@@ -175,8 +175,65 @@ def test_grpcs_async_client(server):
     assert (made.status, made.cost_usd, len(server.called)) == ("ok", None, 1)
 
 
+class PassingUnary(grpc.aio.UnaryUnaryClientInterceptor):
+    async def intercept_unary_unary(self, continuation, details, request):
+        return await continuation(details, request)
+
+
+class PassingStream(grpc.aio.UnaryStreamClientInterceptor):
+    async def intercept_unary_stream(self, continuation, details, request):
+        return await continuation(details, request)
+
+
+with_and_without_interceptors = pytest.mark.parametrize(
+    "interceptors", [None, [PassingUnary(), PassingStream()]], ids=["plain", "intercepted"]
+)
+
+
+async def awaited(call):
+    return await call
+
+
+async def iterated(call):
+    assert isinstance(call, grpc.aio.UnaryStreamCall)
+    await call.wait_for_connection()
+    return [message async for message in call][1]
+
+
+async def read(call):
+    last = None
+    while (message := await call.read()) is not grpc.aio.EOF:
+        last = message
+    return last
+
+
 @pytest.mark.slow
-def test_a_dropped_grpc_stream_is_still_cancelled():
+@with_and_without_interceptors
+@pytest.mark.parametrize("take", [awaited, iterated, read])
+def test_an_async_grpc_call_ends_with_its_status(server, take, interceptors):
+    # Both calls are kept, so neither span can end because its call was dropped.
+    calls = []
+
+    async def main():
+        async with grpc.aio.insecure_channel(server.target, interceptors=interceptors) as channel:
+            method = channel.unary_stream(f"{GEMINI}StreamGenerateContent")
+            if take is awaited:
+                method = channel.unary_unary(f"{GEMINI}GenerateContent")
+            calls.append(method(b"Hi"))
+            assert await take(calls[0]) == b"answer"
+            calls.append(method(b""))
+            with pytest.raises(grpc.aio.AioRpcError, match="it broke"):
+                await take(calls[1])
+
+    with spanloom.start_run("job"):
+        asyncio.run(main())
+    _, answered, failed = only_run().spans
+    assert (answered.status, failed.status, failed.error.type) == ("ok", "error", "AioRpcError")
+
+
+@pytest.fixture
+def endless_stream():
+    """A server that sends one message, and then waits for the call to be cancelled."""
     was_cancelled = threading.Event()
 
     def answer(request, context):
@@ -189,11 +246,37 @@ def test_a_dropped_grpc_stream_is_still_cancelled():
         server = grpc.server(pool, [grpc.method_handlers_generic_handler("xai_api.Chat", methods)])
         port = server.add_insecure_port("127.0.0.1:0")
         server.start()
-        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
-            next(channel.unary_stream("/xai_api.Chat/GetCompletionChunk")(b"Hi"))
-            assert was_cancelled.wait(5)
+        yield types.SimpleNamespace(
+            target=f"127.0.0.1:{port}",
+            method="/xai_api.Chat/GetCompletionChunk",
+            was_cancelled=was_cancelled,
+        )
         server.stop(None).wait()
+
+
+@pytest.mark.slow
+def test_a_dropped_grpc_stream_is_still_cancelled(endless_stream):
+    with grpc.insecure_channel(endless_stream.target) as channel:
+        next(channel.unary_stream(endless_stream.method)(b"Hi"))
+        assert endless_stream.was_cancelled.wait(5)
     assert not only_run().cost_complete
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_dropped", [True, False])
+def test_an_async_grpc_stream_that_is_given_up_is_cancelled(endless_stream, is_dropped):
+    async def main():
+        async with grpc.aio.insecure_channel(endless_stream.target) as channel:
+            call = channel.unary_stream(endless_stream.method)(b"Hi")
+            assert await call.read() == b"answer"
+            if is_dropped:
+                del call
+            else:
+                assert call.cancel()
+                assert await asyncio.to_thread(endless_stream.was_cancelled.wait, 5)
+            assert (only_run().status, only_run().cost_complete) == ("cancelled", False)
+
+    asyncio.run(main())
 
 
 @pytest.mark.slow

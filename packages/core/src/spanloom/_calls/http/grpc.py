@@ -5,7 +5,9 @@ changes how every call on that channel runs. So these hooks stand where a stub a
 for a method, and hand all others on untouched.
 """
 
+import sys
 import weakref
+from collections.abc import AsyncIterator
 from typing import Any
 
 import wrapt
@@ -46,8 +48,8 @@ def _call(name: str, method: Method, args: tuple[Any, ...], kwargs: dict[str, An
     except BaseException as error:
         finish(error)
         raise
-    _follow(result, finish)
-    return result
+    stand_in = _follow(result, finish)
+    return result if stand_in is None else stand_in
 
 
 def _begin(name: str, request: object) -> Finish | None:
@@ -65,29 +67,87 @@ def _model_of(request: object) -> str | None:
 
 
 @guarded
-def _follow(result: Any, finish: Finish) -> None:
+def _follow(result: Any, finish: Finish) -> "_AsyncStream | None":
     """Finish when the call does. A stream is cancelled when it is dropped, so none may be held."""
+    if hasattr(result, "__aiter__"):
+        return _AsyncStream(result, finish)
     if hasattr(result, "__next__") and hasattr(result, "add_callback"):
         stream = weakref.ref(result)
         # A callback that raises would end the thread that serves the whole channel.
         on_end = guarded(lambda: _finish(stream(), finish))
         if not result.add_callback(on_end):
             _finish(result, finish)
-    elif hasattr(result, "add_done_callback") and not hasattr(result, "__aiter__"):
+    elif hasattr(result, "add_done_callback"):
         result.add_done_callback(guarded(lambda call: _finish(call, finish)))
     else:
-        # A reply, or a stream of `grpc.aio`, whose only kind of callback would hold it.
         finish(None)
+    return None
 
 
 def _finish(call: Any, finish: Finish) -> None:
-    if call is None or call.cancelled():
+    if call is None or not call.done() or call.cancelled():
         finish(GeneratorExit())
     elif hasattr(call, "exception"):
         finish(call.exception())
     else:
-        # A call of `grpc.aio` tells its error only to whoever awaits it.
-        finish(None)
+        finish(_async_error(call))
+
+
+def _async_error(call: Any) -> BaseException | None:
+    """Give the error of a call of `grpc.aio` that has ended."""
+    grpc = sys.modules["grpc"]
+    code = None
+    try:
+        # The code has to be awaited, but an ended call gives it at the first step.
+        call.code().send(None)
+    except StopIteration as result:
+        code = result.value
+    if code is grpc.StatusCode.OK:
+        return None
+    error: BaseException = grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata())
+    return error
+
+
+class _AsyncStream(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """A stream of `grpc.aio`, which is watched as it is read.
+
+    A callback would hold it, and so keep older releases of gRPC from cancelling it when dropped.
+    """
+
+    def __init__(self, call: Any, finish: Finish) -> None:
+        super().__init__(call)
+        self._self_finish = weakref.finalize(self, guarded(_finish), call, finish)
+        self._self_finish.atexit = False
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        try:
+            async for message in self.__wrapped__:
+                yield message
+        finally:
+            self._finish_if_done()
+
+    async def read(self) -> Any:
+        try:
+            return await self.__wrapped__.read()
+        finally:
+            self._finish_if_done()
+
+    async def wait_for_connection(self) -> Any:
+        try:
+            return await self.__wrapped__.wait_for_connection()
+        finally:
+            self._finish_if_done()
+
+    def cancel(self) -> Any:
+        try:
+            return self.__wrapped__.cancel()
+        finally:
+            self._finish_if_done()
+
+    @guarded
+    def _finish_if_done(self) -> None:
+        if self.__wrapped__.done():
+            self._self_finish()
 
 
 def wrap_channel_method(original: Method) -> Method:
