@@ -48,6 +48,8 @@ def visit(browser):
             url = stack.enter_context(serving_store(uri, **options))
             watched = watched_page(browser, lambda to: to.startswith(url), timezone_id=timezone_id)
             page = stack.enter_context(watched)
+            # A page's first route takes effect a moment late, and a test's own must not.
+            page.route("**/no-such-address", lambda route: route.abort())
             page.goto(url)
             return page
 
