@@ -21,7 +21,13 @@ from support.provider import Reply
 pytestmark = pytest.mark.slow
 
 APP = "support.apps.service"
-GUNICORN = ["gunicorn", "--bind=fd://{fd}", "--workers=2", "--no-control-socket"]
+GUNICORN = [
+    "gunicorn",
+    "--bind=fd://{fd}",
+    "--workers=2",
+    "--no-control-socket",
+    "--config=python:support.apps.gunicorn_config",
+]
 WORKERS = {
     "sync": [f"{APP}:wsgi"],
     "gevent": ["--worker-class=gevent", f"{APP}:wsgi"],
@@ -94,6 +100,9 @@ def serve(name, provider, is_traced):
         clients = [pool.submit(ask, port) for _ in range(4)]
         wait_for(lambda: len(answered) >= 12 or app.poll() is not None)
         assert app.poll() is None, Path("log").read_text()
+        if arguments[0] == "gunicorn":
+            # Traced or not, a worker that is still booting misses the signal, and is later killed.
+            wait_for(lambda: Path("log").read_text().count("Worker ready") == 2)
         status, in_flight = stop_in_a_call(app, provider)
     assert [client.result() for client in clients] == [None] * 4
     assert in_flight in answered
