@@ -68,7 +68,10 @@ def _model_of(request: object) -> str | None:
 
 @guarded
 def _follow(result: Any, finish: Finish) -> "_AsyncStream | None":
-    """Finish when the call does. A stream is cancelled when it is dropped, so none may be held."""
+    """Finish when the call does. For an async stream, return the stand-in that the app must get.
+
+    A stream is cancelled when it is dropped, so none may be held.
+    """
     if hasattr(result, "__aiter__"):
         return _AsyncStream(result, finish)
     if hasattr(result, "__next__") and hasattr(result, "add_callback"):

@@ -12,7 +12,7 @@ from spanloom._schema.errors import StoreBusyError
 from spanloom._stores.files import create_private, naming_the_file
 from spanloom._stores.sql.database import NoRoomError
 from spanloom._stores.sql.store import SqlStore
-from spanloom._stores.sqlite import migrations, room
+from spanloom._stores.sqlite import migrations, room, words
 from spanloom._stores.sqlite.cleaner import Cleaner
 from spanloom._stores.sqlite.connection import Connection
 from spanloom._stores.sqlite.transaction import Transaction
@@ -28,9 +28,6 @@ _MERGED_PAGES = 256
 _ROOM_FOR_A_MERGED_PAGE = 32_000
 _FTS_COMMAND = "INSERT INTO words (words, rank) VALUES (?, ?)"
 _USUAL_AUTOMERGE = 4
-_EMPTY_LEVEL = bytes(2)
-# Each merge of all segments adds two levels. SQLite 3.40 has no cap, and calls 2,000 corrupt.
-_MOST_LEVELS = 1000
 
 
 class Database:
@@ -153,32 +150,31 @@ class Database:
 
     def _drop_deleted_words(self) -> None:
         """Merge FTS5's segments into its top level, since only then does it drop deleted words."""
-        if len(self._levels_of_words()) > _MOST_LEVELS * len(_EMPTY_LEVEL):
+        if words.has_many_levels(self._structure_of_words()):
             # On a full disk, a later erasure tries again.
             with contextlib.suppress(NoRoomError):
                 self._rebuild_words()
         # A merge that is under way must end before one of all segments can begin.
         self._merge_words(begin=False)
         self._merge_words(begin=True)
-        if self._levels_of_words().endswith(_EMPTY_LEVEL):
+        if words.has_empty_top(self._structure_of_words()):
             # Segments that share a level go only to the next. This adds some at the lowest.
             with self._transaction(patient=True, alone=True) as db:
                 db.run("INSERT INTO words (rowid, body) VALUES (0, 'x')")
                 db.run("DELETE FROM words WHERE rowid = 0")
             self._merge_words(begin=True)
-        if self._levels_of_words().endswith(_EMPTY_LEVEL):
+        if words.has_empty_top(self._structure_of_words()):
             # The index is as small as those segments, so FTS5 moved it down to their level.
             self._rebuild_words()
 
-    def _levels_of_words(self) -> bytes:
-        """Read FTS5's "structure record", which lists the index's levels from the lowest up."""
+    def _structure_of_words(self) -> bytes:
         with self._transaction(patient=True, alone=True) as db:
-            [(record,)] = db.run("SELECT block FROM words_data WHERE id = 10")
+            [(record,)] = db.run(words.READ_STRUCTURE)
         return bytes(record)
 
     def _rebuild_words(self) -> None:
         with self._transaction(patient=True, alone=True) as db:
-            db.run("INSERT INTO words (words) VALUES ('rebuild')")
+            db.run(words.REBUILD)
 
     def _merge_words(self, *, begin: bool) -> None:
         """Go on with FTS5's merges in short steps. With `begin`, start one of all segments."""

@@ -17,6 +17,7 @@ from spanloom._schema.span import Billing, Error, Span, Usage
 from spanloom._stores.sql.database import OLD
 from spanloom._stores.sql.event_rows import thread_hash
 from spanloom._stores.sql.tables import sql_tables
+from spanloom._stores.sqlite import words
 from spanloom._stores.texts import Unpacker
 
 APPLICATION_ID = int.from_bytes(b"SPLM")
@@ -29,9 +30,6 @@ _OLD_INDEX = ("summaries", "words", "figures")
 _OLD_TABLES = ("runs", "spans", "marks", "texts", "run_texts", "threads", *_OLD_INDEX)
 _KEY = "integer PRIMARY KEY AUTOINCREMENT"
 _WORDS = "CREATE VIRTUAL TABLE words USING fts5(body, tokenize=ascii, detail=none, columnsize=0)"
-# SQLite refuses an index of words with 2,000 levels. The record that lists them is then this long.
-_BROKEN_STRUCTURE_BYTES = 4000
-_EMPTY_STRUCTURE = bytes(7)
 
 
 def check_library() -> None:
@@ -61,7 +59,7 @@ def must_migrate_to_read(db: sqlite3.Connection, version: int) -> bool:
     """Tell whether even a reader needs the file in the current format."""
     if version in (0, FORMAT):
         return False
-    return version < OLDEST_READABLE or _has_broken_words(db)
+    return version < OLDEST_READABLE or words.is_broken(db)
 
 
 def migrate(db: sqlite3.Connection, path: Path) -> None:
@@ -74,8 +72,8 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
     else:
         # Older releases left deleted text in places that only a VACUUM reaches.
         db.execute("CREATE TABLE needs_vacuum (since integer)")
-        if _has_broken_words(db):
-            _mend_words(db)
+        if words.is_broken(db):
+            words.mend(db)
     if version == 1:
         for table in _OLD_TABLES:
             db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
@@ -101,18 +99,6 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
         db.execute("INSERT INTO threads SELECT run, hash(key), resumed, paused FROM old_threads")
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {FORMAT}")
-
-
-def _has_broken_words(db: sqlite3.Connection) -> bool:
-    """Tell whether an older release's erasures, at two levels each, broke the index of words."""
-    [(size,)] = db.execute("SELECT length(block) FROM words_data WHERE id = 10")
-    return bool(size > _BROKEN_STRUCTURE_BYTES)
-
-
-def _mend_words(db: sqlite3.Connection) -> None:
-    """Build the index of words again. FTS5 will not open it until its levels are forgotten."""
-    db.execute("UPDATE words_data SET block = ? WHERE id = 10", (_EMPTY_STRUCTURE,))
-    db.execute("INSERT INTO words (words) VALUES ('rebuild')")
 
 
 def drop_old_tables(db: sqlite3.Connection) -> None:
